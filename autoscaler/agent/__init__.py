@@ -1,0 +1,1 @@
+"""Internal. The composition root: loading, generations and the plugin registry."""

@@ -1,0 +1,23 @@
+"""Everything that the agent takes from its surroundings. Tests and simulations pass their own."""
+
+import os
+import random
+import socket
+import time
+from collections.abc import Callable, Mapping
+
+from attrs import field, frozen
+
+from autoscaler.net import pools, threads
+
+
+@frozen(kw_only=True)
+class Host:
+    write_log: Callable[[str], None]
+    colour: bool = False
+    now: Callable[[], float] = time.time
+    chance: random.Random = field(factory=random.Random)
+    connect: pools.Connect = pools.connect
+    run_blocking: threads.RunBlocking = threads.in_thread
+    env: Mapping[str, str] = field(factory=lambda: dict(os.environ), repr=False)
+    hostname: str = field(factory=socket.gethostname)

@@ -1,0 +1,103 @@
+"""The first half of a reload: parse, validate and build, changing nothing."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import unquote
+
+from attrs import field, frozen
+
+from autoscaler.agent.registry import Registry
+from autoscaler.config import layers
+from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig
+from autoscaler.config.agent_lint import NO_HIGH_AVAILABILITY, lint_agent
+from autoscaler.config.layers import Layer, Merged
+from autoscaler.config.policy_files import PolicyFile, read_policy_directory
+from autoscaler.config.problems import Problem, Problems
+from autoscaler.net.address import basic_auth
+from autoscaler.net.pools import Pools
+from autoscaler.nomad.client import NomadClient
+from autoscaler.runtime.context import Plugins
+
+_SECRET_KEY = re.compile(r"token|secret|passw|credential|cookie|auth(orization)?$|[-_]key$", re.I)
+
+
+@frozen(kw_only=True)
+class Inputs:
+    """The command line, which applies to every reload."""
+
+    paths: Sequence[str] = ()
+    flags: Layer = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class Loaded:
+    config: AgentConfig
+    nomad: NomadClient
+    plugins: Plugins
+    policy_files: Sequence[PolicyFile]
+    warnings: Sequence[Problem]
+
+
+@frozen
+class Rejected:
+    errors: Sequence[Problem]
+
+
+def load(inputs: Inputs, pools: Pools, env: Mapping[str, str]) -> Loaded | Rejected:
+    """Blocks on files."""
+    problems = Problems()
+    layer = layers.merge(layers.from_env(env, problems), layers.from_paths(inputs.paths, problems))
+    merged = layers.build(layers.merge(layer, inputs.flags))
+    lint_agent(merged, problems)
+    _check_it_can_run(merged, problems)
+    if problems.errors:
+        return Rejected(problems.errors)
+
+    registry = Registry(merged, pools, env, problems)
+    if (nomad := registry.nomad()) is None:
+        return Rejected(problems.errors)
+    plugins = registry.plugins()
+    if problems.errors:
+        return Rejected(problems.errors)
+
+    policy = merged.config.policy
+    reads_files = policy.dir and policy.source.file.enabled
+    return Loaded(
+        config=merged.config,
+        nomad=nomad,
+        plugins=plugins,
+        policy_files=read_policy_directory(policy.dir) if reads_files else (),
+        warnings=problems.warnings,
+    )
+
+
+def _check_it_can_run(merged: Merged, problems: Problems) -> None:
+    if merged.config.high_availability.enabled:
+        problems.error(merged.place("high_availability", "enabled"), NO_HIGH_AVAILABILITY)
+    policy = merged.config.policy
+    if not (policy.source.nomad.enabled or (policy.source.file.enabled and policy.dir)):
+        message = "there is no policy source: enable the nomad source, or set policy.dir"
+        problems.error(merged.place("policy", "source", "nomad", "enabled"), message)
+
+
+def secrets_in(config: AgentConfig) -> Iterator[str]:
+    """Each secret as written, and as it goes over the wire."""
+    nomad = config.nomad
+    maps: list[Mapping[str, str]] = [
+        {"address": nomad.address, "token": nomad.token, "http_auth": nomad.http_auth},
+        *(plugin.config for kind in PLUGIN_KINDS for plugin in config.plugins(kind).values()),
+    ]
+    for values in maps:
+        logins = []
+        for key, value in values.items():
+            if key.endswith("address") and (match := re.match(r"\w+://([^/]*)@", value)):
+                logins += [match[1], unquote(match[1])]
+            elif key.endswith(("http_auth", "http-auth")):
+                logins.append(value)
+            elif key == "basic_auth_password":
+                logins.append(f"{values.get('basic_auth_user', '')}:{value}")
+            elif _SECRET_KEY.search(key):
+                # The second is for "Bearer <token>".
+                yield from (value, value.strip().rpartition(" ")[2])
+        for login in filter(None, logins):
+            yield from (login.partition(":")[2], basic_auth(login).removeprefix("Basic "))

@@ -1,0 +1,99 @@
+"""The agent as a process: real signals, a real port and standard error."""
+
+import contextlib
+import os
+import signal
+import sys
+
+import structlog
+import trio
+
+from autoscaler import __version__
+from autoscaler.agent.agent import Agent
+from autoscaler.agent.host import Host
+from autoscaler.agent.loading import Inputs, Loaded, Rejected
+from autoscaler.agent.signals import Signals
+from autoscaler.telemetry.output import Output
+from autoscaler.telemetry.text import printable
+from autoscaler.web import server
+from autoscaler.web.routes import build_app
+
+log = structlog.get_logger(module="agent")
+
+
+def run_process(inputs: Inputs, signals: Signals) -> int:
+    """Return the exit code."""
+    output = Output(sys.stderr.fileno())
+    colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    try:
+        return trio.run(_run, inputs, Host(write_log=output.write, colour=colour), signals, output)
+    finally:
+        output.flush(timeout=1)
+
+
+async def _run(inputs: Inputs, host: Host, signals: Signals, output: Output) -> int:
+    agent = Agent(inputs, host)
+    # Until the signals are delivered, a stop ends the process at once, even if a file hangs.
+    loaded = await agent.load()
+    if isinstance(loaded, Rejected):
+        for problem in loaded.errors:
+            host.write_log(printable(str(problem)))
+        return 1
+    settings = loaded.config.http
+    address = f"{settings.bind_address}:{settings.bind_port}"
+    try:
+        listener = server.listen(settings)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        host.write_log(f"error: cannot listen on {address}: {cause}")
+        return 1
+
+    _start(agent, loaded, address)
+    _route_signals(signals, agent)
+    with listener:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(server.serve_forever, build_app(agent), listener, host.chance)
+            nursery.start_soon(_report_dropped_lines, output)
+            await agent.run(loaded)
+            nursery.cancel_scope.cancel()
+    log.info("agent stopped")
+    return 0
+
+
+def _start(agent: Agent, loaded: Loaded, address: str) -> None:
+    agent.adopt(loaded)
+    log.info(
+        "agent started",
+        version=__version__,
+        http=address,
+        nomad=str(loaded.nomad.http.route.address),
+        namespaces=",".join(loaded.config.nomad.namespaces),
+    )
+
+
+def _route_signals(signals: Signals, agent: Agent) -> None:
+    def handle(number: int) -> None:
+        if number == signal.SIGHUP:
+            agent.request_reload()
+        elif number == signal.SIGUSR1:
+            log.warning("SIGUSR1 has no effect in this version; read /v1/metrics instead")
+        else:
+            log.info("stopping", signal=signal.Signals(number).name)
+            agent.stop()
+
+    token = trio.lowlevel.current_trio_token()
+
+    def deliver(number: int) -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(handle, number, idempotent=True)
+
+    signals.deliver_to(deliver)
+
+
+async def _report_dropped_lines(output: Output) -> None:
+    reported = 0
+    while True:
+        await trio.sleep(60)
+        if (dropped := output.dropped) > reported:
+            log.warning("log lines were lost: nothing was reading them", lines=dropped - reported)
+            reported = dropped

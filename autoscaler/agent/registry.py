@@ -1,0 +1,114 @@
+"""Builds the plugins that a config names. It reads certificates, so it blocks."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+
+from attrs import define, evolve, field, frozen
+
+from autoscaler.config import connections, drivers
+from autoscaler.config.agent import PLUGIN_KINDS, Nomad, Plugin
+from autoscaler.config.agent_lint import unknown_driver
+from autoscaler.config.connections import Connection
+from autoscaler.config.layers import Merged
+from autoscaler.config.problems import Problems
+from autoscaler.decide.strategies import RULES, Rule
+from autoscaler.net.address import Route, proxy_for
+from autoscaler.net.http import Client
+from autoscaler.net.pools import Pools
+from autoscaler.net.tls import Tls, TlsError
+from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.metrics import NomadMetrics
+from autoscaler.nomad.target import NomadTarget
+from autoscaler.runtime.context import Plugins
+from autoscaler.sdk import Proposal, Source, Strategy, StrategyInput, Target
+
+
+@frozen
+class BuiltinStrategy:
+    rule: type[Rule]
+
+    async def run(self, given: StrategyInput) -> Proposal:
+        return self.rule.parse(given.config).propose(given)
+
+
+@define
+class Registry:
+    merged: Merged
+    pools: Pools
+    env: Mapping[str, str]
+    problems: Problems
+    _contexts: dict[Tls, ssl.SSLContext] = field(factory=dict)
+
+    def nomad(self) -> NomadClient | None:
+        try:
+            return self._nomad(self.merged.config.nomad)
+        except TlsError as error:
+            self.problems.error(self.merged.place("nomad", error.key), f"nomad: {error}")
+            return None
+
+    def plugins(self) -> Plugins:
+        sources: dict[str, Source] = {}
+        strategies: dict[str, Strategy] = {}
+        targets: dict[str, Target] = {}
+        for kind in PLUGIN_KINDS:
+            for name, plugin in self.merged.config.plugins(kind).items():
+                self._check_plugin_dir(kind, name, plugin.driver)
+                try:
+                    if plugin.driver not in drivers.AVAILABLE[kind]:
+                        continue
+                    if kind == "apm":
+                        sources[name] = self._source(plugin)
+                    elif kind == "target":
+                        targets[name] = self._target(plugin)
+                    else:
+                        strategies[name] = BuiltinStrategy(RULES[plugin.driver])
+                except TlsError as error:
+                    key = (
+                        error.key
+                        if error.key in plugin.config
+                        else connections.plugin_key(error.key)
+                    )
+                    place = self.merged.place(kind, name, "config", key)
+                    self.problems.error(place, f'{kind} "{name}": {error}')
+        return Plugins(sources=sources, strategies=strategies, targets=targets)
+
+    def _source(self, plugin: Plugin) -> Source:
+        if plugin.driver == "nomad-apm":
+            return NomadMetrics(self._nomad(self._nomad_settings(plugin)))
+        from autoscaler.apm.prometheus import Prometheus
+
+        return Prometheus(self._client(connections.prometheus_connection(plugin.config)))
+
+    def _target(self, plugin: Plugin) -> Target:
+        own, agent = self._nomad_settings(plugin), self.merged.config.nomad
+        client = self._nomad(own)
+        if (own.address, own.region) == (agent.address, agent.region):
+            return NomadTarget(client)
+        return NomadTarget(client, f"at {client.http.route.address} {own.region}")
+
+    def _nomad_settings(self, plugin: Plugin) -> Nomad:
+        return connections.nomad_for_plugin(self.merged.config.nomad, plugin.config, self.env)
+
+    def _nomad(self, settings: Nomad) -> NomadClient:
+        return NomadClient(self._client(connections.nomad_connection(settings)), settings.region)
+
+    def _client(self, connection: Connection) -> Client:
+        address, tls = connection.address, connection.tls
+        if (address.secure or tls.names_files()) and tls not in self._contexts:
+            self._contexts[tls] = tls.load()
+        route = Route(address=address, proxy=proxy_for(address, self.env))
+        if address.secure:
+            route = evolve(route, context=self._contexts[tls], server_name=connection.server_name)
+        return Client(self.pools, route, connection.headers)
+
+    def _check_plugin_dir(self, kind: str, name: str, driver: str) -> None:
+        path = Path(self.merged.config.plugin_dir, driver)
+        place = self.merged.place(kind, name, "driver")
+        exists = os.access(path, os.X_OK) and path.is_file()
+        if not exists and (why := unknown_driver(kind, driver)):
+            self.problems.error(place, f'{kind} "{name}": there is no executable {path}, and {why}')
+        elif exists and driver in drivers.AVAILABLE[kind]:
+            message = f"{path} has no effect: this version runs only its built-in {driver}"
+            self.problems.warn(self.merged.place("plugin_dir"), message)

@@ -1,0 +1,1 @@
+"""Internal. Metric sources, each imported only when configured."""

@@ -1,0 +1,67 @@
+"""The `prometheus` source, for anything that speaks Prometheus's query API."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import structlog
+from attrs import define, field
+
+from autoscaler.net.http import Client, Reply
+from autoscaler.net.pools import Budget
+from autoscaler.sdk import PluginError, Point, Query, Series
+
+log = structlog.get_logger(module="prometheus")
+
+_QUERIES = Budget("queries", 32)
+_MAX_WARNINGS = 100
+
+
+@define
+class Prometheus:
+    http: Client
+    _warned: set[str] = field(factory=set)
+
+    async def query(self, query: Query) -> Sequence[Series]:
+        if query.start == query.end:
+            path, form = "/api/v1/query", {"time": f"{query.end:.3f}"}
+        else:
+            path = "/api/v1/query_range"
+            form = {"start": f"{query.start:.3f}", "end": f"{query.end:.3f}", "step": "1"}
+        form["query"] = query.text
+        reply = await self.http.request("POST", path, _QUERIES, form=form)
+        if reply.status in (405, 501):
+            # Some proxies allow only GET.
+            reply = await self.http.request("GET", path, _QUERIES, params=form)
+        try:
+            answer = _answer(reply)
+            self._report(answer.get("warnings") or ())
+            return _series(answer["data"]["resultType"], answer["data"]["result"] or ())
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise PluginError(f"{reply.sender} sent no query result: {reply.excerpt()}") from None
+
+    def _report(self, warnings: Sequence[object]) -> None:
+        for warning in (str(warning)[:500] for warning in warnings):
+            if warning not in self._warned and len(self._warned) < _MAX_WARNINGS:
+                self._warned.add(warning)
+                log.warning("Prometheus has a warning about a query", warning=warning)
+
+
+def _answer(reply: Reply) -> Any:
+    if reply.status != 200 and not reply.body.startswith(b'{"status"'):
+        raise PluginError(f"Prometheus at {reply.describe()}")
+    answer = reply.json()
+    if answer["status"] != "success":
+        raise PluginError(f"Prometheus answered {reply.status}: {str(answer['error'])[:1000]}")
+    return answer
+
+
+def _series(kind: str, result: Any) -> list[Series]:
+    if kind == "matrix":
+        samples = [series["values"] for series in result]
+    elif kind == "vector":
+        samples = [[series["value"]] for series in result]
+    elif kind == "scalar":
+        samples = [[result]]
+    else:
+        raise PluginError(f"the result is a {kind}, not a number")
+    return [Series(points=tuple(Point(float(t), float(v)) for t, v in each)) for each in samples]

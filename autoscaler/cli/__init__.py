@@ -1,0 +1,1 @@
+"""Internal. One small module per command."""

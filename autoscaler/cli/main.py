@@ -1,0 +1,67 @@
+"""The command line. `autoscaler` and `nomad-autoscaler` are the same program."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from autoscaler.agent.signals import Signals
+from autoscaler.cli import version
+
+COMMANDS = {
+    "agent": "Run the autoscaler",
+    "validate": "Check configs, policy files and jobspecs without connecting to anything",
+    "version": "Print the version",
+}
+HELP_FLAGS = ("-h", "-help", "--help")
+
+
+def main() -> NoReturn:
+    arguments, signals = sys.argv[1:], Signals()
+    program = Path(sys.argv[0]).name.replace("__main__.py", "autoscaler")
+    if "COMP_LINE" in os.environ:
+        from autoscaler.cli.completion import complete
+
+        print(*complete(os.environ["COMP_LINE"], COMMANDS), sep="\n")
+        sys.exit(0)
+    if arguments[:1] == ["agent"]:
+        # Before the slow imports, during which a SIGHUP would otherwise kill us.
+        signals.install()
+    try:
+        code = run(program, arguments, signals)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(1)
+    sys.exit(code)
+
+
+def run(program: str, arguments: Sequence[str], signals: Signals) -> int:
+    """Return the exit code, which for each case is nomad-autoscaler's."""
+    name, *rest = arguments or [""]
+    flag = name.removeprefix("-").removeprefix("-") if name.startswith("-") else None
+    if flag in ("v", "version"):
+        print(version.TEXT, file=sys.stderr)
+        return 0
+    if flag in ("autocomplete-install", "autocomplete-uninstall"):
+        from autoscaler.cli.completion import set_up
+
+        return set_up(program, install=flag == "autocomplete-install")
+    wants_help = any(argument in HELP_FLAGS for argument in arguments)
+    if name == "version" and not wants_help:
+        print(version.TEXT)
+        return 0
+    if name in ("agent", "validate"):
+        from autoscaler.cli.options import invoke
+
+        command = importlib.import_module(f"autoscaler.cli.{name}").command
+        return invoke(command, f"{program} {name}", ["-help"] if wants_help else rest, signals)
+    print(_usage(program), file=sys.stderr)
+    return 0 if wants_help else 127 if flag is None else 1
+
+
+def _usage(program: str) -> str:
+    rows = "".join(f"\n  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    flags = "[-version] [-help] [-autocomplete-(un)install]"
+    return f"Usage: {program} {flags} <command> [flags]\n\nCommands:{rows}"

@@ -1,0 +1,199 @@
+"""The agent's configuration. These classes are the schema of its files and flags alike."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import Factory, field, frozen
+
+from autoscaler.decide.policy import Timeouts
+from autoscaler.net.tls import Tls
+
+PLUGIN_KINDS = ("apm", "strategy", "target")
+UNUSED = "Has no effect."
+
+
+class Kind(enum.Enum):
+    """How a key is written. The value stands for it in `-help`."""
+
+    TEXT = "TEXT"
+    FLAG = "BOOL"
+    INTEGER = "NUMBER"
+    PORT = "PORT"
+    DURATION = "DURATION"
+    LIST = "TEXT (repeats)"
+    COUNTS = "NAME:NUMBER,..."
+
+
+def key(kind: Kind, default: object, help: str, *, env: str = "", always: bool = False) -> Any:
+    """`always` lets a later 0 or false override an earlier value."""
+    metadata = {"kind": kind, "help": help, "env": env, "always": always}
+    return field(default=default, metadata=metadata)
+
+
+def text(help: str, default: str = "", *, env: str = "") -> Any:
+    return key(Kind.TEXT, default, help, env=env)
+
+
+def flag(help: str, *, env: str = "") -> Any:
+    return key(Kind.FLAG, False, help, env=env)
+
+
+def duration(help: str, default: float = 0.0) -> Any:
+    return key(Kind.DURATION, default, help)
+
+
+def unused(kind: Kind = Kind.TEXT) -> Any:
+    """Accepted so that existing configs load."""
+    return key(kind, {Kind.TEXT: "", Kind.LIST: ()}.get(kind, 0), UNUSED)
+
+
+@frozen(kw_only=True)
+class Http:
+    bind_address: str = text("Address of the health and metrics routes.", "127.0.0.1")
+    bind_port: int = key(Kind.PORT, 8080, "Port of the health and metrics routes.")
+
+
+@frozen(kw_only=True, repr=False)
+class Nomad:
+    address: str = text("Nomad's URL, or unix://PATH.", "http://127.0.0.1:4646", env="NOMAD_ADDR")
+    region: str = text("Nomad region.", env="NOMAD_REGION")
+    namespace: tuple[str, ...] = key(
+        Kind.LIST, (), "Namespace to take policies from, or * for all.", env="NOMAD_NAMESPACE"
+    )
+    token: str = text("ACL token.", env="NOMAD_TOKEN")
+    http_auth: str = text("Basic auth, as user[:password].", env="NOMAD_HTTP_AUTH")
+    ca_cert: str = text("PEM file of the CA to trust.", env="NOMAD_CACERT")
+    ca_path: str = text("Directory of CA files, used if there is no ca_cert.", env="NOMAD_CAPATH")
+    client_cert: str = text("PEM file of the client certificate.", env="NOMAD_CLIENT_CERT")
+    client_key: str = text("PEM file of the client key.", env="NOMAD_CLIENT_KEY")
+    tls_server_name: str = text(
+        "Name to expect in Nomad's certificate.", env="NOMAD_TLS_SERVER_NAME"
+    )
+    skip_verify: bool = flag("Do not verify Nomad's certificate.", env="NOMAD_SKIP_VERIFY")
+    block_query_wait_time: float = duration("Longest wait of a blocking query.", 300.0)
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(name.strip() for name in self.namespace if name.strip()))
+        return ("*",) if "*" in names else names or ("default",)
+
+    @property
+    def tls(self) -> Tls:
+        return Tls(
+            ca_cert=self.ca_cert,
+            ca_path=self.ca_path,
+            client_cert=self.client_cert,
+            client_key=self.client_key,
+            skip_verify=self.skip_verify,
+        )
+
+
+@frozen(kw_only=True)
+class PolicySource:
+    enabled: bool = True
+    own_job_only: bool = False
+
+
+@frozen(kw_only=True)
+class Sources:
+    file: PolicySource = Factory(PolicySource)
+    nomad: PolicySource = Factory(PolicySource)
+
+
+@frozen(kw_only=True)
+class Policies:
+    dir: str = text("Directory of policy files.")
+    default_cooldown: float = duration("Cooldown of policies that set none.", 300.0)
+    default_evaluation_interval: float = duration("Interval of policies that set none.", 10.0)
+    source: Sources = Factory(Sources)
+    timeouts: Timeouts = Factory(Timeouts)
+
+
+@frozen(kw_only=True)
+class PolicyEval:
+    workers: Mapping[str, int] = key(
+        Kind.COUNTS, Factory(dict), "Scale calls at once, by policy type (10 each)."
+    )
+    delivery_limit: int = unused(Kind.INTEGER)
+    ack_timeout: float = unused(Kind.DURATION)
+
+    @property
+    def slots(self) -> Mapping[str, int]:
+        return {kind: self.workers.get(kind, 10) for kind in ("cluster", "horizontal")}
+
+
+@frozen(kw_only=True)
+class HighAvailability:
+    enabled: bool = key(Kind.FLAG, False, "Not available: the agent will not start.", always=True)
+    lock_namespace: str = unused()
+    lock_path: str = unused()
+    lock_ttl: float = unused(Kind.DURATION)
+    lock_delay: float = unused(Kind.DURATION)
+
+
+@frozen(kw_only=True, repr=False)
+class Telemetry:
+    disable_hostname: bool = flag("Leave the host's name out of gauges' names.")
+    enable_hostname_label: bool = flag("Put the host's name in a label on every metric instead.")
+    collection_interval: float = duration("How often the policy gauges are set.", 1.0)
+    prometheus_metrics: bool = flag("Serve /v1/metrics?format=prometheus.")
+    prometheus_retention_time: float = duration("Drop series that are idle for this long.")
+    statsite_address: str = unused()
+    statsd_address: str = unused()
+    dogstatsd_address: str = unused()
+    dogstatsd_tags: tuple[str, ...] = unused(Kind.LIST)
+    circonus_api_token: str = unused()
+    circonus_api_app: str = unused()
+    circonus_api_url: str = unused()
+    circonus_submission_interval: str = unused()
+    circonus_submission_url: str = unused()
+    circonus_check_id: str = unused()
+    circonus_check_force_metric_activation: str = unused()
+    circonus_check_instance_id: str = unused()
+    circonus_check_search_tag: str = unused()
+    circonus_check_tags: str = unused()
+    circonus_check_display_name: str = unused()
+    circonus_broker_id: str = unused()
+    circonus_broker_select_tag: str = unused()
+
+
+@frozen(kw_only=True)
+class ApplicationSizing:
+    evaluate_after: float = unused(Kind.DURATION)
+    metrics_preload_threshold: float = unused(Kind.DURATION)
+    namespace_label: str = unused()
+    job_label: str = unused()
+    group_label: str = unused()
+    task_label: str = unused()
+    cpu_metric: str = unused()
+    memory_metric: str = unused()
+
+
+@frozen(kw_only=True)
+class Plugin:
+    driver: str
+    args: tuple[str, ...] = field(default=(), repr=False)
+    config: Mapping[str, str] = field(factory=dict, repr=False)
+
+
+@frozen(kw_only=True)
+class AgentConfig:
+    log_level: str = text("trace, debug, info, warn, error or off.", "info")
+    log_json: bool = flag("Log in JSON.")
+    log_include_location: bool = flag("Add the source file and line to each log line.")
+    enable_debug: bool = unused(Kind.FLAG)
+    plugin_dir: str = text("Directory of external plugins, which are not run yet.", "plugins")
+    http: Http = Factory(Http)
+    nomad: Nomad = Factory(Nomad)
+    policy: Policies = Factory(Policies)
+    policy_eval: PolicyEval = Factory(PolicyEval)
+    high_availability: HighAvailability = Factory(HighAvailability)
+    telemetry: Telemetry = Factory(Telemetry)
+    dynamic_application_sizing: ApplicationSizing = Factory(ApplicationSizing)
+    apm: Mapping[str, Plugin] = Factory(dict)
+    strategy: Mapping[str, Plugin] = Factory(dict)
+    target: Mapping[str, Plugin] = Factory(dict)
+
+    def plugins(self, kind: str) -> Mapping[str, Plugin]:
+        return {"apm": self.apm, "strategy": self.strategy, "target": self.target}[kind]

@@ -1,0 +1,101 @@
+"""Checks a merged agent config for what no single key shows."""
+
+import ipaddress
+import re
+
+from autoscaler.config import connections, drivers, layers
+from autoscaler.config.agent import PLUGIN_KINDS, UNUSED, Nomad, Plugin
+from autoscaler.config.layers import Merged
+from autoscaler.config.problems import Problems, suggest
+from autoscaler.decide.settings import BadSetting
+
+LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
+NO_HIGH_AVAILABILITY = (
+    "high_availability is not available in this version, and without its lock two agents "
+    "would both scale, so the agent refuses to start; set enabled = false and run one agent"
+)
+_WHY_UNUSED = {
+    "dynamic_application_sizing": "dynamic_application_sizing is not supported",
+    "telemetry": "this version sends metrics to no sink; scrape /v1/metrics",
+    "enable_debug": "this version has no debug routes",
+    "high_availability": "this version has no high availability",
+}
+
+
+def lint_agent(merged: Merged, problems: Problems) -> None:
+    config = merged.config
+    if config.log_level.strip().lower() not in LOG_LEVELS:
+        hint = suggest(config.log_level, LOG_LEVELS)
+        message = f"log_level {config.log_level[:40]!r} is unknown, so info is used{hint}"
+        problems.warn(merged.place("log_level"), message)
+    if not _is_host(config.http.bind_address):
+        message = "http: bind_address must be an IP address or a host name, with no port"
+        problems.error(merged.place("http", "bind_address"), message)
+    try:
+        connections.nomad_connection(config.nomad)
+    except BadSetting as error:
+        problems.error(merged.place("nomad", error.key), f"nomad: {error}")
+    for kind, slots in config.policy_eval.slots.items():
+        if slots == 0:
+            message = f"policy_eval: workers has {kind} = 0, so {kind} policies never scale"
+            problems.warn(merged.place("policy_eval", "workers", kind), message)
+    _warn_of_unused_keys(merged, problems)
+    for kind in PLUGIN_KINDS:
+        for name, plugin in config.plugins(kind).items():
+            _lint_plugin(merged, kind, name, plugin, problems)
+
+
+def unknown_driver(kind: str, driver: str) -> str | None:
+    """Say so if the driver could only be an external plugin."""
+    known = drivers.AVAILABLE[kind] + drivers.PLANNED[kind]
+    if driver in known:
+        return None
+    return f'driver "{driver}" is not built in{suggest(driver, known)}'
+
+
+def _is_host(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
+    except ValueError:
+        return bool(re.fullmatch(r"([A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{0,63}", text))
+    return True
+
+
+def _warn_of_unused_keys(merged: Merged, problems: Problems) -> None:
+    # The keys of policy_eval that do nothing here do nothing in nomad-autoscaler either.
+    for key in layers.schema_keys():
+        why = _WHY_UNUSED.get(key.path[0])
+        if why and key.help == UNUSED and key.path in merged.places:
+            problems.warn(merged.places[key.path], f"{'.'.join(key.path)} has no effect: {why}")
+
+
+def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems: Problems) -> None:
+    title = f'{kind} "{name}"'
+    if plugin.driver in drivers.PLANNED[kind]:
+        why = f'driver "{plugin.driver}" is not available in this version'
+        problems.warn(merged.place(kind, name, "driver"), f"{title} has no effect: {why}")
+    elif why_not := unknown_driver(kind, plugin.driver):
+        message = f"{title} has no effect: this version runs no external plugins, and {why_not}"
+        problems.warn(merged.place(kind, name, "driver"), message)
+    elif plugin.driver == "prometheus":
+        _lint_prometheus(merged, name, plugin, problems)
+    elif kind != "strategy" and plugin.config:
+        try:
+            own = connections.nomad_for_plugin(Nomad(), plugin.config, {})
+            connections.nomad_connection(own)
+        except BadSetting as error:
+            key = error.key if error.key in plugin.config else connections.plugin_key(error.key)
+            message = f"{title}: {key}{str(error).removeprefix(error.key)}"
+            problems.error(merged.place(kind, name, "config", key), message)
+
+
+def _lint_prometheus(merged: Merged, name: str, plugin: Plugin, problems: Problems) -> None:
+    for key in plugin.config:
+        if key not in connections.PROMETHEUS_KEYS and not key.startswith(("header_", "nomad_")):
+            hint = suggest(key, connections.PROMETHEUS_KEYS)
+            message = f'apm "{name}": unknown key "{key}" has no effect{hint}'
+            problems.warn(merged.place("apm", name, "config", key), message)
+    try:
+        connections.prometheus_connection(plugin.config)
+    except BadSetting as error:
+        problems.error(merged.place("apm", name, "config", error.key), f'apm "{name}": {error}')

@@ -1,0 +1,133 @@
+"""Remembers each policy's last good version, and what has been said about it."""
+
+from collections.abc import Collection, Iterable
+from typing import Protocol
+
+import structlog
+from attrs import define, field
+
+from autoscaler.config.policy import Draft, Parsed, parse_policy
+from autoscaler.config.policy_files import PolicyFile
+from autoscaler.config.problems import Problem, Problems
+from autoscaler.config.rules import Rules
+from autoscaler.decide.policy import Policy
+
+log = structlog.get_logger(module="policy")
+
+
+class Feed(Protocol):
+    """Where a policy source delivers. No call waits, so nothing can hold a source up."""
+
+    def put(self, policy_id: str, policy: Policy | None, /) -> None:
+        """Run this version from now on, or with None, nothing."""
+
+    def retain(self, policy_ids: Collection[str], /) -> None:
+        """These are all the policies that the source has."""
+
+    def failed(self, error: BaseException, /) -> None: ...
+
+    def recovered(self) -> None: ...
+
+
+@define
+class _Entry:
+    latest: Draft
+    good: Draft | None = None
+    rules: Rules | None = None
+    policy: Policy | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+@define
+class Catalog:
+    """One source's policies. It outlives reloads."""
+
+    _entries: dict[str, _Entry] = field(factory=dict)
+
+    def drafts(self) -> list[Draft]:
+        return [entry.latest for entry in self._entries.values()]
+
+    def errors(self) -> list[Problem]:
+        entries = self._entries.values()
+        return [problem for entry in entries for problem in entry.problems if problem.is_error]
+
+    def admit(self, draft: Draft, rules: Rules) -> Policy | None:
+        """The version to run: this one if it is valid, or else the last that was."""
+        entry = self._entries.setdefault(draft.id, _Entry(draft))
+        same_version = entry.latest == draft
+        if same_version and entry.rules == rules:
+            return entry.policy
+        parsed = _parse(draft, rules)
+        problems, policy = tuple(parsed.problems), parsed.policy
+        if not parsed.problems.errors or parsed.switched_off:
+            entry.good = draft
+        elif entry.good:
+            policy = _parse(entry.good, rules).policy
+        if not same_version or problems != entry.problems:
+            _report(draft, problems, policy)
+        entry.latest, entry.rules, entry.policy, entry.problems = draft, rules, policy, problems
+        return policy
+
+    def retain(self, policy_ids: Collection[str]) -> None:
+        self._entries = {key: entry for key, entry in self._entries.items() if key in policy_ids}
+
+
+@define
+class FileCatalog:
+    """Adds the file as a unit: one that no longer parses keeps the policies it had."""
+
+    _catalog: Catalog = field(factory=Catalog)
+    _problems: dict[str, tuple[Problem, ...]] = field(factory=dict)
+
+    def deliver(self, found: Iterable[PolicyFile], rules: Rules, feed: Feed) -> list[Problem]:
+        """Return the errors that stand, whether new or not."""
+        earlier, said = self._catalog.drafts(), self._problems
+        drafts: list[Draft] = []
+        self._problems = {}
+        for file in found:
+            self._problems[file.path] = problems = tuple(file.problems)
+            kept = []
+            if file.problems.errors:
+                kept = [draft for draft in earlier if file.holds(draft)]
+            drafts += kept if file.problems.errors else file.drafts
+            if problems and problems != said.get(file.path):
+                _report_file(file, kept)
+        ids = {draft.id for draft in drafts}
+        self._catalog.retain(ids)
+        feed.retain(ids)
+        for draft in drafts:
+            feed.put(draft.id, self._catalog.admit(draft, rules))
+        of_files = [p for problems in self._problems.values() for p in problems if p.is_error]
+        return of_files + self._catalog.errors()
+
+
+def _parse(draft: Draft, rules: Rules) -> Parsed:
+    try:
+        return parse_policy(draft, rules)
+    except Exception as error:
+        # A job's author must not be able to stop the other jobs by finding a bug of ours.
+        return Parsed(None, Problems.of(Problem(draft.body.place, f"internal error: {error!r}")))
+
+
+def _report(draft: Draft, problems: Collection[Problem], policy: Policy | None) -> None:
+    named = log.bind(policy=draft.name, policy_id=draft.id)
+    if errors := [problem for problem in problems if problem.is_error]:
+        outcome = "its last good version keeps running" if policy else "it is not run"
+        named.error(f"policy is invalid; {outcome}", error=_join(errors))
+    elif problems:
+        named.warning("policy has warnings", warning=_join(problems))
+
+
+def _report_file(file: PolicyFile, kept: Collection[Draft]) -> None:
+    if not file.problems.errors:
+        log.warning("policy file has warnings", warning=_join(file.problems))
+    elif kept:
+        names = ", ".join(draft.name for draft in kept)
+        message = "cannot read policies; their last good versions keep running"
+        log.error(message, policy=names, error=_join(file.problems.errors))
+    else:
+        log.error("cannot read policies", error=_join(file.problems.errors))
+
+
+def _join(problems: Iterable[Problem]) -> str:
+    return " | ".join(f"{problem.place}: {problem.message}" for problem in problems)

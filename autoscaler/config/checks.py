@@ -1,0 +1,134 @@
+"""Reads a policy's `check` and `schedule` blocks."""
+
+from autoscaler.config import policy_lint
+from autoscaler.config.nomad_query import NodeQuery, parse_query
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.config.rules import Rules
+from autoscaler.decide.policy import Check, OnError
+from autoscaler.decide.schedule import Schedule, check_cron
+from autoscaler.decide.settings import BadSetting
+from autoscaler.decide.strategies import RULES, Threshold
+from autoscaler.sdk import Config, PluginError
+
+_CHECK_KEYS = (
+    *("source", "query", "query_window", "query_window_offset"),
+    *("group", "on_error", "schedule", "strategy"),
+)
+
+
+def read_checks(
+    policy: Reader, rules: Rules, target: Config | None, on_error: OnError
+) -> list[tuple[Check, Reader]]:
+    """`target` is None where the target's config is not known."""
+    errors = len(policy.problems.errors)
+    blocks = policy.blocks("check", labelled=True)
+    if not blocks and errors == len(policy.problems.errors):
+        if policy.has("dynamic"):
+            policy.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
+        elif not policy.is_deferred("check"):
+            policy.error("check", 'at least one check "<name>" block is required')
+    last = {block.label: block for block in blocks}
+    for block in blocks:
+        if last[block.label] is not block:
+            effect = "only the last one runs" if policy.dialect is Dialect.JOBSPEC else "both run"
+            block.warn("", f"a later check has the same name; {effect}")
+    if policy.dialect is Dialect.JOBSPEC:
+        blocks = list(last.values())
+    return [(_read_check(block, rules, target, on_error), block) for block in blocks]
+
+
+def read_on_error(block: Reader, key: str) -> OnError | None:
+    written = block.choice(key, ("fail", "ignore"))
+    return OnError(written) if written else None
+
+
+def read_schedule(parent: Reader) -> Schedule | None:
+    if (block := parent.block("schedule")) is None:
+        return None
+    # Even in a jobspec: a misspelt or unknown key would move the window without a word.
+    block.allow(("start", "end", "duration"), strict=True)
+    block.require("start")
+    start, end = _read_cron(block, "start"), _read_cron(block, "end")
+    duration = block.duration("duration")
+    given = [key for key in ("end", "duration") if block.has(key) and block.text(key) != ""]
+    if len(given) != 1:
+        block.error("", "exactly one of end and duration is required")
+    elif duration == 0:
+        block.error("duration", "duration must be longer than zero")
+    return Schedule(start, end, duration) if start else None
+
+
+def _read_cron(block: Reader, key: str) -> str | None:
+    text = block.text(key)
+    if text is None or (text == "" and key == "end"):
+        return None
+    try:
+        check_cron(text)
+    except ValueError as error:
+        block.error(key, f"{key} {text[:60]!r} is not a valid cron expression: {error}")
+    return text
+
+
+def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: OnError) -> Check:
+    block.allow(policy_lint.with_dry_runs(_CHECK_KEYS, block))
+    policy_lint.refuse_stray_dry_run(block)
+    strategy = block.block("strategy", labelled=True)
+    if not block.has("strategy"):
+        block.error("strategy", 'a strategy "<plugin>" block is required')
+    name = strategy.label if strategy else ""
+    source = block.text("source") or "nomad-apm"
+    query = None
+    if "fixed-value" not in (name, rules.driver("strategy", name)):
+        rules.check_plugin("apm", source, block, "source")
+        query = _read_query(block, rules.driver("apm", source), target)
+    instant = block.text("query_window") == "instant"
+    check = Check(
+        name=block.label,
+        source=source,
+        query=query,
+        strategy=name,
+        strategy_config=strategy.all_text() if strategy else {},
+        window=0.0 if instant else block.duration("query_window") or 60.0,
+        offset=block.duration("query_window_offset") or 0.0,
+        group=block.text("group") or "",
+        on_error=read_on_error(block, "on_error") or on_error,
+        schedule=read_schedule(block),
+    )
+    if strategy:
+        _check_strategy(strategy, check, rules)
+    return check
+
+
+def _read_query(block: Reader, driver: str, target: Config | None) -> str:
+    query = block.text("query")
+    # An external source may do without a query.
+    if query == "" or (not block.has("query") and driver in ("nomad-apm", "prometheus")):
+        block.error("query", "query is required")
+    elif query and driver == "nomad-apm" and target is not None:
+        try:
+            if isinstance(parse_query(query, target), NodeQuery):
+                block.warn("query", "this version cannot run node queries, so the check will fail")
+        except PluginError as error:
+            default = "" if block.has("source") else " (the default source)"
+            block.error("query", f"query for nomad-apm{default}: {error}")
+    return query or ""
+
+
+def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:
+    if check.strategy.startswith("app-sizing"):
+        block.error("", "dynamic application sizing is not supported")
+        return
+    rules.check_plugin("strategy", check.strategy, block)
+    if (kind := RULES.get(rules.driver("strategy", check.strategy))) is None:
+        return
+    block.allow(policy_lint.with_dry_runs(kind.KEYS, block), strict=False)
+    policy_lint.refuse_stray_dry_run(block)
+    if any(block.has(key) and key not in check.strategy_config for key in kind.KEYS):
+        return  # Already reported as wrong or unknown.
+    try:
+        rule = kind.parse(check.strategy_config)
+    except BadSetting as error:
+        block.error(error.key, str(error))
+        return
+    if isinstance(rule, Threshold):
+        policy_lint.lint_threshold(rule, check, block, rules)

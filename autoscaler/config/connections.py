@@ -1,0 +1,84 @@
+"""The settings by which built-in plugins reach Nomad and Prometheus."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+from attrs import evolve, field, frozen
+
+from autoscaler.config.agent import Nomad
+from autoscaler.decide import settings
+from autoscaler.decide.settings import BadSetting, parse_bool
+from autoscaler.net.address import Address, basic_auth, is_header
+from autoscaler.net.tls import Tls
+from autoscaler.sdk import Config
+
+PROMETHEUS_KEYS = ("address", "basic_auth_user", "basic_auth_password", "ca_cert", "skip_verify")
+
+
+@frozen(kw_only=True)
+class Connection:
+    address: Address
+    tls: Tls
+    server_name: str = ""
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
+
+
+def plugin_key(name: str) -> str:
+    """What a key of the `nomad` block is called in a plugin's config."""
+    return "nomad_" + name.replace("_", "-")
+
+
+def nomad_for_plugin(agent: Nomad, config: Config, env: Mapping[str, str]) -> Nomad:
+    """The plugin's own `nomad_*` keys, over the agent's settings unless it opts out of them."""
+    if not parse_bool(config.get("nomad_config_inherit", "true")):
+        agent = Nomad(address=env.get("NOMAD_ADDR") or Nomad().address)
+    own: dict[str, Any] = {
+        key.name: config[plugin_key(key.name)]
+        for key in attrs.fields(Nomad)
+        if key.type is str and config.get(plugin_key(key.name))
+    }
+    if config.get(plugin_key("skip_verify")):
+        own["skip_verify"] = settings.flag(config, plugin_key("skip_verify"))
+    return evolve(agent, **own)
+
+
+def nomad_connection(nomad: Nomad) -> Connection:
+    """Raise BadSetting, naming the key as the `nomad` block does."""
+    address = _address(nomad.address)
+    headers = {}
+    # A token that a template rendered tends to end in a newline.
+    if token := nomad.token.strip():
+        headers["X-Nomad-Token"] = _header("token", "X-Nomad-Token", token)
+    if nomad.http_auth and not address.userinfo:
+        headers["Authorization"] = basic_auth(nomad.http_auth)
+    return Connection(
+        address=address, tls=nomad.tls, server_name=nomad.tls_server_name, headers=headers
+    )
+
+
+def prometheus_connection(config: Config) -> Connection:
+    if not config.get("address"):
+        raise settings.required("address")
+    headers = {}
+    user, password = config.get("basic_auth_user", ""), config.get("basic_auth_password", "")
+    if user or password:
+        headers["Authorization"] = basic_auth(f"{user}:{password}")
+    for key, value in config.items():
+        if (name := key.removeprefix("header_")) != key:
+            headers[name] = _header(key, name, value.strip())
+    tls = Tls(ca_cert=config.get("ca_cert", ""), skip_verify=settings.flag(config, "skip_verify"))
+    return Connection(address=_address(config["address"]), tls=tls, headers=headers)
+
+
+def _address(text: str) -> Address:
+    try:
+        return Address.parse(text)
+    except ValueError as error:
+        raise BadSetting("address", str(error)) from None
+
+
+def _header(key: str, name: str, value: str) -> str:
+    if not is_header(name, value):
+        raise BadSetting(key, "has characters that an HTTP header cannot hold")
+    return value

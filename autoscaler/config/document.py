@@ -1,0 +1,92 @@
+"""One shape for HCL files, JSON files and the policies that Nomad's API returns."""
+
+import functools
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import TypeAlias
+
+from attrs import frozen
+
+from autoscaler.config.problems import Place
+
+MAX_DEPTH = 64
+TOO_DEEP = f"this is nested more than {MAX_DEPTH} levels deep"
+
+
+@frozen
+class Unknown:
+    """An expression with no value here. It is a problem only if something reads it."""
+
+    cause: str
+    deferred: bool = False
+    """It needs a variable or function that Nomad may supply, so it is not wrong in a jobspec."""
+
+
+@frozen
+class Item:
+    key: str
+    value: "Value"
+    place: Place
+    labels: tuple[str, ...] | None = None
+    """None for an attribute or a JSON member, and a tuple for an HCL block."""
+
+
+@frozen
+class Body:
+    """A block's contents, or an object."""
+
+    items: tuple[Item, ...]
+    place: Place
+
+    @functools.cached_property
+    def _by_key(self) -> dict[str, list[Item]]:
+        index: dict[str, list[Item]] = {}
+        for item in self.items:
+            index.setdefault(item.key, []).append(item)
+        return index
+
+    def all(self, key: str) -> Sequence[Item]:
+        # Bodies stay in memory, and most are too small to be worth an index.
+        if len(self.items) > 32:
+            return self._by_key.get(key, ())
+        return [item for item in self.items if item.key == key]
+
+    def get(self, key: str) -> Item | None:
+        return items[-1] if (items := self.all(key)) else None
+
+    def place_of(self, key: str) -> Place:
+        return item.place if (item := self.get(key)) else self.place
+
+
+Value: TypeAlias = str | Decimal | bool | tuple["Value", ...] | Body | Unknown | None
+
+
+def as_text(value: Value) -> str | None:
+    """A primitive as a string, with numbers as plain decimals. None for anything else."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Decimal):
+        text = f"{value:f}" if value else "0"
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    return value if isinstance(value, str) else None
+
+
+def as_number(value: Decimal) -> Decimal | Unknown:
+    """Refuse what would take a gigabyte to write out, such as 1e999999999."""
+    if not value.is_finite() or (value and abs(value.adjusted()) > 308):
+        return Unknown("the number is out of range")
+    return value
+
+
+def from_json(data: object, place: Place, depth: int = 0) -> Value:
+    """Convert decoded JSON that has no positions of its own."""
+    if depth > MAX_DEPTH:
+        return Unknown(TOO_DEEP)
+    if isinstance(data, dict):
+        items = (Item(key, from_json(v, place, depth + 1), place) for key, v in data.items())
+        return Body(tuple(items), place)
+    if isinstance(data, list):
+        return tuple(from_json(element, place, depth + 1) for element in data)
+    if data is None or isinstance(data, str | bool):
+        return data
+    return as_number(Decimal(repr(data)))

@@ -1,0 +1,98 @@
+"""Finds config and policy files and reads them into documents. All of it blocks."""
+
+import codecs
+import os
+import stat
+from pathlib import Path
+
+from attrs import evolve
+
+from autoscaler.config.document import Body, Value
+from autoscaler.config.json_reader import read_json
+from autoscaler.config.problems import Place, Unreadable
+
+MAX_FILE_BYTES = 4 * 2**20
+SUFFIXES = (".hcl", ".json")
+
+
+def is_json(name: str) -> bool:
+    return name.endswith(".json")
+
+
+def is_directory(name: str) -> bool:
+    try:
+        return stat.S_ISDIR(Path(name).stat().st_mode)
+    except OSError as error:
+        raise Unreadable(Place(name), f"cannot read it: {error.strerror}") from None
+
+
+def list_directory(directory: str) -> list[str]:
+    """The directory's own `.hcl` and `.json` files by name, less editors' lock files."""
+    try:
+        paths = sorted(Path(directory).iterdir())
+        wanted = (p for p in paths if p.name.endswith(SUFFIXES) and not p.name.startswith(".#"))
+        return [str(path) for path in wanted if not path.is_dir()]
+    except OSError as error:
+        raise Unreadable(Place(directory), f"cannot list it: {error.strerror}") from None
+
+
+def read_document(name: str) -> Body:
+    return parse_document(_read_bytes(name), name)
+
+
+def parse_document(data: bytes, name: str) -> Body:
+    text = _decode(data, name)
+    if is_json(name):
+        return read_json(text, name)
+    # Imported here because the parser is slow to load, and may never be needed.
+    from autoscaler.config.hcl.evaluate import read_hcl
+
+    return read_hcl(text, name)
+
+
+def expand_templates(document: Body) -> Body:
+    """Evaluate `${}` in the strings of a JSON file, as policy files require."""
+    from autoscaler.config.hcl.evaluate import Evaluator
+
+    evaluator = Evaluator(document.place.source)
+
+    def body(value: Body) -> Body:
+        items = (evolve(item, value=expand(item.value, item.place)) for item in value.items)
+        return evolve(value, items=tuple(items))
+
+    def expand(value: Value, place: Place) -> Value:
+        if isinstance(value, tuple):
+            return tuple(expand(element, place) for element in value)
+        if isinstance(value, str):
+            return evaluator.template(value, place)
+        return body(value) if isinstance(value, Body) else value
+
+    return body(document)
+
+
+def _read_bytes(name: str) -> bytes:
+    try:
+        # Opening a named pipe would otherwise wait for a writer.
+        with open(name, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Unreadable(Place(name), "it is not a regular file")
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise Unreadable(Place(name), f"cannot read it: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise Unreadable(Place(name), f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return data
+
+
+def _decode(data: bytes, name: str) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Unreadable(Place(name, line), "this is not UTF-8; save the file as UTF-8") from None
+    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Unreadable(Place(name, line), "there is a NUL byte here; save the file as UTF-8 text")
+    return text

@@ -1,0 +1,1 @@
+"""Internal. Reads HCL into exact values with positions."""

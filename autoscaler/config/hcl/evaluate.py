@@ -1,0 +1,242 @@
+"""Evaluates a parse tree into a document."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from attrs import define
+from lark import Tree
+
+from autoscaler.config.document import Body, Item, Unknown, Value
+from autoscaler.config.hcl import grammar, operations, strings
+from autoscaler.config.hcl.operations import NoValue
+from autoscaler.config.hcl.tree import Node, Part, first_token, nodes, template_parts
+from autoscaler.config.problems import Place, Unreadable
+
+# One step is an expression evaluated, or 16 characters produced.
+MAX_STEPS = 1_000_000
+
+Scope: TypeAlias = Mapping[str, Value]
+
+
+def read_hcl(text: str, file: str) -> Body:
+    tree = grammar.parse(text, file)
+    evaluator = Evaluator(file)
+    return evaluator.body(tree, evaluator.jobspec_scope(tree), Place(file, 1))
+
+
+@define
+class Evaluator:
+    file: str
+    _steps: int = 0
+    _line: int = 1
+
+    def body(self, tree: Node, scope: Scope, place: Place) -> Body:
+        items = []
+        for node in nodes(tree):
+            key, here = first_token(node), self._place(node)
+            _name, *labels, last = nodes(node)
+            if node.data == "attribute":
+                items.append(Item(str(key), self._attempt(last, scope, here), here))
+            else:
+                names = tuple(self._label(label, here) for label in labels)
+                items.append(Item(str(key), self.body(last, scope, here), here, names))
+        return Body(tuple(items), place)
+
+    def jobspec_scope(self, tree: Node) -> Scope:
+        """`var` from the defaults, and `local`. Only a jobspec has blocks that declare them."""
+        top = Place(self.file, 1)
+
+        def declared(key: str, scope: Scope) -> Iterator[Item]:
+            blocks = [n for n in nodes(tree) if n.data == "block" and first_token(n) == key]
+            yield from self.body(Tree("body", list(blocks)), scope, top).items
+
+        def members(key: str, scope: Scope) -> list[Item]:
+            bodies = (block.value for block in declared(key, scope))
+            return [item for body in bodies if isinstance(body, Body) for item in body.items]
+
+        variables = members("variables", {})
+        for block in declared("variable", {}):
+            default = block.value.get("default") if isinstance(block.value, Body) else None
+            value = default.value if default else Unknown("the variable has no default", True)
+            variables.append(Item("".join(block.labels or ()), value, block.place))
+        scope: dict[str, Value] = {"var": Body(tuple(variables), top)} if variables else {}
+        # Locals may refer to each other in any order. Each pass resolves one more link.
+        for _ in range(4):
+            if found := members("locals", scope):
+                scope = {**scope, "local": Body(tuple(found), top)}
+        return scope
+
+    def template(self, text: str, place: Place) -> Value:
+        """Evaluate the `${}` in a string from a JSON file."""
+        self._line = place.line
+        try:
+            return self._template(text, {})
+        except NoValue as error:
+            return error.unknown
+
+    def _attempt(self, node: Node, scope: Scope, place: Place) -> Value:
+        self._line = place.line
+        try:
+            return self._value(node, scope)
+        except NoValue as error:
+            return error.unknown
+        except RecursionError:
+            raise Unreadable(place, "this expression is too long") from None
+
+    def _label(self, node: Node, place: Place) -> str:
+        if node.data != "string":
+            return str(first_token(node))
+        label = self._attempt(node, {}, place)
+        if isinstance(label, Unknown) and not label.deferred:
+            raise Unreadable(place, label.cause)
+        # Nomad lets a jobspec's labels use variables. The label only serves as a name here.
+        return label if isinstance(label, str) else "".join(node.scan_values(bool))[1:-1]
+
+    def _place(self, node: Node) -> Place:
+        return Place(self.file, first_token(node).line or 1)
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise Unreadable(Place(self.file, self._line), "this expands to too much to evaluate")
+
+    def _charge(self, value: Value) -> Value:
+        """Pay for a value's whole size at each use, or a few lines could describe terabytes."""
+        self._spend(1 + len(value) // 16 if isinstance(value, str) else 1)
+        if isinstance(value, Body | tuple):
+            for key, element in operations.pairs(value):
+                self._charge(key)
+                self._charge(element)
+        return value
+
+    def _value(self, node: Node, scope: Scope) -> Value:
+        self._spend(1)
+        parts = nodes(node)
+        match node.data:
+            case "expr_term":
+                return self._value(parts[0], scope)
+            case "int_lit" | "float_lit":
+                return operations.number(str(first_token(node)))
+            case "literal_value":
+                return {"true": True, "false": False, "null": None}[first_token(node)]
+            case "string":
+                return self._string(node, scope)
+            case "heredoc_template" | "heredoc_template_trim":
+                return self._template(strings.heredoc_text(first_token(node)), scope)
+            case "tuple":
+                return tuple(self._value(part, scope) for part in parts)
+            case "object":
+                return Body(tuple(self._member(part, scope) for part in parts), self._place(node))
+            case "identifier":
+                if first_token(node) not in scope:
+                    cause = "there are no variables; quote text, and write $${ for a literal ${"
+                    raise NoValue(cause, deferred=True)
+                return self._charge(operations.known(scope[first_token(node)]))
+            case "function_call":
+                return self._call(parts, scope)
+            case "conditional":
+                chosen = 1 if operations.truth(self._value(parts[0], scope)) else 2
+                return self._value(parts[chosen], scope)
+            case "unary_op":
+                operand = self._value(parts[0], scope)
+                if first_token(node) == "!":
+                    return not operations.truth(operand)
+                return operations.number(operand).copy_negate()
+            case "binary_op":
+                left, right = self._value(parts[0], scope), self._value(nodes(parts[1])[1], scope)
+                return operations.binary(first_token(parts[1]), left, right)
+            case "for_tuple_expr" | "for_object_expr":
+                return self._for(node, scope)
+            case "index_expr_term" | "get_attr_expr_term":
+                return self._follow(self._value(parts[0], scope), parts[1:], scope)
+            case "attr_splat_expr_term" | "full_splat_expr_term":
+                value = self._value(parts[0], scope)
+                elements = value if isinstance(value, tuple) else () if value is None else (value,)
+                return tuple(self._follow(each, nodes(parts[1]), scope) for each in elements)
+        raise NoValue("this is not a valid expression")
+
+    def _member(self, node: Node, scope: Scope) -> Item:
+        key, value = nodes(node)
+        inner, place = nodes(key)[0], self._place(node)
+        # A bare word is a key's name, not a variable.
+        bare = len(list(inner.scan_values(bool))) == 1 and not first_token(inner).startswith("<<")
+        name = str(first_token(inner)) if bare else operations.text(self._value(inner, scope))
+        return Item(name, self._attempt(value, scope, place), place)
+
+    def _follow(self, value: Value, steps: Sequence[Node], scope: Scope) -> Value:
+        for step in steps:
+            keys: Sequence[Value]
+            if step.data == "braces_index":
+                keys = [self._value(nodes(step)[0], scope)]
+            else:
+                keys = "".join(step.scan_values(bool)).split(".")[1:]
+            for key in keys:
+                value = operations.element(value, key)
+        return value
+
+    def _call(self, parts: Sequence[Node], scope: Scope) -> Value:
+        if first_token(parts[0]) != "jsonencode":
+            raise NoValue("there are no functions except jsonencode", deferred=True)
+        arguments = nodes(parts[-1]) if parts[-1].data == "arguments" else []
+        if len(arguments) != 1:
+            raise NoValue("jsonencode takes one argument")
+        return self._charge(operations.to_json(self._value(arguments[0], scope)))
+
+    def _scopes(self, head: Node, scope: Scope) -> Iterator[Scope]:
+        *names, collection = nodes(head)
+        for pair in operations.pairs(self._value(collection, scope)):
+            self._spend(1)
+            yield {**scope, **dict(zip(map(first_token, names), pair[-len(names) :], strict=True))}
+
+    def _for(self, node: Node, scope: Scope) -> Value:
+        head, *results = nodes(node)
+        condition = nodes(results.pop())[0] if results[-1].data == "for_cond" else None
+        rows = [
+            [self._value(result, inner) for result in results]
+            for inner in self._scopes(head, scope)
+            if condition is None or operations.truth(self._value(condition, inner))
+        ]
+        if node.data == "for_tuple_expr":
+            return tuple(row[0] for row in rows)
+        grouped: dict[str, list[Value]] = {}
+        for key, value in rows:
+            grouped.setdefault(operations.text(key), []).append(value)
+        grouping, place = "..." in node.children, self._place(node)
+        if not grouping and len(grouped) < len(rows):
+            raise NoValue("this for expression gives one key twice")
+        items = (Item(key, tuple(v) if grouping else v[0], place) for key, v in grouped.items())
+        return Body(tuple(items), place)
+
+    def _template(self, text: str, scope: Scope) -> Value:
+        if not strings.is_template(text):
+            return text
+        try:
+            tree = grammar.parse(f"text = {strings.quote_template(text)}", self.file)
+        except Unreadable as error:
+            cause = f"a ${{}} or %{{}} in this text is invalid: {error.problem.message}"
+            raise NoValue(cause) from None
+        return self._value(nodes(nodes(tree)[0])[-1], scope)
+
+    def _string(self, node: Node, scope: Scope) -> Value:
+        parts = template_parts(node)
+        if len(parts) == 1 and isinstance(parts[0], Tree):
+            # "${x}" alone keeps the type of x.
+            return self._value(nodes(parts[0])[0], scope)
+        return self._render(parts, scope)
+
+    def _render(self, parts: Sequence[Part], scope: Scope) -> str:
+        pieces = []
+        for part in parts:
+            if isinstance(part, str):
+                piece = part
+            elif isinstance(part, Tree):
+                piece = operations.text(self._value(nodes(part)[0], scope))
+            elif part.head.data == "template_for_start":
+                scopes = self._scopes(part.head, scope)
+                piece = "".join(self._render(part.branches[0], inner) for inner in scopes)
+            else:
+                holds = operations.truth(self._value(nodes(part.head)[0], scope))
+                piece = self._render([*part.branches, []][0 if holds else 1], scope)
+            self._charge(piece)
+            pieces.append(piece)
+        return "".join(pieces)

@@ -1,0 +1,84 @@
+"""Finds the policies in jobspecs, and in what Nomad's API makes of them."""
+
+from collections.abc import Iterator
+
+from attrs import evolve
+
+from autoscaler.config.document import Body, Item, as_text
+from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.problems import Problems
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.sdk import Config
+
+_API_KEYS = ("Enabled", "Type", "Min", "Max", "Policy")
+
+
+def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0) -> Draft:
+    """From a scaling policy as the API spells it."""
+    items = (evolve(item, key=item.key.lower()) for item in scaling.items if item.key in _API_KEYS)
+    return Draft(
+        id=policy_id,
+        name=job_policy_name(owner),
+        body=Body(tuple(items), scaling.place),
+        dialect=Dialect.JOBSPEC,
+        owner=owner,
+        default_min=default_min,
+    )
+
+
+def is_jobspec(document: Body) -> bool:
+    return any(document.get(key) for key in ("job", "Job", "TaskGroups"))
+
+
+def drafts_in(document: Body, problems: Problems) -> list[Draft]:
+    """The rest of the jobspec is Nomad's to judge."""
+    top = Reader(document, problems, Dialect.JOBSPEC)
+    if top.has("job"):
+        return [draft for job in top.blocks("job", labelled=True) for draft in _hcl_drafts(job)]
+    return list(_api_drafts(top.block("Job") or top))
+
+
+def _hcl_drafts(job: Reader) -> Iterator[Draft]:
+    if any(item.labels == ("group",) for item in job.body.all("dynamic")):
+        job.warn("dynamic", "dynamic groups are not checked: Nomad expands them")
+    for group in job.blocks("group", labelled=True):
+        owner = _owner(job.body, "namespace", _text(job.body.get("id")) or job.label, group.label)
+        if scaling := group.block("scaling"):
+            name = job_policy_name(owner)
+            yield Draft(
+                id=name,
+                name=name,
+                body=scaling.body,
+                dialect=Dialect.JOBSPEC,
+                owner=owner,
+                default_min=_count(group.body.get("count")),
+            )
+        elif any(item.labels == ("scaling",) for item in group.body.all("dynamic")):
+            group.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
+        for task in group.blocks("task", labelled=True):
+            if task.has("scaling"):
+                task.warn("scaling", "dynamic application sizing is not supported")
+
+
+def _api_drafts(job: Reader) -> Iterator[Draft]:
+    name = _text(job.body.get("ID")) or _text(job.body.get("Name"))
+    for group in job.blocks("TaskGroups"):
+        if scaling := group.block("Scaling"):
+            owner = _owner(job.body, "Namespace", name, _text(group.body.get("Name")))
+            count = _count(group.body.get("Count"))
+            yield api_draft(job_policy_name(owner), owner, scaling.body, count)
+
+
+def _owner(job: Body, namespace_key: str, name: str, group: str) -> Config:
+    namespace = _text(job.get(namespace_key)) or "default"
+    return {"Namespace": namespace, "Job": name, "Group": group}
+
+
+def _text(item: Item | None) -> str:
+    return (item and as_text(item.value)) or ""
+
+
+def _count(item: Item | None) -> int:
+    """Nomad's default for min."""
+    text = _text(item)
+    return int(text) if text.isdecimal() and len(text) < 18 else 0

@@ -1,0 +1,205 @@
+"""Reads the agent's config from the environment, files and flags, and merges the layers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import cattrs
+from attrs import frozen
+
+from autoscaler.config import drivers, files
+from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Kind, Nomad, Policies
+from autoscaler.config.document import Body, Item, Value
+from autoscaler.config.problems import Place, Problems, Unreadable, suggest
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.config.timeouts import read_timeouts
+
+KeyPath: TypeAlias = tuple[str, ...]
+
+
+@frozen
+class Setting:
+    value: object = attrs.field(repr=False)
+    place: Place
+
+
+Layer: TypeAlias = dict[KeyPath, Setting]
+"""Flat, so that merging is a union. A key that must not override is left out."""
+
+
+@frozen
+class Key:
+    path: KeyPath
+    kind: Kind
+    help: str
+    env: str
+    always: bool
+    default: object
+
+
+@frozen
+class Merged:
+    config: AgentConfig
+    places: Mapping[KeyPath, Place]
+
+    def place(self, *path: str) -> Place:
+        """Where the key was set, or failing that, something else in its block."""
+        for length in range(len(path), 0, -1):
+            for known, place in self.places.items():
+                if known[:length] == path[:length]:
+                    return place
+        return Place("defaults")
+
+
+def schema_keys(schema: Any = AgentConfig, prefix: KeyPath = ()) -> Iterator[Key]:
+    """Every key that has a flag."""
+    for field in attrs.fields(schema):
+        if field.metadata:
+            yield Key((*prefix, field.name), default=field.default, **field.metadata)
+        elif not prefix and attrs.has(field.type):
+            yield from schema_keys(field.type, (field.name,))
+
+
+def read_key(key: Key, reader: Reader, name: str) -> Layer:
+    """Read one key, which goes by `name` in this reader."""
+    place = reader.body.place_of(name)
+    value: object = None
+    match key.kind:
+        case Kind.TEXT:
+            value = reader.text(name)
+        case Kind.FLAG:
+            value = reader.flag(name)
+        case Kind.INTEGER:
+            value = reader.integer(name, least=1)
+        case Kind.PORT:
+            value = reader.integer(name, most=65535)
+        case Kind.DURATION:
+            value = reader.duration(name)
+        case Kind.LIST:
+            value = [text for text in reader.texts(name, or_one=True) or () if text]
+        case Kind.COUNTS if counts := reader.mapping(name):
+            found = {entry: counts.integer(entry) for entry in counts.names()}
+            return {(*key.path, k): Setting(n, place) for k, n in found.items() if n is not None}
+    overrides = value is not None and (value or key.always)
+    return {key.path: Setting(value, place)} if overrides else {}
+
+
+def read_outside(key: Key, name: str, value: Value, origin: str, problems: Problems) -> Layer:
+    """Read a flag or an environment variable by the same rules as a file."""
+    place = Place(origin)
+    return read_key(
+        key, Reader(Body((Item(name, value, place),), place), problems, Dialect.JSON), name
+    )
+
+
+def from_env(env: Mapping[str, str], problems: Problems) -> Layer:
+    layer: Layer = {}
+    for key in schema_keys(Nomad, ("nomad",)):
+        if env.get(key.env):
+            layer |= read_outside(key, key.env, env[key.env], "environment", problems)
+    return layer
+
+
+def from_paths(paths: Sequence[str], problems: Problems) -> Layer:
+    layer: Layer = {}
+    for path in paths:
+        for name in _config_files(path, problems):
+            try:
+                layer = merge(layer, from_document(files.read_document(name), problems))
+            except Unreadable as error:
+                problems.add(error.problem)
+    return layer
+
+
+def from_document(document: Body, problems: Problems) -> Layer:
+    dialect = Dialect.JSON if files.is_json(document.place.source) else Dialect.HCL
+    top = Reader(document, problems, dialect)
+    layer = _read_block(top, AgentConfig, ())
+    for kind in PLUGIN_KINDS:
+        for block in top.blocks(kind, labelled=True):
+            layer = merge(layer, _read_plugin(block, (kind, block.label)))
+    return layer
+
+
+def merge(earlier: Layer, later: Layer) -> Layer:
+    # A plugin's config is replaced whole. It is kept by key only for the sake of its places.
+    replaced = {path[:3] for path in later if path[0] in PLUGIN_KINDS}
+    return {path: kept for path, kept in earlier.items() if path[:3] not in replaced} | later
+
+
+def build(layer: Layer) -> Merged:
+    tree: dict[str, Any] = {
+        kind: {name: {"driver": name} for name in names} for kind, names in drivers.DEFAULT.items()
+    }
+    for path, setting in layer.items():
+        branch = tree
+        for part in path[:-1]:
+            branch = branch.setdefault(part, {})
+        branch[path[-1]] = setting.value
+    config = cattrs.structure(tree, AgentConfig)
+    return Merged(config, {path: setting.place for path, setting in layer.items()})
+
+
+def _config_files(path: str, problems: Problems) -> list[str]:
+    try:
+        if files.is_directory(path):
+            return files.list_directory(path)
+    except Unreadable as error:
+        problems.add(error.problem)
+        return []
+    if not path.endswith(files.SUFFIXES):
+        problems.error(Place(path), "a config file's name must end in .hcl or .json")
+        return []
+    return [path]
+
+
+def _read_block(reader: Reader, schema: Any, prefix: KeyPath) -> Layer:
+    reader.allow(attrs.fields_dict(schema))
+    layer: Layer = {}
+    for key in schema_keys(schema, prefix):
+        if key.path[:-1] == prefix:
+            layer |= read_key(key, reader, key.path[-1])
+    if schema is AgentConfig:
+        for field in attrs.fields(schema):
+            if field.type and attrs.has(field.type) and (block := reader.block(field.name)):
+                layer |= _read_block(block, field.type, (field.name,))
+    elif schema is Policies:
+        layer |= _read_policy_blocks(reader)
+    elif prefix == ("high_availability",):
+        reader.require("enabled")
+    return layer
+
+
+def _read_policy_blocks(reader: Reader) -> Layer:
+    layer: Layer = {}
+    for step, seconds in attrs.asdict(read_timeouts(reader)).items():
+        if seconds:
+            layer["policy", "timeouts", step] = Setting(seconds, reader.body.place_of("timeouts"))
+    known = {"file": ["enabled"], "nomad": ["enabled", "own_job_only"]}
+    for source in reader.blocks("source", labelled=True):
+        if source.label not in known:
+            source.error("", f'the sources are "file" and "nomad"{suggest(source.label, known)}')
+            continue
+        source.allow(known[source.label])
+        for name in known[source.label]:
+            if (value := source.flag(name)) is not None:
+                place = source.body.place_of(name)
+                layer["policy", "source", source.label, name] = Setting(value, place)
+    return layer
+
+
+def _read_plugin(block: Reader, path: KeyPath) -> Layer:
+    block.allow(("driver", "args", "config"))
+    driver, args, config = block.text("driver"), block.texts("args"), block.mapping("config")
+    entries = config.all_text() if config else {}
+    if driver == "" or not block.has("driver"):
+        block.error("driver", "driver is required")
+    if not driver:
+        return {}
+    layer: Layer = {(*path, "driver"): Setting(driver, block.body.place_of("driver"))}
+    if args:
+        layer[*path, "args"] = Setting(args, block.body.place_of("args"))
+    if config:
+        for name, text in entries.items():
+            layer[*path, "config", name] = Setting(text, config.body.place_of(name))
+    return layer

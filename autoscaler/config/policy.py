@@ -1,0 +1,179 @@
+"""The one parser of policies, whether they come from a file, a jobspec or Nomad's API."""
+
+from attrs import evolve, field, frozen
+
+from autoscaler.config import policy_lint
+from autoscaler.config.checks import read_checks, read_on_error, read_schedule
+from autoscaler.config.document import Body
+from autoscaler.config.problems import Problems, suggest
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.config.rules import Rules
+from autoscaler.config.timeouts import read_timeouts
+from autoscaler.decide.policy import OnError, Policy
+from autoscaler.sdk import Config
+
+TYPES = ("cluster", "horizontal")
+_POLICY_KEYS = (
+    *("evaluation_interval", "cooldown", "cooldown_on_scale_up", "on_check_error"),
+    *("schedule", "timeouts", "target", "check"),
+)
+_JOB_KEYS = ("Namespace", "Job", "Group")
+
+
+@frozen(kw_only=True)
+class Draft:
+    """A `scaling` block that has not been checked."""
+
+    id: str
+    name: str
+    body: Body
+    dialect: Dialect
+    owner: Config = field(factory=dict)
+    """The Namespace, Job and Group whose jobspec holds the block. Empty for a file."""
+    default_min: int = 0
+
+    @property
+    def origin(self) -> str:
+        return "nomad" if self.dialect is Dialect.JOBSPEC else "file"
+
+
+@frozen
+class Parsed:
+    policy: Policy | None
+    """None if the policy is invalid, disabled, empty or needs what this version lacks."""
+    problems: Problems
+    switched_off: bool = False
+    """It says `enabled = false`, which counts even if the rest is invalid."""
+
+
+def job_policy_name(owner: Config) -> str:
+    return "/".join(owner[key] for key in (*_JOB_KEYS, "Task") if owner.get(key))
+
+
+def parse_policy(draft: Draft, rules: Rules) -> Parsed:
+    problems = Problems()
+    in_job = draft.origin == "nomad"
+    scaling = Reader(
+        draft.body, problems, draft.dialect, "" if in_job else f'scaling "{draft.name}"'
+    )
+    scaling.allow(("enabled", "type", "min", "max", "policy"), strict=True)
+    enabled = scaling.flag("enabled")
+    if not (in_job or scaling.has("enabled")):
+        scaling.warn("enabled", "the policy is not run: in a file, enabled defaults to false")
+    kind = _read_type(scaling, "horizontal" if in_job else "cluster")
+    low, high = _read_limits(scaling, draft.default_min)
+
+    policy = None
+    block = scaling.block("policy")
+    if block and (block.body.items or not in_job):
+        # The path of the enclosing blocks would only lengthen every message.
+        block = evolve(block, path="" if in_job else scaling.path)
+        policy = _read_policy(block, draft, rules, kind or "", low, high)
+    elif not in_job and not scaling.has("policy"):
+        scaling.require("policy")
+    runs = kind and (in_job if enabled is None else enabled) and not problems.errors
+    return Parsed(policy if runs else None, problems, switched_off=enabled is False)
+
+
+def _read_type(scaling: Reader, default: str) -> str | None:
+    kind = scaling.text("type") or default
+    if kind in TYPES:
+        return kind
+    message = f'type {kind[:40]!r} is neither "horizontal" nor "cluster"{suggest(kind, TYPES)}'
+    if kind.startswith("vertical_"):
+        scaling.warn("type", "the policy is not run: dynamic application sizing is not supported")
+    elif scaling.dialect is Dialect.JOBSPEC:
+        scaling.error("type", message)
+    else:
+        scaling.warn("type", f"the policy is not run: {message}")
+    return None
+
+
+def _read_limits(scaling: Reader, default_min: int) -> tuple[int, int]:
+    scaling.require("max")
+    low, high = scaling.integer("min"), scaling.integer("max")
+    if low is None and not scaling.has("min"):
+        low = default_min
+    if low is not None and high is not None and low > high:
+        scaling.error("min", f"min ({low}) is greater than max ({high})")
+    return low or 0, high or 0
+
+
+def _read_policy(
+    block: Reader, draft: Draft, rules: Rules, kind: str, low: int, high: int
+) -> Policy | None:
+    if block.has("strategy") and not block.has("check"):
+        form = 'check "<name>" { query = ... strategy "<name>" { ... } }'
+        block.error("strategy", f"this syntax from 2020 is no longer read; write {form}")
+        return None
+    block.allow(policy_lint.with_dry_runs(_POLICY_KEYS, block))
+    policy_lint.refuse_stray_dry_run(block)
+    interval = block.duration("evaluation_interval") or rules.policy.default_evaluation_interval
+    if interval < 1 and block.has("evaluation_interval"):
+        block.warn("evaluation_interval", "evaluation_interval is raised to 1s, the shortest")
+    cooldown = block.duration("cooldown") or rules.policy.default_cooldown
+
+    target = block.block("target", labelled=True)
+    name, config = _read_target(block, target, draft, rules, kind)
+    on_error = read_on_error(block, "on_check_error") or OnError.HOLD_DOWN
+    checks = read_checks(block, rules, config, on_error)
+    policy = Policy(
+        id=draft.id,
+        name=draft.name,
+        origin=draft.origin,
+        type=kind,
+        min=low,
+        max=high,
+        interval=max(interval, 1.0),
+        cooldown=cooldown,
+        cooldown_on_scale_up=block.duration("cooldown_on_scale_up") or cooldown,
+        target=name,
+        target_config=config or {},
+        checks=tuple(check for check, _ in checks),
+        dry_run=bool(target and target.text("dry-run") and target.flag("dry-run")),
+        settle_timeout=_read_settle_timeout(target),
+        schedule=read_schedule(block),
+        timeouts=read_timeouts(block).over(rules.policy.timeouts),
+    )
+    policy_lint.warn_of_vetoes(checks, rules)
+    policy = policy_lint.keep_one_node(policy, block)
+    plugins = [("target", name)]
+    plugins += [("strategy", check.strategy) for check in policy.checks]
+    plugins += [("apm", check.source) for check in policy.checks if check.query is not None]
+    return policy if rules.plugins is None or all(rules.can_run(*p) for p in plugins) else None
+
+
+def _read_settle_timeout(target: Reader | None) -> float:
+    seconds = target.duration("settle_timeout") if target else None
+    return 300.0 if seconds is None else seconds
+
+
+def _read_target(
+    block: Reader, target: Reader | None, draft: Draft, rules: Rules, kind: str
+) -> tuple[str, Config | None]:
+    """The plugin's name, and its config if that is wholly known."""
+    if target is None:
+        if not block.has("target") and not (draft.origin == "nomad" and kind != "cluster"):
+            block.error("target", 'a target "<plugin>" block is required')
+        return "nomad-target", draft.owner or None
+    rules.check_plugin("target", target.label, target)
+    written = target.all_text()
+    config = {**draft.owner, **written}
+    is_job = rules.driver("target", target.label) == "nomad-target"
+    if is_job:
+        config["Namespace"] = config.get("Namespace") or "default"
+        known = (*_JOB_KEYS, "dry-run", "settle_timeout")
+        target.allow(policy_lint.with_dry_runs(known, target), strict=False)
+        for key in ("Job", "Group"):
+            if config.get(key) == "" or not (key in config or target.has(key)):
+                target.error(key, f"{key} is required")
+    policy_lint.refuse_stray_dry_run(target, in_target=True)
+    if draft.owner and not (is_job and all(config[k] == draft.owner.get(k) for k in _JOB_KEYS[:2])):
+        if rules.policy.source.nomad.own_job_only:
+            target.error("", "own_job_only is set, and this aims at something else than its job")
+        else:
+            target.warn(
+                "", "this aims at something else than its job; own_job_only would refuse it"
+            )
+    complete = all(key in written for key in target.names() if target.has(key))
+    return target.label, config if complete else None

@@ -1,0 +1,75 @@
+"""Finds the policies in policy files."""
+
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from attrs import frozen
+
+from autoscaler.config import files
+from autoscaler.config.document import Body
+from autoscaler.config.policy import Draft
+from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.reader import Dialect, Reader
+
+# Changing this would change every file policy's ID, and with it users' metric labels.
+_ID_NAMESPACE = uuid.UUID("6f1d5c0e-8a53-4b7e-9d0c-3e2b7a41c9f5")
+_OLD_SYNTAX = ("enabled", "min", "max", "policy")
+
+
+@frozen
+class PolicyFile:
+    path: str
+    drafts: Sequence[Draft]
+    problems: Problems
+    """Those of the file as a whole. With an error among them, `drafts` may be incomplete."""
+    is_directory: bool = False
+
+    def holds(self, draft: Draft) -> bool:
+        """Whether the draft came from here. A directory that cannot be listed holds them all."""
+        return self.is_directory or draft.id == policy_id(self.path, draft.name)
+
+
+def policy_id(path: str, name: str) -> str:
+    """Leaves out the directory, which under Nomad differs from one allocation to the next."""
+    return str(uuid.uuid5(_ID_NAMESPACE, ascii(f"{Path(path).name}/{name}")))
+
+
+def read_policy_directory(directory: str) -> list[PolicyFile]:
+    try:
+        return [_read_policy_file(path) for path in files.list_directory(directory)]
+    except Unreadable as error:
+        return [PolicyFile(directory, (), Problems.of(error.problem), is_directory=True)]
+
+
+def _read_policy_file(path: str) -> PolicyFile:
+    try:
+        return policies_in(files.read_document(path))
+    except Unreadable as error:
+        return PolicyFile(path, (), Problems.of(error.problem))
+
+
+def policies_in(document: Body) -> PolicyFile:
+    path, problems, dialect = document.place.source, Problems(), Dialect.HCL
+    if files.is_json(path):
+        document, dialect = files.expand_templates(document), Dialect.JSON
+    top = Reader(document, problems, dialect)
+    if top.has("max") and not top.has("scaling"):
+        form = 'scaling "<name>" { ... }'
+        top.error("max", f"this syntax from 2020 is no longer read; wrap the policy in {form}")
+        return PolicyFile(path, (), problems)
+    for item in document.items:
+        if item.key in ("check", "target", "strategy", *_OLD_SYNTAX):
+            inside = "" if item.key in _OLD_SYNTAX else "policy { ... } in "
+            problems.error(
+                item.place, f'{item.key} belongs inside {inside}scaling "<name>" {{ ... }}'
+            )
+    top.allow(("scaling", "check", "target", "strategy", *_OLD_SYNTAX))
+    drafts: dict[str, Draft] = {}
+    for block in top.blocks("scaling", labelled=True):
+        if earlier := drafts.get(block.label):
+            block.warn("", f"it replaces the policy of the same name at {earlier.body.place}")
+        drafts[block.label] = Draft(
+            id=policy_id(path, block.label), name=block.label, body=block.body, dialect=dialect
+        )
+    return PolicyFile(path, tuple(drafts.values()), problems)

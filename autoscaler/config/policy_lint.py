@@ -1,0 +1,86 @@
+"""Traps: policies that are well formed and do not do what their author meant."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from attrs import evolve
+
+from autoscaler.config.problems import suggest
+from autoscaler.config.reader import Reader
+from autoscaler.config.rules import Rules
+from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.settings import BadSetting
+from autoscaler.decide.strategies import Threshold
+
+_DRY_RUN = re.compile(r"dry[-_ .]*runs?", re.IGNORECASE)
+
+
+def with_dry_runs(known: Collection[str], block: Reader) -> list[str]:
+    """Keeps a stray dry-run from being reported a second time, as an unknown key."""
+    return [*known, *filter(_DRY_RUN.fullmatch, block.names())]
+
+
+def refuse_stray_dry_run(block: Reader, *, in_target: bool = False) -> None:
+    """An unknown key is usually harmless. With this one, a rehearsal would really scale."""
+    for item in block.body.items:
+        if in_target and item.key == "dry-run":
+            continue
+        if _DRY_RUN.fullmatch(item.key) or (len(item.key) < 9 and suggest(item.key, ["dry-run"])):
+            report = block.warn if item.value in (False, "false") else block.error
+            fix = 'did you mean "dry-run"?' if in_target else 'put "dry-run" in the target block'
+            report(item.key, f'"{item.key}" means nothing here, so this would really scale; {fix}')
+
+
+def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:
+    key, driver = "within_bounds_trigger", rules.driver("apm", check.source)
+    trigger = f"{key} is {rule.trigger}{'' if block.has(key) else ' by default'}"
+    if check.window == 0 and rule.trigger != 1:
+        block.error(key, f"{trigger}, but an instant query gives one point; set it to 1")
+    elif driver == "nomad-apm" and rule.trigger > 1:
+        block.warn(key, f"{trigger}, but nomad-apm gives one point, so it never fires; set it to 1")
+    elif driver == "prometheus" and rule.trigger > check.window + 1:
+        block.warn(key, f"{trigger}, but query_window has fewer seconds, so it never fires")
+    if rule.lower >= rule.upper:
+        block.warn("lower_bound", "lower_bound is not below upper_bound, so it never fires")
+
+
+def warn_of_vetoes(checks: Sequence[tuple[Check, Reader]], rules: Rules) -> None:
+    """A threshold votes "none" whenever it does not fire, and that blocks a scale-in."""
+    parsed = [(check, block, _threshold(check, rules)) for check, block in checks]
+    shrinkers = [(check, rule) for check, _, rule in parsed if not (rule and _only_grows(rule))]
+    shrinking_groups = {check.group for check, _ in shrinkers} - {""}
+    for check, block, rule in parsed:
+        if rule is None or check.schedule or check.group in shrinking_groups:
+            continue
+        for other, other_rule in shrinkers:
+            if other is not check and (_only_grows(rule) or _above(check, rule, other, other_rule)):
+                fix = "give both the same group"
+                block.warn("", f'it vetoes every scale-in by check "{other.name}"; {fix}')
+                break
+
+
+def keep_one_node(policy: Policy, block: Reader) -> Policy:
+    """With no nodes there is nothing for nomad-apm to measure, so the pool would stay empty."""
+    measured = any(check.source == "nomad-apm" and check.query for check in policy.checks)
+    if not (policy.type == "cluster" and policy.min == 0 < policy.max and measured):
+        return policy
+    block.warn("", "min is raised to 1: a cluster policy on nomad-apm cannot come back from 0")
+    return evolve(policy, min=1)
+
+
+def _threshold(check: Check, rules: Rules) -> Threshold | None:
+    if rules.driver("strategy", check.strategy) != "threshold":
+        return None
+    try:
+        return Threshold.parse(check.strategy_config)
+    except BadSetting:
+        return None
+
+
+def _only_grows(rule: Threshold) -> bool:
+    return rule.value is None and (rule.delta or rule.percentage or 0) >= 0
+
+
+def _above(check: Check, rule: Threshold, other: Check, other_rule: Threshold | None) -> bool:
+    same_metric = (check.source, check.query) == (other.source, other.query)
+    return same_metric and other_rule is not None and rule.lower >= other_rule.upper

@@ -1,0 +1,45 @@
+"""What the agent's config contributes to the reading of a policy."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from attrs import Factory, frozen
+
+from autoscaler.config import drivers
+from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Policies
+from autoscaler.config.problems import suggest
+from autoscaler.config.reader import Reader
+
+
+@frozen
+class Rules:
+    policy: Policies = Factory(Policies)
+    plugins: Mapping[str, Mapping[str, str]] | None = None
+    """Drivers by kind and name. None for a policy that is checked without its agent's config."""
+
+    @classmethod
+    def of(cls, config: AgentConfig) -> Self:
+        plugins = {
+            kind: {name: plugin.driver for name, plugin in config.plugins(kind).items()}
+            for kind in PLUGIN_KINDS
+        }
+        return cls(config.policy, plugins)
+
+    def driver(self, kind: str, name: str) -> str:
+        """Without a config, a plugin is assumed to be named after its driver."""
+        return name if self.plugins is None else self.plugins[kind].get(name, "")
+
+    def can_run(self, kind: str, name: str) -> bool:
+        return self.driver(kind, name) in drivers.AVAILABLE[kind]
+
+    def check_plugin(self, kind: str, name: str, reader: Reader, key: str = "") -> None:
+        builtin = drivers.AVAILABLE[kind] + drivers.PLANNED[kind]
+        if self.plugins is None:
+            if name not in builtin and (hint := suggest(name, builtin)):
+                reader.warn(key, f'the agent\'s config must define {kind} "{name}"{hint}')
+        elif name not in self.plugins[kind]:
+            hint = suggest(name, self.plugins[kind])
+            reader.error(key, f'the agent\'s config has no {kind} "{name}"{hint}')
+        elif not self.can_run(kind, name):
+            why = f'driver "{self.driver(kind, name)}" is not available in this version'
+            reader.warn(key, f"the policy is not run: {why}")

@@ -1,0 +1,117 @@
+"""Checks files offline, by the rules that the agent applies."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from attrs import define, field
+
+from autoscaler.config import files, jobspec, layers, policy_files
+from autoscaler.config.agent_lint import NO_HIGH_AVAILABILITY, lint_agent
+from autoscaler.config.document import Body
+from autoscaler.config.layers import Layer
+from autoscaler.config.policy import Draft, parse_policy
+from autoscaler.config.problems import Place, Problems, Unreadable
+from autoscaler.config.rules import Rules
+from autoscaler.decide.policy import Policy
+from autoscaler.net.tls import TlsError
+
+_POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
+
+
+@define
+class Report:
+    kinds: dict[str, str] = field(factory=dict)
+    """By path: "agent config", "policy file" or "jobspec"."""
+    policies: list[Policy] = field(factory=list)
+    """Those that would run."""
+    problems: Problems = field(factory=Problems)
+
+
+def validate(paths: Sequence[str]) -> Report:
+    """Agent configs are merged in order, and policies are checked against the result."""
+    report = Report()
+    layer: Layer = {}
+    drafts: list[Draft] = []
+    for path in dict.fromkeys(name for given in paths for name in _walk(given, report.problems)):
+        try:
+            document = files.read_document(path)
+            report.kinds[path] = kind = _kind(document)
+            if kind == "jobspec":
+                drafts += jobspec.drafts_in(document, report.problems)
+            elif kind == "policy file":
+                found = policy_files.policies_in(document)
+                report.problems.add(*found.problems)
+                drafts += found.drafts
+            else:
+                layer = layers.merge(layer, layers.from_document(document, report.problems))
+        except Unreadable as error:
+            report.kinds[path] = "file"
+            report.problems.add(error.problem)
+
+    rules = Rules()
+    if "agent config" in report.kinds.values():
+        merged = layers.build(layer)
+        _check_agent(merged, report.problems)
+        rules = Rules.of(merged.config)
+    _check_policies(drafts, rules, report)
+    return report
+
+
+def _walk(path: str, problems: Problems) -> Iterator[str]:
+    def unlistable(error: OSError) -> None:
+        problems.error(Place(error.filename), f"cannot list it: {error.strerror}")
+
+    if not os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises
+        yield path
+        return
+    found = False
+    for directory, children, names in os.walk(path, onerror=unlistable):
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        for name in sorted(names):
+            if name.endswith((*files.SUFFIXES, ".nomad")) and not name.startswith(".#"):
+                found = True
+                yield str(Path(directory, name))
+    if not found:
+        problems.warn(Place(path), "there are no .hcl, .json or .nomad files here")
+
+
+def _kind(document: Body) -> str:
+    if jobspec.is_jobspec(document):
+        return "jobspec"
+    # The second test catches a policy file whose `scaling` is misspelt.
+    if any(document.get(key) for key in _POLICY_KEYS) or any(
+        item.labels and isinstance(item.value, Body) and item.value.get("policy")
+        for item in document.items
+    ):
+        return "policy file"
+    return "agent config"
+
+
+def _check_agent(merged: layers.Merged, problems: Problems) -> None:
+    lint_agent(merged, problems)
+    if merged.config.high_availability.enabled:
+        problems.warn(merged.place("high_availability", "enabled"), NO_HIGH_AVAILABILITY)
+    if (tls := merged.config.nomad.tls).names_files():
+        try:
+            tls.load()
+        except TlsError as error:
+            # Only a warning, since the files may exist where the agent runs.
+            problems.warn(merged.place("nomad", error.key), f"nomad: {error}")
+
+
+def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> None:
+    by_target: dict[tuple[str, ...], Draft] = {}
+    for draft in drafts:
+        parsed = parse_policy(draft, rules)
+        report.problems.add(*parsed.problems)
+        if (policy := parsed.policy) is None:
+            continue
+        report.policies.append(policy)
+        if rules.driver("target", policy.target) == "nomad-target" and not policy.dry_run:
+            group = [policy.target_config.get(key, "") for key in ("Namespace", "Job", "Group")]
+            first = by_target.setdefault((policy.target, *group), draft)
+            # Two jobspecs of one job are versions of it, not rivals.
+            if first.id != draft.id:
+                message = f"the policy at {first.body.place} has the same target; they may fight"
+                report.problems.warn(draft.body.place, message)

@@ -1,0 +1,1 @@
+"""Internal. Pure, synchronous decisions: no clock, no I/O, no logging."""

@@ -1,0 +1,185 @@
+"""The decision: one pure function to a value that carries its reasons."""
+
+import enum
+import math
+from collections.abc import Sequence
+
+from attrs import evolve, frozen
+
+from autoscaler.decide import votes
+from autoscaler.decide.history import History, cooldown_end
+from autoscaler.decide.policy import OnError, Policy
+from autoscaler.decide.votes import Ballot, Failure, Vote
+from autoscaler.sdk import Action, Direction, Status
+
+
+class Hold(enum.StrEnum):
+    """Why nothing is written."""
+
+    STEADY = "steady"
+    SCHEDULE = "schedule"
+    NO_STATUS = "no-status"
+    STOPPED = "stopped"
+    UNSETTLED = "unsettled"
+    COOLDOWN = "cooldown"
+    FAILED_CHECK = "failed-check"
+    VETO = "veto"
+    BOUNDS = "bounds"
+    CONVERGING = "converging"
+
+
+@frozen(kw_only=True)
+class Decision:
+    """Has exactly one of `action` and `hold`."""
+
+    time: float
+    reason: str
+    status: Status | None = None
+    ballots: tuple[Ballot, ...] = ()
+    action: Action | None = None
+    hold: Hold | None = None
+
+
+@frozen
+class _Held:
+    hold: Hold
+    reason: str
+
+
+@frozen
+class _Wanted:
+    count: int
+    reason: str
+    vote: Vote | None = None
+
+
+def outside_schedule(now: float) -> Decision:
+    return Decision(time=now, hold=Hold.SCHEDULE, reason="the policy is outside its schedule")
+
+
+def needs_checks(policy: Policy, status: Status) -> bool:
+    """Whether votes could matter. A count out of bounds must not wait for a slow metric."""
+    return not status.stopped and policy.min <= status.desired <= policy.max
+
+
+def decide(
+    policy: Policy, status: Status, ballots: Sequence[Ballot], history: History, now: float
+) -> Decision:
+    if not policy.is_active(now):
+        return outside_schedule(now)
+    result = _choose(policy, status, ballots)
+    if isinstance(result, _Wanted):
+        result = _wait_to_settle(policy, status, result, history, now)
+    if isinstance(result, _Wanted):
+        result = _wait_for_cooldown(policy, status, result, history, now)
+    decision = Decision(time=now, status=status, ballots=tuple(ballots), reason=result.reason)
+    if isinstance(result, _Held):
+        return evolve(decision, hold=result.hold)
+    return evolve(decision, action=_action(policy, status, result))
+
+
+def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:
+    count = status.desired
+    if status.stopped:
+        return _Held(Hold.STOPPED, "the target is stopped")
+    if count < policy.min:
+        why = f"current count {count} is lower than policy min value of {policy.min}"
+        return _Wanted(policy.min, f"scaling up because {why}")
+    if count > policy.max:
+        why = f"current count {count} is greater than policy max value of {policy.max}"
+        return _Wanted(policy.max, f"scaling down because {why}")
+    return _count_ballots(status, ballots)
+
+
+def _count_ballots(status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:
+    failures = [ballot for ballot in ballots if isinstance(ballot, Failure)]
+    for failure in failures:
+        if failure.check.on_error is OnError.FAIL:
+            return _Held(Hold.FAILED_CHECK, _failed(failure))
+
+    finalists = votes.finalists([ballot for ballot in ballots if isinstance(ballot, Vote)])
+    winner = votes.best(finalists)
+    if winner is None:
+        if failures:
+            return _Held(Hold.FAILED_CHECK, _failed(failures[0]))
+        return _Held(Hold.SCHEDULE, "every check is outside its schedule")
+    if winner.count == status.desired:
+        return _no_change(status, winner, finalists)
+    if winner.direction is Direction.DOWN:
+        for failure in failures:
+            if failure.check.on_error is not OnError.IGNORE:
+                return _Held(Hold.FAILED_CHECK, f"{_wants(winner)}, but {_failed(failure)}")
+    return _Wanted(winner.count, winner.reason, winner)
+
+
+def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held:
+    name = f'check "{winner.check.name}"'
+    if winner.uncapped:
+        limit = "max" if winner.direction is Direction.UP else "min"
+        why = f"{name} wants {winner.uncapped.count}, but {limit} is {winner.count}"
+        return _Held(Hold.BOUNDS, why)
+    if winner.direction is not Direction.NONE and status.running != status.desired:
+        counts = f"{status.desired} are already desired while {status.running} run"
+        return _Held(Hold.CONVERGING, f"{name} votes {winner.direction}, but {counts}")
+    if vetoed := votes.best([vote for vote in finalists if vote.count < status.desired]):
+        why = f"{_wants(vetoed)}, but {name} votes {winner.direction}"
+        if winner.direction is Direction.NONE:
+            why += " and shares no group with it"
+        return _Held(Hold.VETO, f"{why} ({winner.reason})")
+    return _Held(Hold.STEADY, f"{name} wants no change ({winner.reason})")
+
+
+def _wait_to_settle(
+    policy: Policy, status: Status, wanted: _Wanted, history: History, now: float
+) -> _Wanted | _Held:
+    if status.settled:
+        return wanted
+    since = now if history.unsettled_since is None else history.unsettled_since
+    if now - since >= policy.settle_timeout:
+        # Capacity that never arrived may be withdrawn; capacity that did may not.
+        count = max(wanted.count, min(status.running, status.desired))
+        if count != status.desired and count <= policy.max:
+            return evolve(wanted, count=count)
+    return _Held(Hold.UNSETTLED, f"{wanted.count} is wanted, but the target has not settled")
+
+
+def _wait_for_cooldown(
+    policy: Policy, status: Status, wanted: _Wanted, history: History, now: float
+) -> _Wanted | _Held:
+    # A dry run never gets the count up to min, so only the first one skips the cooldown.
+    rehearsed = policy.dry_run and history.write and history.write.count == wanted.count
+    if status.desired < policy.min and not rehearsed:
+        return wanted
+    left = cooldown_end(policy, history, status) - now
+    if left <= 0:
+        return wanted
+    why = f"{wanted.count} is wanted, but the cooldown has {math.ceil(left)}s left"
+    return _Held(Hold.COOLDOWN, why)
+
+
+def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
+    meta: dict[str, object] = {"nomad_policy_id": policy.id}
+    if wanted.vote and (uncapped := wanted.vote.uncapped):
+        meta["nomad_autoscaler.count.capped"] = True
+        meta["nomad_autoscaler.count.original"] = uncapped.count
+        meta["nomad_autoscaler.reason_history"] = [uncapped.reason]
+    if policy.dry_run:
+        meta["nomad_autoscaler.dry_run"] = True
+        meta["nomad_autoscaler.dry_run.count"] = wanted.count
+    return Action(
+        count=wanted.count,
+        direction=Direction.between(status.desired, wanted.count),
+        reason=wanted.reason,
+        basis=status,
+        dry_run=policy.dry_run,
+        meta=meta,
+    )
+
+
+def _wants(vote: Vote) -> str:
+    return f'check "{vote.check.name}" wants {vote.count}'
+
+
+def _failed(failure: Failure) -> str:
+    query = f" (query: {failure.check.query})" if failure.check.query else ""
+    return f'check "{failure.check.name}" failed: {failure.reason}{query}'

@@ -1,0 +1,87 @@
+"""What a decision needs to know of the past, and the cooldown that follows from it."""
+
+import math
+
+from attrs import evolve, frozen
+
+from autoscaler.decide.policy import Policy
+from autoscaler.sdk import Direction, Status
+
+
+@frozen(kw_only=True)
+class Write:
+    """A write of ours that changed capacity or may have, or a dry run."""
+
+    time: float
+    direction: Direction
+    count: int
+    before: int
+    dry_run: bool = False
+
+
+@frozen(kw_only=True)
+class History:
+    write: Write | None = None
+    unconfirmed: Write | None = None
+    """A write that got no answer. The next status settles it."""
+    event_time: float | None = None
+    """The target's last event, on the target's clock."""
+    event_seen: float = math.inf
+    """When we first saw that event, which caps the harm of a clock that runs ahead."""
+    desired: int | None = None
+    unsettled_since: float | None = None
+
+
+def observe(history: History, status: Status, now: float) -> History:
+    """Take in a status that was read while no write of ours was in flight."""
+    write = history.write
+    if history.unconfirmed and status.desired != history.unconfirmed.before:
+        write = history.unconfirmed
+    if write and write.time > now:
+        # Our clock was set back.
+        write = evolve(write, time=now)
+    event_time = status.last_event.time if status.last_event else None
+    unsettled_since = now if history.unsettled_since is None else history.unsettled_since
+    return History(
+        write=write,
+        event_time=event_time,
+        event_seen=min(history.event_seen, now) if event_time == history.event_time else now,
+        desired=status.desired,
+        unsettled_since=None if status.settled else unsettled_since,
+    )
+
+
+def wrote(history: History, write: Write, *, confirmed: bool) -> History:
+    # A dry run leaves no count to read back.
+    if not confirmed and not write.dry_run:
+        return evolve(history, unconfirmed=write)
+    return evolve(history, write=write, desired=history.desired if write.dry_run else write.count)
+
+
+def changed_behind_our_back(history: History, status: Status) -> bool:
+    """Whether the count moved with no scaling to explain it, as when a deploy resets it."""
+    if history.desired in (None, status.desired) or history.unconfirmed:
+        return False
+    event = status.last_event
+    return not (
+        event and event.time != history.event_time and event.count in (None, status.desired)
+    )
+
+
+def cooldown_end(policy: Policy, history: History, status: Status) -> float:
+    """The one deadline, from our last write and the target's last event."""
+    end = -math.inf
+    write = history.unconfirmed or history.write
+    # A rehearsal does not hold back the policy once it is made real.
+    if write and (policy.dry_run or not write.dry_run):
+        end = write.time + policy.cooldown_after(write.direction)
+    if event := status.last_event:
+        time = event.time
+        if time == history.event_time:
+            time = min(time, history.event_seen)
+        direction = event.direction
+        if direction is Direction.NONE and write and time <= end:
+            # An event that soon after our write is taken for its echo.
+            direction = write.direction
+        end = max(end, time + policy.cooldown_after(direction))
+    return end

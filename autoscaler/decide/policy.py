@@ -1,0 +1,81 @@
+"""A valid policy, with every default filled in."""
+
+import enum
+from typing import Self
+
+from attrs import astuple, field, frozen
+
+from autoscaler.decide.schedule import Schedule
+from autoscaler.sdk import Config, Direction
+
+
+class OnError(enum.StrEnum):
+    HOLD_DOWN = "hold-down"
+    """The default, which has no spelling: other checks may grow the target but not shrink it."""
+    IGNORE = "ignore"
+    FAIL = "fail"
+
+
+@frozen(kw_only=True)
+class Timeouts:
+    """Seconds for each step. None leaves the step to its default."""
+
+    status: float | None = None
+    query: float | None = None
+    strategy: float | None = None
+    scale: float | None = None
+
+    def over(self, fallback: "Timeouts") -> Self:
+        pairs = zip(("status", "query", "strategy", "scale"), astuple(fallback), strict=True)
+        return type(self)(**{step: getattr(self, step) or value for step, value in pairs})
+
+
+@frozen(kw_only=True)
+class Check:
+    name: str
+    source: str
+    query: str | None
+    """None for a strategy that needs no metric."""
+    strategy: str
+    strategy_config: Config
+    window: float = 60.0
+    """Zero for an instant query."""
+    offset: float = 0.0
+    group: str = ""
+    on_error: OnError = OnError.HOLD_DOWN
+    schedule: Schedule | None = None
+
+    def is_active(self, now: float) -> bool:
+        return self.schedule is None or self.schedule.is_open(now)
+
+
+@frozen(kw_only=True)
+class Policy:
+    id: str
+    name: str
+    origin: str
+    """The policy source: "file" or "nomad"."""
+    type: str
+    min: int
+    max: int
+    interval: float
+    cooldown: float
+    cooldown_on_scale_up: float
+    target: str
+    target_config: Config
+    checks: tuple[Check, ...]
+    dry_run: bool = False
+    settle_timeout: float = 300.0
+    schedule: Schedule | None = None
+    timeouts: Timeouts = field(factory=Timeouts)
+
+    def is_active(self, now: float) -> bool:
+        return self.schedule is None or self.schedule.is_open(now)
+
+    def cooldown_after(self, direction: Direction) -> float:
+        return self.cooldown_on_scale_up if direction is Direction.UP else self.cooldown
+
+    def deadline(self, step: str) -> float:
+        """Seconds allowed for "status", "query", "strategy" or "scale"."""
+        chosen: float | None = getattr(self.timeouts, step)
+        return chosen or (20.0 if step == "scale" else min(max(0.75 * self.interval, 1.0), 30.0))

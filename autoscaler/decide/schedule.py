@@ -1,0 +1,89 @@
+"""Windows of time, opened and closed by five-field cron expressions in UTC."""
+
+import calendar
+import functools
+import re
+from datetime import UTC, date, datetime
+
+from attrs import frozen
+from cronsim import CronSim, CronSimError
+
+_DAY_NAMES = ["SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY"]
+_MONTH_NAMES = [
+    *("JANUARY", "FEBRUARY", "MARCH", "APRIL", "MAY", "JUNE", "JULY", "AUGUST"),
+    *("SEPTEMBER", "OCTOBER", "NOVEMBER", "DECEMBER"),
+]
+_NEAREST_WEEKDAY = re.compile(r"(0?[1-9]|[12][0-9]|3[01])W")
+
+
+@frozen
+class Schedule:
+    """Has exactly one of `end` and `duration`."""
+
+    start: str
+    end: str | None = None
+    duration: float | None = None
+
+    def is_open(self, now: float) -> bool:
+        minute = int(now // 60)
+        opened = _latest(self.start, minute)
+        if opened is None:
+            return False
+        if self.end is None:
+            return now < opened + (self.duration or 0)
+        closed = _latest(self.end, minute)
+        return closed is None or opened > closed
+
+
+def check_cron(expression: str) -> None:
+    """Raise ValueError, with the cause, unless the expression is valid."""
+    if len(expression.split()) != 5:
+        raise ValueError("it needs five fields: minute, hour, day of month, month, day of week")
+    try:
+        _Backwards(expression, datetime.fromtimestamp(0, UTC))
+    except CronSimError as error:
+        raise ValueError(str(error).lower()) from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _latest(expression: str, minute: int) -> float | None:
+    """The last time, up to and including this minute, at which the expression fired."""
+    found = next(_Backwards(expression, datetime.fromtimestamp(minute * 60 + 1, UTC)), None)
+    return None if found is None else found.timestamp()
+
+
+class _Backwards(CronSim):
+    """Adds to Debian's dialect what Nomad's has: `?`, `15W`, `FRIL` and names in full."""
+
+    def __init__(self, expression: str, before: datetime) -> None:
+        minute, hour, day, month, weekday = expression.upper().replace("?", "*").split()
+        terms = day.split(",")
+        self._nearest = [int(term[:-1]) for term in terms if _NEAREST_WEEKDAY.fullmatch(term)]
+        plain = ",".join(term for term in terms if not _NEAREST_WEEKDAY.fullmatch(term))
+        month = _numbered(month, _MONTH_NAMES, first=1)
+        weekday = _numbered(weekday, _DAY_NAMES, first=0)
+        # A range may end on Sunday, which then counts as 7.
+        weekday = re.sub(r"(?<=[1-6])-0(?![0-9])", "-7", weekday)
+        super().__init__(f"{minute} {hour} {plain or 1} {month} {weekday}", before, reverse=True)
+        if not plain:
+            self.days = set()
+        # Debian takes `*/2` for unrestricted. Here only a bare star is.
+        self.day_and = "*" in terms or "*" in weekday.split(",")
+
+    def match_dom(self, d: date) -> bool:
+        return super().match_dom(d) or any(d.day == _weekday_near(d, n) for n in self._nearest)
+
+
+def _numbered(field: str, names: list[str], *, first: int) -> str:
+    for number, name in enumerate(names, first):
+        field = re.sub(f"{name}|{name[:3]}", str(number), field)
+    return field
+
+
+def _weekday_near(within: date, day: int) -> int | None:
+    """The Monday to Friday nearest to `day`, without leaving the month."""
+    last = calendar.monthrange(within.year, within.month)[1]
+    if day > last:
+        return None
+    weekdays = (n for n in range(1, last + 1) if within.replace(day=n).weekday() < 5)
+    return min(weekdays, key=lambda n: abs(n - day))

@@ -1,0 +1,56 @@
+"""Reads typed values from the string maps that configure plugins."""
+
+import math
+import re
+
+from autoscaler.sdk import Config, PluginError
+
+_TRUE = {"1", "t", "T", "true", "True", "TRUE"}
+_FALSE = {"0", "f", "F", "false", "False", "FALSE"}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.I)
+
+
+class BadSetting(PluginError):
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(f"{key} {cause}")
+        self.key = key
+
+
+def parse_bool(text: str) -> bool | None:
+    """Accept the spellings that Go programs do."""
+    return True if text in _TRUE else False if text in _FALSE else None
+
+
+def parse_int(text: str) -> int | None:
+    return int(text) if _INTEGER.fullmatch(text) else None
+
+
+def flag(config: Config, key: str) -> bool:
+    value = parse_bool(config.get(key) or "false")
+    if value is None:
+        raise BadSetting(key, "must be true or false")
+    return value
+
+
+def integer(config: Config, key: str, *, least: int | None = None) -> int | None:
+    if not (text := config.get(key)):
+        return None
+    value = parse_int(text)
+    if value is None:
+        raise BadSetting(key, f"must be a whole number, not {text!r}")
+    if least is not None and value < least:
+        raise BadSetting(key, f"must be at least {least}, not {value}")
+    return value
+
+
+def number(config: Config, key: str, *, infinite: bool = False) -> float | None:
+    if not (text := config.get(key)):
+        return None
+    if not _NUMBER.fullmatch(text) or not (infinite or math.isfinite(float(text))):
+        raise BadSetting(key, f"must be a number, not {text!r}")
+    return float(text)
+
+
+def required(key: str) -> BadSetting:
+    return BadSetting(key, "is required")

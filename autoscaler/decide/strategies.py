@@ -1,0 +1,184 @@
+"""The built-in strategies. Relative ones start from `running`, absolute ones from `desired`."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar, Protocol, Self
+
+from attrs import frozen
+
+from autoscaler.decide import settings
+from autoscaler.decide.settings import BadSetting
+from autoscaler.sdk import Config, Direction, Proposal, StrategyInput
+
+# Well above the rounding error of a few float operations, and far below any real difference.
+_NOISE = 1e-12
+_HUGE = 2.0**53
+
+
+class Rule(Protocol):
+    """A strategy with its config parsed."""
+
+    KEYS: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def parse(cls, config: Config) -> Self: ...
+
+    def propose(self, given: StrategyInput) -> Proposal: ...
+
+
+@frozen
+class StepLimits:
+    up: int | None
+    down: int | None
+
+    @classmethod
+    def parse(cls, config: Config) -> Self:
+        return cls(
+            settings.integer(config, "max_scale_up", least=0),
+            settings.integer(config, "max_scale_down", least=0),
+        )
+
+    def apply(self, current: int, wanted: int) -> int:
+        if self.down is not None:
+            wanted = max(wanted, current - self.down)
+        if self.up is not None:
+            wanted = min(wanted, current + self.up)
+        return wanted
+
+
+@frozen
+class TargetValue:
+    KEYS: ClassVar[tuple[str, ...]] = ("target", "threshold", "max_scale_up", "max_scale_down")
+
+    target: float
+    threshold: float
+    limits: StepLimits
+
+    @classmethod
+    def parse(cls, config: Config) -> Self:
+        target = settings.number(config, "target")
+        if target is None:
+            raise settings.required("target")
+        threshold = settings.number(config, "threshold")
+        return cls(target, 0.01 if threshold is None else threshold, StepLimits.parse(config))
+
+    def propose(self, given: StrategyInput) -> Proposal:
+        metric, current = given.points[-1].value, given.running
+        factor = metric / self.target if self.target else metric
+        if current == 0:
+            wanted = math.ceil(_snap(factor))
+        elif abs(factor - 1) > self.threshold + _NOISE:
+            wanted = math.ceil(_snap(current * factor))
+        else:
+            wanted = current
+        return _move(current, self.limits.apply(current, wanted), f"factor is {factor:f}")
+
+
+@frozen
+class Threshold:
+    KEYS: ClassVar[tuple[str, ...]] = (
+        "lower_bound",
+        "upper_bound",
+        "delta",
+        "percentage",
+        "value",
+        "within_bounds_trigger",
+    )
+
+    lower: float
+    upper: float
+    delta: int | None
+    percentage: float | None
+    value: int | None
+    trigger: int
+
+    @classmethod
+    def parse(cls, config: Config) -> Self:
+        lower = settings.number(config, "lower_bound", infinite=True)
+        upper = settings.number(config, "upper_bound", infinite=True)
+        if lower is None and upper is None:
+            raise settings.required("lower_bound or upper_bound")
+        if sum(bool(config.get(key)) for key in ("delta", "percentage", "value")) != 1:
+            raise BadSetting("delta, percentage or value", "is required, and only one of them")
+        trigger = settings.integer(config, "within_bounds_trigger")
+        return cls(
+            lower=-math.inf if lower is None else lower,
+            upper=math.inf if upper is None else upper,
+            delta=settings.integer(config, "delta"),
+            percentage=settings.number(config, "percentage"),
+            value=settings.integer(config, "value", least=0),
+            trigger=5 if trigger is None else trigger,
+        )
+
+    def propose(self, given: StrategyInput) -> Proposal:
+        within = sum(self.lower <= point.value < self.upper for point in given.points)
+        if within < self.trigger:
+            why = f"{within} points are within bounds and the trigger is {self.trigger}"
+            return _move(given.desired, given.desired, why)
+        current = given.running
+        if self.value is not None:
+            current, wanted = given.desired, self.value
+        elif self.percentage is not None:
+            wanted = math.ceil(_snap(current * (100 + self.percentage) / 100))
+        else:
+            wanted = current + (self.delta or 0)
+        return _move(current, wanted, "metric is within bounds")
+
+
+@frozen
+class PassThrough:
+    KEYS: ClassVar[tuple[str, ...]] = ("max_scale_up", "max_scale_down")
+
+    limits: StepLimits
+
+    @classmethod
+    def parse(cls, config: Config) -> Self:
+        return cls(StepLimits.parse(config))
+
+    def propose(self, given: StrategyInput) -> Proposal:
+        metric = _snap(given.points[-1].value)
+        # 3.6 against a count of 3 is an "up" to 3, which outvotes another check's "down".
+        direction = Direction.between(given.desired, max(metric, 0))
+        wanted = self.limits.apply(given.desired, math.trunc(metric))
+        return _propose(direction, wanted, f"metric is {math.trunc(metric)}")
+
+
+@frozen
+class FixedValue:
+    KEYS: ClassVar[tuple[str, ...]] = ("value",)
+
+    value: int
+
+    @classmethod
+    def parse(cls, config: Config) -> Self:
+        value = settings.integer(config, "value")
+        if value is None:
+            raise settings.required("value")
+        return cls(value)
+
+    def propose(self, given: StrategyInput) -> Proposal:
+        return _move(given.desired, self.value, f"fixed value is {self.value}")
+
+
+RULES: Mapping[str, type[Rule]] = {
+    "fixed-value": FixedValue,
+    "pass-through": PassThrough,
+    "target-value": TargetValue,
+    "threshold": Threshold,
+}
+
+
+def _snap(value: float) -> float:
+    """Undo float error around whole numbers: 25 * (14 / 50) is 7, not 7.000000000000001."""
+    value = max(-_HUGE, min(value, _HUGE))
+    whole = round(value)
+    return whole if math.isclose(value, whole, rel_tol=_NOISE) else value
+
+
+def _move(current: int, wanted: int, why: str) -> Proposal:
+    return _propose(Direction.between(current, max(wanted, 0)), wanted, why)
+
+
+def _propose(direction: Direction, count: int, why: str) -> Proposal:
+    reason = why if direction is Direction.NONE else f"scaling {direction} because {why}"
+    return Proposal(direction=direction, count=max(count, 0), reason=reason)

@@ -1,0 +1,88 @@
+"""Turns what each check found into a vote, and the votes into a winner."""
+
+import math
+from collections.abc import Sequence
+
+from attrs import evolve, frozen
+
+from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.sdk import Direction, PluginError, Proposal, Series, Status
+
+_RANK = {Direction.DOWN: 0, Direction.NONE: 1, Direction.UP: 2}
+
+
+@frozen(kw_only=True)
+class Vote:
+    check: Check
+    direction: Direction
+    count: int
+    """Within min and max, unless the target itself is not."""
+    reason: str
+    metric: float | None = None
+    uncapped: Proposal | None = None
+    """What the check asked for, if min or max changed it."""
+
+
+@frozen(kw_only=True)
+class Failure:
+    check: Check
+    reason: str
+
+
+Ballot = Vote | Failure
+
+
+def usable_series(result: Sequence[Series]) -> Series | None:
+    """The one series in a query's result, oldest point first; None if there is no data."""
+    found = [series for series in result if series.points]
+    if not found:
+        return None
+    if len(found) > 1:
+        raise PluginError(f"it returned {len(found)} series; aggregate them into one")
+    for point in found[0].points:
+        if not math.isfinite(point.value):
+            raise PluginError(f"it returned {'NaN' if math.isnan(point.value) else 'infinity'}")
+    return evolve(found[0], points=tuple(sorted(found[0].points, key=lambda point: point.time)))
+
+
+def no_data(check: Check, status: Status) -> Vote:
+    reason = "the query returned no data"
+    return Vote(check=check, direction=Direction.NONE, count=status.desired, reason=reason)
+
+
+def cast(
+    policy: Policy, check: Check, status: Status, proposal: Proposal, series: Series | None
+) -> Ballot:
+    direction = proposal.direction
+    partial = series is not None and series.missing
+    if series and partial and (direction is not Direction.UP or check.on_error is OnError.FAIL):
+        return Failure(check=check, reason=f"its data is incomplete: {series.missing}")
+
+    count, reason, uncapped = status.desired, proposal.reason, None
+    if direction is not Direction.NONE:
+        # A relative vote starts from `running`, which can be on either side of `desired`.
+        toward = max if direction is Direction.UP else min
+        wanted = toward(max(proposal.count, 0), status.desired)
+        count = max(policy.min, min(wanted, policy.max))
+        if count != wanted:
+            uncapped = evolve(proposal, count=wanted)
+            reason = f"capped count from {wanted} to {count} to stay within limits"
+    return Vote(
+        check=check,
+        direction=direction,
+        count=count,
+        reason=reason,
+        metric=series.points[-1].value if series else None,
+        uncapped=uncapped,
+    )
+
+
+def finalists(votes: Sequence[Vote]) -> list[Vote]:
+    """The votes that count: within a group, "none" gives way to any other vote."""
+    moving = {vote.check.group for vote in votes if vote.direction is not Direction.NONE} - {""}
+    return [v for v in votes if v.direction is not Direction.NONE or v.check.group not in moving]
+
+
+def best(votes: Sequence[Vote]) -> Vote | None:
+    """Up beats none beats down; then the higher count; then the check written first."""
+    return max(votes, key=lambda vote: (_RANK[vote.direction], vote.count), default=None)

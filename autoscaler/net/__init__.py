@@ -1,0 +1,1 @@
+"""Internal. The HTTP client, and helpers for retries and threads."""

@@ -1,0 +1,144 @@
+"""The parts of Nomad's replies that we read."""
+
+import typing
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import attrs
+import cattrs
+from attrs import Factory, frozen
+from cattrs.gen import make_dict_structure_fn, override
+
+from autoscaler.sdk import PluginError
+
+T = TypeVar("T")
+
+
+@frozen(kw_only=True)
+class PolicyStub:
+    id: str
+    enabled: bool
+    modify_index: int
+    target: dict[str, str] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class ScalingEvent:
+    time: int
+    count: int | None = None
+    previous_count: int = 0
+    error: bool = False
+    meta: dict[str, Any] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class GroupStatus:
+    desired: int
+    running: int
+    events: list[ScalingEvent] = Factory(list)
+
+
+@frozen(kw_only=True)
+class ScaleStatus:
+    task_groups: dict[str, GroupStatus]
+    job_stopped: bool = False
+
+
+@frozen(kw_only=True)
+class Resources:
+    cpu: int = 0
+    memory_mb: int = 0
+
+
+@frozen(kw_only=True)
+class Task:
+    resources: Resources = Factory(Resources)
+
+
+@frozen(kw_only=True)
+class TaskGroup:
+    name: str
+    tasks: list[Task] = Factory(list)
+
+
+@frozen(kw_only=True)
+class Job:
+    id: str = ""
+    type: str = ""
+    job_modify_index: int = 0
+    task_groups: list[TaskGroup] = Factory(list)
+
+
+@frozen(kw_only=True)
+class Allocation:
+    id: str
+    task_group: str
+    client_status: str
+
+
+@frozen(kw_only=True)
+class CpuStats:
+    percent: float = 0.0
+    total_ticks: float = 0.0
+
+
+@frozen(kw_only=True)
+class MemoryStats:
+    usage: int = 0
+    rss: int = 0
+
+
+@frozen(kw_only=True)
+class ResourceUsage:
+    cpu_stats: CpuStats = Factory(CpuStats)
+    memory_stats: MemoryStats = Factory(MemoryStats)
+
+
+@frozen(kw_only=True)
+class Stats:
+    resource_usage: ResourceUsage = Factory(ResourceUsage)
+    timestamp: int = 0
+
+
+def structure(data: object, kind: type[T], what: str) -> T:
+    try:
+        # cattrs would take any iterable for a list, and so `{}` for "there are no policies".
+        if typing.get_origin(kind) is list and not isinstance(data, list):
+            raise TypeError
+        return _converter.structure(data, kind)
+    except (cattrs.BaseValidationError, TypeError, ValueError, AttributeError) as error:
+        where = cattrs.transform_error(error)[0]
+        raise PluginError(f"Nomad's {what} has an unexpected form: {where}") from None
+
+
+def _go_name(name: str) -> str:
+    words = name.split("_")
+    return "".join(w.upper() if w in ("id", "cpu", "mb", "rss") else w.title() for w in words)
+
+
+def _hook(kind: Any) -> Callable[[Any, Any], Any]:
+    names = {field.name: _go_name(field.name) for field in attrs.fields(kind)}
+    if kind is ResourceUsage:
+        names["cpu_stats"] = "CpuStats"
+    renames: dict[str, Any] = {name: override(rename=go) for name, go in names.items()}
+    convert = make_dict_structure_fn(kind, _converter, **renames)
+    # Go writes an empty list or map as null.
+    return lambda data, _: convert({k: v for k, v in data.items() if v is not None}, kind)
+
+
+def _whole_number(value: object, _: type) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError
+    return value
+
+
+def _boolean(value: object, _: type) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError
+    return value
+
+
+_converter = cattrs.Converter()
+_converter.register_structure_hook(int, _whole_number)
+_converter.register_structure_hook(bool, _boolean)
+_converter.register_structure_hook_factory(attrs.has, _hook)

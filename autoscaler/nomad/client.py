@@ -1,0 +1,95 @@
+"""The calls that we make to Nomad."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from attrs import frozen
+
+from autoscaler.net.http import Client, Reply, segment
+from autoscaler.net.pools import Budget
+from autoscaler.nomad import api
+from autoscaler.sdk import PluginError
+
+T = TypeVar("T")
+
+# 30 connections in all, whatever the number of jobs: Nomad allows an address 100.
+WATCHES = Budget("watches", 2)
+READS = Budget("reads", 16)
+WRITES = Budget("writes", 4)
+# Nomad forwards these to its clients, so they hang when a node does.
+STATS = Budget("stats", 8)
+
+
+class NomadError(PluginError):
+    def __init__(self, reply: Reply) -> None:
+        hint = (
+            '; the token needs the "scale" policy in this namespace' if reply.status == 403 else ""
+        )
+        super().__init__(f"Nomad at {reply.describe()}{hint}")
+        self.status = reply.status
+
+
+@frozen
+class NomadClient:
+    http: Client
+    region: str = ""
+
+    async def policies(
+        self, namespace: str, *, after: int = 0, wait: float = 0
+    ) -> tuple[list[api.PolicyStub], int]:
+        """Return the list and its index. With `after`, wait for an index beyond that one."""
+        params = {"index": str(after), "wait": f"{round(wait * 1000)}ms"} if after else {}
+        reply = await self._send("GET", "/v1/scaling/policies", namespace, WATCHES, params)
+        index = reply.headers.get("x-nomad-index", "")
+        stubs = api.structure(reply.json(), list[api.PolicyStub], "list of scaling policies")
+        return stubs, int(index) if index.isdecimal() and len(index) <= 20 else 0
+
+    async def policy(self, namespace: str, policy_id: str) -> dict[str, Any] | None:
+        return await self._find(
+            f"/v1/scaling/policy/{segment(policy_id)}", namespace, dict[str, Any]
+        )
+
+    async def job(self, namespace: str, job: str) -> api.Job | None:
+        return await self._find(f"/v1/job/{segment(job)}", namespace, api.Job)
+
+    async def scale_status(self, namespace: str, job: str) -> api.ScaleStatus | None:
+        return await self._find(f"/v1/job/{segment(job)}/scale", namespace, api.ScaleStatus)
+
+    async def allocations(self, namespace: str, job: str) -> list[api.Allocation]:
+        path = f"/v1/job/{segment(job)}/allocations"
+        return await self._find(path, namespace, list[api.Allocation]) or []
+
+    async def stats(self, namespace: str, allocation: str) -> api.Stats | None:
+        path = f"/v1/client/allocation/{segment(allocation)}/stats"
+        return await self._find(path, namespace, api.Stats, STATS)
+
+    async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> None:
+        await self._send("PUT", f"/v1/job/{segment(job)}/scale", namespace, WRITES, body=body)
+
+    async def _find(
+        self, path: str, namespace: str, kind: type[T], budget: Budget = READS
+    ) -> T | None:
+        try:
+            reply = await self._send("GET", path, namespace, budget)
+        except NomadError as error:
+            if error.status == 404:
+                return None
+            raise
+        return api.structure(reply.json(), kind, f"reply to {path}")
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        namespace: str,
+        budget: Budget,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+    ) -> Reply:
+        query = {"namespace": namespace, **(params or {})}
+        if self.region:
+            query["region"] = self.region
+        reply = await self.http.request(method, path, budget, params=query, json_body=body)
+        if reply.status != 200:
+            raise NomadError(reply)
+        return reply

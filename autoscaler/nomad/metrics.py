@@ -1,0 +1,94 @@
+"""`nomad-apm`: a task group's use of CPU and memory, from its allocations' stats."""
+
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import trio
+from attrs import frozen
+
+from autoscaler.config.nomad_query import GroupQuery, NodeQuery, parse_query
+from autoscaler.nomad import api
+from autoscaler.nomad.client import NomadClient
+from autoscaler.sdk import PluginError, Point, Query, Series
+
+_AT_ONCE = 4
+_NO_STATS = "no stats; its client needs telemetry { publish_allocation_metrics = true }"
+_COMBINE: Mapping[str, Callable[[Sequence[float]], float]] = {
+    "avg": statistics.fmean,
+    "max": max,
+    "min": min,
+    "sum": sum,
+}
+
+
+@frozen
+class NomadMetrics:
+    client: NomadClient
+
+    async def query(self, query: Query) -> Sequence[Series]:
+        """Nomad has only the present, so the answer is one point whatever the range."""
+        asked = parse_query(query.text, query.target)
+        if isinstance(asked, NodeQuery):
+            raise PluginError("this version cannot run node queries")
+        running = [
+            allocation.id
+            for allocation in await self.client.allocations(asked.namespace, asked.job)
+            if allocation.task_group == asked.group and allocation.client_status == "running"
+        ]
+        if not running:
+            return []
+        scale = 100 / await self._reserved(asked) if asked.metric.endswith("-allocated") else 1
+        readings = await self._read_all(asked, running)
+        values = [value * scale for value in readings.values() if not isinstance(value, str)]
+        missing = ""
+        if gaps := [(key, why) for key, why in readings.items() if isinstance(why, str)]:
+            first = f"allocation {gaps[0][0][:8]}: {gaps[0][1]}"
+            missing = f"{len(gaps)} of {len(running)} allocations gave no value ({first})"
+        if not values:
+            raise PluginError(missing)
+        point = Point(query.end, _COMBINE[asked.operation](values))
+        return [Series(points=(point,), missing=missing)]
+
+    async def _reserved(self, asked: GroupQuery) -> int:
+        job = await self.client.job(asked.namespace, asked.job)
+        groups = job.task_groups if job else []
+        tasks = [task.resources for g in groups if g.name == asked.group for task in g.tasks]
+        cpu = asked.metric == "cpu-allocated"
+        reserved = sum(task.cpu if cpu else task.memory_mb for task in tasks)
+        if not reserved:
+            what = "cpu (cores do not count)" if cpu else "memory"
+            raise PluginError(f'group "{asked.group}" reserves no {what}')
+        return reserved
+
+    async def _read_all(self, asked: GroupQuery, ids: Sequence[str]) -> dict[str, float | str]:
+        """Each allocation's value, or why there is none."""
+        readings: dict[str, float | str] = dict.fromkeys(ids, "no answer in time")
+
+        async def work_through(queue: Iterator[str]) -> None:
+            for allocation in queue:
+                try:
+                    stats = await self.client.stats(asked.namespace, allocation)
+                    readings[allocation] = _value(asked.metric, stats) if stats else "it is gone"
+                except PluginError as error:
+                    readings[allocation] = str(error)
+
+        # Stop short of the deadline, so that one hung node does not cost the other readings.
+        left = trio.current_effective_deadline() - trio.current_time()
+        with trio.move_on_after(max(0.9 * left, 0)):
+            async with trio.open_nursery() as nursery:
+                queue = iter(ids)
+                for _ in range(min(_AT_ONCE, len(ids))):
+                    nursery.start_soon(work_through, queue)
+        return readings
+
+
+def _value(metric: str, stats: api.Stats) -> float | str:
+    cpu, memory = stats.resource_usage.cpu_stats, stats.resource_usage.memory_stats
+    if metric.startswith("cpu"):
+        value = cpu.percent if metric == "cpu" else cpu.total_ticks
+        # An idle task has a timestamp. A client that collects nothing answers with all zeros.
+        return value if value or stats.timestamp else _NO_STATS
+    # Some drivers report only RSS. Nothing that runs uses no memory.
+    if not (used := memory.usage or memory.rss):
+        return "its driver reports no memory use" if stats.timestamp else _NO_STATS
+    return used if metric == "memory" else used // 2**20

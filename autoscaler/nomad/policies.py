@@ -1,0 +1,155 @@
+"""Follows the scaling policies of Nomad's jobs, with one blocking query for all of them."""
+
+import random
+from collections.abc import Iterator, Sequence
+
+import trio
+from attrs import define, field
+
+from autoscaler.config.agent import Nomad
+from autoscaler.config.catalog import Catalog, Feed
+from autoscaler.config.document import Body, from_json
+from autoscaler.config.jobspec import api_draft
+from autoscaler.config.policy import job_policy_name
+from autoscaler.config.problems import Place
+from autoscaler.config.rules import Rules
+from autoscaler.net.backoff import Backoff
+from autoscaler.nomad.api import PolicyStub
+from autoscaler.nomad.client import NomadClient
+from autoscaler.sdk import PluginError
+
+_LIST_DEADLINE = 30.0
+_FETCH_DEADLINE = 10.0
+_FETCHES_AT_ONCE = 4
+_PACE = 0.25
+
+
+@define
+class Known:
+    """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
+
+    catalog: Catalog = field(factory=Catalog)
+    versions: dict[str, int] = field(factory=dict)
+    """The ModifyIndex of each policy in the catalog."""
+    cluster: tuple[str, str] | None = field(default=None, repr=False)
+    """The address and region that last confirmed them."""
+
+    def retain(self, policy_ids: set[str]) -> None:
+        self.catalog.retain(policy_ids)
+        self.versions = {key: index for key, index in self.versions.items() if key in policy_ids}
+
+
+@define
+class NomadPolicies:
+    client: NomadClient
+    config: Nomad
+    rules: Rules
+    known: Known
+    feed: Feed
+    chance: random.Random
+
+    @property
+    def _cluster(self) -> tuple[str, str]:
+        return self.config.address, self.config.region
+
+    async def run(self) -> None:
+        # After a reload, go on with what we knew, whether or not Nomad answers now.
+        # At a new address, wait to hear that it has the same policies.
+        if self.known.cluster == self._cluster:
+            await self._resume()
+        else:
+            self.known.cluster = None
+        backoff, started, index = Backoff(self.chance), trio.current_time(), 0
+        while True:
+            try:
+                stubs, index = await self._list(index, trio.current_time() - started)
+                await self._follow(stubs)
+            except Exception as error:
+                self.feed.failed(error)
+                index = 0
+                await backoff.wait()
+            else:
+                self.feed.recovered()
+                backoff.reset()
+                await trio.sleep(_PACE if index else 1)
+
+    async def _resume(self) -> None:
+        drafts = [d for d in self.known.catalog.drafts() if self._watches(d.owner["Namespace"])]
+        self.known.retain({draft.id for draft in drafts})
+        self.feed.retain(self.known.versions)
+        for count, draft in enumerate(drafts, 1):
+            self.feed.put(draft.id, self.known.catalog.admit(draft, self.rules))
+            if count % 500 == 0:
+                await trio.lowlevel.checkpoint()
+
+    async def _list(self, index: int, age: float) -> tuple[Sequence[PolicyStub], int]:
+        names = self.config.namespaces
+        namespace = names[0] if len(names) == 1 else "*"
+        if index:
+            # Nomad counts a blocking query against its connection limit until the wait is over,
+            # even after we hang up. A young watch waits briefly, so reloads cannot pile them up.
+            wait = min(self.config.block_query_wait_time, max(age, 1))
+            asked = trio.current_time()
+            # Nomad adds up to a sixteenth.
+            with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE):
+                try:
+                    return await self.client.policies(namespace, after=index, wait=wait)
+                except PluginError:
+                    # Proxies cut long polls as a matter of course. The plain read below tells
+                    # that from an outage.
+                    await trio.sleep_until(asked + 1)
+        with trio.move_on_after(_LIST_DEADLINE):
+            return await self.client.policies(namespace)
+        raise PluginError(f"Nomad did not list the scaling policies in {_LIST_DEADLINE:g}s")
+
+    async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
+        wanted = [s for s in stubs if s.enabled and self._watches(_namespace(s))]
+        ids = {stub.id for stub in wanted}
+        self.known.retain(ids)
+        self.feed.retain(ids)
+        if self.known.cluster != self._cluster:
+            self.known.cluster = self._cluster
+            await self._resume()
+        # "Differs", not "is higher": a restore from a snapshot moves indexes back.
+        changed = [s for s in wanted if self.known.versions.get(s.id) != s.modify_index]
+        errors: list[str] = []
+
+        async def work_through(queue: Iterator[PolicyStub]) -> None:
+            for stub in queue:
+                try:
+                    await self._fetch(stub)
+                except PluginError as error:
+                    errors.append(
+                        f"cannot read the policy of {job_policy_name(stub.target)}: {error}"
+                    )
+
+        async with trio.open_nursery() as nursery:
+            queue = iter(changed)
+            for _ in range(min(_FETCHES_AT_ONCE, len(changed))):
+                nursery.start_soon(work_through, queue)
+        if errors:
+            raise PluginError(errors[0])
+
+    async def _fetch(self, stub: PolicyStub) -> None:
+        owner = {**stub.target, "Namespace": _namespace(stub)}
+        with trio.move_on_after(_FETCH_DEADLINE) as deadline:
+            found = await self.client.policy(_namespace(stub), stub.id)
+        if deadline.cancelled_caught:
+            raise PluginError(f"no answer in {_FETCH_DEADLINE:g}s")
+        if found is None:
+            return  # Deleted since the list, which will now say so.
+        where = ", ".join(
+            f'{key.lower()} "{owner.get(key)}"' for key in ("Namespace", "Job", "Group")
+        )
+        body = from_json(found, Place(where))
+        assert isinstance(body, Body)
+        draft = api_draft(stub.id, owner, body)
+        self.feed.put(stub.id, self.known.catalog.admit(draft, self.rules))
+        self.known.versions[stub.id] = stub.modify_index
+
+    def _watches(self, namespace: str) -> bool:
+        return bool({"*", namespace} & set(self.config.namespaces))
+
+
+def _namespace(stub: PolicyStub) -> str:
+    return stub.target.get("Namespace") or "default"

@@ -1,0 +1,104 @@
+"""`nomad-target`: the count of a job's task group."""
+
+from collections.abc import Sequence
+
+from attrs import evolve, frozen
+
+from autoscaler.config.problems import suggest
+from autoscaler.decide import settings
+from autoscaler.nomad import api
+from autoscaler.nomad.client import NomadClient, NomadError
+from autoscaler.sdk import Action, Config, Direction, Event, PluginError, Refused, Skipped, Status
+
+
+@frozen
+class NomadTarget:
+    client: NomadClient
+    cluster: str = ""
+    """Empty for the agent's own Nomad, whose address may change across a reload."""
+
+    def identify(self, config: Config) -> str:
+        namespace, job, group = _names(config)
+        return f"group {group!r} of job {job!r} in {namespace!r} {self.cluster}".rstrip()
+
+    async def status(self, config: Config) -> Status | None:
+        namespace, job, name = _names(config)
+        if (found := await self.client.scale_status(namespace, job)) is None:
+            return None
+        if (group := found.task_groups.get(name)) is None:
+            raise PluginError(
+                f'job "{job}" has no group "{name}"{suggest(name, found.task_groups)}'
+            )
+        return Status(
+            desired=group.desired,
+            running=group.running,
+            stopped=found.job_stopped,
+            last_event=_last_event(group.events, dry_run=settings.flag(config, "dry-run")),
+        )
+
+    async def confirm(self, config: Config) -> Status | None:
+        """Add the job's index, so that the write fails if anything changes the job first."""
+        # The job is read first: a change between the two reads then fails the write too.
+        # The scale status has a field of the same name, but it is a different index.
+        job = await self._job(config)
+        status = await self.status(config)
+        if status is None or job is None:
+            return status
+        return evolve(status, revision=f"{job.type}:{job.job_modify_index}")
+
+    async def scale(self, action: Action, config: Config) -> Skipped | None:
+        namespace, job, group = _names(config)
+        job_type, _, index = action.basis.revision.rpartition(":")
+        if action.dry_run and job_type == "system":
+            # Nomad 1.11 dereferences a system job's count without checking that there is one.
+            return None
+        body = {
+            "Count": None if action.dry_run else action.count,
+            "Target": {"Job": job, "Group": group},
+            "Message": action.reason,
+            "Error": False,
+            "Meta": dict(action.meta),
+            "JobModifyIndex": int(index or 0),
+        }
+        try:
+            await self.client.scale(namespace, job, body)
+        except NomadError as error:
+            if "blocked due to active deployment" in str(error):
+                return Skipped(reason="a deployment is in progress")
+            if "conflicting job modify index" in str(error):
+                return Skipped(reason="the job changed after it was read")
+            if 400 <= error.status < 500:
+                raise Refused(str(error)) from None
+            raise
+        return None
+
+    async def _job(self, config: Config) -> api.Job | None:
+        namespace, name, _ = _names(config)
+        try:
+            job = await self.client.job(namespace, name)
+        except NomadError as error:
+            # A token may be allowed to scale a job and not to read it.
+            if error.status in (403, 405):
+                return None
+            raise
+        except PluginError:
+            # Nomad takes a job called "a/versions" for a route of job "a".
+            if "/" in name:
+                return None
+            raise
+        return job if job and job.id == name else None
+
+
+def _names(config: Config) -> tuple[str, str, str]:
+    return config.get("Namespace") or "default", config["Job"], config["Group"]
+
+
+def _last_event(events: Sequence[api.ScalingEvent], *, dry_run: bool) -> Event | None:
+    for event in events:
+        if event.count is not None:
+            direction = Direction.between(event.previous_count, event.count)
+            return Event(time=event.time / 1e9, direction=direction, count=event.count)
+        # Neither a reported error nor a rehearsal holds back a policy that really scales.
+        if not event.error and (dry_run or not event.meta.get("nomad_autoscaler.dry_run")):
+            return Event(time=event.time / 1e9)
+    return None

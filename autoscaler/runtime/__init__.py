@@ -1,0 +1,1 @@
+"""Internal. Runs policies. Knows the sdk, not Nomad or any other provider."""

@@ -1,0 +1,118 @@
+"""One action: wait for the target, decide again, write, and record what came of it."""
+
+import functools
+from typing import Any
+
+import structlog
+import trio
+from attrs import frozen
+
+from autoscaler.config.duration import format_duration
+from autoscaler.decide.decision import Decision, Hold
+from autoscaler.decide.history import Write, wrote
+from autoscaler.decide.policy import Policy
+from autoscaler.runtime.checks import timed
+from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.evaluation import Evaluator
+from autoscaler.runtime.ledger import Record
+from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.sdk import Action, Refused, Skipped, Target
+
+log = structlog.get_logger(module="runtime")
+
+_PATIENCE = 120.0
+_VOTES_STAY_FRESH = 1.0
+BLOCKED_WARNING_AFTER = 300.0
+
+
+@frozen
+class Actor:
+    policy: Policy
+    record: Record
+    target: Target
+    evaluator: Evaluator
+    runtime: Runtime
+
+    async def act(self, decision: Decision) -> None:
+        kind, asked = self.policy.type, trio.current_time()
+        if not self.runtime.writes.has_slots(kind):
+            self._blocked(f"policy_eval.workers has {kind} = 0")
+            return
+        async with self.runtime.writes.turn(self.record.target, kind, _PATIENCE) as turn:
+            if turn is None:
+                self._blocked("other writes hold the target, or all of policy_eval.workers")
+                return
+            fresh = trio.current_time() - asked <= _VOTES_STAY_FRESH
+            decision = await self.evaluator.confirm(decision if fresh else None)
+            if decision.action is None:
+                log.debug("action withdrawn", reason=decision.reason)
+                return
+            await turn.write(functools.partial(self._write, decision.action))
+
+    def rest(self, decision: Decision) -> None:
+        """Note a decision that wants no write. One made blind does not end a blockage."""
+        if decision.hold not in (Hold.NO_STATUS, Hold.FAILED_CHECK):
+            self._unblocked()
+
+    async def _write(self, action: Action) -> None:
+        """Runs in the agent's nursery, so it may end after its generation has."""
+        policy, meter = self.policy, self.runtime.meter
+        labels = {"policy_id": policy.id, "target_name": policy.target}
+        self.record.end_tick()
+        self.record.writing = True
+        with (
+            timed(meter, "scale.invoke_ms", **labels),
+            timed(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
+        ):
+            result = await bounded(
+                policy.deadline("scale"), lambda: self.target.scale(action, policy.target_config)
+            )
+        self.record.writing = False
+        if isinstance(result, Skipped):
+            self._blocked(result.reason)
+        else:
+            outcome = "error" if isinstance(result, Failed) else "success"
+            meter.count(f"scale.invoke.{outcome}_count", **labels, plugin_name=policy.target)
+            self._unblocked()
+            self._record(action, result if isinstance(result, Failed) else None)
+        if policy.id not in self.runtime.ledger.records:
+            meter.forget(policy.id)
+
+    def _record(self, action: Action, failed: Failed | None) -> None:
+        record, before = self.record, action.basis.desired
+        move: dict[str, Any] = {"from": before, "to": action.count}
+        if failed and isinstance(failed.error, Refused):
+            record.troubles.report("scale", "cannot scale", failed.reason, level="error", **move)
+            return
+        write = Write(
+            time=self.runtime.now(),
+            direction=action.direction,
+            count=action.count,
+            before=before,
+            dry_run=action.dry_run,
+        )
+        record.history = wrote(record.history, write, confirmed=failed is None)
+        if failed:
+            message = "a scale call has an unknown outcome; the target will be read back"
+            record.troubles.report("scale", message, failed.reason, level="error", **move)
+            return
+        record.troubles.clear("scale")
+        verb = "dry run: would scale" if action.dry_run else "scaled"
+        log.info(f"{verb} {action.direction}", **move, reason=action.reason)
+
+    def _blocked(self, why: str) -> None:
+        record, now = self.record, trio.current_time()
+        if record.blocked_since is None:
+            record.blocked_since = now
+            log.info("scaling has to wait", reason=why)
+        lasted = now - record.blocked_since
+        self.runtime.meter.gauge("policy.blocked_seconds", lasted, policy_id=self.policy.id)
+        if lasted >= BLOCKED_WARNING_AFTER:
+            since = format_duration(round(lasted))
+            record.troubles.report("blocked", "scaling is blocked", why, lasted=since)
+
+    def _unblocked(self) -> None:
+        if self.record.blocked_since is not None:
+            self.record.blocked_since = None
+            self.record.troubles.clear("blocked")
+            self.runtime.meter.gauge("policy.blocked_seconds", 0, policy_id=self.policy.id)

@@ -1,0 +1,86 @@
+"""Runs a policy's checks side by side: each is a query, then a strategy."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import trio
+from attrs import frozen
+
+from autoscaler.decide import votes
+from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.votes import Ballot, Failure
+from autoscaler.runtime.context import Meter, Plugins
+from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.sdk import Query, Series, Status, StrategyInput
+
+
+@contextlib.contextmanager
+def timed(meter: Meter, name: str, /, **labels: str) -> Iterator[None]:
+    """A step that a reload cancels is not measured."""
+    started = trio.current_time()
+    yield
+    meter.time(name, trio.current_time() - started, **labels)
+
+
+@frozen
+class Checks:
+    policy: Policy
+    plugins: Plugins
+    meter: Meter
+
+    async def run(self, status: Status, now: float) -> list[Ballot]:
+        """One ballot for each active check, in the policy's order whatever the tasks' order."""
+        by_query: dict[object, list[int]] = {}
+        for index, check in enumerate(self.policy.checks):
+            if check.is_active(now):
+                key = (check.source, check.query, check.window, check.offset)
+                by_query.setdefault(key, []).append(index)
+        ballots: dict[int, Ballot] = {}
+
+        async def share_a_query(indexes: Sequence[int]) -> None:
+            found = await self._query(self.policy.checks[indexes[0]], now)
+            for index in indexes:
+                ballots[index] = await self._vote(self.policy.checks[index], status, found)
+
+        async with trio.open_nursery() as nursery:
+            for indexes in by_query.values():
+                nursery.start_soon(share_a_query, indexes, name="check")
+        return [ballots[index] for index in sorted(ballots)]
+
+    async def _query(self, check: Check, now: float) -> Series | Failed | None:
+        if check.query is None:
+            return None
+        end = now - check.offset
+        query = Query(
+            text=check.query, start=end - check.window, end=end, target=self.policy.target_config
+        )
+
+        async def call() -> Series | None:
+            return votes.usable_series(await self.plugins.sources[check.source].query(query))
+
+        labels = {"plugin_name": check.source, "policy_id": self.policy.id}
+        with timed(self.meter, "plugin.apm.query.invoke_ms", **labels):
+            return await bounded(self.policy.deadline("query"), call)
+
+    async def _vote(self, check: Check, status: Status, found: Series | Failed | None) -> Ballot:
+        if isinstance(found, Failed):
+            return Failure(check=check, reason=found.reason)
+        if found is None and check.query is not None:
+            return votes.no_data(check, status)
+        given = StrategyInput(
+            config=check.strategy_config,
+            points=found.points if found else (),
+            desired=status.desired,
+            running=status.running,
+        )
+
+        async def call() -> Ballot:
+            proposal = await self.plugins.strategies[check.strategy].run(given)
+            return votes.cast(self.policy, check, status, proposal, found)
+
+        labels = {"plugin_name": check.strategy, "policy_id": self.policy.id}
+        with timed(self.meter, "plugin.strategy.run.invoke_ms", **labels):
+            ballot = await bounded(self.policy.deadline("strategy"), call)
+        if isinstance(ballot, Failed):
+            return Failure(check=check, reason=f'strategy "{check.strategy}": {ballot.reason}')
+        return ballot

@@ -1,0 +1,116 @@
+"""One evaluation: status, then checks, then the decision."""
+
+from collections.abc import Sequence
+
+import structlog
+from attrs import frozen
+
+from autoscaler.decide import history as histories
+from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
+from autoscaler.decide.history import History
+from autoscaler.decide.policy import Policy
+from autoscaler.decide.votes import Ballot, Failure
+from autoscaler.runtime.checks import Checks, timed
+from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.ledger import Record
+from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.sdk import ConfirmingTarget, PluginError, Status
+
+log = structlog.get_logger(module="runtime")
+
+
+@frozen
+class Evaluator:
+    policy: Policy
+    record: Record
+    plugins: Plugins
+    runtime: Runtime
+
+    async def evaluate(self) -> Decision:
+        labels = {"policy_id": self.policy.id, "target_name": self.policy.target}
+        with timed(self.runtime.meter, "scale.evaluate_ms", **labels):
+            decision = await self._decide(before_write=False, earlier=None)
+        self.record.decisions.append(decision)
+        status = decision.status
+        counts = {"desired": status.desired, "running": status.running} if status else {}
+        log.debug("evaluated", outcome=decision.hold or "scale", reason=decision.reason, **counts)
+        return decision
+
+    async def confirm(self, earlier: Decision | None) -> Decision:
+        """Decide again on a fresh status. The earlier votes stand if the counts have not moved."""
+        return await self._decide(before_write=True, earlier=earlier)
+
+    async def _decide(self, *, before_write: bool, earlier: Decision | None) -> Decision:
+        if not self.policy.is_active(self.runtime.now()):
+            return outside_schedule(self.runtime.now())
+        known, writing = self.record.history, self.record.writing
+        status = await self._status(before_write)
+        if isinstance(status, Failed):
+            return Decision(time=self.runtime.now(), hold=Hold.NO_STATUS, reason=status.reason)
+        # A status that overlapped a write, or that a later one overtook, may be out of date.
+        current = self.record.history is known and not (writing or self.record.writing)
+        history = self._observe(status) if current else self.record.history
+
+        ballots: Sequence[Ballot] = ()
+        if earlier and earlier.ballots and _counts(earlier.status) == _counts(status):
+            ballots = earlier.ballots
+        elif needs_checks(self.policy, status):
+            checks = Checks(self.policy, self.plugins, self.runtime.meter)
+            ballots = await checks.run(status, self.runtime.now())
+            self._report(ballots)
+        return decide(self.policy, status, ballots, history, self.runtime.now())
+
+    async def _status(self, before_write: bool) -> Status | Failed:
+        policy, troubles = self.policy, self.record.troubles
+        target = self.plugins.targets[policy.target]
+
+        async def call() -> Status | None:
+            if before_write and isinstance(target, ConfirmingTarget):
+                status = await target.confirm(policy.target_config)
+            else:
+                status = await target.status(policy.target_config)
+            if not isinstance(status, Status | None):
+                raise PluginError(f"the target returned a {type(status).__name__} as its status")
+            return status
+
+        labels = {"plugin_name": policy.target, "policy_id": policy.id}
+        with timed(self.runtime.meter, "plugin.target.status.invoke_ms", **labels):
+            status = await bounded(policy.deadline("status"), call)
+        key = ("status", before_write)
+        if status is None:
+            status = Failed(f"{self.record.target} does not exist")
+            troubles.report(key, "target not found", status.reason, remind=False)
+        elif isinstance(status, Failed):
+            troubles.report(key, "cannot read the target's status", status.reason)
+        else:
+            troubles.clear(key)
+        return status
+
+    def _observe(self, status: Status) -> History:
+        known = self.record.history
+        if write := known.unconfirmed:
+            landed = status.desired != write.before
+            log.info("read back an unanswered write", landed=landed, desired=status.desired)
+        if histories.changed_behind_our_back(known, status):
+            cause = (
+                f"from {known.desired} to {status.desired} with no scaling event, as by a deploy"
+            )
+            self.record.troubles.report("drift", "the count was changed", cause)
+        self.record.history = histories.observe(known, status, self.runtime.now())
+        return self.record.history
+
+    def _report(self, ballots: Sequence[Ballot]) -> None:
+        for ballot in ballots:
+            check = ballot.check
+            # Two checks in a file may share a name.
+            key = ("check", check.name, check.query)
+            if isinstance(ballot, Failure):
+                self.record.troubles.report(
+                    key, "check failed", ballot.reason, check=check.name, query=check.query
+                )
+            else:
+                self.record.troubles.clear(key, check=check.name)
+
+
+def _counts(status: Status | None) -> tuple[int, int] | None:
+    return (status.desired, status.running) if status else None

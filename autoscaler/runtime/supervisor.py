@@ -1,0 +1,141 @@
+"""Keeps one task running for each policy of a generation."""
+
+from collections.abc import Collection
+
+import structlog
+import trio
+from attrs import define, field, frozen
+
+from autoscaler.decide.policy import Policy
+from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.ledger import Record
+from autoscaler.runtime.loop import run_policy
+from autoscaler.runtime.steps import describe
+
+log = structlog.get_logger(module="runtime")
+
+
+@frozen
+class _Running:
+    policy: Policy
+    record: Record
+    scope: trio.CancelScope
+
+
+@define
+class Supervisor:
+    """No method waits, so a stuck policy cannot hold up a change to another, or to itself."""
+
+    nursery: trio.Nursery
+    plugins: Plugins
+    runtime: Runtime
+    _running: dict[str, _Running] = field(factory=dict)
+    _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def feed(self, origin: str) -> "SourceFeed":
+        return SourceFeed(self, origin)
+
+    def put(self, policy_id: str, policy: Policy | None) -> None:
+        running = self._running.get(policy_id)
+        if policy is None:
+            self._remove(policy_id)
+        elif running is None or running.policy != policy:
+            self._stop(policy_id)
+            with structlog.contextvars.bound_contextvars(policy=policy.name, policy_id=policy.id):
+                self._start(policy)
+
+    def retain(self, origin: str, policy_ids: Collection[str]) -> None:
+        for key, record in list(self.runtime.ledger.records.items()):
+            if record.policy.origin == origin and key not in policy_ids:
+                self._remove(key)
+
+    def starving(self) -> list[Record]:
+        now = trio.current_time()
+        return [each.record for each in self._running.values() if each.record.is_starving(now)]
+
+    def _start(self, policy: Policy) -> None:
+        try:
+            target = str(self.plugins.targets[policy.target].identify(policy.target_config))
+        except Exception as error:
+            log.error("policy is not run: its target refuses it", error=describe(error))
+            self._remove(policy.id)
+            return
+        known = self.runtime.ledger.records.get(policy.id)
+        if known is None or known.policy != policy:
+            log.info(
+                "policy updated" if known else "policy started",
+                source=policy.origin,
+                min=policy.min,
+                max=policy.max,
+            )
+        record = self.runtime.ledger.open(policy, target, trio.current_time())
+        self.runtime.meter.gauge(
+            "policy.info",
+            1,
+            policy_id=policy.id,
+            policy_name=policy.name,
+            policy_source=policy.origin,
+        )
+        self._note_target(policy, record)
+        running = self._running[policy.id] = _Running(policy, record, trio.CancelScope())
+        # The task inherits the log context, so every line from it names the policy.
+        self.nursery.start_soon(self._run, running, name=f"policy {policy.name}")
+
+    async def _run(self, running: _Running) -> None:
+        with running.scope:
+            await run_policy(running.policy, running.record, self.plugins, self.runtime)
+
+    def _note_target(self, policy: Policy, record: Record) -> None:
+        sharing = self._by_target.setdefault(record.target, {})
+        rivals = [other for other in sharing.values() if not (other.dry_run or policy.dry_run)]
+        if rivals and not record.warned_of_overlap:
+            message = "another policy has the same target; they act in turn and may fight"
+            log.warning(message, other=rivals[0].name, target=record.target)
+            for each in (policy, *rivals):
+                self.runtime.ledger.records[each.id].warned_of_overlap = True
+        sharing[policy.id] = policy
+
+    def _stop(self, policy_id: str) -> None:
+        if running := self._running.pop(policy_id, None):
+            running.scope.cancel()
+            sharing = self._by_target[running.record.target]
+            del sharing[policy_id]
+            if not sharing:
+                del self._by_target[running.record.target]
+
+    def _remove(self, policy_id: str) -> None:
+        self._stop(policy_id)
+        if record := self.runtime.ledger.records.pop(policy_id, None):
+            self.runtime.meter.forget(policy_id)
+            log.info("policy stopped", policy=record.policy.name, policy_id=policy_id)
+
+
+@frozen
+class SourceFeed:
+    """One policy source's view of the supervisor."""
+
+    _supervisor: Supervisor
+    _origin: str
+
+    def put(self, policy_id: str, policy: Policy | None) -> None:
+        self._supervisor.put(policy_id, policy)
+
+    def retain(self, policy_ids: Collection[str]) -> None:
+        self._supervisor.retain(self._origin, policy_ids)
+
+    def failed(self, error: BaseException) -> None:
+        runtime = self._supervisor.runtime
+        runtime.meter.count("policy.source.error_count", policy_source=self._origin)
+        runtime.ledger.source_troubles.report(
+            self._origin,
+            "cannot read policies; retrying",
+            describe(error),
+            level="error",
+            source=self._origin,
+        )
+
+    def recovered(self) -> None:
+        self._supervisor.runtime.ledger.source_troubles.clear(self._origin, source=self._origin)

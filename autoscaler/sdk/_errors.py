@@ -1,0 +1,9 @@
+class PluginError(Exception):
+    """A failure that its message explains to an operator. Keep secrets out of it."""
+
+
+class Refused(PluginError):
+    """A request that certainly had no effect: it was never sent, or it was turned down.
+
+    After any other exception from `Target.scale`, the agent assumes the write may have landed.
+    """

@@ -1,0 +1,44 @@
+"""Every async call runs under a deadline, and is cancelled when that passes."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from autoscaler.sdk._values import (
+    Action,
+    Config,
+    Proposal,
+    Query,
+    Series,
+    Skipped,
+    Status,
+    StrategyInput,
+)
+
+
+class Source(Protocol):
+    async def query(self, query: Query, /) -> Sequence[Series]:
+        """Return every series that matches. No data is an empty result, never a zero."""
+
+
+class Strategy(Protocol):
+    async def run(self, given: StrategyInput, /) -> Proposal:
+        """Propose a count. The agent applies min, max and the cooldown."""
+
+
+class Target(Protocol):
+    """`config` is the policy's `target` block."""
+
+    def identify(self, config: Config, /) -> str:
+        """Name the thing to be scaled. Policies whose targets share a name write in turn."""
+
+    async def status(self, config: Config, /) -> Status | None:
+        """Return None if the thing to be scaled does not exist."""
+
+    async def scale(self, action: Action, config: Config, /) -> Skipped | None:
+        """Set the count. A reload does not cancel this call; its deadline does."""
+
+
+@runtime_checkable
+class ConfirmingTarget(Target, Protocol):
+    async def confirm(self, config: Config, /) -> Status | None:
+        """Stand in for `status` just before a write, where a costlier read is worth it."""

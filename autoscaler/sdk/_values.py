@@ -1,0 +1,108 @@
+import enum
+import math
+from collections.abc import Mapping
+
+from attrs import field, frozen
+from attrs.validators import ge, gt, instance_of, lt, optional
+
+Config = Mapping[str, str]
+
+_COUNT = [instance_of(int), ge(0)]
+
+
+class Direction(enum.StrEnum):
+    DOWN = "down"
+    NONE = "none"
+    UP = "up"
+
+    @classmethod
+    def between(cls, current: float, wanted: float) -> "Direction":
+        if wanted == current:
+            return cls.NONE
+        return cls.UP if wanted > current else cls.DOWN
+
+
+@frozen
+class Point:
+    time: float
+    value: float
+
+
+@frozen(kw_only=True)
+class Series:
+    points: tuple[Point, ...]
+    missing: str = ""
+    """What the points leave out, if anything. Partial data may grow a target but not shrink it."""
+
+
+@frozen(kw_only=True)
+class Query:
+    text: str
+    start: float
+    end: float
+    """Equal to `start` for an instant query."""
+    target: Config = field(factory=dict)
+    """The policy's target config, for queries that refer to what is being scaled."""
+
+
+@frozen(kw_only=True)
+class StrategyInput:
+    config: Config
+    points: tuple[Point, ...]
+    """Finite values, oldest first. Empty only for a check that has no query."""
+    desired: int
+    running: int
+
+
+@frozen(kw_only=True)
+class Proposal:
+    """A strategy's answer. The agent lets no "up" lower the count, and no "down" raise it."""
+
+    direction: Direction = field(validator=instance_of(Direction))
+    count: int = field(validator=instance_of(int))
+    reason: str = field(validator=instance_of(str))
+
+
+@frozen(kw_only=True)
+class Event:
+    """The latest scaling of a target, by anyone."""
+
+    time: float = field(validator=[gt(-math.inf), lt(math.inf)])
+    direction: Direction = field(default=Direction.NONE, validator=instance_of(Direction))
+    """NONE where the target does not know."""
+    count: int | None = None
+    """The count that it set, if known."""
+
+
+@frozen(kw_only=True)
+class Status:
+    desired: int = field(validator=_COUNT)
+    running: int = field(validator=_COUNT)
+    """A target that knows one count reports it as both."""
+    settled: bool = True
+    """False while capacity is arriving or leaving."""
+    stopped: bool = False
+    """A stopped target is never scaled."""
+    last_event: Event | None = field(default=None, validator=optional(instance_of(Event)))
+    revision: str = ""
+    """Opaque. It returns in `Action.basis`, so that a write can be a compare-and-set."""
+
+
+@frozen(kw_only=True)
+class Action:
+    count: int
+    """The absolute count to set."""
+    direction: Direction
+    reason: str
+    basis: Status
+    """The status that the action was decided on."""
+    dry_run: bool = False
+    """Change nothing; at most, record that the action would have been taken."""
+    meta: Mapping[str, object] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class Skipped:
+    """The target cannot take the action now and changed nothing. The next tick tries again."""
+
+    reason: str

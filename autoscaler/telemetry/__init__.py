@@ -1,0 +1,1 @@
+"""Internal. Logs and metrics."""

@@ -1,0 +1,46 @@
+"""Writes log lines from a thread, so that a reader who stops reading cannot stop the agent."""
+
+import contextlib
+import os
+import queue
+import select
+import threading
+
+_BACKLOG = 50_000
+
+
+class Output:
+    def __init__(self, descriptor: int, backlog: int = _BACKLOG) -> None:
+        self._descriptor = descriptor
+        self._lines: queue.Queue[str | threading.Event] = queue.Queue(backlog)
+        self.dropped = 0
+        """Lines lost because the backlog was full."""
+        threading.Thread(target=self._drain, name="log output", daemon=True).start()
+
+    def write(self, line: str) -> None:
+        try:
+            self._lines.put_nowait(line)
+        except queue.Full:
+            self.dropped += 1
+
+    def flush(self, timeout: float) -> None:
+        written = threading.Event()
+        with contextlib.suppress(queue.Full):
+            self._lines.put(written, timeout=timeout / 2)
+            written.wait(timeout / 2)
+
+    def _drain(self) -> None:
+        while True:
+            line = self._lines.get()
+            if isinstance(line, threading.Event):
+                line.set()
+                continue
+            with contextlib.suppress(OSError):
+                self._send(f"{line}\n".encode(errors="backslashreplace"))
+
+    def _send(self, data: bytes) -> None:
+        while data:
+            try:
+                data = data[os.write(self._descriptor, data) :]
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])

@@ -1,0 +1,1 @@
+"""Internal. The HTTP routes and their server."""

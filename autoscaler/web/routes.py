@@ -1,0 +1,100 @@
+"""The HTTP routes. They have no authentication, so nothing here may reveal a secret."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+import trio
+from attrs import frozen
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from autoscaler.telemetry.exposition import PROMETHEUS_CONTENT_TYPE, Exposition
+
+HANDLER_DEADLINE = 30.0
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+
+@frozen
+class Reloaded:
+    applied: bool
+    errors: Sequence[str]
+    """Why it was not applied; or, if it was, what is wrong in the policy files."""
+
+
+class Service(Protocol):
+    """The agent, as the routes see it."""
+
+    @property
+    def stopping(self) -> bool: ...
+
+    def exposition(self) -> Exposition: ...
+
+    async def reload(self) -> Reloaded: ...
+
+
+def build_app(service: Service) -> Starlette:
+    async def health(_: Request) -> Response:
+        return _unavailable() if service.stopping else Response()
+
+    async def metrics(request: Request) -> Response:
+        exposition = service.exposition()
+        if request.query_params.get("format") != "prometheus":
+            return JSONResponse(exposition.as_json())
+        if not exposition.settings.prometheus_metrics:
+            return PlainTextResponse("Prometheus is not enabled", 415)
+        return Response(exposition.as_prometheus(), media_type=PROMETHEUS_CONTENT_TYPE)
+
+    async def reload(_: Request) -> Response:
+        if service.stopping:
+            return _unavailable()
+        result = await service.reload()
+        lines = "".join(f"{error}\n" for error in result.errors)
+        if result.applied:
+            return _text(lines, 200)
+        return _text(f"Reload failed; the previous config is still in use.\n{lines}", 500)
+
+    app = Starlette(
+        routes=[
+            _route("/v1/health", health, "GET"),
+            _route("/v1/metrics", metrics, "GET"),
+            _route("/v1/agent/reload", reload, "PUT", "POST"),
+            _route("/v1/agent/{anything:path}/reload", reload, "PUT", "POST"),
+        ],
+        exception_handlers={404: _not_found, 405: _invalid_method},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _route(path: str, handler: Handler, *methods: str) -> Route:
+    async def endpoint(request: Request) -> Response:
+        # Starlette lets HEAD through wherever GET is allowed.
+        if request.method not in methods:
+            raise HTTPException(405)
+        with trio.move_on_after(HANDLER_DEADLINE):
+            return await handler(request)
+        return PlainTextResponse("Timed out", 504)
+
+    return Route(path, endpoint, methods=methods)
+
+
+def _text(text: str, status: int) -> Response:
+    return PlainTextResponse(text.encode(errors="backslashreplace"), status)
+
+
+def _unavailable() -> Response:
+    return PlainTextResponse("Service unavailable", 503)
+
+
+# These two are async because starlette would run a plain function in a thread.
+async def _not_found(request: Request, _: Exception) -> Response:
+    empty = request.scope["path"].startswith("/v1/agent/")
+    return PlainTextResponse("" if empty else "404 page not found\n", 404)
+
+
+async def _invalid_method(_: Request, __: Exception) -> Response:
+    return PlainTextResponse("Invalid method", 405)
