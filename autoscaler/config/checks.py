@@ -10,6 +10,7 @@ from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Threshold
 from autoscaler.sdk import Config, PluginError
 
+MAX_CHECKS = 100
 _CHECK_KEYS = (
     *("source", "query", "query_window", "query_window_offset"),
     *("group", "on_error", "schedule", "strategy"),
@@ -27,6 +28,9 @@ def read_checks(
             policy.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
         elif not policy.is_deferred("check"):
             policy.error("check", 'at least one check "<name>" block is required')
+    if len(blocks) > MAX_CHECKS:
+        policy.error("check", f"there are {len(blocks)} checks, and the limit is {MAX_CHECKS}")
+        return []
     last = {block.label: block for block in blocks}
     for block in blocks:
         if last[block.label] is not block:

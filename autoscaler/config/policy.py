@@ -3,6 +3,7 @@
 from attrs import evolve, field, frozen
 
 from autoscaler.config import policy_lint
+from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.checks import read_checks, read_on_error, read_schedule
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems, suggest
@@ -137,10 +138,8 @@ def _read_policy(
     )
     policy_lint.warn_of_vetoes(checks, rules)
     policy = policy_lint.keep_one_node(policy, block)
-    plugins = [("target", name)]
-    plugins += [("strategy", check.strategy) for check in policy.checks]
-    plugins += [("apm", check.source) for check in policy.checks if check.query is not None]
-    return policy if rules.plugins is None or all(rules.can_run(*p) for p in plugins) else None
+    used = ((kind, name) for kind in PLUGIN_KINDS for name in policy.plugin_names(kind))
+    return policy if rules.plugins is None or all(rules.can_run(*each) for each in used) else None
 
 
 def _read_settle_timeout(target: Reader | None) -> float:

@@ -48,9 +48,11 @@ def warn_of_vetoes(checks: Sequence[tuple[Check, Reader]], rules: Rules) -> None
     """A threshold votes "none" whenever it does not fire, and that blocks a scale-in."""
     parsed = [(check, block, _threshold(check, rules)) for check, block in checks]
     shrinkers = [(check, rule) for check, _, rule in parsed if not (rule and _only_grows(rule))]
-    shrinking_groups = {check.group for check, _ in shrinkers} - {""}
     for check, block, rule in parsed:
-        if rule is None or check.schedule or check.group in shrinking_groups:
+        mates = [
+            other for other, _ in shrinkers if other is not check and other.group == check.group
+        ]
+        if rule is None or check.schedule or (check.group and mates):
             continue
         for other, other_rule in shrinkers:
             if other is not check and (_only_grows(rule) or _above(check, rule, other, other_rule)):

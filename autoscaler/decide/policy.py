@@ -72,6 +72,12 @@ class Policy:
     def is_active(self, now: float) -> bool:
         return self.schedule is None or self.schedule.is_open(now)
 
+    def plugin_names(self, kind: str) -> list[str]:
+        """The "apm", "strategy" or "target" plugins that the policy calls."""
+        if kind == "apm":
+            return [check.source for check in self.checks if check.query is not None]
+        return [check.strategy for check in self.checks] if kind == "strategy" else [self.target]
+
     def cooldown_after(self, direction: Direction) -> float:
         return self.cooldown_on_scale_up if direction is Direction.UP else self.cooldown
 

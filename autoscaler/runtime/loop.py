@@ -1,6 +1,8 @@
 """One policy's nursery: the loop, and at most one action beside it."""
 
 import traceback
+from collections.abc import Mapping
+from typing import TypeVar
 
 import trio
 
@@ -9,19 +11,19 @@ from autoscaler.decide.policy import Policy
 from autoscaler.net.backoff import Backoff
 from autoscaler.runtime.actions import Actor
 from autoscaler.runtime.checks import timed
-from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.context import Meter, Plugins, Runtime
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.steps import describe
 
+T = TypeVar("T")
+
 
 async def run_policy(policy: Policy, record: Record, plugins: Plugins, runtime: Runtime) -> None:
     """Run until cancelled. Not even a bug of ours leaves the policy."""
-    labels = {"plugin_name": policy.target, "plugin_type": "target"}
-    with timed(runtime.meter, "plugin.manager.access_ms", **labels):
-        target = plugins.targets[policy.target]
+    plugins = _plugins_of(policy, plugins, runtime.meter)
     evaluator = Evaluator(policy, record, plugins, runtime)
-    actor = Actor(policy, record, target, evaluator, runtime)
+    actor = Actor(policy, record, plugins.targets[policy.target], evaluator, runtime)
     backoff = Backoff(runtime.chance)
     while True:
         try:
@@ -33,6 +35,21 @@ async def run_policy(policy: Policy, record: Record, plugins: Plugins, runtime: 
                 "bug", "internal error", describe(group), level="error", traceback=details
             )
         await backoff.wait()
+
+
+def _plugins_of(policy: Policy, plugins: Plugins, meter: Meter) -> Plugins:
+    def pick(kind: str, known: Mapping[str, T]) -> dict[str, T]:
+        picked = {}
+        for name in policy.plugin_names(kind):
+            with timed(meter, "plugin.manager.access_ms", plugin_name=name, plugin_type=kind):
+                picked[name] = known[name]
+        return picked
+
+    return Plugins(
+        sources=pick("apm", plugins.sources),
+        strategies=pick("strategy", plugins.strategies),
+        targets=pick("target", plugins.targets),
+    )
 
 
 async def _tick_forever(record: Record, evaluator: Evaluator, actor: Actor) -> None:

@@ -1,6 +1,6 @@
 """Evaluates a parse tree into a document."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from attrs import define
@@ -12,22 +12,23 @@ from autoscaler.config.hcl.operations import NoValue
 from autoscaler.config.hcl.tree import Node, Part, first_token, nodes, template_parts
 from autoscaler.config.problems import Place, Unreadable
 
-# One step is an expression evaluated, or 16 characters produced.
-MAX_STEPS = 1_000_000
+# One step is an expression evaluated, or 16 characters produced. A file may take this many, and
+# one more for each character that it has.
+MAX_STEPS = 50_000
 
 Scope: TypeAlias = Mapping[str, Value]
 
 
 def read_hcl(text: str, file: str) -> Body:
     tree = grammar.parse(text, file)
-    evaluator = Evaluator(file)
+    evaluator = Evaluator(file, MAX_STEPS + len(text))
     return evaluator.body(tree, evaluator.jobspec_scope(tree), Place(file, 1))
 
 
 @define
 class Evaluator:
     file: str
-    _steps: int = 0
+    _steps_left: int = MAX_STEPS
     _line: int = 1
 
     def body(self, tree: Node, scope: Scope, place: Place) -> Body:
@@ -68,16 +69,16 @@ class Evaluator:
 
     def template(self, text: str, place: Place) -> Value:
         """Evaluate the `${}` in a string from a JSON file."""
-        self._line = place.line
-        try:
-            return self._template(text, {})
-        except NoValue as error:
-            return error.unknown
+        self._steps_left += len(text)
+        return self._guarded(lambda: self._template(text, {}), place)
 
     def _attempt(self, node: Node, scope: Scope, place: Place) -> Value:
+        return self._guarded(lambda: self._value(node, scope), place)
+
+    def _guarded(self, evaluate: Callable[[], Value], place: Place) -> Value:
         self._line = place.line
         try:
-            return self._value(node, scope)
+            return evaluate()
         except NoValue as error:
             return error.unknown
         except RecursionError:
@@ -96,8 +97,8 @@ class Evaluator:
         return Place(self.file, first_token(node).line or 1)
 
     def _spend(self, steps: int) -> None:
-        self._steps += steps
-        if self._steps > MAX_STEPS:
+        self._steps_left -= steps
+        if self._steps_left < 0:
             raise Unreadable(Place(self.file, self._line), "this expands to too much to evaluate")
 
     def _charge(self, value: Value) -> Value:

@@ -1,0 +1,74 @@
+import os
+
+import pytest
+import structlog
+import trio.testing
+from hypothesis import HealthCheck, settings
+
+from tests.support.guard.sitecustomize import LOG_VARIABLE
+from tests.support.world import World
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=300,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+# A developer's own cluster and proxy are none of the tests' business.
+for name in list(os.environ):
+    if name.startswith("NOMAD_") or name.lower().endswith("_proxy"):
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def violations(tmp_path_factory):
+    path = tmp_path_factory.mktemp("guard") / "violations"
+    path.touch()
+    os.environ[LOG_VARIABLE] = str(path)
+    return path
+
+
+@pytest.fixture(autouse=True)
+def _loopback_only(violations):
+    yield
+    seen = violations.read_text()
+    violations.write_text("")
+    assert not seen, f"traffic left loopback:\n{seen}"
+
+
+@pytest.fixture(autouse=True)
+def _default_logging():
+    yield
+    structlog.reset_defaults()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"with CI=true a skip is a failure: {report.longrepr[2]}"
+    return report
+
+
+def _run_on_mock_clock(test, clock, **options):
+    return trio.run(test, clock=trio.testing.MockClock(autojump_threshold=0), **options)
+
+
+def pytest_collection_modifyitems(items):
+    # pytest-trio finds a clock only among a test's own arguments.
+    for item in items:
+        if "world" in item.fixturenames:
+            item.add_marker(pytest.mark.trio(run=_run_on_mock_clock), append=False)
+
+
+@pytest.fixture
+async def world(nursery, tmp_path):
+    """Fakes of Nomad and Prometheus on the mock clock, with an agent ready to start."""
+    world = World(nursery, tmp_path)
+    yield world
+    assert not world.logged("internal error")

@@ -1,0 +1,210 @@
+"""Real Nomad and real Prometheus, on loopback."""
+
+import http.server
+import json
+import ssl
+import subprocess
+import threading
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+import psutil
+import trustme
+
+from tests.e2e.processes import Process, eventually, free_port, program
+
+SETTINGS = Path(__file__).with_name("nomad.hcl")
+
+
+class Nomad:
+    """A server, and on request a client. `secure` turns on ACLs and mutual TLS."""
+
+    def __init__(self, directory, *, secure=False):
+        self.binary, self.directory, self.secure = program("nomad"), directory, secure
+        self.ports = {name: free_port() for name in ("http", "rpc", "serf")}
+        self.address = f"{'https' if secure else 'http'}://127.0.0.1:{self.ports['http']}"
+        self.processes = {}
+        context = self._issue_certificates() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.http = httpx.Client(base_url=self.address, verify=context, timeout=30)
+
+    def start_server(self):
+        self._start(
+            "server", {"ports": self.ports, "server": {"enabled": True, "bootstrap_expect": 1}}
+        )
+        eventually(lambda: self.call("GET", "/v1/status/leader"))
+        if self.secure and "X-Nomad-Token" not in self.http.headers:
+            token = eventually(lambda: self.call("PUT", "/v1/acl/bootstrap"))
+            self.http.headers["X-Nomad-Token"] = token["SecretID"]
+        # A client that registers before there is a signing key backs off for a long time.
+        eventually(lambda: self.call("GET", "/v1/operator/keyring/keys"))
+
+    def stop_server(self):
+        self.processes.pop("server").close()
+
+    def start_client(self):
+        client = {
+            "enabled": True,
+            "servers": [f"127.0.0.1:{self.ports['rpc']}"],
+            "cpu_total_compute": 4000,
+        }
+        self._start("client", {"ports": {"http": free_port()}, "client": client})
+        eventually(lambda: [n for n in self.call("GET", "/v1/nodes") if n["Status"] == "ready"])
+
+    def close(self):
+        self.http.close()
+        for process in self.processes.values():
+            process.close()
+        for mount in psutil.disk_partitions(all=True):
+            if Path(mount.mountpoint).is_relative_to(self.directory):
+                subprocess.run(["umount", "--lazy", mount.mountpoint], check=True)
+
+    def call(self, method, path, body=None, **params):
+        reply = self.http.request(method, path, json=body, params=params)
+        if reply.is_error:
+            raise httpx.HTTPError(f"{method} {path}: {reply.status_code} {reply.text}")
+        return reply.json() if reply.content else None
+
+    def run(self, jobspec):
+        job = self.call("PUT", "/v1/jobs/parse", {"JobHCL": jobspec})
+        self.call("PUT", "/v1/jobs", {"Job": job})
+
+    def group(self, job, namespace="default"):
+        path = f"/v1/job/{quote(job, safe='')}/scale"
+        return self.call("GET", path, namespace=namespace)["TaskGroups"]["app"]
+
+    def settles_at(self, job, count, namespace="default"):
+        def settled():
+            group = self.group(job, namespace)
+            deployment = self.call(
+                "GET", f"/v1/job/{quote(job, safe='')}/deployment", namespace=namespace
+            )
+            done = deployment and deployment["Status"] == "successful"
+            return done and (group["Desired"], group["Running"]) == (count, count)
+
+        eventually(settled)
+
+    def token(self, rules):
+        self.call("PUT", "/v1/acl/policy/test", {"Name": "test", "Rules": rules})
+        return self.call("PUT", "/v1/acl/token", {"Type": "client", "Policies": ["test"]})[
+            "SecretID"
+        ]
+
+    def _start(self, role, config):
+        config |= {
+            "name": role,
+            "data_dir": str(self.directory / role),
+            "acl": {"enabled": self.secure},
+        }
+        if self.secure:
+            config["tls"] = {
+                **dict.fromkeys(
+                    ("http", "rpc", "verify_server_hostname", "verify_https_client"), True
+                ),
+                "ca_file": str(self.directory / "ca.pem"),
+                "cert_file": str(self.directory / f"{role}.pem"),
+                "key_file": str(self.directory / f"{role}-key.pem"),
+            }
+        path = self.directory / f"{role}.json"
+        path.write_text(json.dumps(config))
+        arguments = [self.binary, "agent", "-config", SETTINGS, "-config", path]
+        self.processes[role] = Process(arguments, self.directory / f"{role}.log")
+
+    def _issue_certificates(self):
+        ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        ca.cert_pem.write_to_path(self.directory / "ca.pem")
+        for role in ("server", "client", "cli"):
+            # No IP address among the names, so that the agent needs tls_server_name.
+            certificate = ca.issue_cert(f"{role}.global.nomad")
+            certificate.cert_chain_pems[0].write_to_path(self.directory / f"{role}.pem")
+            certificate.private_key_pem.write_to_path(self.directory / f"{role}-key.pem")
+        context.check_hostname = False
+        ca.configure_trust(context)
+        certificate.configure_cert(context)
+        return context
+
+
+def jobspec(name, scaling="", *, namespace="default", count=1, healthy_after="100ms"):
+    return f"""
+job "{name}" {{
+  namespace = "{namespace}"
+  group "app" {{
+    count = {count}
+    update {{
+      health_check     = "task_states"
+      min_healthy_time = "{healthy_after}"
+    }}
+    ephemeral_disk {{ size = 10 }}
+    {scaling}
+    task "sleep" {{
+      driver = "raw_exec"
+      config {{
+        command = "/bin/sleep"
+        args    = ["900"]
+      }}
+      resources {{
+        cpu    = 10
+        memory = 32
+      }}
+      logs {{
+        max_files     = 1
+        max_file_size = 1
+      }}
+    }}
+  }}
+}}
+"""
+
+
+class Prometheus:
+    """Scrapes `gauges`, and the agent on `agent_port`."""
+
+    def __init__(self, directory, agent_port):
+        binary, self.gauges = program("prometheus"), {}
+        gauges = self.gauges
+
+        class Exporter(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.send_response(200)
+                self.send_header("Content-Type", "text/plain; version=0.0.4")
+                self.end_headers()
+                self.wfile.write("".join(f"{k} {v}\n" for k, v in list(gauges.items())).encode())
+
+            def log_message(self, *_):
+                pass
+
+        self._exporter = http.server.HTTPServer(("127.0.0.1", 0), Exporter)
+        threading.Thread(target=self._exporter.serve_forever, daemon=True).start()
+        scrapes = [
+            {
+                "job_name": "load",
+                "static_configs": [{"targets": [f"127.0.0.1:{self._exporter.server_port}"]}],
+            },
+            {
+                "job_name": "agent",
+                "metrics_path": "/v1/metrics",
+                "params": {"format": ["prometheus"]},
+                "static_configs": [{"targets": [f"127.0.0.1:{agent_port}"]}],
+            },
+        ]
+        config = directory / "prometheus.yml"
+        config.write_text(
+            json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": scrapes})
+        )
+        listen = f"127.0.0.1:{free_port()}"
+        self.address = f"http://{listen}"
+        arguments = [
+            f"--config.file={config}",
+            f"--web.listen-address={listen}",
+            f"--storage.tsdb.path={directory}/tsdb",
+        ]
+        self._process = Process([binary, *arguments], directory / "prometheus.log")
+
+    def query(self, text):
+        reply = httpx.get(f"{self.address}/api/v1/query", params={"query": text})
+        return reply.raise_for_status().json()["data"]["result"]
+
+    def close(self):
+        self._process.close()
+        self._exporter.shutdown()
+        self._exporter.server_close()

@@ -1,0 +1,87 @@
+import trio
+
+from tests.support.wire import answer, hang
+from tests.support.world import is_list, policy
+
+
+async def test_policies_follow_their_jobs(world):
+    world.metrics["load"] = 50
+    await world.start()
+    await trio.sleep(100)
+    job = world.nomad.register("web", policy("load", cooldown="1s"), high=2)
+    await trio.sleep(11)
+    world.nomad.register("web", policy("load", cooldown="1s"), count=2, high=4)
+    await trio.sleep(11)
+    world.nomad.register("web", policy("load"), count=4, high=9, enabled=False)
+    await trio.sleep(100)
+    assert world.nomad.counts(job) == [2, 4]
+    assert [line["@message"] for line in world.logged("policy ")] == [
+        "policy started",
+        "policy updated",
+        "policy stopped",
+    ]
+
+
+async def test_an_invalid_update_leaves_the_last_good_version_running(world):
+    world.metrics["load"] = 1
+    job = world.nomad.register("web", policy("load"), high=2)
+    agent = await world.start()
+    await trio.sleep(1)
+    world.nomad.register("web", policy("load", cooldown=5), high=9)
+    await trio.sleep(2)
+    await agent.reload()
+    world.metrics["load"] = 50
+    await trio.sleep(10)
+    assert job.desired == 2
+
+
+async def test_indexes_that_go_back_are_followed(world):
+    world.metrics["load"] = 50
+    world.nomad.index = 1000
+    job = world.nomad.register("web", policy("load", cooldown="1s"), high=2)
+    await world.start()
+    await trio.sleep(20)
+    world.nomad.index = 5
+    world.nomad.register("web", policy("load", cooldown="1s"), count=2, high=4)
+    await trio.sleep(60)
+    assert job.desired == 4
+
+
+async def test_a_policy_that_cannot_be_fetched_is_retried_and_delays_no_other(world):
+    world.metrics["load"] = 2
+    stuck, good = (world.nomad.register(name, policy("load")) for name in "ab")
+    heal = world.wire.inject(hang, lambda request: request.path.endswith(stuck.policy_id))
+    await world.start()
+    await trio.sleep(10)
+    assert (stuck.desired, good.desired) == (1, 2)
+    heal()
+    await trio.sleep(30)
+    assert stuck.desired == 2
+
+
+async def test_a_blocking_query_waits_no_longer_than_its_watch_has_lived(world):
+    await world.start()
+    await trio.sleep(3600)
+    waits = [(r.time, int(r.params["wait"][:-2]) / 1000) for r in world.wire.seen(is_list)[1:]]
+    assert all(wait <= max(time, 1) for time, wait in waits)
+    assert waits[-1][1] == 300
+    assert len(waits) < 25
+
+
+async def test_a_server_that_never_blocks_is_not_hammered(world):
+    world.wire.inject(answer(200, "[]"), is_list)
+    await world.start()
+    await trio.sleep(60)
+    assert len(world.wire.seen(is_list)) <= 61
+
+
+async def test_retries_back_off_to_ten_seconds_and_log_once(world):
+    world.wire.inject(answer(500, "No cluster leader"), is_list)
+    await world.start()
+    await trio.sleep(300)
+    times = [request.time for request in world.wire.seen(is_list)]
+    gaps = [later - earlier for earlier, later in zip(times, times[1:], strict=False)]  # noqa: RUF007
+    assert gaps[0] == 0.25
+    assert all(5 <= gap <= 10 for gap in gaps[6:])
+    assert len(world.complaints()) == 1
+    assert world.metric("policy.source.error_count", policy_source="nomad") == len(times)

@@ -1,0 +1,64 @@
+import pytest
+
+from autoscaler.nomad.target import NomadTarget
+from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
+from tests.support.clients import nomad_client
+from tests.support.wire import answer, cut, refuse
+from tests.support.world import is_write
+
+
+@pytest.fixture
+async def target(world):
+    return NomadTarget(nomad_client(world))
+
+
+async def grow(target, job, meanwhile=lambda: None, **details):
+    basis = await target.confirm(job.target)
+    meanwhile()
+    action = Action(count=3, direction=Direction.UP, reason="test", basis=basis, **details)
+    return await target.scale(action, job.target)
+
+
+async def test_a_missing_job_is_none_and_a_missing_group_is_an_error(world, target):
+    job = world.nomad.register("web")
+    assert await target.status(job.target | {"Job": "other"}) is None
+    with pytest.raises(PluginError, match='no group "ap"; did you mean "app"'):
+        await target.status(job.target | {"Group": "ap"})
+
+
+async def test_a_job_that_changed_since_it_was_read_is_left_alone(world, target):
+    job = world.nomad.register("web")
+    result = await grow(target, job, meanwhile=lambda: world.nomad.scale(job, 8))
+    assert isinstance(result, Skipped)
+    assert job.desired == 8
+
+
+async def test_a_token_that_may_scale_but_not_read_a_job_still_scales(world, target):
+    job = world.nomad.register("web")
+    world.wire.inject(answer(403), lambda request: request.path == "/v1/job/web")
+    await grow(target, job)
+    assert job.desired == 3
+
+
+async def test_a_system_jobs_dry_run_is_not_sent(world, target):
+    await grow(target, world.nomad.register("web", type="system"), dry_run=True)
+    assert world.wire.seen(is_write) == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "certain"),
+    [(refuse, True), (answer(400), True), (answer(429), True), (answer(504), False), (cut, False)],
+)
+async def test_only_a_write_that_cannot_have_landed_is_refused(world, target, fault, certain):
+    world.wire.inject(fault, is_write)
+    with pytest.raises(PluginError) as caught:
+        await grow(target, world.nomad.register("web"))
+    assert isinstance(caught.value, Refused) == certain
+
+
+async def test_a_reported_error_is_no_scaling(world, target):
+    job = world.nomad.register("web", count=5)
+    world.nomad.scale(job, 2)
+    world.nomad.scale(job, None, Error=True)
+    event = (await target.status(job.target)).last_event
+    assert (event.direction, event.count) == (Direction.DOWN, 2)

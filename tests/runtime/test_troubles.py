@@ -1,0 +1,30 @@
+import trio
+from structlog.testing import capture_logs
+
+from autoscaler.runtime.troubles import Troubles
+
+
+async def lines_in_an_hour(tick):
+    troubles = Troubles()
+    with capture_logs() as logs:
+        for number in range(360):
+            tick(troubles, number)
+            await trio.sleep(10)
+    return [line for line in logs if line["log_level"] != "debug"]
+
+
+async def test_a_lasting_fault_is_repeated_every_ten_minutes_with_a_count(autojump_clock):
+    lines = await lines_in_an_hour(lambda troubles, _: troubles.report("k", "failed", "why"))
+    assert [line.get("repeats") for line in lines] == [None] + [59] * 5
+
+
+async def test_a_cause_that_is_never_the_same_does_not_flood(autojump_clock):
+    lines = await lines_in_an_hour(lambda troubles, n: troubles.report("k", "failed", f"port {n}"))
+    assert len(lines) == 18
+
+
+async def test_a_flapping_fault_does_not_flood(autojump_clock):
+    def flap(troubles, number):
+        troubles.clear("k") if number % 2 else troubles.report("k", "failed", "why")
+
+    assert [line["event"] for line in await lines_in_an_hour(flap)] == ["failed", "recovered"] * 6

@@ -1,0 +1,153 @@
+"""A fake of the few Nomad routes that the agent uses, built from Nomad 1.11's API."""
+
+import uuid
+
+import httpx
+import trio
+from attrs import Factory, define
+
+
+@define
+class Job:
+    """A job with one group."""
+
+    id: str
+    namespace: str
+    group: str
+    desired: int
+    index: int
+    policy_id: str
+    scaling: dict | None = None
+    running: int | None = None
+    """None keeps it equal to `desired`."""
+    type: str = "service"
+    stopped: bool = False
+    deploying: bool = False
+    events: list = Factory(list)
+    stats: list = Factory(list)
+    """One reply for each running allocation."""
+    resources: dict = Factory(lambda: {"CPU": 500, "MemoryMB": 256})
+
+    @property
+    def target(self):
+        return {"Namespace": self.namespace, "Job": self.id, "Group": self.group}
+
+
+def usage(*, percent=0.0, ticks=0.0, memory=0, rss=0, timestamp=1):
+    cpu, used = {"Percent": percent, "TotalTicks": ticks}, {"Usage": memory, "RSS": rss}
+    return {"ResourceUsage": {"CpuStats": cpu, "MemoryStats": used}, "Timestamp": timestamp}
+
+
+class FakeNomad:
+    def __init__(self, now):
+        self.now = now
+        self.jobs = {}
+        self.index = self.policy_index = 1
+        self.writes = []
+        """(time, job, count) of each scale request that was applied."""
+        self._changed = trio.Event()
+
+    def register(self, name, policy=None, *, count=1, low=1, high=20, enabled=True, **details):
+        namespace, group = details.pop("namespace", "default"), details.pop("group", "app")
+        policy_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{namespace}/{name}"))
+        self.index += 1
+        job = Job(name, namespace, group, count, self.index, policy_id, **details)
+        job = self.jobs.setdefault((namespace, name), job)
+        job.desired, job.index = count, self.index
+        if policy is not None:
+            job.scaling = {
+                "ID": policy_id,
+                "Type": "horizontal",
+                "Enabled": enabled,
+                "Target": job.target,
+                "ModifyIndex": self.index,
+                "Min": low,
+                "Max": high,
+                "Policy": policy or None,
+            }
+            self._policies_changed()
+        return job
+
+    def purge(self, job):
+        del self.jobs[job.namespace, job.id]
+        self.index += 1
+        self._policies_changed()
+
+    def scale(self, job, count, **event):
+        stamp = {"Time": int(self.now() * 1e9), "Count": count, "PreviousCount": job.desired}
+        job.events.insert(0, stamp | event)
+        if count is not None:
+            self.index += 1
+            job.desired, job.index = count, self.index
+
+    def counts(self, job):
+        return [count for _, name, count in self.writes if name == job.id]
+
+    async def handle(self, request):
+        path, namespace = request.path, request.params.get("namespace", "default")
+        if path == "/v1/scaling/policies":
+            return await self._list(request, namespace)
+        if path.startswith("/v1/scaling/policy/"):
+            found = (j.scaling for j in self.jobs.values() if path.endswith(j.policy_id))
+            return _json(next(found, None))
+        if path.startswith("/v1/client/allocation/"):
+            job_index, number = path.split("/")[4].split("-")
+            return _json(list(self.jobs.values())[int(job_index)].stats[int(number)])
+        name, _, action = path.removeprefix("/v1/job/").rpartition("/")
+        if action not in ("scale", "allocations"):
+            name, action = path.removeprefix("/v1/job/"), "read"
+        if (job := self.jobs.get((namespace, name))) is None:
+            return httpx.Response(404, text="job not found")
+        if request.method == "PUT":
+            return self._write(job, request.json())
+        return _json(getattr(self, f"_{action}")(job))
+
+    def _policies_changed(self):
+        self.policy_index = self.index
+        self._changed.set()
+        self._changed = trio.Event()
+
+    async def _list(self, request, namespace):
+        with trio.move_on_after(int(request.params.get("wait", "0ms")[:-2]) / 1000):
+            while self.policy_index <= int(request.params.get("index", 0)):
+                await self._changed.wait()
+        stubs = [
+            {key: job.scaling[key] for key in ("ID", "Enabled", "Type", "Target", "ModifyIndex")}
+            for job in self.jobs.values()
+            if job.scaling and namespace in ("*", job.namespace)
+        ]
+        return httpx.Response(200, json=stubs, headers={"X-Nomad-Index": str(self.policy_index)})
+
+    def _read(self, job):
+        groups = [{"Name": job.group, "Tasks": [{"Resources": job.resources}]}]
+        return {"ID": job.id, "Type": job.type, "JobModifyIndex": job.index, "TaskGroups": groups}
+
+    def _scale(self, job):
+        running = job.desired if job.running is None else job.running
+        group = {"Desired": job.desired, "Running": running, "Events": job.events[:20] or None}
+        # This JobModifyIndex is not the job's, on real Nomad either.
+        return {"JobStopped": job.stopped, "JobModifyIndex": 0, "TaskGroups": {job.group: group}}
+
+    def _allocations(self, job):
+        position = list(self.jobs.values()).index(job)
+        return [
+            {"ID": f"{position}-{number}", "TaskGroup": job.group, "ClientStatus": "running"}
+            for number in range(len(job.stats))
+        ]
+
+    def _write(self, job, body):
+        count = body["Count"]
+        if count is not None:
+            if job.scaling and not job.scaling["Min"] <= count <= job.scaling["Max"]:
+                return httpx.Response(400, text="group count was outside the scaling policy")
+            if job.deploying:
+                return httpx.Response(400, text="job scaling blocked due to active deployment")
+            if body["JobModifyIndex"] not in (0, job.index):
+                return httpx.Response(500, text="job exists with conflicting job modify index: 1")
+        self.scale(job, count, Message=body["Message"], Meta=body["Meta"])
+        self.writes.append((trio.current_time(), job.id, count))
+        return _json({"JobModifyIndex": job.index})
+
+
+def _json(data):
+    return httpx.Response(404, text="not found") if data is None else httpx.Response(200, json=data)

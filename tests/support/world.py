@@ -1,0 +1,176 @@
+"""The shipped agent, run on the mock clock against fakes of Nomad and Prometheus."""
+
+import json
+import random
+
+import httpx
+import trio
+
+from autoscaler.agent.agent import Agent
+from autoscaler.agent.host import Host
+from autoscaler.agent.loading import Inputs, Loaded
+from autoscaler.net.threads import inline
+from tests.support.fake_nomad import FakeNomad
+from tests.support.wire import Wire
+
+NOMAD = "http://127.0.0.1:4646"
+PROMETHEUS = "http://127.0.0.1:9090"
+EPOCH = 1_800_000_000.0  # A Friday, 08:00 UTC.
+BASE_CONFIG = f"""
+log_json = true
+apm "prometheus" {{
+  driver = "prometheus"
+  config = {{ address = "{PROMETHEUS}" }}
+}}
+"""
+
+
+class FakePrometheus:
+    """A fake of Prometheus's query API. A value is a number, a list of series, or a function."""
+
+    def __init__(self):
+        self.values = {}
+
+    async def handle(self, request):
+        value = self.values.get(request.form["query"], [])
+        value = value() if callable(value) else value
+        end = float(request.form.get("end") or request.form["time"])
+        series = [
+            {"values": [[end - back, str(each)] for back in range(5, -1, -1)]}
+            for each in (value if isinstance(value, list) else [value])
+        ]
+        data = {"resultType": "matrix", "result": series}
+        return httpx.Response(200, json={"status": "success", "data": data})
+
+
+class World:
+    def __init__(self, nursery, directory):
+        self.nursery, self.directory = nursery, directory
+        self.nomad, self.prometheus = FakeNomad(self.now), FakePrometheus()
+        self.metrics = self.prometheus.values
+        self.wire = Wire({NOMAD: self.nomad, PROMETHEUS: self.prometheus})
+        self.lines = []
+        self.agent = None
+        self.stopped = trio.Event()
+        self.policies = directory / "policies"
+        self.policies.mkdir()
+        (directory / "0.hcl").write_text(f'{BASE_CONFIG}policy {{ dir = "{self.policies}" }}')
+
+    def now(self):
+        return EPOCH + trio.current_time()
+
+    def configure(self, text):
+        (self.directory / "1.hcl").write_text(text)
+
+    def policy_file(self, name, text):
+        (self.policies / f"{name}.hcl").write_text(text)
+
+    def new_agent(self, *, flags=None, env=None, run_blocking=inline):
+        host = Host(
+            write_log=self.lines.append,
+            now=self.now,
+            chance=random.Random(0),
+            connect=self.wire.connect,
+            run_blocking=run_blocking,
+            env=env or {},
+            hostname="host-1",
+        )
+        return Agent(Inputs(paths=[str(self.directory)], flags=flags or {}), host)
+
+    async def start(self, config="", **options):
+        self.configure(config)
+        self.agent, self.stopped = self.new_agent(**options), trio.Event()
+        loaded = await self.agent.load()
+        assert isinstance(loaded, Loaded), loaded
+
+        async def run(agent, stopped):
+            await agent.run(loaded)
+            stopped.set()
+
+        self.nursery.start_soon(run, self.agent, self.stopped)
+        return self.agent
+
+    async def stop(self):
+        self.agent.stop()
+        await self.stopped.wait()
+
+    def logged(self, text="", *, levels=("info", "warn", "error")):
+        lines = (json.loads(line) for line in self.lines if text in line)
+        return [line for line in lines if line["@level"] in levels]
+
+    def complaints(self, text=""):
+        return self.logged(text, levels=("warn", "error"))
+
+    def metric(self, name, **labels):
+        """The sum over matching series of a gauge's value, or of a counter's or timer's count."""
+        found = (s for s in self.agent.metrics if s.name == name)
+        return sum(s.count or s.value for s in found if labels.items() <= dict(s.labels).items())
+
+    def evaluations(self, job):
+        return self.metric("scale.evaluate_ms", policy_id=job.policy_id)
+
+
+def check(query, strategy="pass-through", config=None, **keys):
+    """A check as Nomad's API returns it."""
+    return {"source": "prometheus", "query": query, "strategy": [{strategy: [config or {}]}]} | keys
+
+
+def policy(*checks, **keys):
+    """Each check is named after its query."""
+    checks = [check(each) if isinstance(each, str) else each for each in checks]
+    named = [{each["query"]: [each]} for each in checks]
+    return {"cooldown": "1m", "evaluation_interval": "10s", "check": named} | keys
+
+
+def file_policy(job, query="load", *, name=None, high=20, cooldown="1s", target=""):
+    return f"""
+scaling "{name or job}" {{
+  enabled = true
+  min     = 1
+  max     = {high}
+  policy {{
+    cooldown = "{cooldown}"
+    check "load" {{
+      source = "prometheus"
+      query  = "{query}"
+      strategy "pass-through" {{}}
+    }}
+    target "nomad-target" {{
+      Job   = "{job}"
+      Group = "app"
+      {target}
+    }}
+  }}
+}}
+"""
+
+
+def to_nomad(request):
+    return request.server == NOMAD
+
+
+def to_prometheus(request):
+    return request.server == PROMETHEUS
+
+
+def is_write(request):
+    return request.method == "PUT"
+
+
+def is_list(request):
+    return request.path == "/v1/scaling/policies"
+
+
+def status_of(job):
+    return lambda request: (request.method, request.path) == ("GET", f"/v1/job/{job.id}/scale")
+
+
+def query_of(text):
+    return lambda request: to_prometheus(request) and request.form["query"] == text
+
+
+def task_count():
+    def below(task):
+        return 1 + sum(below(t) for nursery in task.child_nurseries for t in nursery.child_tasks)
+
+    return below(trio.lowlevel.current_root_task())
