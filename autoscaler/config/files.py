@@ -16,7 +16,7 @@ SUFFIXES = (".hcl", ".json")
 
 
 def is_json(name: str) -> bool:
-    return name.endswith(".json")
+    return name.lower().endswith(".json")
 
 
 def is_directory(name: str) -> bool:

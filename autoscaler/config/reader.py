@@ -86,9 +86,7 @@ class Reader:
     def integer(self, key: str, *, least: int = 0, most: int | None = None) -> int | None:
         if (text := self.text(key)) is None:
             return None
-        whole, _, fraction = text.partition(".")
-        value = None if fraction.strip("0") else parse_int(whole)
-        if value is None:
+        if (value := parse_int(text)) is None:
             self.error(key, f"{key} must be a whole number, not {text[:40]!r}")
         elif value < least:
             self.error(key, f"{key} must be at least {least}, not {value}")

@@ -37,6 +37,10 @@ def validate(paths: Sequence[str]) -> Report:
         try:
             document = files.read_document(path)
             report.kinds[path] = kind = _kind(document)
+            if not document.items:
+                report.problems.warn(Place(path), "the file is empty")
+            elif kind != "jobspec" and not path.endswith(files.SUFFIXES):
+                report.problems.warn(Place(path), "the agent reads only *.hcl and *.json files")
             if kind == "jobspec":
                 drafts += jobspec.drafts_in(document, report.problems)
             elif kind == "policy file":
@@ -69,7 +73,7 @@ def _walk(path: str, problems: Problems) -> Iterator[str]:
     for directory, children, names in os.walk(path, onerror=unlistable):
         children[:] = sorted(child for child in children if not child.startswith("."))
         for name in sorted(names):
-            if name.endswith((*files.SUFFIXES, ".nomad")) and not name.startswith(".#"):
+            if name.lower().endswith((*files.SUFFIXES, ".nomad")) and not name.startswith(".#"):
                 found = True
                 yield str(Path(directory, name))
     if not found:
@@ -77,6 +81,8 @@ def _walk(path: str, problems: Problems) -> Iterator[str]:
 
 
 def _kind(document: Body) -> str:
+    if not document.items:
+        return "file"
     if jobspec.is_jobspec(document):
         return "jobspec"
     # The second test catches a policy file whose `scaling` is misspelt.

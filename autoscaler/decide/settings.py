@@ -7,7 +7,7 @@ from autoscaler.sdk import Config, PluginError
 
 _TRUE = {"1", "t", "T", "true", "True", "TRUE"}
 _FALSE = {"0", "f", "F", "false", "False", "FALSE"}
-_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_INTEGER = re.compile(r"([+-]?[0-9]{1,18})(\.0*)?")
 _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.I)
 
 
@@ -23,7 +23,8 @@ def parse_bool(text: str) -> bool | None:
 
 
 def parse_int(text: str) -> int | None:
-    return int(text) if _INTEGER.fullmatch(text) else None
+    """The text "2.0" is whole, as it would be without its quotes."""
+    return int(match[1]) if (match := _INTEGER.fullmatch(text)) else None
 
 
 def flag(config: Config, key: str) -> bool:

@@ -240,6 +240,19 @@ def test_a_mistake_in_an_agent_config_gets_one_message(check, text, expected):
     assert "s3cret" not in message
 
 
+def test_a_quoted_whole_number_may_have_a_point(check):
+    assert messages(check(POLICY.replace("1000000", '"1.0"\nmax_scale_up = "2.0"'))) == []
+
+
+def test_files_that_the_agent_would_get_nothing_from_are_warned_of(tmp_path):
+    (tmp_path / "A.JSON").write_text('{"log_json": true}')
+    (tmp_path / "b.hcl").write_text("# nothing")
+    assert [problem.message for problem in validate([str(tmp_path)]).problems] == [
+        "the agent reads only *.hcl and *.json files",
+        "the file is empty",
+    ]
+
+
 def test_the_number_of_checks_is_limited(check):
     many = "".join(f'check "{n}" {{}}\n' for n in range(100))
     (message,) = messages(check(POLICY.replace('check "cpu"', f'{many}check "cpu"')))
