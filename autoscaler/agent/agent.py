@@ -65,7 +65,7 @@ class Agent:
         return Exposition(self.metrics, self.config.telemetry, self._host.hostname)
 
     async def load(self) -> Loaded | Rejected:
-        read = functools.partial(load, self._inputs, self._pools, self._host.env)
+        read = functools.partial(load, self._inputs, self._pools, self._host)
         result = await bounded(LOAD_DEADLINE, lambda: self._host.run_blocking(read))
         if isinstance(result, Failed):
             return Rejected([Problem(Place("config"), f"cannot load it: {result.reason}")])
@@ -123,7 +123,7 @@ class Agent:
             await self._reloads.wait()
             # In a storm of reloads, let the policies that keep being interrupted finish a tick.
             with trio.move_on_after(STARVATION_PATIENCE):
-                while supervisor.starving():  # noqa: ASYNC110 - rare, and bounded above
+                while supervisor.is_starving():  # noqa: ASYNC110 - rare, and bounded above
                     await trio.sleep(_SHORTEST_GENERATION)
             request = self._reloads.take()
             result = await self.load()

@@ -10,6 +10,7 @@ from autoscaler.config.catalog import FileCatalog
 from autoscaler.config.problems import Problem
 from autoscaler.config.rules import Rules
 from autoscaler.nomad.policies import Known, NomadPolicies
+from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.supervisor import Supervisor
 
@@ -28,7 +29,7 @@ def start_generation(
     """Return the supervisor, and the errors in the policy files. Nothing here waits."""
     config, rules = loaded.config, Rules.of(loaded.config)
     runtime.writes.set_slots(config.policy_eval.slots)
-    supervisor = Supervisor(nursery, loaded.plugins, runtime)
+    supervisor = Supervisor(nursery, start_configuring(nursery, loaded.plugins, runtime), runtime)
 
     errors = catalogs.files.deliver(loaded.policy_files, rules, supervisor.feed("file"))
     if errors:

@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
+from autoscaler.config import files
 from autoscaler.net import pools, threads
+from autoscaler.runtime.context import Plugins
 
 
 @frozen(kw_only=True)
@@ -19,5 +21,7 @@ class Host:
     chance: random.Random = field(factory=random.Random)
     connect: pools.Connect = pools.connect
     run_blocking: threads.RunBlocking = threads.in_thread
+    disk: files.Files = files
+    adapt_plugins: Callable[[Plugins], Plugins] = lambda plugins: plugins
     env: Mapping[str, str] = field(factory=lambda: dict(os.environ), repr=False)
     hostname: str = field(factory=socket.gethostname)

@@ -6,11 +6,12 @@ from urllib.parse import unquote
 
 from attrs import field, frozen
 
+from autoscaler.agent.host import Host
 from autoscaler.agent.registry import Registry
 from autoscaler.config import layers
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig
-from autoscaler.config.agent_lint import NO_HIGH_AVAILABILITY, lint_agent
-from autoscaler.config.layers import Layer, Merged
+from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
+from autoscaler.config.layers import Layer
 from autoscaler.config.policy_files import PolicyFile, read_policy_directory
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.net.address import basic_auth
@@ -43,17 +44,19 @@ class Rejected:
     errors: Sequence[Problem]
 
 
-def load(inputs: Inputs, pools: Pools, env: Mapping[str, str]) -> Loaded | Rejected:
+def load(inputs: Inputs, pools: Pools, host: Host) -> Loaded | Rejected:
     """Blocks on files."""
     problems = Problems()
-    layer = layers.merge(layers.from_env(env, problems), layers.from_paths(inputs.paths, problems))
+    layer = layers.merge(
+        layers.from_env(host.env, problems), layers.from_paths(inputs.paths, problems, host.disk)
+    )
     merged = layers.build(layers.merge(layer, inputs.flags))
     lint_agent(merged, problems)
-    _check_it_can_run(merged, problems)
+    problems.add(*reasons_not_to_start(merged))
     if problems.errors:
         return Rejected(problems.errors)
 
-    registry = Registry(merged, pools, env, problems)
+    registry = Registry(merged, pools, host.env, problems)
     if (nomad := registry.nomad()) is None:
         return Rejected(problems.errors)
     plugins = registry.plugins()
@@ -65,19 +68,10 @@ def load(inputs: Inputs, pools: Pools, env: Mapping[str, str]) -> Loaded | Rejec
     return Loaded(
         config=merged.config,
         nomad=nomad,
-        plugins=plugins,
-        policy_files=read_policy_directory(policy.dir) if reads_files else (),
+        plugins=host.adapt_plugins(plugins),
+        policy_files=read_policy_directory(policy.dir, host.disk) if reads_files else (),
         warnings=problems.warnings,
     )
-
-
-def _check_it_can_run(merged: Merged, problems: Problems) -> None:
-    if merged.config.high_availability.enabled:
-        problems.error(merged.place("high_availability", "enabled"), NO_HIGH_AVAILABILITY)
-    policy = merged.config.policy
-    if not (policy.source.nomad.enabled or (policy.source.file.enabled and policy.dir)):
-        message = "there is no policy source: enable the nomad source, or set policy.dir"
-        problems.error(merged.place("policy", "source", "nomad", "enabled"), message)
 
 
 def secrets_in(config: AgentConfig) -> Iterator[str]:

@@ -2,15 +2,16 @@
 
 import ipaddress
 import re
+from collections.abc import Iterator
 
 from autoscaler.config import connections, drivers, layers
 from autoscaler.config.agent import PLUGIN_KINDS, UNUSED, Nomad, Plugin
 from autoscaler.config.layers import Merged
-from autoscaler.config.problems import Problems, suggest
+from autoscaler.config.problems import Problem, Problems, suggest
 from autoscaler.decide.settings import BadSetting
 
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
-NO_HIGH_AVAILABILITY = (
+_NO_HIGH_AVAILABILITY = (
     "high_availability is not available in this version, and without its lock two agents "
     "would both scale, so the agent refuses to start; set enabled = false and run one agent"
 )
@@ -43,6 +44,16 @@ def lint_agent(merged: Merged, problems: Problems) -> None:
     for kind in PLUGIN_KINDS:
         for name, plugin in config.plugins(kind).items():
             _lint_plugin(merged, kind, name, plugin, problems)
+
+
+def reasons_not_to_start(merged: Merged) -> Iterator[Problem]:
+    """What is wrong only if no other file or flag puts it right."""
+    if merged.config.high_availability.enabled:
+        yield Problem(merged.place("high_availability", "enabled"), _NO_HIGH_AVAILABILITY)
+    policy = merged.config.policy
+    if not (policy.source.nomad.enabled or (policy.source.file.enabled and policy.dir)):
+        message = "there is no policy source: enable the nomad source, or set policy.dir"
+        yield Problem(merged.place("policy", "source", "nomad", "enabled"), message)
 
 
 def unknown_driver(kind: str, driver: str) -> str | None:

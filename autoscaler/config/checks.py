@@ -23,11 +23,8 @@ def read_checks(
     """`target` is None where the target's config is not known."""
     errors = len(policy.problems.errors)
     blocks = policy.blocks("check", labelled=True)
-    if not blocks and errors == len(policy.problems.errors):
-        if policy.has("dynamic"):
-            policy.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
-        elif not policy.is_deferred("check"):
-            policy.error("check", 'at least one check "<name>" block is required')
+    if not (blocks or policy.is_deferred("check")) and errors == len(policy.problems.errors):
+        policy.error("check", 'at least one check "<name>" block is required')
     if len(blocks) > MAX_CHECKS:
         policy.error("check", f"there are {len(blocks)} checks, and the limit is {MAX_CHECKS}")
         return []
@@ -77,12 +74,14 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
     block.allow(policy_lint.with_dry_runs(_CHECK_KEYS, block))
     policy_lint.refuse_stray_dry_run(block)
     strategy = block.block("strategy", labelled=True)
-    if not block.has("strategy"):
+    if not (block.has("strategy") or block.is_deferred("strategy")):
         block.error("strategy", 'a strategy "<plugin>" block is required')
     name = strategy.label if strategy else ""
     source = block.text("source") or "nomad-apm"
     query = None
-    if "fixed-value" not in (name, rules.driver("strategy", name)):
+    if block.is_deferred("source") or block.is_deferred("strategy"):
+        query = block.text("query")
+    elif "fixed-value" not in (name, rules.driver("strategy", name)):
         rules.check_plugin("apm", source, block, "source")
         query = _read_query(block, rules.driver("apm", source), target)
     instant = block.text("query_window") == "instant"
@@ -98,7 +97,7 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
         on_error=read_on_error(block, "on_error") or on_error,
         schedule=read_schedule(block),
     )
-    if strategy:
+    if strategy and not block.is_deferred("source"):
         _check_strategy(strategy, check, rules)
     return check
 

@@ -71,6 +71,14 @@ def prometheus_connection(config: Config) -> Connection:
     return Connection(address=_address(config["address"]), tls=tls, headers=headers)
 
 
+def own_certificates(config: Config) -> Tls:
+    """The files that a built-in plugin's config names."""
+    keys = ("ca_cert", "ca_path", "client_cert", "client_key")
+    names: dict[str, Any] = {key: config.get(plugin_key(key), "") for key in keys}
+    names["ca_cert"] = config.get("ca_cert") or names["ca_cert"]
+    return Tls(**names)
+
+
 def _address(text: str) -> Address:
     try:
         return Address.parse(text)

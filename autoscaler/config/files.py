@@ -4,6 +4,7 @@ import codecs
 import os
 import stat
 from pathlib import Path
+from typing import Protocol
 
 from attrs import evolve
 
@@ -13,6 +14,16 @@ from autoscaler.config.problems import Place, Unreadable
 
 MAX_FILE_BYTES = 4 * 2**20
 SUFFIXES = (".hcl", ".json")
+
+
+class Files(Protocol):
+    """This module, or a simulation's stand-in for it. Each call may raise Unreadable."""
+
+    def is_directory(self, name: str) -> bool: ...
+
+    def list_directory(self, directory: str) -> list[str]: ...
+
+    def read_document(self, name: str) -> Body: ...
 
 
 def is_json(name: str) -> bool:
@@ -37,7 +48,7 @@ def list_directory(directory: str) -> list[str]:
 
 
 def read_document(name: str) -> Body:
-    return parse_document(_read_bytes(name), name)
+    return parse_document(read_bytes(name), name)
 
 
 def parse_document(data: bytes, name: str) -> Body:
@@ -70,17 +81,17 @@ def expand_templates(document: Body) -> Body:
     return body(document)
 
 
-def _read_bytes(name: str) -> bytes:
+def read_bytes(name: str, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         # Opening a named pipe would otherwise wait for a writer.
         with open(name, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
                 raise Unreadable(Place(name), "it is not a regular file")
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise Unreadable(Place(name), f"cannot read it: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise Unreadable(Place(name), f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if len(data) > limit:
+        raise Unreadable(Place(name), f"it is larger than {limit >> 20} MiB")
     return data
 
 

@@ -39,7 +39,7 @@ def drafts_in(document: Body, problems: Problems) -> list[Draft]:
 
 
 def _hcl_drafts(job: Reader) -> Iterator[Draft]:
-    if any(item.labels == ("group",) for item in job.body.all("dynamic")):
+    if job.is_deferred("group"):
         job.warn("dynamic", "dynamic groups are not checked: Nomad expands them")
     for group in job.blocks("group", labelled=True):
         owner = _owner(job.body, "namespace", _text(job.body.get("id")) or job.label, group.label)
@@ -53,7 +53,7 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
                 owner=owner,
                 default_min=_count(group.body.get("count")),
             )
-        elif any(item.labels == ("scaling",) for item in group.body.all("dynamic")):
+        elif group.is_deferred("scaling"):
             group.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
         for task in group.blocks("task", labelled=True):
             if task.has("scaling"):

@@ -10,9 +10,11 @@ from attrs import frozen
 from autoscaler.config import drivers, files
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Kind, Nomad, Policies
 from autoscaler.config.document import Body, Item, Value
+from autoscaler.config.files import Files
 from autoscaler.config.problems import Place, Problems, Unreadable, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.timeouts import read_timeouts
+from autoscaler.decide.policy import Timeouts
 
 KeyPath: TypeAlias = tuple[str, ...]
 
@@ -100,12 +102,12 @@ def from_env(env: Mapping[str, str], problems: Problems) -> Layer:
     return layer
 
 
-def from_paths(paths: Sequence[str], problems: Problems) -> Layer:
+def from_paths(paths: Sequence[str], problems: Problems, disk: Files = files) -> Layer:
     layer: Layer = {}
     for path in paths:
-        for name in _config_files(path, problems):
+        for name in _config_files(path, problems, disk):
             try:
-                layer = merge(layer, from_document(files.read_document(name), problems))
+                layer = merge(layer, from_document(disk.read_document(name), problems))
             except Unreadable as error:
                 problems.add(error.problem)
     return layer
@@ -140,10 +142,10 @@ def build(layer: Layer) -> Merged:
     return Merged(config, {path: setting.place for path, setting in layer.items()})
 
 
-def _config_files(path: str, problems: Problems) -> list[str]:
+def _config_files(path: str, problems: Problems, disk: Files) -> list[str]:
     try:
-        if files.is_directory(path):
-            return files.list_directory(path)
+        if disk.is_directory(path):
+            return disk.list_directory(path)
     except Unreadable as error:
         problems.add(error.problem)
         return []
@@ -172,7 +174,7 @@ def _read_block(reader: Reader, schema: Any, prefix: KeyPath) -> Layer:
 
 def _read_policy_blocks(reader: Reader) -> Layer:
     layer: Layer = {}
-    for step, seconds in attrs.asdict(read_timeouts(reader)).items():
+    for step, seconds in attrs.asdict(read_timeouts(reader, Timeouts())).items():
         if seconds:
             layer["policy", "timeouts", step] = Setting(seconds, reader.body.place_of("timeouts"))
     known = {"file": ["enabled"], "nomad": ["enabled", "own_job_only"]}

@@ -134,7 +134,7 @@ def _read_policy(
         dry_run=bool(target and target.text("dry-run") and target.flag("dry-run")),
         settle_timeout=_read_settle_timeout(target),
         schedule=read_schedule(block),
-        timeouts=read_timeouts(block).over(rules.policy.timeouts),
+        timeouts=read_timeouts(block, rules.policy.timeouts),
     )
     policy_lint.warn_of_vetoes(checks, rules)
     policy = policy_lint.keep_one_node(policy, block)
@@ -167,7 +167,10 @@ def _read_target(
             if config.get(key) == "" or not (key in config or target.has(key)):
                 target.error(key, f"{key} is required")
     policy_lint.refuse_stray_dry_run(target, in_target=True)
-    if draft.owner and not (is_job and all(config[k] == draft.owner.get(k) for k in _JOB_KEYS[:2])):
+    at_home = target.label not in rules.elsewhere
+    if draft.owner and not (
+        is_job and at_home and all(config[k] == draft.owner.get(k) for k in _JOB_KEYS[:2])
+    ):
         if rules.policy.source.nomad.own_job_only:
             target.error("", "own_job_only is set, and this aims at something else than its job")
         else:

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from autoscaler.config import files
 from autoscaler.config.document import Body
+from autoscaler.config.files import Files
 from autoscaler.config.policy import Draft
 from autoscaler.config.problems import Problems, Unreadable
 from autoscaler.config.reader import Dialect, Reader
@@ -35,16 +36,16 @@ def policy_id(path: str, name: str) -> str:
     return str(uuid.uuid5(_ID_NAMESPACE, ascii(f"{Path(path).name}/{name}")))
 
 
-def read_policy_directory(directory: str) -> list[PolicyFile]:
+def read_policy_directory(directory: str, disk: Files) -> list[PolicyFile]:
     try:
-        return [_read_policy_file(path) for path in files.list_directory(directory)]
+        return [_read_policy_file(path, disk) for path in disk.list_directory(directory)]
     except Unreadable as error:
         return [PolicyFile(directory, (), Problems.of(error.problem), is_directory=True)]
 
 
-def _read_policy_file(path: str) -> PolicyFile:
+def _read_policy_file(path: str, disk: Files) -> PolicyFile:
     try:
-        return policies_in(files.read_document(path))
+        return policies_in(disk.read_document(path))
     except Unreadable as error:
         return PolicyFile(path, (), Problems.of(error.problem))
 

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 from autoscaler.config.document import Body, Item, Unknown, Value, as_text
 from autoscaler.config.duration import parse_duration
 from autoscaler.config.problems import Place, Problems, suggest
+from autoscaler.decide import settings
 from autoscaler.decide.settings import parse_bool, parse_int
 
 
@@ -40,7 +41,9 @@ class Reader:
         return (item := self.body.get(key)) is not None and item.value is not None
 
     def is_deferred(self, key: str) -> bool:
-        return any(isinstance(item.value, Unknown) for item in self.body.all(key))
+        """Whether only Nomad can tell what the key is."""
+        dynamic = any(item.labels == (key,) for item in self.body.all("dynamic"))
+        return dynamic or any(isinstance(item.value, Unknown) for item in self.body.all(key))
 
     def require(self, key: str) -> None:
         if not self.has(key):
@@ -53,7 +56,10 @@ class Reader:
         if strict is None:
             strict = self.dialect is not Dialect.JOBSPEC
         for item in self.body.items:
-            if item.key not in known:
+            if item.key == "dynamic" and item.labels and self.dialect is Dialect.JOBSPEC:
+                message = "dynamic blocks are not checked: Nomad expands them"
+                self.problems.warn(item.place, self._within(message))
+            elif item.key not in known:
                 what = f'unknown {"key" if item.labels is None else "block"} "{item.key[:80]}"'
                 report = self.problems.error if strict else self.problems.warn
                 effect = "" if strict else " has no effect"
@@ -95,6 +101,17 @@ class Reader:
         else:
             return value
         return None
+
+    def number(self, key: str, *, least: float = 0, most: float = 1e15) -> float | None:
+        try:
+            value = settings.number({key: self.text(key) or ""}, key)
+        except settings.BadSetting as error:
+            self.error(key, str(error))
+            return None
+        if value is not None and not least <= value <= most:
+            self.error(key, f"{key} must be between {least:g} and {most:g}, not {value:g}")
+            return None
+        return value
 
     def duration(self, key: str) -> float | None:
         if not (text := self.text(key)):

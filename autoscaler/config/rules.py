@@ -9,6 +9,7 @@ from autoscaler.config import drivers
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Policies
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
+from autoscaler.decide.settings import parse_bool
 
 
 @frozen
@@ -16,6 +17,8 @@ class Rules:
     policy: Policies = Factory(Policies)
     plugins: Mapping[str, Mapping[str, str]] | None = None
     """Drivers by kind and name. None for a policy that is checked without its agent's config."""
+    elsewhere: frozenset[str] = frozenset()
+    """The targets that are set to another Nomad than the agent's, other than the default one."""
 
     @classmethod
     def of(cls, config: AgentConfig) -> Self:
@@ -23,7 +26,14 @@ class Rules:
             kind: {name: plugin.driver for name, plugin in config.plugins(kind).items()}
             for kind in PLUGIN_KINDS
         }
-        return cls(config.policy, plugins)
+        home = {"nomad_address": config.nomad.address, "nomad_region": config.nomad.region}
+        elsewhere = frozenset(
+            name
+            for name, plugin in config.target.items()
+            if not parse_bool(plugin.config.get("nomad_config_inherit", "true"))
+            or any(plugin.config.get(key) not in (None, "", value) for key, value in home.items())
+        )
+        return cls(config.policy, plugins, elsewhere - {"nomad-target"})
 
     def driver(self, kind: str, name: str) -> str:
         """Without a config, a plugin is assumed to be named after its driver."""

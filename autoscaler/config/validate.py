@@ -6,15 +6,15 @@ from pathlib import Path
 
 from attrs import define, field
 
-from autoscaler.config import files, jobspec, layers, policy_files
-from autoscaler.config.agent_lint import NO_HIGH_AVAILABILITY, lint_agent
+from autoscaler.config import connections, drivers, files, jobspec, layers, policy_files
+from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
 from autoscaler.config.policy import Draft, parse_policy
 from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Policy
-from autoscaler.net.tls import TlsError
+from autoscaler.net.tls import Tls, TlsError
 
 _POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
 
@@ -96,14 +96,20 @@ def _kind(document: Body) -> str:
 
 def _check_agent(merged: layers.Merged, problems: Problems) -> None:
     lint_agent(merged, problems)
-    if merged.config.high_availability.enabled:
-        problems.warn(merged.place("high_availability", "enabled"), NO_HIGH_AVAILABILITY)
-    if (tls := merged.config.nomad.tls).names_files():
+    for problem in reasons_not_to_start(merged):
+        problems.warn(problem.place, problem.message)
+    certificates: dict[tuple[str, ...], Tls] = {("nomad",): merged.config.nomad.tls}
+    for kind in ("apm", "target"):
+        for name, plugin in merged.config.plugins(kind).items():
+            if plugin.driver in drivers.AVAILABLE[kind]:
+                certificates[kind, name, "config"] = connections.own_certificates(plugin.config)
+    for path, tls in certificates.items():
         try:
-            tls.load()
+            if tls.names_files():
+                tls.load()
         except TlsError as error:
             # Only a warning, since the files may exist where the agent runs.
-            problems.warn(merged.place("nomad", error.key), f"nomad: {error}")
+            problems.warn(merged.place(*path, error.key), f"{' '.join(path[:2])}: {error}")
 
 
 def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> None:

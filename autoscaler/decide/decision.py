@@ -123,7 +123,7 @@ def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held
         return _Held(Hold.CONVERGING, f"{name} votes {winner.direction}, but {counts}")
     if vetoed := votes.best([vote for vote in finalists if vote.count < status.desired]):
         why = f"{_wants(vetoed)}, but {name} votes {winner.direction}"
-        if winner.direction is Direction.NONE:
+        if winner.direction is Direction.NONE and not winner.no_data:
             why += " and shares no group with it"
         return _Held(Hold.VETO, f"{why} ({winner.reason})")
     return _Held(Hold.STEADY, f"{name} wants no change ({winner.reason})")

@@ -1,9 +1,8 @@
 """A valid policy, with every default filled in."""
 
 import enum
-from typing import Self
 
-from attrs import astuple, field, frozen
+from attrs import field, frozen
 
 from autoscaler.decide.schedule import Schedule
 from autoscaler.sdk import Config, Direction
@@ -24,10 +23,6 @@ class Timeouts:
     query: float | None = None
     strategy: float | None = None
     scale: float | None = None
-
-    def over(self, fallback: "Timeouts") -> Self:
-        pairs = zip(("status", "query", "strategy", "scale"), astuple(fallback), strict=True)
-        return type(self)(**{step: getattr(self, step) or value for step, value in pairs})
 
 
 @frozen(kw_only=True)

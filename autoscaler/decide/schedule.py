@@ -37,6 +37,8 @@ class Schedule:
 
 def check_cron(expression: str) -> None:
     """Raise ValueError, with the cause, unless the expression is valid."""
+    if len(expression) > 500:
+        raise ValueError("it is longer than 500 characters")
     if len(expression.split()) != 5:
         raise ValueError("it needs five fields: minute, hour, day of month, month, day of week")
     try:
@@ -58,7 +60,7 @@ class _Backwards(CronSim):
     def __init__(self, expression: str, before: datetime) -> None:
         minute, hour, day, month, weekday = expression.upper().replace("?", "*").split()
         terms = day.split(",")
-        self._nearest = [int(term[:-1]) for term in terms if _NEAREST_WEEKDAY.fullmatch(term)]
+        self._nearest = {int(term[:-1]) for term in terms if _NEAREST_WEEKDAY.fullmatch(term)}
         plain = ",".join(term for term in terms if not _NEAREST_WEEKDAY.fullmatch(term))
         month = _numbered(month, _MONTH_NAMES, first=1)
         weekday = _numbered(weekday, _DAY_NAMES, first=0)
@@ -71,7 +73,8 @@ class _Backwards(CronSim):
         self.day_and = "*" in terms or "*" in weekday.split(",")
 
     def match_dom(self, d: date) -> bool:
-        return super().match_dom(d) or any(d.day == _weekday_near(d, n) for n in self._nearest)
+        near = self._nearest.intersection(range(d.day - 2, d.day + 3))
+        return super().match_dom(d) or any(d.day == _weekday_near(d, n) for n in near)
 
 
 def _numbered(field: str, names: list[str], *, first: int) -> str:

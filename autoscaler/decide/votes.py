@@ -19,6 +19,7 @@ class Vote:
     """Within min and max, unless the target itself is not."""
     reason: str
     metric: float | None = None
+    no_data: bool = False
     uncapped: Proposal | None = None
     """What the check asked for, if min or max changed it."""
 
@@ -47,7 +48,9 @@ def usable_series(result: Sequence[Series]) -> Series | None:
 
 def no_data(check: Check, status: Status) -> Vote:
     reason = "the query returned no data"
-    return Vote(check=check, direction=Direction.NONE, count=status.desired, reason=reason)
+    return Vote(
+        check=check, direction=Direction.NONE, count=status.desired, reason=reason, no_data=True
+    )
 
 
 def cast(
@@ -78,9 +81,18 @@ def cast(
 
 
 def finalists(votes: Sequence[Vote]) -> list[Vote]:
-    """The votes that count: within a group, "none" gives way to any other vote."""
+    """The votes that count: within a group, "none" gives way to any other vote.
+
+    A "none" for lack of data does so only under `ignore`, or missing data would shrink the target.
+    """
     moving = {vote.check.group for vote in votes if vote.direction is not Direction.NONE} - {""}
-    return [v for v in votes if v.direction is not Direction.NONE or v.check.group not in moving]
+    return [
+        vote
+        for vote in votes
+        if vote.direction is not Direction.NONE
+        or vote.check.group not in moving
+        or (vote.no_data and vote.check.on_error is not OnError.IGNORE)
+    ]
 
 
 def best(votes: Sequence[Vote]) -> Vote | None:

@@ -1,3 +1,4 @@
+import os
 import ssl
 from pathlib import Path
 
@@ -34,11 +35,12 @@ class Tls:
             _trust(context, "ca_cert", _existing("ca_cert", self.ca_cert))
         elif self.ca_path:
             # OpenSSL's own capath wants files named by hash. Nomad takes any name.
-            paths = sorted(path for path in Path(self.ca_path).rglob("*") if path.is_file())
+            found = os.walk(self.ca_path)
+            paths = sorted(Path(folder, name) for folder, _, names in found for name in names)
             if not paths:
                 raise TlsError("ca_path", f"there are no certificates in {self.ca_path}")
             for path in paths:
-                _trust(context, "ca_path", path)
+                _trust(context, "ca_path", _existing("ca_path", str(path)))
         else:
             context.load_default_certs()
         if self.client_cert or self.client_key:

@@ -70,10 +70,17 @@ class Job:
 
 
 @frozen(kw_only=True)
+class TaskState:
+    started_at: str = ""
+
+
+@frozen(kw_only=True)
 class Allocation:
     id: str
     task_group: str
     client_status: str
+    node_id: str = ""
+    task_states: dict[str, TaskState] = Factory(dict)
 
 
 @frozen(kw_only=True)

@@ -1,17 +1,22 @@
 """`nomad-apm`: a task group's use of CPU and memory, from its allocations' stats."""
 
+import math
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 
 import trio
-from attrs import frozen
+from attrs import Factory, frozen
 
 from autoscaler.config.nomad_query import GroupQuery, NodeQuery, parse_query
 from autoscaler.nomad import api
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.stats import StatsReader
 from autoscaler.sdk import PluginError, Point, Query, Series
 
 _AT_ONCE = 4
+# Nomad reports no CPU use for a busy task's first seconds.
+_WARM_UP = 15.0
 _NO_STATS = "no stats; its client needs telemetry { publish_allocation_metrics = true }"
 _COMBINE: Mapping[str, Callable[[Sequence[float]], float]] = {
     "avg": statistics.fmean,
@@ -24,6 +29,7 @@ _COMBINE: Mapping[str, Callable[[Sequence[float]], float]] = {
 @frozen
 class NomadMetrics:
     client: NomadClient
+    _stats: StatsReader = Factory(lambda self: StatsReader(self.client), takes_self=True)
 
     async def query(self, query: Query) -> Sequence[Series]:
         """Nomad has only the present, so the answer is one point whatever the range."""
@@ -31,7 +37,7 @@ class NomadMetrics:
         if isinstance(asked, NodeQuery):
             raise PluginError("this version cannot run node queries")
         running = [
-            allocation.id
+            allocation
             for allocation in await self.client.allocations(asked.namespace, asked.job)
             if allocation.task_group == asked.group and allocation.client_status == "running"
         ]
@@ -60,32 +66,44 @@ class NomadMetrics:
             raise PluginError(f'group "{asked.group}" reserves no {what}')
         return reserved
 
-    async def _read_all(self, asked: GroupQuery, ids: Sequence[str]) -> dict[str, float | str]:
+    async def _read_all(
+        self, asked: GroupQuery, running: Sequence[api.Allocation]
+    ) -> dict[str, float | str]:
         """Each allocation's value, or why there is none."""
-        readings: dict[str, float | str] = dict.fromkeys(ids, "no answer in time")
+        readings: dict[str, float | str] = {each.id: "no answer in time" for each in running}
 
-        async def work_through(queue: Iterator[str]) -> None:
+        async def work_through(queue: Iterator[api.Allocation]) -> None:
             for allocation in queue:
                 try:
-                    stats = await self.client.stats(asked.namespace, allocation)
-                    readings[allocation] = _value(asked.metric, stats) if stats else "it is gone"
+                    stats = await self._stats.read(asked.namespace, allocation)
+                    readings[allocation.id] = (
+                        _value(asked.metric, allocation, stats) if stats else "it is gone"
+                    )
                 except PluginError as error:
-                    readings[allocation] = str(error)
+                    readings[allocation.id] = str(error)
 
         # Stop short of the deadline, so that one hung node does not cost the other readings.
         left = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0.9 * left, 0)):
             async with trio.open_nursery() as nursery:
-                queue = iter(ids)
-                for _ in range(min(_AT_ONCE, len(ids))):
+                queue = iter(running)
+                for _ in range(min(_AT_ONCE, len(running))):
                     nursery.start_soon(work_through, queue)
         return readings
 
 
-def _value(metric: str, stats: api.Stats) -> float | str:
+def _is_new(allocation: api.Allocation, stats: api.Stats) -> bool:
+    starts = (state.started_at for state in allocation.task_states.values() if state.started_at)
+    newest = max((datetime.fromisoformat(start).timestamp() for start in starts), default=-math.inf)
+    return stats.timestamp / 1e9 - newest < _WARM_UP
+
+
+def _value(metric: str, allocation: api.Allocation, stats: api.Stats) -> float | str:
     cpu, memory = stats.resource_usage.cpu_stats, stats.resource_usage.memory_stats
     if metric.startswith("cpu"):
         value = cpu.percent if metric == "cpu" else cpu.total_ticks
+        if not value and stats.timestamp and _is_new(allocation, stats):
+            return "it has only just started"
         # An idle task has a timestamp. A client that collects nothing answers with all zeros.
         return value if value or stats.timestamp else _NO_STATS
     # Some drivers report only RSS. Nothing that runs uses no memory.

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 
+import structlog
 import trio
 from attrs import define, field
 
@@ -17,6 +18,8 @@ from autoscaler.net.backoff import Backoff
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.sdk import PluginError
+
+log = structlog.get_logger(module="policy")
 
 _LIST_DEADLINE = 30.0
 _FETCH_DEADLINE = 10.0
@@ -33,6 +36,7 @@ class Known:
     """The ModifyIndex of each policy in the catalog."""
     cluster: tuple[str, str] | None = field(default=None, repr=False)
     """The address and region that last confirmed them."""
+    checked_with: Nomad | None = None
 
     def retain(self, policy_ids: set[str]) -> None:
         self.catalog.retain(policy_ids)
@@ -64,6 +68,9 @@ class NomadPolicies:
             try:
                 stubs, index = await self._list(index, trio.current_time() - started)
                 await self._follow(stubs)
+                if self.known.checked_with != self.config:
+                    await self._check_access(stubs)
+                    self.known.checked_with = self.config
             except Exception as error:
                 self.feed.failed(error)
                 index = 0
@@ -129,6 +136,21 @@ class NomadPolicies:
                 nursery.start_soon(work_through, queue)
         if errors:
             raise PluginError(errors[0])
+
+    async def _check_access(self, stubs: Sequence[PolicyStub]) -> None:
+        """Asked for every namespace, Nomad does not refuse a token. It just shows it less."""
+        names = self.config.namespaces
+        if names == ("*",) and not stubs:
+            log.info("Nomad lists no scaling policies; if it has some, check the token")
+        empty = [name for name in names if name not in {_namespace(stub) for stub in stubs}]
+        with trio.move_on_after(_FETCH_DEADLINE):
+            for name in empty if len(names) > 1 else ():
+                try:
+                    await self.client.policies(name)
+                except PluginError as error:
+                    log.warning(
+                        "cannot list a namespace's policies", namespace=name, error=str(error)
+                    )
 
     async def _fetch(self, stub: PolicyStub) -> None:
         owner = {**stub.target, "Namespace": _namespace(stub)}

@@ -58,7 +58,7 @@ class Actor:
         """Runs in the agent's nursery, so it may end after its generation has."""
         policy, meter = self.policy, self.runtime.meter
         labels = {"policy_id": policy.id, "target_name": policy.target}
-        self.record.end_tick()
+        self.record.ticks.settle()
         self.record.writing = True
         with (
             timed(meter, "scale.invoke_ms", **labels),

@@ -13,6 +13,9 @@ from autoscaler.runtime.context import Meter, Plugins
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import Query, Series, Status, StrategyInput
 
+# So that one policy's hung queries cannot take all of a source's connections.
+_QUERIES_AT_ONCE = 8
+
 
 @contextlib.contextmanager
 def timed(meter: Meter, name: str, /, **labels: str) -> Iterator[None]:
@@ -36,18 +39,24 @@ class Checks:
                 key = (check.source, check.query, check.window, check.offset)
                 by_query.setdefault(key, []).append(index)
         ballots: dict[int, Ballot] = {}
+        slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
 
         async def share_a_query(indexes: Sequence[int]) -> None:
-            found = await self._query(self.policy.checks[indexes[0]], now)
+            found = await self._query(self.policy.checks[indexes[0]], now, slots)
             for index in indexes:
                 ballots[index] = await self._vote(self.policy.checks[index], status, found)
 
-        async with trio.open_nursery() as nursery:
-            for indexes in by_query.values():
-                nursery.start_soon(share_a_query, indexes, name="check")
+        if len(by_query) == 1:
+            await share_a_query(*by_query.values())
+        else:
+            async with trio.open_nursery() as nursery:
+                for indexes in by_query.values():
+                    nursery.start_soon(share_a_query, indexes, name="check")
         return [ballots[index] for index in sorted(ballots)]
 
-    async def _query(self, check: Check, now: float) -> Series | Failed | None:
+    async def _query(
+        self, check: Check, now: float, slots: trio.Semaphore | None
+    ) -> Series | Failed | None:
         if check.query is None:
             return None
         end = now - check.offset
@@ -56,7 +65,9 @@ class Checks:
         )
 
         async def call() -> Series | None:
-            return votes.usable_series(await self.plugins.sources[check.source].query(query))
+            source = await self.plugins.ready(self.plugins.sources[check.source])
+            async with slots or contextlib.nullcontext():
+                return votes.usable_series(await source.query(query))
 
         labels = {"plugin_name": check.source, "policy_id": self.policy.id}
         with timed(self.meter, "plugin.apm.query.invoke_ms", **labels):
@@ -75,7 +86,8 @@ class Checks:
         )
 
         async def call() -> Ballot:
-            proposal = await self.plugins.strategies[check.strategy].run(given)
+            strategy = await self.plugins.ready(self.plugins.strategies[check.strategy])
+            proposal = await strategy.run(given)
             return votes.cast(self.policy, check, status, proposal, found)
 
         labels = {"plugin_name": check.strategy, "policy_id": self.policy.id}

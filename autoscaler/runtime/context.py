@@ -2,13 +2,16 @@
 
 import random
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from attrs import frozen
+import trio
+from attrs import field, frozen
 
 from autoscaler.runtime.ledger import Ledger
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Source, Strategy, Target
+
+T = TypeVar("T")
 
 
 class Meter(Protocol):
@@ -29,6 +32,14 @@ class Plugins:
     sources: Mapping[str, Source]
     strategies: Mapping[str, Strategy]
     targets: Mapping[str, Target]
+    configured: Mapping[int, trio.Event] = field(factory=dict)
+    """By `id`, for the plugins that have to be configured before they are called."""
+
+    async def ready(self, plugin: T) -> T:
+        """Wait, within the caller's deadline, until the plugin may be called."""
+        if (configured := self.configured.get(id(plugin))) and not configured.is_set():
+            await configured.wait()
+        return plugin
 
 
 @frozen(kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import structlog
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.decide import history as histories
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
@@ -17,6 +17,8 @@ from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import ConfirmingTarget, PluginError, Status
 
 log = structlog.get_logger(module="runtime")
+
+_NO_DATA_WARNING_AFTER = 60.0
 
 
 @frozen
@@ -44,7 +46,8 @@ class Evaluator:
         if not self.policy.is_active(self.runtime.now()):
             return outside_schedule(self.runtime.now())
         known, writing = self.record.history, self.record.writing
-        status = await self._status(before_write)
+        policy = _hurried(self.policy) if self.record.ticks.starving else self.policy
+        status = await self._status(policy, before_write)
         if isinstance(status, Failed):
             return Decision(time=self.runtime.now(), hold=Hold.NO_STATUS, reason=status.reason)
         # A status that overlapped a write, or that a later one overtook, may be out of date.
@@ -55,16 +58,17 @@ class Evaluator:
         if earlier and earlier.ballots and _counts(earlier.status) == _counts(status):
             ballots = earlier.ballots
         elif needs_checks(self.policy, status):
-            checks = Checks(self.policy, self.plugins, self.runtime.meter)
+            checks = Checks(policy, self.plugins, self.runtime.meter)
             ballots = await checks.run(status, self.runtime.now())
             self._report(ballots)
         return decide(self.policy, status, ballots, history, self.runtime.now())
 
-    async def _status(self, before_write: bool) -> Status | Failed:
-        policy, troubles = self.policy, self.record.troubles
+    async def _status(self, policy: Policy, before_write: bool) -> Status | Failed:
+        troubles = self.record.troubles
         target = self.plugins.targets[policy.target]
 
         async def call() -> Status | None:
+            await self.plugins.ready(target)
             if before_write and isinstance(target, ConfirmingTarget):
                 status = await target.confirm(policy.target_config)
             else:
@@ -108,8 +112,25 @@ class Evaluator:
                 self.record.troubles.report(
                     key, "check failed", ballot.reason, check=check.name, query=check.query
                 )
+            elif ballot.no_data:
+                self.record.troubles.report(
+                    key,
+                    "check has no data",
+                    "its query matches nothing, so it holds back scaling in",
+                    after=_NO_DATA_WARNING_AFTER,
+                    remind=False,
+                    check=check.name,
+                    query=check.query,
+                )
             else:
                 self.record.troubles.clear(key, check=check.name)
+
+
+def _hurried(policy: Policy) -> Policy:
+    """Deadlines that fit in the time for which a reload waits for a starving policy."""
+    limits = {"status": 2.0, "query": 5.0, "strategy": 1.0}
+    shorter = {step: min(policy.deadline(step), limit) for step, limit in limits.items()}
+    return evolve(policy, timeouts=evolve(policy.timeouts, **shorter))
 
 
 def _counts(status: Status | None) -> tuple[int, int] | None:

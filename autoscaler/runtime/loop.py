@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 import trio
+from attrs import evolve
 
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.policy import Policy
@@ -29,7 +30,7 @@ async def run_policy(policy: Policy, record: Record, plugins: Plugins, runtime: 
         try:
             await _tick_forever(record, evaluator, actor)
         except* Exception as group:
-            record.end_tick()
+            record.ticks.settle()
             details = "".join(traceback.format_exception(group))
             record.troubles.report(
                 "bug", "internal error", describe(group), level="error", traceback=details
@@ -45,7 +46,8 @@ def _plugins_of(policy: Policy, plugins: Plugins, meter: Meter) -> Plugins:
                 picked[name] = known[name]
         return picked
 
-    return Plugins(
+    return evolve(
+        plugins,
         sources=pick("apm", plugins.sources),
         strategies=pick("strategy", plugins.strategies),
         targets=pick("target", plugins.targets),
@@ -58,21 +60,21 @@ async def _tick_forever(record: Record, evaluator: Evaluator, actor: Actor) -> N
     async def act(decision: Decision) -> None:
         nonlocal acting
         await actor.act(decision)
-        record.end_tick()
+        record.ticks.settle()
         acting = False
 
     async with trio.open_nursery() as nursery:
         while True:
             # A tick that a reload cut short is made up at once.
-            if acting or record.owed_since is None:
-                await trio.sleep_until(record.next_tick)
-            record.start_tick(trio.current_time())
-            record.schedule_after(trio.current_time())
+            if acting or not record.ticks.owed:
+                await trio.sleep_until(record.ticks.due)
+            record.ticks.begin()
             decision = await evaluator.evaluate()
             if decision.action is None:
                 actor.rest(decision)
             elif not acting:
                 acting = True
                 nursery.start_soon(act, decision, name="action")
+            # An action that has yet to send its write settles the tick itself.
             if not acting or record.writing:
-                record.end_tick()
+                record.ticks.settle()

@@ -52,9 +52,8 @@ class Supervisor:
             if record.policy.origin == origin and key not in policy_ids:
                 self._remove(key)
 
-    def starving(self) -> list[Record]:
-        now = trio.current_time()
-        return [each.record for each in self._running.values() if each.record.is_starving(now)]
+    def is_starving(self) -> bool:
+        return any(each.record.ticks.starving for each in self._running.values())
 
     def _start(self, policy: Policy) -> None:
         try:
@@ -71,7 +70,7 @@ class Supervisor:
                 min=policy.min,
                 max=policy.max,
             )
-        record = self.runtime.ledger.open(policy, target, trio.current_time())
+        record = self.runtime.ledger.open(policy, target)
         self.runtime.meter.gauge(
             "policy.info",
             1,
@@ -129,7 +128,7 @@ class SourceFeed:
     def failed(self, error: BaseException) -> None:
         runtime = self._supervisor.runtime
         runtime.meter.count("policy.source.error_count", policy_source=self._origin)
-        runtime.ledger.source_troubles.report(
+        runtime.ledger.troubles.report(
             self._origin,
             "cannot read policies; retrying",
             describe(error),
@@ -138,4 +137,4 @@ class SourceFeed:
         )
 
     def recovered(self) -> None:
-        self._supervisor.runtime.ledger.source_troubles.clear(self._origin, source=self._origin)
+        self._supervisor.runtime.ledger.troubles.clear(self._origin, source=self._origin)

@@ -10,12 +10,15 @@ log = structlog.get_logger(module="runtime")
 
 QUIET_PERIOD = 600.0
 _CAUSES_PER_PERIOD = 3
+_RELAPSE_AFTER = 30.0
 
 
 @define
 class _Trouble:
     message: str
     period_start: float
+    since: float | None = None
+    """When it began, if it has not ended."""
     causes: set[str] = field(factory=set)
     repeats: int = 0
     announced: bool = False
@@ -35,12 +38,21 @@ class Troubles:
         cause: str,
         *,
         level: str = "warning",
+        after: float = 0.0,
         remind: bool = True,
         **fields: object,
     ) -> None:
+        """`after` is how long the fault must last before it is worth a line."""
         now = trio.current_time()
         trouble = self._known.setdefault(key, _Trouble(message, now))
-        if now - trouble.period_start >= QUIET_PERIOD and (remind or not trouble.announced):
+        if trouble.since is None:
+            trouble.since = now
+        if now - trouble.since < after:
+            return
+        # The log must not go on saying "recovered" of a fault that is back to stay.
+        relapsed = not trouble.announced and now - trouble.since >= _RELAPSE_AFTER
+        due = now - trouble.period_start >= QUIET_PERIOD and (remind or not trouble.announced)
+        if relapsed or due:
             trouble.period_start = now
             trouble.causes.clear()
         if cause in trouble.causes or len(trouble.causes) >= _CAUSES_PER_PERIOD:
@@ -54,6 +66,9 @@ class Troubles:
         getattr(log, level)(message, error=cause, **fields)
 
     def clear(self, key: Hashable, **fields: object) -> None:
-        if (trouble := self._known.get(key)) and trouble.announced:
+        if (trouble := self._known.get(key)) is None:
+            return
+        trouble.since = None
+        if trouble.announced:
             trouble.announced = False
             log.info("recovered", was=trouble.message, **fields)

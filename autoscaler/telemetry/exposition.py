@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from attrs import frozen
@@ -15,7 +15,8 @@ PROMETHEUS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 # nomad-autoscaler puts the host into these names. Our own gauges are named alike on every host.
 _NAMED_BY_HOST = ("policy.total_num", "policy.queue.cluster", "policy.queue.horizontal")
-_TYPES = {Kind.COUNTER: "unknown", Kind.GAUGE: "gauge", Kind.TIMER: "summary"}
+_SERIES_PER_PART = 100
+_TYPES = {Kind.COUNTER: "counter", Kind.GAUGE: "gauge", Kind.TIMER: "summary"}
 
 
 @frozen
@@ -54,21 +55,24 @@ class Exposition:
             "Samples": rows[Kind.TIMER],
         }
 
-    def as_prometheus(self) -> bytes:
+    def as_prometheus(self) -> Iterator[bytes]:
+        """In parts, between which the metrics may change."""
         now, retention = self.metrics.now(), self.settings.prometheus_retention_time or math.inf
-        families: dict[str, Metric] = {}
+        by_name: dict[str, list[Series]] = {}
         for series in self.metrics:
             # A gauge holds for as long as what it describes exists.
-            if series.kind is not Kind.GAUGE and now - series.updated > retention:
-                continue
-            if (family := families.get(series.name)) is None:
-                name = re.sub(r"[^a-zA-Z0-9_]", "_", self._name(series))
-                family = families[series.name] = Metric(name, name, _TYPES[series.kind])
-            self._add_samples(family, series, now)
-        text = generate_latest(_Families(families.values()))
-        # The library would add `_total` to a counter's name, so ours pass through it untyped.
-        text = re.sub(rb"(?m)^(# TYPE \w+) untyped$", rb"\1 counter", text)
-        return text + generate_latest(ProcessCollector(registry=None))
+            if series.kind is Kind.GAUGE or now - series.updated <= retention:
+                by_name.setdefault(series.name, []).append(series)
+        for members in by_name.values():
+            name, kind = re.sub(r"[^a-zA-Z0-9_]", "_", self._name(members[0])), members[0].kind
+            yield f"# HELP {name} {name}\n# TYPE {name} {_TYPES[kind]}\n".encode()
+            for start in range(0, len(members), _SERIES_PER_PART):
+                # Untyped and without its header, since the library adds `_total` to counters.
+                family = Metric(name, "", "unknown")
+                for series in members[start : start + _SERIES_PER_PART]:
+                    self._add_samples(family, series, now)
+                yield generate_latest(_Families([family])).split(b"\n", 2)[2]
+        yield generate_latest(ProcessCollector(registry=None))
 
     def _add_samples(self, family: Metric, series: Series, now: float) -> None:
         labels = self._labels(series)

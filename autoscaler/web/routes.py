@@ -13,7 +13,8 @@ from starlette.routing import Route
 
 from autoscaler.telemetry.exposition import PROMETHEUS_CONTENT_TYPE, Exposition
 
-HANDLER_DEADLINE = 30.0
+# Longer than a reload can take.
+HANDLER_DEADLINE = 150.0
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -46,7 +47,12 @@ def build_app(service: Service) -> Starlette:
             return JSONResponse(exposition.as_json())
         if not exposition.settings.prometheus_metrics:
             return PlainTextResponse("Prometheus is not enabled", 415)
-        return Response(exposition.as_prometheus(), media_type=PROMETHEUS_CONTENT_TYPE)
+        parts = []
+        for part in exposition.as_prometheus():
+            parts.append(part)
+            # Thousands of policies take most of a second, in which their deadlines run on.
+            await trio.lowlevel.checkpoint()
+        return Response(b"".join(parts), media_type=PROMETHEUS_CONTENT_TYPE)
 
     async def reload(_: Request) -> Response:
         if service.stopping:

@@ -6,6 +6,7 @@ import trio
 
 from autoscaler.agent.loading import Rejected
 from tests.support.fake_nomad import usage
+from tests.support.wire import answer
 from tests.support.world import NOMAD, check, is_list, is_write, policy, to_nomad
 
 CPU = check("avg_cpu", source="nomad-apm")
@@ -156,3 +157,23 @@ async def test_an_agent_needs_a_policy_source(world):
     result = await world.new_agent().load()
     assert isinstance(result, Rejected)
     assert "no policy source" in result.errors[0].message
+
+
+async def test_a_job_of_the_same_name_in_another_cluster_is_not_its_own(world):
+    world.nomad.register("web", policy("load", target=[{"prod": [{}]}]))
+    await world.start(
+        'target "prod" {\n driver = "nomad-target"\n config = { nomad_region = "other" }\n}\n'
+        'policy {\n source "nomad" { own_job_only = true }\n}'
+    )
+    await trio.sleep(10)
+    assert world.metric("policy.total_num") == 0
+    assert "own_job_only is set" in world.complaints()[0]["error"]
+
+
+async def test_a_namespace_that_the_token_cannot_see_is_reported_once(world):
+    world.wire.inject(answer(403), lambda request: request.params.get("namespace") == "b")
+    agent = await world.start('nomad { namespace = ["a", "b"] }')
+    await trio.sleep(10)
+    await agent.reload()
+    await trio.sleep(10)
+    assert [line["namespace"] for line in world.complaints()] == ["b"]

@@ -291,3 +291,16 @@ async def test_first_ticks_are_spread_over_one_interval(world):
     firsts = [request.time for job in jobs for request in world.wire.seen(status_of(job))]
     assert len(firsts) == 100
     assert {int(time) for time in firsts} == set(range(10))
+
+
+@pytest.mark.parametrize(("mode", "expected"), [(None, 10), ("fail", 10), ("ignore", 2)])
+async def test_a_group_does_not_shrink_past_a_check_with_no_data(world, mode, expected):
+    world.metrics["memory"] = 2
+    checks = [check(name, group="both", on_error=mode) for name in ("absent", "memory")]
+    job = world.nomad.register("web", policy(*checks), count=10)
+    await world.start()
+    await trio.sleep(3600)
+    assert job.desired == expected
+    assert [(line["@message"], line["query"]) for line in world.complaints()] == [
+        ("check has no data", "absent")
+    ]

@@ -263,3 +263,14 @@ async def test_the_log_level_changes_and_the_port_needs_a_restart(world, web):
     await trio.sleep(10)
     assert world.logged("evaluated", levels=["debug"])
     assert len(world.complaints("needs a restart")) == 1
+
+
+async def test_a_storm_cannot_starve_a_policy_whose_hung_check_outlasts_it(world):
+    world.metrics["load"] = 5
+    job = world.nomad.register("web", policy("load", "slow", evaluation_interval="1m"))
+    world.wire.inject(hang, query_of("slow"))
+    agent = await world.start()
+    while trio.current_time() < 120:
+        await agent.reload()
+        await trio.sleep(3)
+    assert job.desired == 5

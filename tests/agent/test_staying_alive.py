@@ -4,6 +4,7 @@ import httpx
 import pytest
 import trio
 
+from tests.support.fake_nomad import usage
 from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import (
     NOMAD,
@@ -272,3 +273,32 @@ async def test_a_stop_lets_a_write_in_flight_finish(world):
     await world.start()
     await world.stopped.wait()
     assert job.desired == 3
+
+
+async def test_a_hung_node_holds_back_no_job_that_is_not_on_it(world):
+    by_cpu = policy(check("avg_cpu", source="nomad-apm"))
+    healthy = [
+        world.nomad.register(f"ok-{n}", by_cpu, count=8, stats=[usage(percent=1)]) for n in range(5)
+    ]
+    for number in range(40):
+        world.nomad.register(f"hit-{number}", by_cpu, count=8, stats=[usage(percent=1)] * 2)
+    world.wire.inject(hang, lambda request: request.path.endswith("-1/stats"))
+    await world.start()
+    await trio.sleep(11)
+    assert [job.desired for job in healthy] == [1] * 5
+    assert len(world.nomad.writes) == 5
+
+
+async def test_one_jobspec_cannot_take_a_sources_connections(world):
+    world.metrics["load"] = 1
+    world.nomad.register(
+        "greedy", policy(*(f"slow-{n}" for n in range(40)), timeouts={"query": "24h"})
+    )
+    good = world.nomad.register("good", policy("load"))
+    world.wire.inject(hang, lambda request: request.form.get("query", "").startswith("slow"))
+    await world.start()
+    await trio.sleep(60)
+    world.metrics["load"] = 2
+    await trio.sleep(75)
+    assert good.desired == 2
+    assert world.complaints("timed out after 2m")

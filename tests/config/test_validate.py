@@ -367,3 +367,39 @@ def test_nothing_that_a_job_author_writes_raises(in_policy, in_check, key):
     owner = {"Namespace": "n", "Job": "j", "Group": "g"}
     parsed = parse_policy(api_draft("id", owner, from_json(scaling, Place("job"))), Rules())
     assert (parsed.policy is None) == bool(parsed.problems.errors)
+
+
+def test_a_file_of_comments_is_not_taken_for_an_agent_config(check):
+    assert check(POLICY, "# retired").problems.errors == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"prometheus"', "lower(var.source)"),
+        ('strategy "target-value"', 'dynamic "strategy"'),
+        ('check "cpu"', 'dynamic "check"'),
+    ],
+)
+def test_what_only_nomad_can_expand_gets_one_warning(check, old, new):
+    (message,) = messages(check(JOB.replace(old, new)))
+    assert "warning" in message
+    assert "not checked" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            'apm "p" {\n driver = "prometheus"\n'
+            'config = { address = "http://h", ca_cert = "x" }\n}',
+            "no file x",
+        ),
+        ('policy {\n source "nomad" { enabled = false }\n}', "no policy source"),
+        (f'nomad {{ ca_path = "{"x" * 5000}" }}', "no certificates"),
+    ],
+    ids=["plugin-certificate", "no-source", "long-path"],
+)
+def test_what_could_stop_the_agent_from_starting_is_a_warning(check, text, expected):
+    (problem,) = check(text).problems
+    assert (problem.is_error, expected in problem.message) == (False, True)

@@ -64,3 +64,10 @@ async def test_a_share_of_no_reserved_cpu_is_an_error_not_infinity(world):
     job = world.nomad.register("web", stats=STATS, resources={"CPU": 0, "Cores": 2})
     with pytest.raises(PluginError, match="reserves no cpu"):
         await ask(world, "avg_cpu-allocated", job)
+
+
+async def test_a_new_allocations_zero_cpu_is_not_believed(world):
+    job = world.nomad.register("web", stats=[usage(percent=80), usage(timestamp=5 * 10**9)])
+    (series,) = await ask(world, "avg_cpu", job)
+    assert series.points[0].value == 80
+    assert "only just started" in series.missing

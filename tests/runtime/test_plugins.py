@@ -119,7 +119,7 @@ async def test_a_policy_is_replaced_though_its_plugin_raises_when_cancelled(
     bad = Everything(step, raises_when_cancelled)
     supervisor = supervise(nursery, bad=bad)
     record = supervisor.runtime.ledger.records["bad"]
-    await trio.sleep_until(record.next_tick + 1)
+    await trio.sleep_until(record.ticks.due + 1)
     bad.broken_step = ""
     supervisor.put("bad", evolve(record.policy, max=2))
     await trio.sleep(60)

@@ -28,3 +28,15 @@ async def test_a_flapping_fault_does_not_flood(autojump_clock):
         troubles.clear("k") if number % 2 else troubles.report("k", "failed", "why")
 
     assert [line["event"] for line in await lines_in_an_hour(flap)] == ["failed", "recovered"] * 6
+
+
+async def test_a_fault_that_comes_back_to_stay_is_logged_again(autojump_clock):
+    def relapse(troubles, number):
+        troubles.report("k", "failed", "why") if number == 0 or 1 < number < 9 else troubles.clear(
+            "k"
+        )
+
+    assert [line["event"] for line in await lines_in_an_hour(relapse)] == [
+        "failed",
+        "recovered",
+    ] * 2

@@ -33,7 +33,7 @@ class Job:
         return {"Namespace": self.namespace, "Job": self.id, "Group": self.group}
 
 
-def usage(*, percent=0.0, ticks=0.0, memory=0, rss=0, timestamp=1):
+def usage(*, percent=0.0, ticks=0.0, memory=0, rss=0, timestamp=10**18):
     cpu, used = {"Percent": percent, "TotalTicks": ticks}, {"Usage": memory, "RSS": rss}
     return {"ResourceUsage": {"CpuStats": cpu, "MemoryStats": used}, "Timestamp": timestamp}
 
@@ -131,7 +131,13 @@ class FakeNomad:
     def _allocations(self, job):
         position = list(self.jobs.values()).index(job)
         return [
-            {"ID": f"{position}-{number}", "TaskGroup": job.group, "ClientStatus": "running"}
+            {
+                "ID": f"{position}-{number}",
+                "NodeID": f"node-{number}",
+                "TaskGroup": job.group,
+                "ClientStatus": "running",
+                "TaskStates": {"task": {"StartedAt": "1970-01-01T00:00:00.123456789Z"}},
+            }
             for number in range(len(job.stats))
         ]
 

@@ -1,0 +1,53 @@
+"""When a policy's next tick is due, and whether its last one got done. On trio's clock."""
+
+import hashlib
+import math
+
+import trio
+from attrs import define
+
+_STARVED_AFTER = 30.0
+
+
+@define
+class Ticks:
+    """A tick is owed from when it begins until it ends in no action, or its write is sent."""
+
+    interval: float
+    due: float
+    _owed_since: float | None = None
+    _cut_short: int = 0
+
+    @classmethod
+    def first(cls, policy_id: str, interval: float) -> "Ticks":
+        """The phase comes from the ID, which spreads the policies over their interval."""
+        phase = int.from_bytes(hashlib.sha256(policy_id.encode()).digest()[:4]) / 2**32
+        return cls(interval, trio.current_time() + interval * phase)
+
+    def resume(self, fresh: "Ticks") -> None:
+        """Carry on under a new task, and perhaps a new interval."""
+        if fresh.interval != self.interval:
+            self.interval, self.due = fresh.interval, min(self.due, fresh.due)
+        self._cut_short += self.owed
+
+    @property
+    def owed(self) -> bool:
+        return self._owed_since is not None
+
+    @property
+    def starving(self) -> bool:
+        """Whether reloads are coming too fast for a tick to finish."""
+        if self._owed_since is None or self._cut_short < 2:
+            return False
+        return trio.current_time() - self._owed_since > min(self.interval, _STARVED_AFTER)
+
+    def begin(self) -> None:
+        now = trio.current_time()
+        if self._owed_since is None:
+            self._owed_since = now
+        if self.due <= now:
+            # Keep the phase, and skip the ticks that an overrun has missed.
+            self.due += (math.floor((now - self.due) / self.interval) + 1) * self.interval
+
+    def settle(self) -> None:
+        self._owed_since, self._cut_short = None, 0
