@@ -3,7 +3,10 @@ BIN := .venv/bin
 # Appended, so that a nomad or prometheus already on PATH is the one used.
 export PATH := $(PATH):$(CURDIR)/.servers/bin
 
-.PHONY: test lint run servers constraints
+.PHONY: demo bench-sim test lint run servers constraints
+
+demo: .venv/installed
+	@$(BIN)/autoscaler demo $(ARGS)
 
 test: lint servers
 	$(BIN)/pytest $(ARGS)
@@ -16,6 +19,10 @@ lint: .venv/installed
 
 run: .venv/installed
 	$(BIN)/autoscaler agent -config conf/agent.hcl $(ARGS)
+
+# TRACE=file.csv replays a trace of your own for the memory figure.
+bench-sim: .venv/installed
+	$(BIN)/python -m tests.bench.simulation $(TRACE)
 
 .venv/installed: pyproject.toml .ci/constraints.txt
 	$(PYTHON) -m venv .venv

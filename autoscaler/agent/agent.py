@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import structlog
 import trio
 
-from autoscaler.agent.generation import Catalogs, start_generation
+from autoscaler.agent.generation import Catalogs, set_gauges, start_generation
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded, Rejected, load, secrets_in
 from autoscaler.agent.reloads import Reloads, Request
@@ -46,6 +46,7 @@ class Agent:
         self._reloads = Reloads()
         self._running = trio.CancelScope()
         self._warned: Sequence[Problem] = ()
+        self._supervisor: Supervisor | None = None
 
     @property
     def stopping(self) -> bool:
@@ -62,6 +63,9 @@ class Agent:
         return await self._reloads.request().result()
 
     def exposition(self) -> Exposition:
+        # Set when they are read, which costs an idle agent nothing.
+        if self._supervisor is not None:
+            set_gauges(self._supervisor)
         return Exposition(self.metrics, self.config.telemetry, self._host.hostname)
 
     async def load(self) -> Loaded | Rejected:
@@ -107,6 +111,7 @@ class Agent:
             self.adopt(loaded)
             async with trio.open_nursery() as nursery:
                 supervisor, errors = start_generation(nursery, loaded, runtime, catalogs)
+                self._supervisor = supervisor
                 if request:
                     if loaded.config.http != http:
                         log.warning("the change to the http block needs a restart")

@@ -45,14 +45,11 @@ def start_generation(
         catalogs.nomad = Known()
         feed.retain(())
 
-    interval = max(config.telemetry.collection_interval, 0.1)
-    nursery.start_soon(_set_gauges, supervisor, runtime, interval, name="gauges")
     return supervisor, errors
 
 
-async def _set_gauges(supervisor: Supervisor, runtime: Runtime, interval: float) -> None:
-    while True:
-        runtime.meter.gauge("policy.total_num", len(supervisor))
-        for kind, in_use in runtime.writes.slots_in_use().items():
-            runtime.meter.gauge(f"policy.queue.{kind}", in_use)
-        await trio.sleep(interval)
+def set_gauges(supervisor: Supervisor) -> None:
+    meter = supervisor.runtime.meter
+    meter.gauge("policy.total_num", len(supervisor))
+    for kind, in_use in supervisor.runtime.writes.slots_in_use().items():
+        meter.gauge(f"policy.queue.{kind}", in_use)

@@ -1,5 +1,6 @@
 """Builds the plugins that a config names. It reads certificates, so it blocks."""
 
+import functools
 import os
 import ssl
 from collections.abc import Mapping
@@ -30,7 +31,12 @@ class BuiltinStrategy:
     rule: type[Rule]
 
     async def run(self, given: StrategyInput) -> Proposal:
-        return self.rule.parse(given.config).propose(given)
+        return _parsed(self.rule, tuple(given.config.items())).propose(given)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(rule: type[Rule], config: tuple[tuple[str, str], ...]) -> Rule:
+    return rule.parse(dict(config))
 
 
 @define

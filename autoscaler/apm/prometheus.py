@@ -1,5 +1,6 @@
 """The `prometheus` source, for anything that speaks Prometheus's query API."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ log = structlog.get_logger(module="prometheus")
 
 _QUERIES = Budget("queries", 32)
 _MAX_WARNINGS = 100
+_as_point = functools.partial(tuple.__new__, Point)
 
 
 @define
@@ -64,4 +66,10 @@ def _series(kind: str, result: Any) -> list[Series]:
         samples = [[result]]
     else:
         raise PluginError(f"the result is a {kind}, not a number")
-    return [Series(points=tuple(Point(float(t), float(v)) for t, v in each)) for each in samples]
+    return [Series(points=_points(each)) for each in samples]
+
+
+def _points(pairs: Any) -> tuple[Point, ...]:
+    # There is a point for each second of the window, so this loop is kept in C.
+    times, values = zip(*pairs, strict=True) if pairs else ((), ())
+    return tuple(map(_as_point, zip(map(float, times), map(float, values), strict=True)))

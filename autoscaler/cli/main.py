@@ -12,7 +12,9 @@ from autoscaler.cli import version
 
 COMMANDS = {
     "agent": "Run the autoscaler",
-    "validate": "Check configs, policy files and jobspecs without connecting to anything",
+    "demo": "Watch the agent at work in a simulated cluster",
+    "simulate": "Rehearse policies against simulated load and faults",
+    "validate": "Check configs, policies, jobspecs and scenarios, offline",
     "version": "Print the version",
 }
 HELP_FLAGS = ("-h", "-help", "--help")
@@ -32,8 +34,10 @@ def main() -> NoReturn:
     try:
         code = run(program, arguments, signals)
         sys.stdout.flush()
-    except BrokenPipeError:
+    except* BrokenPipeError:
         os._exit(1)
+    except* KeyboardInterrupt:
+        code = 130
     sys.exit(code)
 
 
@@ -52,7 +56,7 @@ def run(program: str, arguments: Sequence[str], signals: Signals) -> int:
     if name == "version" and not wants_help:
         print(version.TEXT)
         return 0
-    if name in ("agent", "validate"):
+    if name in COMMANDS and name != "version":
         from autoscaler.cli.options import invoke
 
         command = importlib.import_module(f"autoscaler.cli.{name}").command

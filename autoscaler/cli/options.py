@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from autoscaler.config.problems import suggest
+from autoscaler.decide.settings import parse_bool, parse_int
 
 
 class Flag(click.Option):
@@ -19,6 +20,19 @@ class Flag(click.Option):
     def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
         value = "" if self.switch else f"={self.metavar}"
         return None if self.hidden else (f"-{self.flag}{value}", self.help or "")
+
+
+def last_number(name: str, values: Sequence[str], *, least: int) -> int | None:
+    number = parse_int(values[-1]) if values else None
+    if values and (number is None or number < least):
+        raise click.UsageError(f"-{name} must be a whole number, at least {least}")
+    return number
+
+
+def last_flag(name: str, values: Sequence[str]) -> bool:
+    if (value := parse_bool(values[-1] if values else "false")) is None:
+        raise click.UsageError(f"-{name} must be true or false")
+    return value
 
 
 def flags_of(command: click.Command) -> dict[str, Flag]:

@@ -1,11 +1,13 @@
 """`autoscaler validate`."""
 
-import sys
 from collections import Counter
 from collections.abc import Sequence
 
 import click
 
+from autoscaler.cli.terminal import write_out
+from autoscaler.config.document import Body
+from autoscaler.config.problems import Problems
 from autoscaler.config.validate import validate
 from autoscaler.telemetry.text import printable
 
@@ -13,7 +15,7 @@ from autoscaler.telemetry.text import printable
 def _run(paths: Sequence[str]) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory")
-    report = validate(paths)
+    report = validate(paths, _check_scenario)
     order = {path: index for index, path in enumerate(report.kinds)}
     lines = [
         printable(str(problem))
@@ -25,10 +27,14 @@ def _run(paths: Sequence[str]) -> int:
     errors, warnings = report.problems.errors, report.problems.warnings
     found = f"{_some(len(errors), 'error')}, {_some(len(warnings), 'warning')}"
     lines.append(f"Checked {checked or 'no files'}: {found}.")
-    # A file's name need not be valid in the terminal's encoding.
-    encoding = sys.stdout.encoding
-    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
+    write_out("\n".join(lines) + "\n")
     return 1 if errors else 0
+
+
+def _check_scenario(document: Body, problems: Problems) -> None:
+    from autoscaler.sim.scenario.reader import scenario_in
+
+    scenario_in(document, problems)
 
 
 def _some(number: int, noun: str) -> str:
@@ -39,7 +45,8 @@ command = click.Command(
     "validate",
     callback=_run,
     help=(
-        "Check agent configs, policy files and the scaling blocks of jobspecs, without connecting "
+        "Check agent configs, policy files, scenarios and the scaling blocks of jobspecs, "
+        "without connecting "
         "to anything. Directories are searched to any depth. Agent configs are merged in the "
         "order given, and policies are checked against the result. Exits 1 on errors, and 0 on "
         "warnings alone."

@@ -136,7 +136,7 @@ class HighAvailability:
 class Telemetry:
     disable_hostname: bool = flag("Leave the host's name out of gauges' names.")
     enable_hostname_label: bool = flag("Put the host's name in a label on every metric instead.")
-    collection_interval: float = duration("How often the policy gauges are set.", 1.0)
+    collection_interval: float = duration("Has no effect: gauges are set when they are read.")
     prometheus_metrics: bool = flag("Serve /v1/metrics?format=prometheus.")
     prometheus_retention_time: float = duration("Drop series that are idle for this long.")
     statsite_address: str = unused()

@@ -1,7 +1,7 @@
 """Checks files offline, by the rules that the agent applies."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from attrs import define, field
@@ -22,13 +22,15 @@ _POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
 @define
 class Report:
     kinds: dict[str, str] = field(factory=dict)
-    """By path: "agent config", "policy file" or "jobspec"."""
+    """By path: "agent config", "policy file", "jobspec" or "scenario"."""
     policies: list[Policy] = field(factory=list)
     """Those that would run."""
     problems: Problems = field(factory=Problems)
 
 
-def validate(paths: Sequence[str]) -> Report:
+def validate(
+    paths: Sequence[str], check_scenario: Callable[[Body, Problems], None] | None = None
+) -> Report:
     """Agent configs are merged in order, and policies are checked against the result."""
     report = Report()
     layer: Layer = {}
@@ -39,9 +41,12 @@ def validate(paths: Sequence[str]) -> Report:
             report.kinds[path] = kind = _kind(document)
             if not document.items:
                 report.problems.warn(Place(path), "the file is empty")
-            elif kind != "jobspec" and not path.endswith(files.SUFFIXES):
+            elif kind not in ("jobspec", "scenario") and not path.endswith(files.SUFFIXES):
                 report.problems.warn(Place(path), "the agent reads only *.hcl and *.json files")
-            if kind == "jobspec":
+            if kind == "scenario":
+                if check_scenario:
+                    check_scenario(document, report.problems)
+            elif kind == "jobspec":
                 drafts += jobspec.drafts_in(document, report.problems)
             elif kind == "policy file":
                 found = policy_files.policies_in(document)
@@ -83,6 +88,8 @@ def _walk(path: str, problems: Problems) -> Iterator[str]:
 def _kind(document: Body) -> str:
     if not document.items:
         return "file"
+    if document.get("service"):
+        return "scenario"
     if jobspec.is_jobspec(document):
         return "jobspec"
     # The second test catches a policy file whose `scaling` is misspelt.

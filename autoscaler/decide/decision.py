@@ -72,10 +72,14 @@ def decide(
         result = _wait_to_settle(policy, status, result, history, now)
     if isinstance(result, _Wanted):
         result = _wait_for_cooldown(policy, status, result, history, now)
-    decision = Decision(time=now, status=status, ballots=tuple(ballots), reason=result.reason)
-    if isinstance(result, _Held):
-        return evolve(decision, hold=result.hold)
-    return evolve(decision, action=_action(policy, status, result))
+    return Decision(
+        time=now,
+        status=status,
+        ballots=tuple(ballots),
+        reason=result.reason,
+        hold=result.hold if isinstance(result, _Held) else None,
+        action=_action(policy, status, result) if isinstance(result, _Wanted) else None,
+    )
 
 
 def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:

@@ -1,7 +1,9 @@
 """Turns what each check found into a vote, and the votes into a winner."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from attrs import evolve, frozen
 
@@ -40,10 +42,10 @@ def usable_series(result: Sequence[Series]) -> Series | None:
         return None
     if len(found) > 1:
         raise PluginError(f"it returned {len(found)} series; aggregate them into one")
-    for point in found[0].points:
-        if not math.isfinite(point.value):
-            raise PluginError(f"it returned {'NaN' if math.isnan(point.value) else 'infinity'}")
-    return evolve(found[0], points=tuple(sorted(found[0].points, key=lambda point: point.time)))
+    points = found[0].points
+    for value in itertools.filterfalse(math.isfinite, map(attrgetter("value"), points)):
+        raise PluginError(f"it returned {'NaN' if math.isnan(value) else 'infinity'}")
+    return Series(points=tuple(sorted(points, key=attrgetter("time"))), missing=found[0].missing)
 
 
 def no_data(check: Check, status: Status) -> Vote:

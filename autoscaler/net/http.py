@@ -1,10 +1,11 @@
 """The HTTP client. Callers set the deadlines, with cancel scopes."""
 
+import functools
 import json
 import ssl
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import httpx
 import trio
@@ -12,7 +13,7 @@ from attrs import field, frozen
 
 from autoscaler import __version__
 from autoscaler.net.address import Route, basic_auth
-from autoscaler.net.pools import Budget, Pools
+from autoscaler.net.pools import Budget, Lane, Pools
 from autoscaler.sdk import PluginError, Refused
 
 MAX_REPLY_BYTES = 64 * 2**20
@@ -28,7 +29,7 @@ class Reply:
 
     def json(self) -> Any:
         try:
-            return json.loads(self.body)
+            return json.loads(self.body.decode(errors="replace"))
         except (ValueError, RecursionError):
             raise PluginError(f"{self.sender} did not answer in JSON: {self.excerpt()}") from None
 
@@ -61,33 +62,45 @@ class Client:
         form: Mapping[str, str] | None = None,
     ) -> Reply:
         """Raise Refused if nothing was sent, and PluginError if no whole reply came."""
-        address = self.route.address
-        query = "?" + urlencode(params, quote_via=quote) if params else ""
-        request = httpx.Request(
-            method, address.base + path + query, headers=self._headers(), json=json_body, data=form
-        )
+        sender = str(self.route.address)
+        headers, body = self._headers, b""
+        if method != "GET":
+            kind = "x-www-form-urlencoded" if form else "json"
+            body = (_encode(form) if form else json.dumps(json_body)).encode()
+            about = {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
+            headers = httpx.Headers(
+                [*headers.raw, *((k.encode(), v.encode()) for k, v in about.items())]
+            )
+        url = _url(self.route.address.base + path + (f"?{_encode(params)}" if params else ""))
+        # Given a stream, httpx takes the rest as it is, at a fraction of the cost.
+        request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
         if self.route.server_name:
             request.extensions["sni_hostname"] = self.route.server_name
-        try:
-            async with self.pools.lane(self.route, budget) as lane:
-                request.extensions["trace"] = lane.trace
-                response = await lane.transport.handle_async_request(request)
-                try:
-                    body = await _read(response, str(address))
-                finally:
-                    await response.aclose()
-        except (httpx.ConnectError, httpx.ProxyError) as error:
-            raise Refused(f"cannot connect to {address}: {_cause(error)}") from None
-        except (httpx.TransportError, OSError) as error:
-            raise PluginError(f"the connection to {address} broke: {_cause(error)}") from None
-        return Reply(response.status_code, response.headers, body, str(address))
 
+        async def exchange(lane: Lane) -> Reply:
+            request.extensions["trace"] = lane.trace
+            response = await lane.transport.handle_async_request(request)
+            try:
+                return Reply(
+                    response.status_code, response.headers, await _read(response, sender), sender
+                )
+            finally:
+                await response.aclose()
+
+        try:
+            return await self.pools.use(self.route, budget, exchange)
+        except (httpx.ConnectError, httpx.ProxyError) as error:
+            raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
+        except (httpx.TransportError, OSError) as error:
+            raise PluginError(f"the connection to {sender} broke: {_cause(error)}") from None
+
+    @functools.cached_property
     def _headers(self) -> httpx.Headers:
-        headers = httpx.Headers(
-            # Without compression, the limit on a reply's size is also a limit on memory.
-            {"User-Agent": f"autoscaler-for-nomad/{__version__}", "Accept-Encoding": "identity"},
-            encoding="utf-8",
-        )
+        headers = httpx.Headers(encoding="utf-8")
+        headers["Host"] = _url(self.route.address.base).netloc.decode()
+        headers["User-Agent"] = f"autoscaler-for-nomad/{__version__}"
+        # Without compression, the limit on a reply's size is also a limit on memory.
+        headers["Accept-Encoding"] = "identity"
         if self.route.address.userinfo:
             headers["Authorization"] = basic_auth(self.route.address.userinfo)
         for name, value in self.headers.items():
@@ -95,25 +108,36 @@ class Client:
         return headers
 
 
+# A policy asks the same things on every tick, and parsing a URL costs more than sending it.
+_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
+_quote = functools.lru_cache(maxsize=4096)(functools.partial(quote, safe=""))
+
+
+def _encode(pairs: Mapping[str, str]) -> str:
+    return "&".join([f"{key}={_quote(value)}" for key, value in pairs.items()])
+
+
 def segment(name: str) -> str:
     """Quote a name so that it stays one segment of a URL's path."""
-    return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
+    return name.replace(".", "%2E") if name in (".", "..") else _quote(name)
 
 
 async def _read(response: httpx.Response, sender: str) -> bytes:
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    body = bytearray()
-    declared = response.headers.get("content-length", "")
-    if not (declared.isdecimal() and int(declared) > MAX_REPLY_BYTES):
-        with trio.CancelScope() as too_large:
-            async for chunk in response.stream:
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES:
-                    # Unlike `break`, this unwinds httpx's nested generators.
-                    too_large.cancel()
-        if not too_large.cancel_called:
-            return bytes(body)
-    raise PluginError(f"{sender} sent a reply larger than {MAX_REPLY_BYTES >> 20} MiB")
+    too_large = f"{sender} sent a reply larger than {MAX_REPLY_BYTES >> 20} MiB"
+    for name, value in response.headers.raw:
+        if name.lower() == b"content-length" and value.isdigit() and int(value) > MAX_REPLY_BYTES:
+            raise PluginError(too_large)
+    body, chunks = bytearray(), aiter(response.stream)
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            # Unlike `break`, a cancel unwinds httpx's nested generators.
+            with trio.move_on_after(0):
+                async for _ in chunks:
+                    pass
+            raise PluginError(too_large)
+    return bytes(body)
 
 
 def _cause(error: BaseException) -> str:

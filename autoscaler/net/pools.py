@@ -7,8 +7,8 @@ pool here is a semaphore in front of a stack of "lanes": stock transports of one
 import contextlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import httpx
 import trio
@@ -16,6 +16,7 @@ from attrs import define, field, frozen
 
 from autoscaler.net.address import Route
 
+T = TypeVar("T")
 Connect = Callable[[Route], httpx.AsyncBaseTransport]
 
 
@@ -73,30 +74,38 @@ class Pools:
 
     def __init__(self, connect: Connect = connect) -> None:
         self._connect = connect
-        self._pools: dict[tuple[str, Budget], _Pool] = {}
+        self._pools: dict[tuple[str, str], _Pool] = {}
 
-    @contextlib.asynccontextmanager
-    async def lane(self, route: Route, budget: Budget) -> AsyncIterator[Lane]:
-        """Borrow a connection. One that is left by an exception or a cancel is closed."""
-        key = (str(route.address), budget)
+    async def use(self, route: Route, budget: Budget, call: Callable[[Lane], Awaitable[T]]) -> T:
+        """Lend `call` a connection, which is closed if the call raises or is cancelled."""
+        key = (str(route.address), budget.name)
         if (pool := self._pools.get(key)) is None:
             pool = self._pools[key] = _Pool(trio.Semaphore(budget.size))
         pool.users += 1
         try:
-            async with pool.slots:
+            if pool.slots.value:
+                # No need to yield to other tasks here, since the call is about to.
+                await trio.lowlevel.checkpoint_if_cancelled()
+                pool.slots.acquire_nowait()
+            else:
+                await pool.slots.acquire()
+            try:
                 lane = await self._take(pool, route)
                 try:
-                    yield lane
+                    result = await call(lane)
                 except BaseException:
                     await lane.close()
                     raise
                 pool.idle.append(lane)
+                return result
+            finally:
+                pool.slots.release()
         finally:
             pool.users -= 1
 
     async def _take(self, pool: _Pool, route: Route) -> Lane:
         for index in reversed(range(len(pool.idle))):
-            if pool.idle[index].route == route:
+            if pool.idle[index].route is route or pool.idle[index].route == route:
                 return pool.idle.pop(index)
         if len(pool.idle) > pool.slots.value:
             # Every free slot has an idle lane on another route, so one must make way.

@@ -1,6 +1,5 @@
 """The parts of Nomad's replies that we read."""
 
-import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -35,7 +34,8 @@ class ScalingEvent:
 class GroupStatus:
     desired: int
     running: int
-    events: list[ScalingEvent] = Factory(list)
+    events: Any = ()
+    """Newest first, and not structured: there are up to 20, and the first is usually enough."""
 
 
 @frozen(kw_only=True)
@@ -110,7 +110,7 @@ class Stats:
 def structure(data: object, kind: type[T], what: str) -> T:
     try:
         # cattrs would take any iterable for a list, and so `{}` for "there are no policies".
-        if typing.get_origin(kind) is list and not isinstance(data, list):
+        if not isinstance(data, list) and getattr(kind, "__origin__", None) is list:
             raise TypeError
         return _converter.structure(data, kind)
     except (cattrs.BaseValidationError, TypeError, ValueError, AttributeError) as error:

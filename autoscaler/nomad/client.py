@@ -52,8 +52,9 @@ class NomadClient:
     async def job(self, namespace: str, job: str) -> api.Job | None:
         return await self._find(f"/v1/job/{segment(job)}", namespace, api.Job)
 
-    async def scale_status(self, namespace: str, job: str) -> api.ScaleStatus | None:
-        return await self._find(f"/v1/job/{segment(job)}/scale", namespace, api.ScaleStatus)
+    async def scale_status(self, namespace: str, job: str) -> Reply | None:
+        """Not decoded, because it is usually the same as last time."""
+        return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS)
 
     async def allocations(self, namespace: str, job: str) -> list[api.Allocation]:
         path = f"/v1/job/{segment(job)}/allocations"
@@ -69,13 +70,16 @@ class NomadClient:
     async def _find(
         self, path: str, namespace: str, kind: type[T], budget: Budget = READS
     ) -> T | None:
+        reply = await self._get(path, namespace, budget)
+        return api.structure(reply.json(), kind, f"reply to {path}") if reply else None
+
+    async def _get(self, path: str, namespace: str, budget: Budget) -> Reply | None:
         try:
-            reply = await self._send("GET", path, namespace, budget)
+            return await self._send("GET", path, namespace, budget)
         except NomadError as error:
             if error.status == 404:
                 return None
             raise
-        return api.structure(reply.json(), kind, f"reply to {path}")
 
     async def _send(
         self,

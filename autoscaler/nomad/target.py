@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
@@ -10,31 +10,33 @@ from autoscaler.nomad import api
 from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.sdk import Action, Config, Direction, Event, PluginError, Refused, Skipped, Status
 
+_MOST_REMEMBERED = 50_000
+
 
 @frozen
 class NomadTarget:
     client: NomadClient
     cluster: str = ""
     """Empty for the agent's own Nomad, whose address may change across a reload."""
+    _decoded: dict[object, tuple[int, Status]] = field(factory=dict)
 
     def identify(self, config: Config) -> str:
         namespace, job, group = _names(config)
         return f"group {group!r} of job {job!r} in {namespace!r} {self.cluster}".rstrip()
 
     async def status(self, config: Config) -> Status | None:
-        namespace, job, name = _names(config)
-        if (found := await self.client.scale_status(namespace, job)) is None:
+        namespace, job, group = _names(config)
+        key = (namespace, job, group, settings.flag(config, "dry-run"))
+        if (reply := await self.client.scale_status(namespace, job)) is None:
+            self._decoded.pop(key, None)
             return None
-        if (group := found.task_groups.get(name)) is None:
-            raise PluginError(
-                f'job "{job}" has no group "{name}"{suggest(name, found.task_groups)}'
-            )
-        return Status(
-            desired=group.desired,
-            running=group.running,
-            stopped=found.job_stopped,
-            last_event=_last_event(group.events, dry_run=settings.flag(config, "dry-run")),
-        )
+        known, digest = self._decoded.get(key), hash(reply.body)
+        if known is None or known[0] != digest:
+            found = api.structure(reply.json(), api.ScaleStatus, "scale status")
+            if len(self._decoded) > _MOST_REMEMBERED:
+                self._decoded.clear()
+            known = self._decoded[key] = digest, _status(found, *key[1:])
+        return known[1]
 
     async def confirm(self, config: Config) -> Status | None:
         """Add the job's index, so that the write fails if anything changes the job first."""
@@ -93,8 +95,19 @@ def _names(config: Config) -> tuple[str, str, str]:
     return config.get("Namespace") or "default", config["Job"], config["Group"]
 
 
-def _last_event(events: Sequence[api.ScalingEvent], *, dry_run: bool) -> Event | None:
-    for event in events:
+def _status(found: api.ScaleStatus, job: str, name: str, dry_run: bool) -> Status:
+    if (group := found.task_groups.get(name)) is None:
+        raise PluginError(f'job "{job}" has no group "{name}"{suggest(name, found.task_groups)}')
+    return Status(
+        desired=group.desired,
+        running=group.running,
+        stopped=found.job_stopped,
+        last_event=_last_event(group.events, dry_run=dry_run),
+    )
+
+
+def _last_event(events: Sequence[object], *, dry_run: bool) -> Event | None:
+    for event in (api.structure(each, api.ScalingEvent, "scaling event") for each in events):
         if event.count is not None:
             direction = Direction.between(event.previous_count, event.count)
             return Event(time=event.time / 1e9, direction=direction, count=event.count)

@@ -11,8 +11,7 @@ from autoscaler.config.duration import format_duration
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
-from autoscaler.runtime.checks import timed
-from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.context import Runtime, Timer
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.steps import Failed, bounded
@@ -61,8 +60,8 @@ class Actor:
         self.record.ticks.settle()
         self.record.writing = True
         with (
-            timed(meter, "scale.invoke_ms", **labels),
-            timed(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
+            Timer(meter, "scale.invoke_ms", **labels),
+            Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
         ):
             result = await bounded(
                 policy.deadline("scale"), lambda: self.target.scale(action, policy.target_config)

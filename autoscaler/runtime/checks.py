@@ -1,7 +1,7 @@
 """Runs a policy's checks side by side: each is a query, then a strategy."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import trio
 from attrs import frozen
@@ -9,20 +9,12 @@ from attrs import frozen
 from autoscaler.decide import votes
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.votes import Ballot, Failure
-from autoscaler.runtime.context import Meter, Plugins
+from autoscaler.runtime.context import Meter, Plugins, Timer
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import Query, Series, Status, StrategyInput
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
-
-
-@contextlib.contextmanager
-def timed(meter: Meter, name: str, /, **labels: str) -> Iterator[None]:
-    """A step that a reload cancels is not measured."""
-    started = trio.current_time()
-    yield
-    meter.time(name, trio.current_time() - started, **labels)
 
 
 @frozen
@@ -70,7 +62,7 @@ class Checks:
                 return votes.usable_series(await source.query(query))
 
         labels = {"plugin_name": check.source, "policy_id": self.policy.id}
-        with timed(self.meter, "plugin.apm.query.invoke_ms", **labels):
+        with Timer(self.meter, "plugin.apm.query.invoke_ms", **labels):
             return await bounded(self.policy.deadline("query"), call)
 
     async def _vote(self, check: Check, status: Status, found: Series | Failed | None) -> Ballot:
@@ -91,7 +83,7 @@ class Checks:
             return votes.cast(self.policy, check, status, proposal, found)
 
         labels = {"plugin_name": check.strategy, "policy_id": self.policy.id}
-        with timed(self.meter, "plugin.strategy.run.invoke_ms", **labels):
+        with Timer(self.meter, "plugin.strategy.run.invoke_ms", **labels):
             ballot = await bounded(self.policy.deadline("strategy"), call)
         if isinstance(ballot, Failed):
             return Failure(check=check, reason=f'strategy "{check.strategy}": {ballot.reason}')

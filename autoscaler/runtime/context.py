@@ -25,6 +25,20 @@ class Meter(Protocol):
         """Drop the series of a policy that no longer runs."""
 
 
+class Timer:
+    """Times a `with` block, unless a reload cancels it."""
+
+    def __init__(self, meter: Meter, name: str, /, **labels: str) -> None:
+        self._meter, self._name, self._labels = meter, name, labels
+
+    def __enter__(self) -> None:
+        self._started = trio.current_time()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if error is None:
+            self._meter.time(self._name, trio.current_time() - self._started, **self._labels)
+
+
 @frozen(kw_only=True)
 class Plugins:
     """One generation's plugins, by the names that policies use."""
@@ -37,7 +51,8 @@ class Plugins:
 
     async def ready(self, plugin: T) -> T:
         """Wait, within the caller's deadline, until the plugin may be called."""
-        if (configured := self.configured.get(id(plugin))) and not configured.is_set():
+        configured = self.configured.get(id(plugin))
+        if configured is not None and not configured.is_set():
             await configured.wait()
         return plugin
 

@@ -1,17 +1,18 @@
 """One evaluation: status, then checks, then the decision."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import structlog
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from autoscaler.decide import history as histories
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
 from autoscaler.decide.history import History
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.votes import Ballot, Failure
-from autoscaler.runtime.checks import Checks, timed
-from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.checks import Checks
+from autoscaler.runtime.context import Plugins, Runtime, Timer
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import ConfirmingTarget, PluginError, Status
@@ -27,15 +28,19 @@ class Evaluator:
     record: Record
     plugins: Plugins
     runtime: Runtime
+    # Bound once: looking the logger up costs more than a line that is filtered out.
+    _log: Any = Factory(lambda: log.bind())
 
     async def evaluate(self) -> Decision:
         labels = {"policy_id": self.policy.id, "target_name": self.policy.target}
-        with timed(self.runtime.meter, "scale.evaluate_ms", **labels):
+        with Timer(self.runtime.meter, "scale.evaluate_ms", **labels):
             decision = await self._decide(before_write=False, earlier=None)
         self.record.decisions.append(decision)
         status = decision.status
         counts = {"desired": status.desired, "running": status.running} if status else {}
-        log.debug("evaluated", outcome=decision.hold or "scale", reason=decision.reason, **counts)
+        self._log.debug(
+            "evaluated", outcome=decision.hold or "scale", reason=decision.reason, **counts
+        )
         return decision
 
     async def confirm(self, earlier: Decision | None) -> Decision:
@@ -78,7 +83,7 @@ class Evaluator:
             return status
 
         labels = {"plugin_name": policy.target, "policy_id": policy.id}
-        with timed(self.runtime.meter, "plugin.target.status.invoke_ms", **labels):
+        with Timer(self.runtime.meter, "plugin.target.status.invoke_ms", **labels):
             status = await bounded(policy.deadline("status"), call)
         key = ("status", before_write)
         if status is None:

@@ -11,8 +11,7 @@ from autoscaler.decide.decision import Decision
 from autoscaler.decide.policy import Policy
 from autoscaler.net.backoff import Backoff
 from autoscaler.runtime.actions import Actor
-from autoscaler.runtime.checks import timed
-from autoscaler.runtime.context import Meter, Plugins, Runtime
+from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.steps import describe
@@ -42,7 +41,7 @@ def _plugins_of(policy: Policy, plugins: Plugins, meter: Meter) -> Plugins:
     def pick(kind: str, known: Mapping[str, T]) -> dict[str, T]:
         picked = {}
         for name in policy.plugin_names(kind):
-            with timed(meter, "plugin.manager.access_ms", plugin_name=name, plugin_type=kind):
+            with Timer(meter, "plugin.manager.access_ms", plugin_name=name, plugin_type=kind):
                 picked[name] = known[name]
         return picked
 

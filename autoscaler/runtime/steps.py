@@ -21,7 +21,7 @@ class Failed:
 
 async def bounded(seconds: float, call: Callable[[], Awaitable[T]]) -> T | Failed:
     try:
-        with trio.move_on_after(seconds):
+        with trio.CancelScope(deadline=trio.current_time() + seconds):
             return await call()
     except* (Exception, SystemExit) as group:
         error = innermost(group)

@@ -1,6 +1,7 @@
 import enum
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from attrs import field, frozen
 from attrs.validators import ge, gt, instance_of, lt, optional
@@ -22,8 +23,7 @@ class Direction(enum.StrEnum):
         return cls.UP if wanted > current else cls.DOWN
 
 
-@frozen
-class Point:
+class Point(NamedTuple):
     time: float
     value: float
 

@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from attrs import define, field
@@ -49,7 +50,10 @@ class Series:
         bucket.count += 1
         bucket.sum += value
         bucket.squares += value * value
-        bucket.min, bucket.max = min(bucket.min, value), max(bucket.max, value)
+        if value < bucket.min:
+            bucket.min = value
+        if value > bucket.max:
+            bucket.max = value
         if self.kind is Kind.TIMER and len(bucket.samples) < _SAMPLES_PER_BUCKET:
             bucket.samples.append((now, value))
         self.value, self.count, self.updated = self.value + value, self.count + 1, now
@@ -61,7 +65,7 @@ class Metrics:
     def __init__(self, now: Callable[[], float]) -> None:
         self.now = now
         self.started = now()
-        self._by_policy: dict[str, dict[tuple[str, Labels], Series]] = {}
+        self._by_policy: dict[str, dict[tuple[str, Labels], Series]] = defaultdict(dict)
 
     def __iter__(self) -> Iterator[Series]:
         for series in self._by_policy.values():
@@ -81,7 +85,7 @@ class Metrics:
         self._by_policy.pop(policy_id, None)
 
     def _series(self, kind: Kind, name: str, labels: dict[str, str]) -> Series:
-        known = self._by_policy.setdefault(labels.get("policy_id", ""), {})
+        known = self._by_policy[labels.get("policy_id", "")]
         key = (name, tuple(labels.items()))
         if (series := known.get(key)) is None:
             series = known[key] = Series(kind, *key)

@@ -5,6 +5,7 @@ import json
 import ssl
 import subprocess
 import threading
+import uuid
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,13 +19,13 @@ SETTINGS = Path(__file__).with_name("nomad.hcl")
 
 
 class Nomad:
-    """A server, and on request a client. `secure` turns on ACLs and mutual TLS."""
+    """A server, and on request a client. `secure` turns on mutual TLS."""
 
-    def __init__(self, directory, *, secure=False):
+    def __init__(self, directory, *, acls=False, secure=False):
         self.binary, self.directory, self.secure = program("nomad"), directory, secure
         self.ports = {name: free_port() for name in ("http", "rpc", "serf")}
         self.address = f"{'https' if secure else 'http'}://127.0.0.1:{self.ports['http']}"
-        self.processes = {}
+        self.acls, self.processes = acls, {}
         context = self._issue_certificates() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self.http = httpx.Client(base_url=self.address, verify=context, timeout=30)
 
@@ -33,7 +34,7 @@ class Nomad:
             "server", {"ports": self.ports, "server": {"enabled": True, "bootstrap_expect": 1}}
         )
         eventually(lambda: self.call("GET", "/v1/status/leader"))
-        if self.secure and "X-Nomad-Token" not in self.http.headers:
+        if self.acls and "X-Nomad-Token" not in self.http.headers:
             token = eventually(lambda: self.call("PUT", "/v1/acl/bootstrap"))
             self.http.headers["X-Nomad-Token"] = token["SecretID"]
         # A client that registers before there is a signing key backs off for a long time.
@@ -85,16 +86,15 @@ class Nomad:
         eventually(settled)
 
     def token(self, rules):
-        self.call("PUT", "/v1/acl/policy/test", {"Name": "test", "Rules": rules})
-        return self.call("PUT", "/v1/acl/token", {"Type": "client", "Policies": ["test"]})[
-            "SecretID"
-        ]
+        name = str(uuid.uuid4())
+        self.call("PUT", f"/v1/acl/policy/{name}", {"Name": name, "Rules": rules})
+        return self.call("PUT", "/v1/acl/token", {"Type": "client", "Policies": [name]})["SecretID"]
 
     def _start(self, role, config):
         config |= {
             "name": role,
             "data_dir": str(self.directory / role),
-            "acl": {"enabled": self.secure},
+            "acl": {"enabled": self.acls},
         }
         if self.secure:
             config["tls"] = {

@@ -69,6 +69,14 @@ def test_nobody_reading_the_log_stops_neither_a_reload_nor_a_stop(agent, black_h
     os.close(write_end)
 
 
+def test_the_demo_runs_from_the_wheel(agent):
+    result = agent.run("demo", "-speed=100000", "-report=demo.html", script="autoscaler")
+    assert (result.returncode, result.stderr) == (0, "")
+    for scene in ("scaling up", "hang on metrics", "SIGHUP", "every invariant held"):
+        assert scene in result.stdout
+    assert "function drawChart" in (agent.directory / "demo.html").read_text()
+
+
 def test_a_stop_ends_even_a_blocked_event_loop(agent):
     script = (
         "import os, signal, time; from autoscaler.agent.signals import Signals;"

@@ -1,42 +1,16 @@
-"""An in-process network: each lane of the agent's pools is one connection to a fake server."""
+"""The simulator's network, with faults that a test switches on and off."""
 
-import json
-from collections import Counter
-from urllib.parse import parse_qsl, unquote
-
-import httpx
 import trio
-from attrs import frozen
+
+from autoscaler.sim import wire
 
 
-@frozen
-class Request:
-    time: float
-    server: str
-    method: str
-    path: str
-    params: dict
-    headers: httpx.Headers
-    body: bytes
-
-    def json(self):
-        return json.loads(self.body)
-
-    @property
-    def form(self):
-        return dict(parse_qsl(self.body.decode())) or self.params
-
-
-class Wire:
+class Wire(wire.Wire):
     def __init__(self, servers):
+        super().__init__(self.exchange)
         self.servers = servers
         self.requests = []
-        self.open = Counter()
-        self.most_open = Counter()
         self._faults = []
-
-    def connect(self, route):
-        return _Connection(self, str(route.address))
 
     def inject(self, fault, when):
         """Apply `fault(request, proceed)` to matching requests. Returns what undoes it."""
@@ -59,46 +33,23 @@ class Wire:
         return await proceed(request)
 
 
-class _Connection(httpx.AsyncBaseTransport):
-    def __init__(self, wire, server):
-        self._wire, self._server = wire, server
-        wire.open[server] += 1
-        wire.most_open[server] = max(wire.most_open[server], wire.open[server])
-
-    async def handle_async_request(self, request):
-        path, _, query = request.url.raw_path.decode().partition("?")
-        seen = Request(
-            trio.current_time(),
-            self._server,
-            request.method,
-            unquote(path),
-            dict(parse_qsl(query)),
-            request.headers,
-            request.read(),
-        )
-        return await self._wire.exchange(seen)
-
-    async def aclose(self):
-        self._wire.open[self._server] -= 1
-
-
 async def hang(request, proceed):
     await trio.sleep_forever()
 
 
 async def refuse(request, proceed):
-    raise httpx.ConnectError("Connection refused")
+    raise wire.refused()
 
 
 async def cut(request, proceed):
     """The request takes effect, and its reply is lost."""
     await proceed(request)
-    raise httpx.RemoteProtocolError("peer closed connection without sending complete message body")
+    raise wire.cut()
 
 
 def answer(status, text=""):
     async def fault(request, proceed):
-        return httpx.Response(status, text=text)
+        return wire.reply(status, text)
 
     return fault
 

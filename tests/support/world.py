@@ -103,7 +103,7 @@ class World:
 
     def metric(self, name, **labels):
         """The sum over matching series of a gauge's value, or of a counter's or timer's count."""
-        found = (s for s in self.agent.metrics if s.name == name)
+        found = (s for s in self.agent.exposition().metrics if s.name == name)
         return sum(s.count or s.value for s in found if labels.items() <= dict(s.labels).items())
 
     def evaluations(self, job):

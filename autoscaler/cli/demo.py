@@ -1,0 +1,80 @@
+"""`autoscaler demo`."""
+
+import math
+import time
+from collections.abc import Sequence
+from importlib import resources
+
+import click
+from attrs import define
+
+from autoscaler.cli.options import Flag, last_number
+from autoscaler.cli.simulate import play
+from autoscaler.cli.terminal import write_out
+from autoscaler.config.files import parse_document
+from autoscaler.config.problems import Problems
+from autoscaler.sim.output import TextOutput, clock
+from autoscaler.sim.scenario.reader import scenario_in
+from autoscaler.sim.service import LiveService, instances_for
+from autoscaler.sim.world import World
+
+_ROW_EVERY = 30
+_BAR = 12
+_INTRO = """\
+This is the real agent, run {speed} times faster than life against a simulated Nomad.
+Traffic to "shop" spikes at 2:00, the metric source of "mailer" hangs from 2:30 to 7:00,
+and a SIGHUP brings a new policy at 5:00.
+
+  # running    + starting    ! needed and missing
+
+"""
+
+
+@define
+class _Stage:
+    """Paces the mock clock by the real one, and draws the instances."""
+
+    speed: int
+    output: TextOutput
+    shown: float = 0.0
+
+    def __call__(self, now: float, world: World) -> None:
+        time.sleep((now - self.shown) / self.speed)
+        self.shown = now
+        if math.isclose(now % _ROW_EVERY, 0):
+            bars = "   ".join(_bar(service, now) for service in world.services.values())
+            self.output.line(f"{clock(now)}          {bars}".rstrip())
+
+
+def _bar(service: LiveService, now: float) -> str:
+    load = service.load(now)
+    missing = instances_for(load, service.spec.capacity) - service.desired
+    bar = "#" * service.running + "+" * (service.desired - service.running) + "!" * missing
+    return f"{service.spec.name} {load:4.0f}/s {bar:<{_BAR}}"
+
+
+def _run(speed: Sequence[str], report: Sequence[str]) -> int:
+    output = TextOutput(write_out)
+    stage = _Stage(last_number("speed", speed, least=1) or 30, output)
+    data = (resources.files("autoscaler.sim") / "demo.hcl").read_bytes()
+    scenario = scenario_in(parse_document(data, "demo.hcl"), Problems())
+    assert scenario is not None
+    write_out(_INTRO.format(speed=stage.speed))
+    code = play(scenario, 1, output, report[-1] if report else None, stage)
+    write_out(
+        "\nTo try a policy of your own, see docs/simulation.md or `autoscaler simulate -help`.\n"
+    )
+    return code
+
+
+command = click.Command(
+    "demo",
+    callback=_run,
+    help="Watch the agent ride out a spike, a hung source and a reload. It needs no Nomad.",
+    add_help_option=False,
+    options_metavar="[flags]",
+    params=[
+        Flag("speed", metavar="N", help="Simulated seconds for each real one. [default: 30]"),
+        Flag("report", metavar="FILE.html", help="Also write a web page with charts."),
+    ],
+)

@@ -1,0 +1,240 @@
+"""Writes a scenario from a seed: a few services, a spell of faults, then calm and convergence."""
+
+import math
+import random
+
+from attrs import define, evolve, frozen
+
+from autoscaler.config.files import parse_document
+from autoscaler.config.problems import Problems
+from autoscaler.sim.scenario.happenings import FAULTS
+from autoscaler.sim.scenario.model import Scenario
+from autoscaler.sim.scenario.reader import scenario_in
+
+STORM = 240
+"""Seconds within which every fault ends, and every event and change of load happens."""
+CALM = 480
+"""Enough for a lost watch to be made again, and for the slowest policy to take its steps."""
+_CAPACITY = 100
+
+
+@frozen
+class _Plan:
+    """One service. Each style has a count that it must end at, whatever came before."""
+
+    name: str
+    style: str
+    in_file: bool
+    has_rival: bool
+    low: int
+    high: int
+    goal: int
+    settings: str
+
+    @property
+    def final_load(self) -> float:
+        # Half an instance short of the goal, at the target of 60%.
+        return (self.goal - 0.5) * _CAPACITY * (1 if self.style == "needed" else 0.6)
+
+    @property
+    def final_counts(self) -> tuple[int, int]:
+        least = most = self.goal
+        if self.style == "thresholds":
+            use = self.final_load / _CAPACITY * 100
+            least, most = math.floor(use / 80) + 1, max(math.floor(use / 30), 1)
+        least, most = (max(self.low, min(count, self.high)) for count in (least, most))
+        return least, most
+
+
+def fuzzed(seed: int) -> Scenario:
+    problems = Problems()
+    scenario = scenario_in(
+        parse_document(scenario_text(seed).encode(), f"fuzz-{seed}.hcl"), problems
+    )
+    assert scenario, problems.errors
+    return scenario
+
+
+def scenario_text(seed: int) -> str:
+    return _Writer(random.Random(f"{seed}/fuzz")).write()
+
+
+@define
+class _Writer:
+    chance: random.Random
+
+    def write(self) -> str:
+        chance = self.chance
+        plans = {
+            name: self._plan(name) for name in ("web", "api", "jobs")[: chance.choice((1, 2, 2, 3))]
+        }
+        workers = chance.choice((1, 10, 10))
+        parts = [
+            f'version = 1\nduration = "{STORM + CALM}s"',
+            _block(
+                "agent",
+                'nomad { block_query_wait_time = "30s" }',
+                f"policy_eval {{ workers = {{ cluster = {workers}, horizontal = {workers} }} }}",
+            ),
+        ]
+        for plan in plans.values():
+            parts += [self._policy(plan), self._service(plan)]
+            if plan.has_rival:
+                parts.append(self._policy(evolve(plan, in_file=True), label=f"{plan.name}-rival"))
+        parts += [self._fault(plans) for _ in range(chance.randint(1, 6))]
+        parts += [self._event(at, plans) for at in sorted(self._times(chance.randint(0, 5)))]
+        for plan in plans.values():
+            wanted = '"{}..{}"'.format(*plan.final_counts)
+            lines = (f'service = "{plan.name}"', f'from = "{STORM + CALM - 30}s"')
+            parts.append(
+                _block(
+                    f'expect "{plan.name} converges"', *lines, f"desired = {wanted}", "actions = 0"
+                )
+            )
+        return "\n\n".join(parts) + "\n"
+
+    def _times(self, count: int) -> list[float]:
+        # Bunched, because bugs live where things overlap.
+        centre = self.chance.uniform(0, STORM - 60)
+        spread = self.chance.choice((3, 20, STORM))
+        return [
+            round((centre + self.chance.uniform(0, spread)) % (STORM - 40), 2) for _ in range(count)
+        ]
+
+    def _plan(self, name: str) -> _Plan:
+        chance = self.chance
+        style = chance.choice(("needed", "target", "two-checks", "thresholds", "nomad-apm"))
+        # A relative strategy needs a cooldown that outlasts the start-up and the metric's delay.
+        cooldown = chance.choice((1, 10, 30)) if style == "needed" else chance.choice((25, 30))
+        settings = [
+            f'evaluation_interval = "{chance.choice((10, 10, 15, 20))}s"',
+            f'cooldown = "{cooldown + chance.choice((0, 0, 10))}s"',
+            f'cooldown_on_scale_up = "{cooldown}s"',
+            chance.choice(("", "", 'on_check_error = "ignore"', 'on_check_error = "fail"')),
+        ]
+        return _Plan(
+            name=name,
+            style=style,
+            in_file=chance.random() < 0.5,
+            has_rival=chance.random() < 0.2,
+            low=chance.randint(0 if style == "needed" else 1, 2),
+            high=chance.randint(3, 6),
+            goal=chance.randint(1, 7),
+            settings="\n".join(filter(None, settings)),
+        )
+
+    def _policy(self, plan: _Plan, label: str | None = None) -> str:
+        def check(name: str, strategy: str, *keys: str, more: str = "", query: str = "load") -> str:
+            source = 'query = "avg_cpu-allocated"'
+            if plan.style != "nomad-apm":
+                source = f'source = "prometheus"\nquery = "{plan.name}_{query}"'
+            return _block(f'check "{name}"', source, more, _block(f'strategy "{strategy}"', *keys))
+
+        checks = [check("load", "target-value", "target = 60")]
+        if plan.style == "needed":
+            checks = [check("load", "pass-through")]
+        elif plan.style == "two-checks":
+            checks.append(check("light", "target-value", "target = 60", query="light"))
+        elif plan.style == "thresholds":
+            more, once = 'group = "load"\nquery_window = "instant"', "within_bounds_trigger = 1"
+            checks = [
+                check("load", "threshold", "lower_bound = 80", "delta = 1", once, more=more),
+                check("low", "threshold", "upper_bound = 30", "delta = -1", once, more=more),
+            ]
+        limits = (f"min = {plan.low}", f"max = {plan.high}")
+        if not plan.in_file:
+            scaling = _block("scaling", *limits, _block("policy", plan.settings, *checks))
+            return _block(f'job "{plan.name}"', _block('group "app"', scaling))
+        target = _block('target "nomad-target"', f'Job = "{plan.name}"', 'Group = "app"')
+        policy = _block("policy", plan.settings, *checks, target)
+        return _block(
+            f'scaling "{label or plan.name}"',
+            "enabled = true",
+            'type = "horizontal"',
+            *limits,
+            policy,
+        )
+
+    def _service(self, plan: _Plan) -> str:
+        chance = self.chance
+        levels = [(at, chance.randint(0, 700)) for at in self._times(chance.randint(0, 4))]
+        steps = [
+            _block("step", f'at = "{at}s"', f"to = {to}")
+            for at, to in (*levels, (STORM, plan.final_load))
+        ]
+        measures = f'measures = "{"needed" if plan.style == "needed" else "utilization"}"'
+        timing = f'interval = "5s"\ndelay = "{chance.randint(0, 5)}s"'
+        metrics = [_block('metric "load"', measures, timing)]
+        if plan.style == "two-checks":
+            metrics.append(_block('metric "light"', measures, timing, "scale = 0.5"))
+        return _block(
+            f'service "{plan.name}"',
+            f"capacity = {_CAPACITY}",
+            f'startup = "{chance.randint(0, 12)}s"',
+            f"count = {chance.randint(0 if plan.in_file else plan.low, plan.high)}",
+            _block("load", f"base = {chance.randint(0, 700)}", *steps),
+            *metrics,
+        )
+
+    def _fault(self, plans: dict[str, _Plan]) -> str:
+        chance = self.chance
+        kind = chance.choice([*FAULTS, "hang", "latency", "latency"])
+        (at,) = self._times(1)
+        lasts = min(chance.choice((2, 15, 40, 90, STORM)), STORM - at)
+        return _block(
+            f'fault "{kind}"',
+            f'at = "{at}s"\nlasts = "{lasts:.2f}s"\non = "{chance.choice(FAULTS[kind][0])}"',
+            chance.choice(("", f'service = "{chance.choice(list(plans))}"')),
+            chance.choice(("", "", "rate = 0.3", "rate = 0.7")),
+            f'delay = "{chance.choice((0.2, 1.5, 4, 7, 19, 25, 45))}s"'
+            if kind == "latency"
+            else "",
+            f"status = {chance.choice((403, 429, 500, 504))}" if kind == "error" else "",
+        )
+
+    def _event(self, at: float, plans: dict[str, _Plan]) -> str:
+        chance = self.chance
+        plan = plans[chance.choice(list(plans))]
+        kind = chance.choice(
+            (
+                "edit",
+                "edit",
+                "reload",
+                "storm",
+                "deploy",
+                "scale",
+                "crash",
+                "restart",
+                "index-reset",
+            )
+        )
+        service, count = (
+            f'service = "{plan.name}"',
+            f"count = {chance.randint(plan.low, plan.high)}",
+        )
+        lines: list[str] = []
+        if kind == "edit" and not plan.has_rival:
+            plans[plan.name] = plan = evolve(
+                plan, low=chance.randint(1, 3), high=chance.randint(3, 6)
+            )
+            kind, lines = "reload" if plan.in_file else "deploy", [self._policy(plan)]
+        elif kind in ("edit", "reload"):
+            kind, lines = (
+                "reload",
+                [chance.choice(("", 'broken = "config"', 'broken = "policies"'))],
+            )
+        elif kind == "storm":
+            every = chance.choice((0.05, 0.4, 2))
+            kind, lines = "reload", [f"times = {chance.randint(3, 18)}", f'every = "{every}s"']
+        elif kind == "deploy":
+            lines = [service, count, f'lasts = "{chance.choice((0, 35))}s"']
+        elif kind == "scale":
+            lines = [service, count]
+        elif kind in ("crash", "restart"):
+            lines = [f'down = "{chance.choice((0, 1, 20))}s"']
+        return _block(f'event "{kind}"', f'at = "{at}s"', *lines)
+
+
+def _block(head: str, *parts: str) -> str:
+    lines = (f"  {line}\n" for part in parts for line in part.splitlines())
+    return f"{head} {{\n{''.join(lines)}}}"

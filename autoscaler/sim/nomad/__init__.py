@@ -1,0 +1,1 @@
+"""Internal. A simulated Nomad. tests/contract holds it to the real one."""

@@ -1,0 +1,119 @@
+"""A run as text or as JSON. Both are written as it goes, so a long run needs no more memory."""
+
+import json
+from collections.abc import Callable, Iterator
+
+from attrs import define
+
+from autoscaler.config.duration import format_duration
+from autoscaler.sim.run import Outcome
+from autoscaler.sim.scenario.model import Scenario
+from autoscaler.sim.score import Score
+from autoscaler.sim.timeline import Entry
+from autoscaler.telemetry.text import printable
+
+
+def clock(seconds: float) -> str:
+    days, rest = divmod(int(seconds), 86_400)
+    return f"{f'{days}d ' if days else ''}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+
+
+def describe(entry: Entry) -> str:
+    if scaling := entry.scaling:
+        rehearsed = " (dry run)" if scaling.dry_run else ""
+        return f"{scaling.service} {scaling.before} -> {scaling.count}{rehearsed}: {entry.text}"
+    return f"{entry.invariant}: {entry.text}" if entry.invariant else entry.text
+
+
+def score_rows(score: Score) -> list[tuple[str, str]]:
+    figures = score.as_json()
+
+    def both(side: str) -> str:
+        accuracy, share = (figures[f"{side}_provisioning_{m}"] for m in ("accuracy", "timeshare"))
+        return f"{share:.1%} of the time, accuracy {accuracy:.3f}"
+
+    return [
+        ("time short", format_duration(round(score.short))),
+        ("instance-hours", f"{figures['instance_hours']:.2f}"),
+        ("actions", str(score.actions)),
+        ("under-provisioned", both("under")),
+        ("over-provisioned", both("over")),
+        ("jitter", f"{figures['jitter_per_hour']:+.1f} changes an hour"),
+    ]
+
+
+@define
+class TextOutput:
+    write: Callable[[str], object]
+
+    def begin(self, scenario: Scenario, seed: int) -> None:
+        self.line(f"{scenario.name}: {format_duration(scenario.duration)}, seed {seed}")
+        self.line("")
+
+    def entry(self, entry: Entry) -> None:
+        kind = entry.kind.upper() if entry.invariant else entry.kind
+        self.line(f"{clock(entry.time)}  {kind:<6}  {describe(entry)}")
+
+    def end(self, outcome: Outcome) -> None:
+        for line in _summary(outcome):
+            self.line(line)
+
+    def line(self, text: str) -> None:
+        self.write(printable(text) + "\n")
+
+
+@define
+class JsonOutput:
+    write: Callable[[str], object]
+    _separator: str = ""
+
+    def begin(self, scenario: Scenario, seed: int) -> None:
+        head = {
+            "scenario": scenario.name,
+            "seed": seed,
+            "start": scenario.start,
+            "duration": scenario.duration,
+        }
+        self.write(json.dumps(head)[:-1] + ', "timeline": [')
+
+    def entry(self, entry: Entry) -> None:
+        self.write(f"{self._separator}\n  {json.dumps(entry_as_json(entry))}")
+        self._separator = ","
+
+    def end(self, outcome: Outcome) -> None:
+        rest = {
+            "scores": {name: score.as_json() for name, score in outcome.scores.items()},
+            "expectations": [
+                {"name": each.name, "passed": not each.failures, "failures": each.failures}
+                for each in outcome.verdicts
+            ],
+            "violations": [entry_as_json(entry) for entry in outcome.violations],
+            "passed": outcome.passed,
+        }
+        self.write(f"\n], {json.dumps(rest)[1:]}\n")
+
+
+def entry_as_json(entry: Entry) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "time": round(entry.time, 3),
+        "kind": entry.kind,
+        "text": entry.text,
+    }
+    if scaling := entry.scaling:
+        fields |= {"service": scaling.service, "from": scaling.before, "to": scaling.count}
+        fields["dry_run"] = scaling.dry_run
+    return fields | ({"invariant": entry.invariant} if entry.invariant else {})
+
+
+def _summary(outcome: Outcome) -> Iterator[str]:
+    for name, score in outcome.scores.items():
+        yield from ("", name)
+        yield from (f"  {label:<19}{value}" for label, value in score_rows(score))
+    yield ""
+    for verdict in outcome.verdicts:
+        why = f": {'; '.join(verdict.failures)}" if verdict.failures else ""
+        yield f"{'FAILED' if verdict.failures else 'ok':<8}{verdict.name}{why}"
+    for entry in outcome.violations:
+        yield f"{'FAILED':<8}invariant {describe(entry)}"
+    if not outcome.violations:
+        yield f"{'ok':<8}every invariant held"

@@ -1,0 +1,47 @@
+"""Follows one service through time, in memory that does not grow with it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from autoscaler.sim.expectations import Watch
+from autoscaler.sim.score import Score
+from autoscaler.sim.service import LiveService, instances_for
+
+SAMPLE_EVERY = 5.0
+CHART_POINTS = 1500
+
+
+class Moment(NamedTuple):
+    time: float
+    load: float
+    needed: int
+    desired: int
+    running: int
+
+
+class Recorder:
+    def __init__(self, service: LiveService, duration: float, watches: Sequence[Watch]) -> None:
+        self.score = Score()
+        self.chart: list[Moment] = []
+        """For each slice of the run, the moment at which capacity was tightest."""
+        self._service, self._watches, self._duration = service, watches, duration
+        self._slice, self._slices, self._time = duration / CHART_POINTS, -1, 0.0
+
+    def advance(self, to: float) -> None:
+        """Account for the time up to `to`, over which the counts have not changed."""
+        service, to = self._service, min(to, self._duration)
+        desired, running = service.desired, service.running
+        while (start := self._time) < to:
+            sample = math.floor(start / SAMPLE_EVERY) * SAMPLE_EVERY
+            self._time = end = min(sample + SAMPLE_EVERY, to)
+            load = service.load(sample)
+            needed = instances_for(load, service.spec.capacity)
+            self.score.add(end - start, needed, desired, running)
+            for watch in self._watches:
+                watch.add(start, end, needed, desired, running)
+            if (index := int(start / self._slice)) != self._slices:
+                self._slices = index
+                self.chart.append(Moment(start, load, needed, desired, running))
+            elif needed - running > self.chart[-1].needed - self.chart[-1].running:
+                self.chart[-1] = Moment(start, load, needed, desired, running)

@@ -1,0 +1,28 @@
+
+// Draws the report's charts from its data.
+JSON.parse(document.getElementById("data").textContent).forEach((service, index) => {
+  const holder = document.querySelectorAll(".charts")[index];
+  const column = (pick) => service.moments.map(pick);
+  const shared = { times: column((m) => m[0]), end: service.duration, bands: service.bands };
+  drawChart(holder, {
+    ...shared,
+    title: `Load on ${service.name}`,
+    series: [
+      { name: "load", kind: "load", values: column((m) => m[1]), filled: true },
+      { name: "capacity running", kind: "running", values: column((m) => m[4] * service.capacity) },
+    ],
+    shortfall: [0, 1],
+  });
+  drawChart(holder, {
+    ...shared,
+    title: `Instances of ${service.name}`,
+    whole: true,
+    marks: service.marks,
+    series: [
+      { name: "needed", kind: "load", values: column((m) => m[2]), filled: true },
+      { name: "running", kind: "running", values: column((m) => m[4]) },
+      { name: "desired", kind: "desired", values: column((m) => m[3]) },
+    ],
+    shortfall: [0, 1],
+  });
+});

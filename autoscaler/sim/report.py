@@ -1,0 +1,137 @@
+"""A run as one web page that needs nothing else."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from html import escape
+from importlib import resources
+
+from attrs import define, field
+
+from autoscaler.config.duration import format_duration
+from autoscaler.sim.output import clock, describe, score_rows
+from autoscaler.sim.run import Outcome
+from autoscaler.sim.timeline import Entry, describe_fault
+
+MAX_ENTRIES = 5000
+
+
+@define
+class Report:
+    _entries: list[Entry] = field(factory=list)
+    _left_out: int = 0
+
+    def entry(self, entry: Entry) -> None:
+        if len(self._entries) < MAX_ENTRIES:
+            self._entries.append(entry)
+        else:
+            self._left_out += 1
+
+    def render(self, outcome: Outcome) -> str:
+        assets = resources.files("autoscaler.web") / "assets"
+        style = (assets / "page.css").read_text(encoding="utf-8")
+        script = (assets / "chart.js").read_text(encoding="utf-8")
+        script += (resources.files("autoscaler.sim") / "report.js").read_text(encoding="utf-8")
+        policy = f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}"
+        # With no "<" in it, no name can end the element that holds the data.
+        data = json.dumps(self._data(outcome), separators=(",", ":")).replace("<", "\\u003c")
+        return "\n".join(
+            [
+                '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+                '<meta name="viewport" content="width=device-width, initial-scale=1">',
+                f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+                f"<title>{escape(outcome.scenario.name)}: simulation</title>",
+                f"<style>{style}</style>\n<main>",
+                *_heading(outcome),
+                *_services(outcome),
+                *self._timeline(),
+                f'</main>\n<script type="application/json" id="data">{data}</script>',
+                f"<script>{script}</script>\n</html>\n",
+            ]
+        )
+
+    def _data(self, outcome: Outcome) -> list[object]:
+        scenario = outcome.scenario
+        return [
+            {
+                "name": name,
+                "duration": scenario.duration,
+                "capacity": scenario.services[name].capacity,
+                "moments": [[round(m.time, 1), round(m.load, 3), *m[2:]] for m in moments],
+                "marks": [
+                    {"time": round(each.time, 1), "kind": _mark(each), "text": describe(each)}
+                    for each in self._entries
+                    if each.kind in ("event", "violation")
+                    or (each.scaling and each.scaling.service == name)
+                ],
+                "bands": [
+                    {
+                        "from": f.at,
+                        "until": min(f.until, scenario.duration),
+                        "text": describe_fault(f),
+                    }
+                    for f in scenario.faults
+                    if f.service in (None, name)
+                ],
+            }
+            for name, moments in outcome.charts.items()
+        ]
+
+    def _timeline(self) -> Iterator[str]:
+        yield '<section><h2>Timeline</h2><div class="scroll" tabindex="0"><table>'
+        yield "<thead><tr><th>Time<th>Kind<th>What happened</thead>"
+        for entry in self._entries:
+            kind = f'<span class="tag {entry.kind}">{entry.kind}</span>'
+            yield f"<tr><td>{clock(entry.time)}<td>{kind}<td>{escape(describe(entry))}"
+        yield "</table></div>"
+        if not self._entries:
+            yield '<p class="quiet">Nothing happened: no action, fault or warning.</p>'
+        if self._left_out:
+            more = f"{self._left_out:,} later entries are left out here and on the charts"
+            yield f'<p class="quiet">{more}. The command\'s own output has them all.</p>'
+        yield "</section>"
+
+
+def _heading(outcome: Outcome) -> Iterator[str]:
+    scenario, verdict = outcome.scenario, "passed" if outcome.passed else "failed"
+    start = datetime.fromtimestamp(scenario.start, UTC)
+    yield f'<header><h1>{escape(scenario.name)} <span class="tag {verdict}">{verdict}</span></h1>'
+    span = f"{format_duration(scenario.duration)} from {start:%Y-%m-%d %H:%M} UTC"
+    yield f'<p class="quiet">A simulation of {span}, with seed {outcome.seed}.</p>'
+    yield '<ul class="checks">'
+    for each in outcome.verdicts:
+        yield _check(not each.failures, ": ".join([each.name, *each.failures]))
+    for entry in outcome.violations:
+        yield _check(False, f"invariant {describe(entry)}")
+    if not outcome.violations:
+        yield _check(True, "every invariant held")
+    yield "</ul></header>"
+
+
+def _check(passed: bool, text: str) -> str:
+    tag = (
+        '<span class="tag passed">ok</span>' if passed else '<span class="tag failed">failed</span>'
+    )
+    return f"<li>{tag} {escape(text)}"
+
+
+def _services(outcome: Outcome) -> Iterator[str]:
+    for name, score in outcome.scores.items():
+        yield f'<section><h2>{escape(name)}</h2><dl class="figures">'
+        for label, text in score_rows(score):
+            figure, _, note = text.partition(" ")
+            yield f"<div><dt>{label}<dd>{figure} <small>{note}</small></div>"
+        yield '</dl><div class="charts"><noscript>The charts need JavaScript.</noscript></div>'
+        yield "</section>"
+
+
+def _mark(entry: Entry) -> str:
+    if entry.scaling:
+        return "up" if entry.scaling.count > entry.scaling.before else "down"
+    return entry.kind
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,105 @@
+"""One run of a scenario."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import trio
+from attrs import frozen
+
+from autoscaler.sim.calls import Scaling, Watcher
+from autoscaler.sim.checkers import CHECKERS
+from autoscaler.sim.clock import run_seeded
+from autoscaler.sim.expectations import Verdict, Watch
+from autoscaler.sim.knowledge import Knowledge
+from autoscaler.sim.operator import Operator
+from autoscaler.sim.recorder import Moment, Recorder
+from autoscaler.sim.scenario.model import Scenario
+from autoscaler.sim.score import Score
+from autoscaler.sim.timeline import Entry, Timeline
+from autoscaler.sim.world import World
+
+Progress = Callable[[float, World], None]
+
+
+@frozen(kw_only=True)
+class Outcome:
+    scenario: Scenario
+    seed: int
+    scores: Mapping[str, Score]
+    charts: Mapping[str, Sequence[Moment]]
+    verdicts: Sequence[Verdict]
+    violations: Sequence[Entry]
+
+    @property
+    def passed(self) -> bool:
+        return not self.violations and not any(verdict.failures for verdict in self.verdicts)
+
+
+@frozen
+class _CountActions(Watcher):
+    recorders: Mapping[str, Recorder]
+
+    def scaled(self, scaling: Scaling) -> None:
+        self.recorders[scaling.service].score.actions += 1
+
+
+def simulate(
+    scenario: Scenario,
+    seed: int,
+    emit: Callable[[Entry], None] = lambda entry: None,
+    progress: Progress = lambda time, world: None,
+) -> Outcome:
+    """`emit` gets the timeline as it happens, and `progress` is called on each sweep."""
+    return run_seeded(functools.partial(_run, scenario, seed, Timeline(emit), progress), seed)
+
+
+async def _run(scenario: Scenario, seed: int, timeline: Timeline, progress: Progress) -> Outcome:
+    world = World(scenario, seed)
+    knowledge = Knowledge(world)
+    watches = [
+        Watch(each, world.siblings(each.service) if each.service else ())
+        for each in scenario.expectations
+    ]
+    recorders = {
+        name: Recorder(
+            service, scenario.duration, [w for w in watches if w.expectation.service == name]
+        )
+        for name, service in world.services.items()
+    }
+    checkers = [checker(world, knowledge, timeline.violation) for checker in CHECKERS]
+    world.watch([timeline, _CountActions(recorders), *watches, *checkers])
+    world.before_counts_change = lambda each: recorders[each.spec.name].advance(trio.current_time())
+    world.populate()
+    for fault in scenario.faults:
+        world.timers.at(fault.at, functools.partial(timeline.fault, fault, ends=False))
+        if fault.until <= scenario.duration:
+            world.timers.at(fault.until, functools.partial(timeline.fault, fault, ends=True))
+    operator = Operator(world, knowledge, seed, timeline.event, timeline.violation)
+
+    stride = 30 if scenario.faults or scenario.events else 180
+    async with trio.open_nursery() as everything:
+        everything.start_soon(world.timers.run)
+        async with trio.open_nursery() as events:
+            events.start_soon(operator.run, events, everything)
+            while (now := trio.current_time()) < scenario.duration:
+                # Closely while a run is young, and then in strides that keep a long one quick.
+                await trio.sleep_until(min(now + (5 if now < 3600 else stride), scenario.duration))
+                knowledge.catch_up()
+                for checker in checkers:
+                    checker.sweep()
+                for recorder in recorders.values():
+                    recorder.advance(trio.current_time())
+                progress(trio.current_time(), world)
+            events.cancel_scope.cancel()
+        # What happens as the agent stops is judged, but is no part of the story.
+        world.watch(checkers)
+        await operator.finish()
+        everything.cancel_scope.cancel()
+    return Outcome(
+        scenario=scenario,
+        seed=seed,
+        scores={name: recorder.score for name, recorder in recorders.items()},
+        charts={name: recorder.chart for name, recorder in recorders.items()},
+        verdicts=[watch.verdict() for watch in watches],
+        violations=timeline.violations,
+    )

@@ -1,0 +1,178 @@
+"""Reads a column of times or numbers. The whole column decides a form, and nothing is guessed."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_GAPS = {"", "-", "--", "\u2013", "\u2014", "null", "none", "nan", "na", "n/a", "#n/a", "undefined"}
+_AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,' \u2019]*?(?:e[+-]?\d+)?)\s*([^\d.,\s][^\d]*)?", re.I)
+_UNITS = {"s": 1, "m": 60, "h": 3600}
+
+DATE = re.compile(
+    r"'?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}T\d|\d\d?/\d\d?/\d\d|\d\d?-\d\d?-\d\d|\d\d?\. ?\d\d?\. "
+    r"?\d\d"
+    rf"|([a-z]+,? )?(\d\d?[a-z]*[ -])?{_MONTH}[ .,-]+\d).*",
+    re.I,
+)
+CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?", re.I)
+EPOCH = re.compile(r"\d{9,19}([.,]\d+)?")
+NUMBER = re.compile(rf"'?{_AMOUNT.pattern}", re.I)
+TIME_HEADER = re.compile(r"time|date|epoch|elapsed|offset|^(t|ts|seconds?|minutes?|hours?)$", re.I)
+
+
+class BadCell(Exception):
+    def __init__(self, row: int, text: str, cause: str) -> None:
+        super().__init__(f"{text[:60]!r} {cause}")
+        self.row = row
+
+
+def is_gap(cell: str) -> bool:
+    return cell.lower() in _GAPS
+
+
+def is_moment(cell: str) -> bool:
+    return len(cell) < 100 and any(form.fullmatch(cell) for form in (DATE, CLOCK, EPOCH))
+
+
+def looks_like_number(cell: str) -> bool:
+    return len(cell) < 100 and bool(NUMBER.fullmatch(_plain(cell)))
+
+
+def read_numbers(column: Sequence[str], decimal: str | None, likely: str) -> list[float | None]:
+    """None for a gap. `likely` is the decimal mark that goes with the file's delimiter."""
+    digits: dict[int, str] = {}
+    unit = None
+    for row, cell in enumerate(column):
+        if is_gap(cell):
+            continue
+        if len(cell) > 100 or not (match := _AMOUNT.fullmatch(_plain(cell))):
+            raise BadCell(row, cell, "is not a number")
+        unit = (match[2] or "") if unit is None else unit
+        if unit != (match[2] or "") or re.match(r"([kKMGB]|Mil|Bil|[KMG]i?B)\b", unit):
+            raise BadCell(row, cell, "has a unit that changes its size; export unformatted numbers")
+        digits[row] = re.sub("[' \u2019]", "", match[1])
+    decimal = decimal or _decimal_mark(digits, column, likely)
+    grouping = "," if decimal == "." else "."
+    mark, group = re.escape(decimal), re.escape(grouping)
+    form = re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}({group}\d\d\d?)*{group}\d{{3}})({mark}\d*)?(e.*)?", re.I
+    )
+    values: list[float | None] = [None] * len(column)
+    for row, text in digits.items():
+        if not form.fullmatch(text):
+            raise BadCell(row, column[row], f"is not a number with {decimal!r} as its decimal mark")
+        values[row] = value = float(text.replace(grouping, "").replace(decimal, "."))
+        if not 0 <= value <= 1e15:
+            raise BadCell(row, column[row], "is out of range for a load, which is 0 to 1e15")
+    return values
+
+
+def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[list[float], bool]:
+    """Return seconds, and whether they are Unix times. A time with no zone is UTC."""
+    column = [_plain(cell) for cell in column]
+    if DATE.fullmatch(column[0][:100]):
+        day_first = _day_first(column, order)
+        return [_date(row, cell, day_first) for row, cell in enumerate(column)], True
+    if CLOCK.fullmatch(column[0]):
+        return [_clock(row, cell) for row, cell in enumerate(column)], False
+    numbers = []
+    for row, cell in enumerate(column):
+        if not re.fullmatch(r"\d{1,19}([.,]\d{1,18})?", cell):
+            rounded = re.fullmatch(r"[\d.,]+e\+?\d+", cell, re.I)
+            cause = "has lost digits; export times in full" if rounded else "is not a time"
+            raise BadCell(row, cell, cause)
+        numbers.append(float(cell.replace(",", ".")))
+    first = min(numbers)
+    for per_second in (1, 1e3, 1e6, 1e9):
+        if 1e8 <= first / per_second < 2**32:
+            return [number / per_second for number in numbers], True
+    unit = re.search(r"(?<![a-z])(s|secs?|seconds?|min|minutes?|h|hours?)(?![a-z])", header.lower())
+    if unit is None:
+        fix = 'head the column "seconds", "minutes" or "hours", or export dates'
+        raise BadCell(0, column[0], f"is neither a date nor a Unix time; {fix}")
+    return [number * _UNITS[unit[1][0]] for number in numbers], False
+
+
+def _plain(cell: str) -> str:
+    """Also undoes the apostrophe by which a spreadsheet marks text."""
+    return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").removeprefix("'").strip()
+
+
+def _decimal_mark(digits: dict[int, str], column: Sequence[str], likely: str) -> str:
+    doubt = None
+    for row, text in digits.items():
+        if not (marks := re.findall("[.,]", text)):
+            continue
+        if len(marks) > 1:
+            return str(marks[-1]) if len(set(marks)) > 1 else "." if marks[0] == "," else ","
+        if not re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
+            return str(marks[0])
+        if marks[0] != likely and doubt is None:
+            doubt = row
+    if doubt is not None:
+        cause = 'may be thousands or a fraction; set decimal = "." or ","'
+        raise BadCell(doubt, column[doubt], cause)
+    return likely
+
+
+def _day_first(column: Sequence[str], order: str | None) -> bool:
+    found = [
+        (row, match) for row, cell in enumerate(column) if (match := _DAY_AND_MONTH.match(cell))
+    ]
+    if order or not found:
+        return order == "dmy"
+    for _, match in found:
+        if int(match[1]) > 12 or int(match[3]) > 12 or match[2] == ".":
+            return int(match[3]) <= 12
+    for row, match in found:
+        if int(match[1]) != int(match[3]):
+            cause = 'may have the month or the day first; set date_order = "mdy" or "dmy"'
+            raise BadCell(row, column[row], cause)
+    return False
+
+
+def _date(row: int, cell: str, day_first: bool) -> float:
+    text = cell
+    if match := _DAY_AND_MONTH.match(cell):
+        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        year = int(match[4])
+        year += 0 if year > 99 else 1900 if year >= 70 else 2000
+        text = f"{year}-{month:0>2}-{day:0>2} {cell[match.end() :].lstrip(' ,T')}".strip()
+    try:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            moment = _loosely(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        raise BadCell(row, cell, "is not a date and time like the rows above it") from None
+
+
+def _loosely(text: str) -> datetime:
+    from dateutil import parser
+
+    parts = re.match(r"(\d{4})\D(\d\d?)\D", text)
+    # dateutil would swap a month of 13 with the day, and fill in a missing year with this one.
+    if len(text) > 100 or not DATE.fullmatch(text) or (parts and int(parts[2]) > 12):
+        raise ValueError
+    with warnings.catch_warnings(action="ignore"):
+        # In "GMT+2", people mean east of Greenwich and dateutil means west.
+        text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)
+        default = datetime(1, 1, 1)  # noqa: DTZ001
+        moment = parser.parse(text, default=default, tzinfos=lambda name, offset: offset or 0)
+    if moment.year == 1:
+        raise ValueError
+    return moment
+
+
+def _clock(row: int, cell: str) -> float:
+    if not (match := CLOCK.fullmatch(cell[:100])):
+        raise BadCell(row, cell, "is not a time like the rows above it")
+    hours = int(match[1])
+    if match[4]:
+        hours = hours % 12 + (12 if match[4].lower() == "pm" else 0)
+    return hours * 3600 + int(match[2]) * 60 + float(match[3] or 0)

@@ -1,0 +1,192 @@
+"""Reads `fault`, `event` and `expect` blocks."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+
+from autoscaler.config.duration import format_duration, parse_duration
+from autoscaler.config.problems import suggest
+from autoscaler.config.reader import Reader
+from autoscaler.sim.nomad.server import JOB_MAX_COUNT
+from autoscaler.sim.nomad.state import Json
+from autoscaler.sim.scenario import setups
+from autoscaler.sim.scenario.model import (
+    Deploy,
+    Event,
+    Expectation,
+    Fault,
+    IndexReset,
+    Reload,
+    Restart,
+    ScaleByHand,
+    Service,
+    Wanted,
+)
+from autoscaler.sim.scenario.setups import Written
+
+_CALLS = ("all", "nomad", "policies", "status", "scale", "metrics")
+_STEPS = ("all", "status", "query", "strategy", "scale", "configure")
+# For each kind of fault, what it can be on (the first is the default) and its own keys.
+FAULTS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "hang": (_CALLS, ()),
+    "latency": (_CALLS, ("delay",)),
+    "refuse": (_CALLS, ()),
+    "cut": (_CALLS, ()),
+    "error": (_CALLS, ("status",)),
+    "lost-reply": (("scale",), ()),
+    "nan": (("metrics",), ()),
+    "empty": (("metrics",), ()),
+    "plugin-raises": (_STEPS, ("plugin",)),
+    "plugin-hangs": (_STEPS, ("plugin",)),
+}
+_EVENTS = {
+    "reload": (*setups.CONFIG_KEYS, *setups.POLICY_KEYS, "broken", "times", "every"),
+    "deploy": (*setups.JOB_KEYS, "service", "count", "lasts"),
+    "scale": ("service", "count"),
+    "crash": ("down",),
+    "restart": ("down",),
+    "index-reset": (),
+}
+COUNTS = ("desired", "running")
+_TOTALS = ("actions", "status_reads", "time_short", "instance_hours")
+_MOMENT = 1e-6
+
+
+def read_fault(
+    block: Reader, services: Collection[str], plugins: Collection[str], end: float
+) -> Fault | None:
+    if not _is_one_of(block, FAULTS):
+        return None
+    places, own_keys = FAULTS[block.label]
+    block.allow(("at", "lasts", "on", "service", "rate", *own_keys))
+    if block.label == "latency":
+        block.require("delay")
+    at, rate, lasts = (
+        time_within(block, "at", end) or 0.0,
+        block.number("rate", most=1),
+        block.duration("lasts"),
+    )
+    return Fault(
+        kind=block.label,
+        on=block.choice("on", places) or places[0],
+        at=at,
+        until=math.inf if lasts is None else at + lasts,
+        service=block.choice("service", services),
+        plugin=block.choice("plugin", plugins),
+        rate=1.0 if rate is None else rate,
+        delay=block.duration("delay") or 0.0,
+        status=block.integer("status", least=400, most=599) or 500,
+    )
+
+
+def read_event(
+    block: Reader, written: Written, services: Mapping[str, Service], end: float
+) -> tuple[Event | None, Written]:
+    """Also return what stands written after it."""
+    if not _is_one_of(block, _EVENTS):
+        return None, written
+    block.allow(("at", *_EVENTS[block.label]))
+    block.require("at")
+    at = time_within(block, "at", end) or 0.0
+    if block.label == "reload":
+        edited = setups.with_policies(setups.with_config(written, block), block)
+        event = Reload(
+            at=at,
+            setup=setups.settle(edited, block.problems),
+            broken=block.choice("broken", ("config", "policies")),
+            times=block.integer("times", least=1, most=100_000) or 1,
+            every=block.duration("every") or 1.0,
+        )
+        if event.broken == "policies" and edited != written:
+            block.error("broken", 'broken = "policies" cannot be combined with an edit')
+        return event, written if event.broken else edited
+    if block.label == "deploy":
+        written, jobs = setups.with_jobs(written, block)
+        if not jobs or block.has("count"):
+            jobs = [*jobs, *_with_count(block, written, services)]
+        setup, lasts = setups.settle(written, block.problems), block.duration("lasts") or 0.0
+        return Deploy(at=at, setup=setup, jobs=jobs, lasts=lasts), written
+    if block.label == "scale":
+        block.require("count")
+        count = block.integer("count", most=JOB_MAX_COUNT) or 0
+        return ScaleByHand(at=at, service=_service(block, services), count=count), written
+    if block.label == "index-reset":
+        return IndexReset(at=at), written
+    return Restart(at=at, down=block.duration("down") or 0.0, crash=block.label == "crash"), written
+
+
+def read_expectation(block: Reader, services: Collection[str], end: float) -> Expectation:
+    block.allow(("service", "at", "from", "until", "logged", *COUNTS, *_TOTALS))
+    start, until = time_within(block, "from", end) or 0.0, time_within(block, "until", end)
+    if (at := time_within(block, "at", end)) is not None:
+        for key in filter(block.has, ("from", "until", "logged", *_TOTALS)):
+            block.error(key, f"{key} is about a span of time: use from and until, not at")
+        start = min(at, end - _MOMENT)
+        until = start + _MOMENT
+    until = end if until is None else until
+    if until <= start:
+        block.error("until", "until must be later than from")
+    wanted = [each for key in (*COUNTS, *_TOTALS) if (each := _wanted(block, key))]
+    if not any(map(block.has, ("logged", *COUNTS, *_TOTALS))):
+        block.error(
+            "", f"it expects nothing; set one of {', '.join((*COUNTS, *_TOTALS))} or logged"
+        )
+    return Expectation(
+        name=block.label,
+        service=_service(block, services) if wanted else block.choice("service", services) or "",
+        start=start,
+        end=until,
+        wanted=wanted,
+        logged=block.text("logged"),
+    )
+
+
+def time_within(block: Reader, key: str, end: float) -> float | None:
+    time = block.duration(key)
+    if time is not None and time > end:
+        block.error(key, f"{key} is after the scenario's end, at {format_duration(end)}")
+    return time
+
+
+def _is_one_of(block: Reader, kinds: Collection[str]) -> bool:
+    if block.label not in kinds:
+        block.error("", f"the kinds are {', '.join(kinds)}{suggest(block.label, kinds)}")
+    return block.label in kinds
+
+
+def _service(block: Reader, services: Collection[str]) -> str:
+    if len(services) > 1:
+        block.require("service")
+    return block.choice("service", services) or next(iter(services), "")
+
+
+def _with_count(block: Reader, written: Written, services: Mapping[str, Service]) -> list[Json]:
+    """The service's job as it was last written, perhaps with another count."""
+    if (service := services.get(_service(block, services))) is None:
+        return []
+    job, count = written.jobs[service.key[:2]], block.integer("count", most=JOB_MAX_COUNT)
+    groups = [
+        group | {"Count": count} if count is not None and group["Name"] == service.key[2] else group
+        for group in job["TaskGroups"]
+    ]
+    return [job | {"TaskGroups": groups}]
+
+
+def _wanted(block: Reader, key: str) -> Wanted | None:
+    if (text := block.text(key)) is None:
+        return None
+    parse = parse_duration if key == "time_short" else float
+    low, dots, high = text.replace(" ", "").partition("..")
+    try:
+        if match := re.fullmatch(r"([<>])=(.*)", low + dots + high):
+            limit = parse(match[2])
+            least, most = (-math.inf, limit) if match[1] == "<" else (limit, math.inf)
+        else:
+            least, most = parse(low), parse(high if dots else low)
+    except ValueError:
+        least = most = math.nan
+    if not least <= most:
+        one, two = ("1m", "5m") if key == "time_short" else ("2", "5")
+        block.error(key, f'{key} must be like "{one}", "<= {two}", ">= {one}" or "{one}..{two}"')
+        return None
+    return Wanted(key, least, most, text)

@@ -1,0 +1,125 @@
+"""Turns jobspecs into the jobs that Nomad's API takes, keeping what a simulation needs."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from autoscaler.config.document import Body, Unknown, Value
+from autoscaler.config.problems import Place, Problems
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.sim.nomad.state import GroupKey, Json
+
+_DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
+
+
+def plain_job(key: GroupKey) -> Json:
+    """For a service that has no jobspec."""
+    return {"Namespace": key[0], "ID": key[1], "TaskGroups": [plain_group(key[2])]}
+
+
+def plain_group(name: str) -> Json:
+    return {"Name": name, "Tasks": [{"Resources": _DEFAULT_RESOURCES}]}
+
+
+def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
+    # What is wrong outside the scaling blocks is Nomad's to judge, and falls back to a default.
+    top = Reader(document, Problems(), Dialect.JOBSPEC)
+    for job in top.blocks("job", labelled=True):
+        yield {
+            "Namespace": job.text("namespace") or "default",
+            "ID": job.text("id") or job.label,
+            "Type": job.text("type"),
+            "TaskGroups": [
+                _group(job, each, problems) for each in job.blocks("group", labelled=True)
+            ],
+        }
+    if not top.has("job"):
+        job = top.block("Job") or top
+        yield {
+            "Namespace": job.text("Namespace") or "default",
+            "ID": job.text("ID") or job.text("Name") or "",
+            "Type": job.text("Type"),
+            "TaskGroups": [_api_group(job, each, problems) for each in job.blocks("TaskGroups")],
+        }
+
+
+def _group(job: Reader, group: Reader, problems: Problems) -> Json:
+    update: Json = {}
+    for block in (*job.blocks("update"), *group.blocks("update")):
+        healthy = block.duration("min_healthy_time")
+        update |= _known(
+            MaxParallel=block.integer("max_parallel"), MinHealthyTime=healthy and healthy * 1e9
+        )
+    tasks = [task.block("resources") for task in group.blocks("task", labelled=True)]
+    return {
+        "Name": group.label,
+        "Count": group.integer("count"),
+        "Update": update,
+        "Tasks": [_task(resources, "cpu", "memory") for resources in tasks or [None]],
+        "Scaling": _scaling(group.block("scaling"), problems, "enabled type min max policy"),
+    }
+
+
+def _api_group(job: Reader, group: Reader, problems: Problems) -> Json:
+    update: Json = {}
+    for block in (*job.blocks("Update"), *group.blocks("Update")):
+        update |= _known(**{key: block.integer(key) for key in ("MaxParallel", "MinHealthyTime")})
+    tasks = [task.block("Resources") for task in group.blocks("Tasks")]
+    return {
+        "Name": group.text("Name") or "",
+        "Count": group.integer("Count"),
+        "Update": update,
+        "Tasks": [_task(resources, "CPU", "MemoryMB") for resources in tasks or [None]],
+        "Scaling": _scaling(group.block("Scaling"), problems, "Enabled Type Min Max Policy"),
+    }
+
+
+def _task(resources: Reader | None, cpu: str, memory: str) -> Json:
+    given = (
+        _known(CPU=resources.integer(cpu), MemoryMB=resources.integer(memory)) if resources else {}
+    )
+    return {"Resources": _DEFAULT_RESOURCES | given}
+
+
+def _known(**values: float | None) -> Json:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _scaling(block: Reader | None, problems: Problems, keys: str) -> Json | None:
+    if block is None:
+        return None
+    enabled, kind, low, high, policy = keys.split()
+    _as_nomad_stores(block.body, block.body.place, problems)  # Reports what has no value.
+    body = block.block(policy)
+    return {
+        "Enabled": block.flag(enabled),
+        "Type": block.text(kind),
+        "Min": block.integer(low),
+        "Max": block.integer(high) or 0,
+        "Policy": body and _as_nomad_stores(body.body, body.body.place, problems),
+    }
+
+
+def _as_nomad_stores(value: Value, place: Place, problems: Problems) -> object:
+    """A block becomes a list of objects, nested once more for each label."""
+    if isinstance(value, Unknown):
+        fix = "give its variables defaults, or name the output of `nomad job run -output`"
+        problems.error(place, f"a simulation needs this value; {fix}")
+        return None
+    if isinstance(value, tuple):
+        return [_as_nomad_stores(element, place, problems) for element in value]
+    if not isinstance(value, Body):
+        return float(value) if isinstance(value, Decimal) else value
+    stored: Json = {}
+    for item in value.items:
+        inner = _as_nomad_stores(item.value, item.place, problems)
+        if item.key == "dynamic" and item.labels:
+            problems.error(
+                item.place, "name the output of `nomad job run -output`, which expands this"
+            )
+        for label in reversed(item.labels or ()):
+            inner = {label: [inner]}
+        if item.labels is None:
+            stored[item.key] = inner
+        elif isinstance(blocks := stored.setdefault(item.key, []), list):
+            blocks.append(inner)
+    return stored

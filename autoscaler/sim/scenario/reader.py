@@ -1,0 +1,179 @@
+"""Reads a scenario file whole, and reports every problem in it and in what it names."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from attrs import evolve
+
+from autoscaler.config import drivers, files
+from autoscaler.config.agent import PLUGIN_KINDS
+from autoscaler.config.document import Body
+from autoscaler.config.duration import format_duration
+from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.reader import Dialect, Reader
+from autoscaler.sim.load import DAY
+from autoscaler.sim.nomad.server import JOB_MAX_COUNT
+from autoscaler.sim.scenario import happenings, setups
+from autoscaler.sim.scenario.jobs import plain_group, plain_job
+from autoscaler.sim.scenario.model import Deploy, Reload, Scenario, Service, Setup, target_of
+from autoscaler.sim.scenario.services import read_service, with_metrics
+from autoscaler.sim.scenario.setups import Written
+from autoscaler.sim.service import instances_for
+
+FORMAT_VERSION = 1
+MAX_DURATION = 400 * DAY
+_A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+_KEYS = (
+    *("version", "start", "duration", "service", "fault", "event", "expect"),
+    *(*setups.CONFIG_KEYS, *setups.POLICY_KEYS, *setups.JOB_KEYS),
+)
+
+
+def read_scenario(path: str, problems: Problems) -> Scenario | None:
+    try:
+        return scenario_in(files.read_document(path), problems)
+    except Unreadable as error:
+        problems.add(error.problem)
+        return None
+
+
+def scenario_in(document: Body, problems: Problems) -> Scenario | None:
+    """None if there are errors."""
+    source, errors = document.place.source, len(problems.errors)
+    top = Reader(document, problems, Dialect.JSON if files.is_json(source) else Dialect.HCL)
+    if (version := top.integer("version", least=1) or 1) > FORMAT_VERSION:
+        top.error(
+            "version", f"version {version} needs a newer release; this one reads {FORMAT_VERSION}"
+        )
+        return None
+    if not top.has("service"):
+        top.error("service", 'this is not a scenario: it has no service "<name>" block')
+        return None
+    top.allow(_KEYS)
+    written = setups.with_policies(setups.with_config(Written(), top), top)
+    written, _ = setups.with_jobs(written, top)
+    setup = setups.settle(written, problems)
+    if len(problems.errors) > errors:
+        return None  # The rest would only echo these.
+
+    blocks = _service_blocks(top)
+    services = {name: read_service(block, setup) for name, block in blocks.items()}
+    if len(problems.errors) > errors:
+        return None
+    start, duration = _read_span(top, services)
+    written = _with_every_service(written, blocks, services, setup, start)
+    setup = evolve(setup, jobs=written.jobs)
+
+    events = []
+    timed = top.blocks("event", labelled=True)
+    for block in sorted(timed, key=lambda each: each.duration("at") or 0):
+        event, written = happenings.read_event(block, written, services, duration)
+        events += [event] if event else []
+    every = [setup, *(event.setup for event in events if isinstance(event, Reload | Deploy))]
+    _check_it_can_be_simulated(top, every, services)
+    plugins = {
+        name for each in every for kind in PLUGIN_KINDS for name in each.config.plugins(kind)
+    }
+    faults = (
+        happenings.read_fault(block, services, sorted(plugins), duration)
+        for block in top.blocks("fault", labelled=True)
+    )
+    scenario = Scenario(
+        name=Path(source).stem,
+        start=start,
+        duration=duration,
+        setup=setup,
+        services=with_metrics(blocks, services, every),
+        faults=[fault for fault in faults if fault],
+        events=events,
+        expectations=[
+            happenings.read_expectation(block, services, duration)
+            for block in top.blocks("expect", labelled=True)
+        ],
+    )
+    return None if len(problems.errors) > errors else scenario
+
+
+def _service_blocks(top: Reader) -> dict[str, Reader]:
+    blocks: dict[str, Reader] = {}
+    for block in top.blocks("service", labelled=True):
+        if (first := blocks.setdefault(block.label, block)) is not block:
+            block.error("", f"the service at {first.body.place} has the same name")
+    if not blocks:
+        top.error("service", 'a service "<name>" block is required')
+    return blocks
+
+
+def _read_span(top: Reader, services: Mapping[str, Service]) -> tuple[float, float]:
+    traces = [service.load.trace for service in services.values() if service.load.trace]
+    start = next((trace.start for trace in traces if trace.start is not None), _A_MONDAY)
+    if text := top.text("start"):
+        try:
+            moment = datetime.fromisoformat(text)
+            start = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            start = -1
+    if not 0 <= start < 2**32:
+        top.error("start", 'start must be a time like "2025-03-01T08:00:00Z", in 1970 to 2105')
+    shortest = min((trace.length for trace in traces), default=None)
+    duration = top.duration("duration") or shortest
+    if duration is None or duration > MAX_DURATION:
+        top.error("duration", "a duration of at most 400 days is required")
+    elif shortest and duration > shortest:
+        top.warn("duration", f"a trace ends at {format_duration(shortest)}; its last value holds")
+    return start, duration or MAX_DURATION
+
+
+def _with_every_service(
+    written: Written,
+    blocks: Mapping[str, Reader],
+    services: Mapping[str, Service],
+    setup: Setup,
+    start: float,
+) -> Written:
+    """Give each service a job, and the count that it starts with."""
+    jobs, taken = dict(written.jobs), set()
+    for name, service in services.items():
+        if service.key in taken:
+            blocks[name].error("", "an earlier service is the same group")
+        taken.add(service.key)
+        job = jobs.get(service.key[:2]) or plain_job(service.key)
+        groups = {group["Name"]: group for group in job["TaskGroups"]}
+        group = groups.get(service.key[2]) or plain_group(service.key[2])
+        count = blocks[name].integer("count", most=JOB_MAX_COUNT)
+        scaling = group.get("Scaling")
+        if scaling and scaling["Min"] is None:
+            # Nomad's default is the count that the jobspec itself has.
+            low = 1 if group["Count"] is None else group["Count"]
+            group = group | {"Scaling": scaling | {"Min": low}}
+        if count is None and (count := group.get("Count")) is None:
+            count = instances_for(evolve(service.load, noise=0).at(0, start, ""), service.capacity)
+            for policy in setup.policies:
+                if target_of(policy) == service.key:
+                    count = max(policy.min, min(count, policy.max))
+        groups[service.key[2]] = group | {"Count": min(count, JOB_MAX_COUNT)}
+        jobs[service.key[:2]] = job | {"TaskGroups": list(groups.values())}
+    return evolve(written, jobs=jobs)
+
+
+def _check_it_can_be_simulated(
+    top: Reader, every: Sequence[Setup], services: Mapping[str, Service]
+) -> None:
+    known = {service.key for service in services.values()}
+    for setup in every:
+        sources = setup.config.policy.source
+        if not (sources.file.enabled or sources.nomad.enabled):
+            top.error("config", "the agent's config enables no policy source")
+        for policy in setup.policies:
+            if (key := target_of(policy)) not in known:
+                top.warn(
+                    "service", f'policy "{policy.name}" gets no load: no service is {"/".join(key)}'
+                )
+    for name, service in services.items():
+        if not any(target_of(p) == service.key for setup in every for p in setup.policies):
+            runnable = ", ".join(drivers.AVAILABLE["target"])
+            top.warn(
+                "service",
+                f'nothing scales service "{name}": it has no enabled policy on {runnable}',
+            )

@@ -1,0 +1,157 @@
+"""Reads the config, policies and jobspecs that a scenario, or one of its events, supplies."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from attrs import Factory, evolve, frozen
+
+from autoscaler.config import files, jobspec, layers
+from autoscaler.config.agent import AgentConfig, Plugin
+from autoscaler.config.document import Body
+from autoscaler.config.layers import Layer
+from autoscaler.config.policy import Draft, parse_policy
+from autoscaler.config.policy_files import policies_in
+from autoscaler.config.problems import Place, Problems, Unreadable
+from autoscaler.config.reader import Reader
+from autoscaler.config.rules import Rules
+from autoscaler.decide.policy import Policy
+from autoscaler.sim.nomad.state import Json
+from autoscaler.sim.scenario.jobs import jobs_in
+from autoscaler.sim.scenario.model import Setup
+
+CONFIG_KEYS = ("config", "agent")
+POLICY_KEYS = ("policies", "scaling")
+JOB_KEYS = ("jobs", "job")
+
+
+@frozen
+class _PolicyFile:
+    document: Body
+    drafts: Mapping[str, Draft]
+
+
+@frozen
+class Written:
+    """All that has been supplied so far."""
+
+    layer: Layer = Factory(dict)
+    policy_files: Mapping[str, _PolicyFile] = Factory(dict)
+    jobs: Mapping[tuple[str, str], Json] = Factory(dict)
+    job_drafts: Mapping[tuple[str, str], list[Draft]] = Factory(dict)
+
+    def drafts(self) -> list[Draft]:
+        in_files = [draft for file in self.policy_files.values() for draft in file.drafts.values()]
+        return in_files + [draft for drafts in self.job_drafts.values() for draft in drafts]
+
+
+def beside(block: Reader, name: str) -> str:
+    """Paths are relative to the scenario file."""
+    return str(Path(block.body.place.source).parent / name)
+
+
+def with_config(written: Written, block: Reader) -> Written:
+    """A config replaces the earlier one whole."""
+    if not any(map(block.has, CONFIG_KEYS)):
+        return written
+    paths = [beside(block, name) for name in block.texts("config", or_one=True) or ()]
+    layer = layers.from_paths(paths, block.problems)
+    if inline := block.block("agent"):
+        layer = layers.merge(layer, layers.from_document(inline.body, block.problems))
+    return evolve(written, layer=layer)
+
+
+def with_policies(written: Written, block: Reader) -> Written:
+    """A file that shares a policy's name with an earlier one is an edit of that file."""
+    found, editable = dict(written.policy_files), dict(written.policy_files)
+    inline = [Body((item,), item.place) for item in block.body.all("scaling")]
+    for document in (*_documents(block, "policies"), *inline):
+        read = policies_in(document)
+        block.problems.add(*read.problems)
+        drafts = {draft.name: draft for draft in read.drafts}
+        edited = next((k for k, file in editable.items() if file.drafts.keys() & drafts), None)
+        editable.pop(edited or "", None)
+        suffix = ".json" if files.is_json(document.place.source) else ".hcl"
+        found.pop(edited or "", None)
+        # The agent makes a policy's ID from its file's name, so an edit keeps that name.
+        name = (Path(edited).stem if edited else f"{len(found) + 1:04}") + suffix
+        found[name] = _PolicyFile(document, drafts)
+    return evolve(written, policy_files=found)
+
+
+def with_jobs(written: Written, block: Reader) -> tuple[Written, list[Json]]:
+    """Also return the jobs that this block supplies."""
+    jobs, drafts, supplied = dict(written.jobs), dict(written.job_drafts), []
+    inline = [Body((item,), item.place) for item in block.body.all("job")]
+    for document in (*_documents(block, "jobs"), *inline):
+        if not jobspec.is_jobspec(document):
+            block.problems.error(document.place, "this is not a jobspec")
+            continue
+        found = jobspec.drafts_in(document, block.problems)
+        for job in jobs_in(document, block.problems):
+            key = (job["Namespace"], job["ID"])
+            drafts[key] = [d for d in found if (d.owner["Namespace"], d.owner["Job"]) == key]
+            jobs[key] = job
+            supplied.append(job)
+    return evolve(written, jobs=jobs, job_drafts=drafts), supplied
+
+
+def settle(written: Written, problems: Problems) -> Setup:
+    config = _simulated_config(written)
+    rules, policies = Rules.of(config), []
+    for draft in written.drafts():
+        parsed = parse_policy(draft, rules)
+        problems.add(*parsed.problems)
+        if parsed.policy and _is_watched(parsed.policy, draft, config):
+            policies.append(parsed.policy)
+    documents = {name: file.document for name, file in written.policy_files.items()}
+    return Setup(config=config, policy_files=documents, jobs=written.jobs, policies=policies)
+
+
+def _documents(block: Reader, key: str) -> Iterator[Body]:
+    for path in (beside(block, name) for name in block.texts(key, or_one=True) or ()):
+        try:
+            for name in files.list_directory(path) if files.is_directory(path) else [path]:
+                yield files.read_document(name)
+        except Unreadable as error:
+            problem = error.problem
+            if problem.place == Place(path):
+                block.error(key, f"{path}: {problem.message}")
+            else:
+                block.problems.add(problem)
+
+
+def _simulated_config(written: Written) -> AgentConfig:
+    """Keep what bears on decisions. Addresses, secrets, certificates and locks are left behind."""
+    config = layers.build(written.layer).config
+    sources = {name: plugin.driver for name, plugin in config.apm.items()}
+    if not any(path[0] == "apm" for path in written.layer):
+        sources = dict.fromkeys(_sources_named(written), "prometheus") | sources
+    # Whatever a source's real driver is, the simulated Prometheus answers for it.
+    drivers = {k: "nomad-apm" if v == "nomad-apm" else "prometheus" for k, v in sources.items()}
+    return AgentConfig(
+        nomad=evolve(
+            AgentConfig().nomad,
+            namespace=config.nomad.namespace or ("*",),
+            block_query_wait_time=config.nomad.block_query_wait_time,
+        ),
+        policy=config.policy,
+        policy_eval=config.policy_eval,
+        apm={name: Plugin(driver=driver) for name, driver in drivers.items()},
+        strategy={name: Plugin(driver=each.driver) for name, each in config.strategy.items()},
+        target={name: Plugin(driver=each.driver) for name, each in config.target.items()},
+    )
+
+
+def _sources_named(written: Written) -> Iterator[str]:
+    for draft in written.drafts():
+        for policy in Reader(draft.body, Problems(), draft.dialect).blocks("policy"):
+            yield from filter(
+                None, (c.text("source") for c in policy.blocks("check", labelled=True))
+            )
+
+
+def _is_watched(policy: Policy, draft: Draft, config: AgentConfig) -> bool:
+    if policy.origin == "file":
+        return config.policy.source.file.enabled
+    in_namespace = {"*", draft.owner["Namespace"]} & set(config.nomad.namespaces)
+    return config.policy.source.nomad.enabled and bool(in_namespace)

@@ -1,0 +1,85 @@
+"""Answers for the metrics: a simulated Prometheus, and allocations' stats."""
+
+import functools
+import math
+from collections.abc import Iterable
+
+from autoscaler.sim.nomad.server import NO_STATS
+from autoscaler.sim.nomad.state import Group, Json
+from autoscaler.sim.service import LiveService
+from autoscaler.sim.wire import Request, Response, reply
+
+_MAX_POINTS = 11_000
+_TOO_MANY = '{"status":"error","errorType":"bad_data","error":"exceeded maximum resolution"}'
+
+
+class Prometheus:
+    """It does not evaluate PromQL. The scenario says what each query measures."""
+
+    def __init__(self, services: Iterable[LiveService], start: float) -> None:
+        self._start = start
+        self.answers = {
+            query: (service, metric)
+            for service in services
+            for metric in service.spec.metrics
+            for query in metric.queries
+        }
+
+    def answer(self, request: Request, *, spoil: str = "") -> tuple[Response, bool]:
+        """Also return whether the answer has usable data. `spoil` is "nan" or "empty"."""
+        form = request.form
+        instant = request.path.endswith("/query")
+        first, last = (float(form["time" if instant else key]) for key in ("start", "end"))
+        if last - first > _MAX_POINTS:
+            return reply(400, _TOO_MANY), False
+        points = "" if spoil == "empty" else self._points(form["query"], first, last, spoil)
+        series = f'"value":{points}' if instant else f'"values":[{points}]'
+        result = f'{{"metric":{{}},{series}}}' if points else ""
+        data = f'{{"resultType":"{"vector" if instant else "matrix"}","result":[{result}]}}'
+        return reply(200, f'{{"status":"success","data":{data}}}'), bool(points) and not spoil
+
+    def _points(self, query: str, first: float, last: float, spoil: str) -> str:
+        """A point a second, made in runs, since a sample repeats until the next is taken."""
+        if query not in self.answers:
+            return ""
+        service, metric = self.answers[query]
+        whole, fraction = f"{first:.3f}".split(".")
+        second, end, runs = int(whole), int(whole) + round(last - first) + 1, []
+        while second < end:
+            time = second + int(fraction) / 1000 - self._start
+            repeats = math.ceil(metric.interval - (time - metric.delay) % metric.interval)
+            until = min(second + max(repeats, 1), end)
+            if (value := service.sample(metric, time)) is not None:
+                runs.append(_run(second, until, fraction, "NaN" if spoil else value))
+            second = until
+        return ",".join(runs)
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _run(first: int, until: int, fraction: str, value: float | str) -> str:
+    tail = f'.{fraction},"{value}"]'
+    return "[" + f"{tail},[".join(map(str, range(first, until))) + tail
+
+
+def allocation_stats(service: LiveService, group: Group, time: float, now: float) -> Json:
+    """The stats from which nomad-apm arrives at each metric's value."""
+    reserved = [task["Resources"] for task in group.spec["Tasks"]]
+    cpu: Json = {}
+    memory: Json = {}
+    for metric in service.spec.metrics:
+        for operation, name in metric.stats:
+            if (value := service.sample(metric, time)) is None:
+                return NO_STATS
+            value /= max(group.running, 1) if operation == "sum" else 1
+            if name == "cpu":
+                cpu["Percent"] = value
+            elif name == "cpu-allocated":
+                cpu["TotalTicks"] = value / 100 * sum(each["CPU"] for each in reserved)
+            else:
+                share = 2**20 / 100 * sum(each["MemoryMB"] for each in reserved)
+                # No process uses no memory, and the agent takes 0 for missing data.
+                memory["Usage"] = max(round(value * (1 if name == "memory" else share)), 1)
+    return {
+        "ResourceUsage": {"CpuStats": cpu, "MemoryStats": memory},
+        "Timestamp": round(now * 1e9),
+    }

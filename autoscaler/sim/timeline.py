@@ -1,0 +1,67 @@
+"""What happened, in order. Entries are passed on as they come and not kept."""
+
+import json
+from collections.abc import Callable
+
+import trio
+from attrs import define, field, frozen
+
+from autoscaler.config.duration import format_duration
+from autoscaler.sim.calls import Scaling, Watcher
+from autoscaler.sim.scenario.model import Fault
+
+_MAX_VIOLATIONS = 20
+_NOT_SHOWN = ("policy_id", "repeats")
+
+
+@frozen(kw_only=True)
+class Entry:
+    time: float
+    kind: str
+    """action, event, fault, log or violation."""
+    text: str
+    scaling: Scaling | None = None
+    invariant: str | None = None
+
+
+@define
+class Timeline(Watcher):
+    emit: Callable[[Entry], None]
+    violations: list[Entry] = field(factory=list)
+
+    def event(self, text: str) -> None:
+        self.emit(Entry(time=trio.current_time(), kind="event", text=text))
+
+    def fault(self, fault: Fault, *, ends: bool) -> None:
+        text = f"{describe_fault(fault)} {'ends' if ends else 'begins'}"
+        self.emit(Entry(time=trio.current_time(), kind="fault", text=text))
+
+    def violation(self, invariant: str, text: str) -> None:
+        known = any((each.invariant, each.text) == (invariant, text) for each in self.violations)
+        if not known and len(self.violations) < _MAX_VIOLATIONS:
+            entry = Entry(
+                time=trio.current_time(), kind="violation", text=text, invariant=invariant
+            )
+            self.violations.append(entry)
+            self.emit(entry)
+
+    def scaled(self, scaling: Scaling) -> None:
+        self.emit(Entry(time=scaling.time, kind="action", text=scaling.reason, scaling=scaling))
+
+    def logged(self, line: str) -> None:
+        if '"@level": "info"' in line and '"@message": "recovered"' not in line:
+            return
+        fields = json.loads(line)
+        details = (f"{k}={v}" for k, v in fields.items() if k[0] != "@" and k not in _NOT_SHOWN)
+        text = f"{fields['@message']}: {', '.join(details)}"
+        self.emit(Entry(time=trio.current_time(), kind="log", text=text))
+
+
+def describe_fault(fault: Fault) -> str:
+    what = {
+        "error": f"error {fault.status}",
+        "latency": f"latency of {format_duration(fault.delay)}",
+    }
+    share = "" if fault.rate == 1 else f"{fault.rate:.0%} of "
+    whose = "".join(f" of {name}" for name in (fault.plugin, fault.service) if name)
+    return f"{what.get(fault.kind, fault.kind)} on {share}{fault.on} calls{whose}"

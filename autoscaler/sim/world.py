@@ -1,0 +1,192 @@
+"""Everything outside the agent: Nomad, the metric sources, the services and the faults."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import trio
+
+from autoscaler.sdk import Config
+from autoscaler.sim import sources, wire
+from autoscaler.sim.calls import Call, Scaling, Watcher
+from autoscaler.sim.clock import Timers
+from autoscaler.sim.faults import Faults
+from autoscaler.sim.nomad.server import LIST_PATH, NO_STATS, Server, job_route
+from autoscaler.sim.nomad.state import Group, GroupKey, Json, State
+from autoscaler.sim.scenario.model import Fault, Scenario
+from autoscaler.sim.service import LiveService
+from autoscaler.sim.wire import Request, Response, Wire
+
+NOMAD = "http://nomad.invalid:4646"
+_JOB_CALLS = {"": "job", "scale": "status", "allocations": "allocations"}
+
+
+class World:
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        self.scenario, self.timers = scenario, Timers()
+        checks = [check for policy in scenario.every_policy() for check in policy.checks]
+        metrics = [metric for spec in scenario.services.values() for metric in spec.metrics]
+        horizon = max((check.window + check.offset for check in checks), default=0)
+        horizon += max((metric.delay + metric.interval for metric in metrics), default=0) + 600
+        self.services = {
+            name: LiveService(spec, scenario.start, seed, horizon)
+            for name, spec in scenario.services.items()
+        }
+        self.by_key = {service.spec.key: service for service in self.services.values()}
+        self._by_job = {key[:2]: service for key, service in self.by_key.items()}
+        self.state = State(self.timers, self.now, random.Random(f"{seed}/nomad"))
+        self.state.startup, self.state.on_counts = self._startup, self._counts_changed
+        self.nomad = Server(self.state, stats=self._stats, on_scale=self._scaled)
+        self.prometheus = sources.Prometheus(self.services.values(), scenario.start)
+        self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
+        self.wire = Wire(self._handle, lambda server, n: server != NOMAD or self.nomad.admits(n))
+        # With one check and nothing going wrong, letting other tasks in would only cost time.
+        self._can_race = bool(scenario.faults or scenario.events or len(checks) > 1)
+        self.watch([])
+        self.before_counts_change: Callable[[LiveService], None] = lambda service: None
+
+    def now(self) -> float:
+        return self.scenario.start + trio.current_time()
+
+    def watch(self, watchers: Sequence[Watcher]) -> None:
+        self.watchers = watchers
+        # Most watchers care for few hooks, and these two are called for every request.
+        self._on_began = [w.began for w in watchers if type(w).began is not Watcher.began]
+        self._on_ended = [w.ended for w in watchers if type(w).ended is not Watcher.ended]
+
+    def populate(self) -> None:
+        for job in self.scenario.setup.jobs.values():
+            self.state.register(job, warm=True)
+
+    async def intercept(self, step: str, plugin: str, config: Config | None) -> None:
+        """Let a fault take over a plugin's call."""
+        key = tuple((config or {}).get(name) for name in ("Namespace", "Job", "Group"))
+        service = next((s.spec.name for k, s in self.by_key.items() if k == key), None)
+        call = Call(step, trio.current_time(), service)
+        if fault := self.faults.on_plugin(call, plugin):
+            self._began(call)
+            try:
+                if fault.kind == "plugin-hangs":
+                    await trio.sleep_forever()
+                raise RuntimeError("a simulated bug in a plugin")
+            finally:
+                self._ended(call)
+
+    async def _handle(self, request: Request) -> Response:
+        call = self._classify(request)
+        self._began(call)
+        try:
+            if self._can_race:
+                await trio.lowlevel.checkpoint()
+            if fault := self.faults.on_request(call):
+                response = await self._suffer(fault, call, request)
+            else:
+                response = await self._serve(call, request)
+            call.status = response.status_code
+            return response
+        finally:
+            self._ended(call)
+
+    async def _serve(self, call: Call, request: Request, spoil: str = "") -> Response:
+        if call.kind == "query":
+            response, call.has_data = self.prometheus.answer(request, spoil=spoil)
+            return response
+        if spoil:
+            return wire.json_reply(NO_STATS)
+        call.has_data = True
+        return await self.nomad.handle(request)
+
+    async def _suffer(self, fault: Fault, call: Call, request: Request) -> Response:
+        match fault.kind:
+            case "hang":
+                await trio.sleep_forever()
+            case "refuse":
+                raise wire.refused()
+            case "error":
+                return wire.reply(fault.status, "a simulated error")
+            case "nan" | "empty":
+                return await self._serve(call, request, spoil=fault.kind)
+            case "latency" if call.kind == "scale":
+                return await self._land_late(request, fault.delay)
+            case "latency":
+                await trio.sleep(fault.delay)
+                return await self._serve(call, request)
+            case "lost-reply":
+                await self._serve(call, request)
+        raise wire.cut()
+
+    async def _land_late(self, request: Request, delay: float) -> Response:
+        """A write on its way lands whether or not its sender is still waiting."""
+        replies, landed = [], trio.Event()
+
+        def land() -> None:
+            replies.append(self.nomad.answer(request))
+            landed.set()
+
+        self.timers.after(delay, land)
+        await landed.wait()
+        return replies[0]
+
+    def _classify(self, request: Request) -> Call:
+        path, service = request.path, None
+        if request.server != NOMAD:
+            kind, answer = "query", self.prometheus.answers.get(request.form["query"])
+            service = answer[0] if answer else None
+        elif path.startswith("/v1/job/"):
+            name, action = job_route(path)
+            namespace = request.params["namespace"]
+            if request.method == "GET":
+                kind, service = _JOB_CALLS[action], self._by_job.get((namespace, name))
+            else:
+                kind = "scale"
+                service = self.by_key.get((namespace, name, request.json()["Target"]["Group"]))
+        elif path.startswith("/v1/client/"):
+            group = self.state.groups_by_allocation.get(path.split("/")[4])
+            kind, service = "stats", self.by_key.get(group.key) if group else None
+        elif path == LIST_PATH:
+            kind = "list"
+        else:
+            kind = "policy"
+            policies = ((s, self.state.group(key).policy) for key, s in self.by_key.items())
+            service = next((s for s, policy in policies if policy and policy["ID"] in path), None)
+        return Call(kind, request.time, service.spec.name if service else None, request)
+
+    def siblings(self, name: str) -> list[str]:
+        """The services of the same job, which share its status."""
+        job = self.services[name].spec.key[:2]
+        return [each.spec.name for key, each in self.by_key.items() if key[:2] == job]
+
+    def _began(self, call: Call) -> None:
+        for hook in self._on_began:
+            hook(call)
+
+    def _ended(self, call: Call) -> None:
+        for hook in self._on_ended:
+            hook(call)
+
+    def _startup(self, key: GroupKey) -> float:
+        return self.by_key[key].spec.startup if key in self.by_key else 0.0
+
+    def _counts_changed(self, group: Group) -> None:
+        if service := self.by_key.get(group.key):
+            self.before_counts_change(service)
+            service.set_counts(trio.current_time(), group.count, group.running)
+
+    def _stats(self, group: Group) -> Json:
+        if (service := self.by_key.get(group.key)) is None:
+            return NO_STATS
+        return sources.allocation_stats(service, group, trio.current_time(), self.now())
+
+    def _scaled(self, group: Group, event: Json) -> None:
+        if (service := self.by_key.get(group.key)) is None:
+            return
+        dry_run = event["Count"] is None
+        scaling = Scaling(
+            time=trio.current_time(),
+            service=service.spec.name,
+            before=event["PreviousCount"],
+            count=event["Meta"]["nomad_autoscaler.dry_run.count"] if dry_run else event["Count"],
+            reason=event["Message"],
+            dry_run=dry_run,
+        )
+        for watcher in self.watchers:
+            watcher.scaled(scaling)

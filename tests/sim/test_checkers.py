@@ -1,0 +1,266 @@
+"""Each invariant holds for the agent that ships, and fails once the bug it guards against is in."""
+
+import math
+
+import pytest
+import trio
+from attrs import evolve
+
+from autoscaler.agent import agent, loading
+from autoscaler.decide import decision, votes
+from autoscaler.net.pools import Budget, Pools
+from autoscaler.nomad import policies
+from autoscaler.nomad.target import NomadTarget
+from autoscaler.runtime import actions, evaluation, supervisor, writes
+from autoscaler.sdk import PluginError, Point, Series
+from autoscaler.sim import fuzz
+from autoscaler.sim.run import simulate
+from tests.sim.scenarios import block, run, service, web
+from tests.support.world import file_policy
+
+API = file_policy("api", "api_load") + service("api")
+STEP_DOWN = 'base = 500\nstep {\n at = "3m"\n to = 200\n}'
+IN_JOBSPEC = """
+duration = "15m"
+job "web" {
+  group "app" {
+    scaling {
+      max = 9
+      policy {
+        check "load" {
+          source = "prometheus"
+          query  = "load"
+          strategy "pass-through" {}
+        }
+      }
+    }
+  }
+}""" + service()
+RELATIVE = web(load="base = 0", count=1, more='metric "load" { measures = "constant" }').replace(
+    'strategy "pass-through" {}', 'strategy "threshold" {\nlower_bound = 0\ndelta = 1\n}'
+)
+
+
+def wrap(patch, owner, name, wrapper):
+    original = getattr(owner, name)
+    patch.setattr(owner, name, lambda *args, **keys: wrapper(original, *args, **keys))
+
+
+def no_deadline(patch):
+    wrap(patch, evaluation, "bounded", lambda bounded, _, call: bounded(math.inf, call))
+
+
+def one_lock_for_every_status(patch):
+    lock = trio.Lock()
+
+    async def locked(status, *args):
+        async with lock:
+            return await status(*args)
+
+    wrap(patch, evaluation.Evaluator, "_status", locked)
+
+
+def an_error_ends_the_process(patch):
+    def fail(self, error):
+        raise error
+
+    patch.setattr(supervisor.SourceFeed, "failed", fail)
+
+
+def the_watch_gives_up(patch):
+    async def for_ever(self):
+        await trio.sleep_forever()
+
+    patch.setattr(policies.Backoff, "wait", for_ever)
+
+
+def bounds_are_not_restored(patch):
+    patch.setattr(decision, "_choose", lambda *_: decision._Held(decision.Hold.STEADY, ""))
+
+
+def a_hung_call_cannot_be_cancelled(patch):
+    async def shielded(bounded, seconds, call):
+        with trio.CancelScope(shield=True):
+            return await bounded(seconds, call)
+
+    wrap(patch, evaluation, "bounded", shielded)
+
+
+def a_stop_waits_for_writes(patch):
+    patch.setattr(agent, "WRITE_GRACE", 60)
+
+
+def a_bad_config_is_applied(patch):
+    patch.setattr(loading.layers.Reader, "allow", lambda *_, **__: None)
+
+
+def a_reload_keeps_the_old_config(patch):
+    first = []
+
+    def load(original, *args):
+        first.append(original(*args))
+        return first[0]
+
+    wrap(patch, agent, "load", load)
+
+
+def no_cap(patch):
+    wrap(patch, votes, "cast", lambda cast, policy, *args: cast(evolve(policy, max=999), *args))
+
+
+def an_up_may_lower_the_count(patch):
+    def cast(original, policy, check, status, *args):
+        return original(policy, check, evolve(status, desired=status.running), *args)
+
+    wrap(patch, votes, "cast", cast)
+
+
+def no_lock_on_the_target(patch):
+    wrap(patch, writes.Writes, "_using", lambda using, self, _: using(self, object()))
+
+
+def a_failed_write_is_sent_again(patch):
+    async def twice(scale, *args):
+        try:
+            return await scale(*args)
+        except PluginError:
+            return await scale(*args)
+
+    wrap(patch, NomadTarget, "scale", twice)
+
+
+def no_data_is_zero(patch):
+    zero = Series(points=(Point(0, 0),))
+    wrap(patch, votes, "usable_series", lambda usable, result: usable(result) or zero)
+
+
+def no_cooldown(patch):
+    patch.setattr(decision, "cooldown_end", lambda *_: -math.inf)
+
+
+def a_task_for_each_tick(patch):
+    def leak(rest, *args):
+        trio.lowlevel.current_task().child_nurseries[-1].start_soon(trio.sleep_forever)
+        rest(*args)
+
+    wrap(patch, actions.Actor, "rest", leak)
+
+
+def a_connection_for_each_call(patch):
+    wrap(
+        patch,
+        Pools,
+        "use",
+        lambda use, self, route, _, call: use(
+            self, route, Budget(str(trio.current_time()), 1), call
+        ),
+    )
+
+
+def fault(kind, **keys):
+    return block(f'fault "{kind}"', **keys)
+
+
+def event(kind, **keys):
+    return block(f'event "{kind}"', **keys)
+
+
+PLANTED = [
+    (no_deadline, web() + fault("hang", on="status"), "deadlines", "a status call has outlasted"),
+    (
+        one_lock_for_every_status,
+        web().replace("policy {", 'policy {\nevaluation_interval = "40s"')
+        + API
+        + fault("hang", on="status", service="web"),
+        "isolation",
+        '"api" has had no tick',
+    ),
+    (an_error_ends_the_process, web() + fault("refuse", lasts="1m"), "isolation", "the agent died"),
+    (
+        the_watch_gives_up,
+        IN_JOBSPEC + fault("refuse", lasts="1m"),
+        "convergence",
+        "is not evaluated",
+    ),
+    (bounds_are_not_restored, web("15m", count=0), "convergence", "stays outside its limits"),
+    (
+        a_hung_call_cannot_be_cancelled,
+        web().replace("policy {", 'policy {\ntimeouts { status = "5m" }')
+        + fault("hang", on="status")
+        + event("reload", at="1m"),
+        "reload",
+        "did not end in time",
+    ),
+    (
+        a_stop_waits_for_writes,
+        web() + fault("hang", on="scale") + event("restart", at="11s"),
+        "reload",
+        "did not stop in time",
+    ),
+    (
+        a_bad_config_is_applied,
+        web() + event("reload", at="1m", broken="config"),
+        "reload",
+        "had to refuse",
+    ),
+    (
+        a_reload_keeps_the_old_config,
+        web() + event("reload", at="1m"),
+        "reload",
+        "still uses a config",
+    ),
+    (no_cap, web(high=3), "bounds", "no policy allows 5"),
+    (
+        an_up_may_lower_the_count,
+        RELATIVE.replace('"10s"', '"5m"')
+        + 'job "web" {\n type = "batch"\n group "app" {}\n}'.join("\n\n")
+        + event("scale", at="30s", count=10),
+        "bounds",
+        "on a decision to go up",
+    ),
+    (
+        no_lock_on_the_target,
+        web() + file_policy("web", name="rival") + fault("latency", on="scale", delay="15s"),
+        "one-write",
+        "are in flight",
+    ),
+    (a_failed_write_is_sent_again, web() + fault("lost-reply"), "one-write", "without a read back"),
+    (
+        no_data_is_zero,
+        web(count=5, cooldown="2m") + event("scale", at="1s", count=5) + fault("empty", at="30s"),
+        "missing-data",
+        "was shrunk",
+    ),
+    (no_cooldown, web(cooldown="5m", load=STEP_DOWN), "cooldown", "within its cooldown"),
+    (a_task_for_each_tick, web("20m"), "resources", "tasks"),
+    (a_connection_for_each_call, web(), "resources", "connections to Nomad"),
+]
+
+
+@pytest.mark.parametrize(
+    ("plant", "text", "invariant", "message"), PLANTED, ids=[row[0].__name__ for row in PLANTED]
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
+    assert run(text)[0].violations == []
+    plant(monkeypatch)
+    outcome, _ = run(text)
+    assert not outcome.passed
+    assert [
+        each for each in outcome.violations if each.invariant == invariant and message in each.text
+    ]
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        no_deadline,
+        the_watch_gives_up,
+        no_cap,
+        a_failed_write_is_sent_again,
+        no_lock_on_the_target,
+        no_cooldown,
+    ],
+)
+def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
+    plant(monkeypatch)
+    assert any(not simulate(fuzz.fuzzed(seed), seed).passed for seed in range(1, 300))
