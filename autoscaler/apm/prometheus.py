@@ -13,8 +13,10 @@ from autoscaler.sdk import PluginError, Point, Query, Series
 
 log = structlog.get_logger(module="prometheus")
 
-_QUERIES = Budget("queries", 32)
+_QUERIES = Budget("queries", 24, for_hung=Budget("hung queries", 8))
 _MAX_WARNINGS = 100
+# A value repeats until the next scrape, and looking it up is quicker than parsing it.
+_value = functools.lru_cache(maxsize=1024)(float)
 _as_point = functools.partial(tuple.__new__, Point)
 
 
@@ -30,10 +32,12 @@ class Prometheus:
             path = "/api/v1/query_range"
             form = {"start": f"{query.start:.3f}", "end": f"{query.end:.3f}", "step": "1"}
         form["query"] = query.text
-        reply = await self.http.request("POST", path, _QUERIES, form=form)
+        reply = await self.http.request("POST", path, _QUERIES, form=form, about=query.text)
         if reply.status in (405, 501):
             # Some proxies allow only GET.
-            reply = await self.http.request("GET", path, _QUERIES, params=form)
+            reply = await self.http.request(
+                "GET", path, _QUERIES, params=form, about=query.text, once=True
+            )
         try:
             answer = _answer(reply)
             self._report(answer.get("warnings") or ())
@@ -72,4 +76,4 @@ def _series(kind: str, result: Any) -> list[Series]:
 def _points(pairs: Any) -> tuple[Point, ...]:
     # There is a point for each second of the window, so this loop is kept in C.
     times, values = zip(*pairs, strict=True) if pairs else ((), ())
-    return tuple(map(_as_point, zip(map(float, times), map(float, values), strict=True)))
+    return tuple(map(_as_point, zip(map(float, times), map(_value, values), strict=True)))

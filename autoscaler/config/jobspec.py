@@ -81,4 +81,4 @@ def _text(item: Item | None) -> str:
 def _count(item: Item | None) -> int:
     """Nomad's default for min."""
     text = _text(item)
-    return int(text) if text.isdecimal() and len(text) < 18 else 0
+    return int(text) if text.isdecimal() and len(text) < 18 else 1

@@ -1,6 +1,5 @@
 """Turns what each check found into a vote, and the votes into a winner."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from operator import attrgetter
@@ -43,8 +42,9 @@ def usable_series(result: Sequence[Series]) -> Series | None:
     if len(found) > 1:
         raise PluginError(f"it returned {len(found)} series; aggregate them into one")
     points = found[0].points
-    for value in itertools.filterfalse(math.isfinite, map(attrgetter("value"), points)):
-        raise PluginError(f"it returned {'NaN' if math.isnan(value) else 'infinity'}")
+    if not all(map(math.isfinite, map(attrgetter("value"), points))):
+        is_nan = any(math.isnan(point.value) for point in points)
+        raise PluginError(f"it returned {'NaN' if is_nan else 'infinity'}")
     return Series(points=tuple(sorted(points, key=attrgetter("time"))), missing=found[0].missing)
 
 

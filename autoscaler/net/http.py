@@ -18,6 +18,8 @@ from autoscaler.sdk import PluginError, Refused
 
 MAX_REPLY_BYTES = 64 * 2**20
 _EXCERPT = 300
+_HUNG_AFTER = 0.5
+_MOST_HUNG = 50_000
 
 
 @frozen
@@ -50,6 +52,7 @@ class Client:
     pools: Pools
     route: Route
     headers: Mapping[str, str] = field(factory=dict, repr=False)
+    _hung: set[str] = field(factory=set, repr=False)
 
     async def request(
         self,
@@ -60,18 +63,28 @@ class Client:
         params: Mapping[str, str] | None = None,
         json_body: object = None,
         form: Mapping[str, str] | None = None,
+        about: str = "",
+        once: bool = False,
     ) -> Reply:
-        """Raise Refused if nothing was sent, and PluginError if no whole reply came."""
+        """Raise Refused if nothing was sent, and PluginError if no whole reply came.
+
+        `about` tells which requests are the same call, where the URL does not. `once` says that
+        this URL will not be asked for again.
+        """
         sender = str(self.route.address)
         headers, body = self._headers, b""
         if method != "GET":
             kind = "x-www-form-urlencoded" if form else "json"
             body = (_encode(form) if form else json.dumps(json_body)).encode()
-            about = {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
+            extra = {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
             headers = httpx.Headers(
-                [*headers.raw, *((k.encode(), v.encode()) for k, v in about.items())]
+                [*headers.raw, *((k.encode(), v.encode()) for k, v in extra.items())]
             )
-        url = _url(self.route.address.base + path + (f"?{_encode(params)}" if params else ""))
+        target = path + (f"?{_encode(params)}" if params else "")
+        url = (httpx.URL if once else _url)(self.route.address.base + target)
+        call = about or target
+        if budget.for_hung and call in self._hung:
+            budget = budget.for_hung
         # Given a stream, httpx takes the rest as it is, at a fraction of the cost.
         request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
         if self.route.server_name:
@@ -79,7 +92,14 @@ class Client:
 
         async def exchange(lane: Lane) -> Reply:
             request.extensions["trace"] = lane.trace
-            response = await lane.transport.handle_async_request(request)
+            sent = trio.current_time()
+            try:
+                response = await lane.transport.handle_async_request(request)
+            except trio.Cancelled:
+                if trio.current_time() - sent >= _HUNG_AFTER and len(self._hung) < _MOST_HUNG:
+                    self._hung.add(call)
+                raise
+            self._hung.discard(call)
             try:
                 return Reply(
                     response.status_code, response.headers, await _read(response, sender), sender

@@ -39,6 +39,8 @@ class Budget:
 
     name: str
     size: int
+    for_hung: "Budget | None" = None
+    """For calls that hung last time, so that those that keep hanging crowd out no others."""
 
 
 @define(eq=False)

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 # 30 connections in all, whatever the number of jobs: Nomad allows an address 100.
 WATCHES = Budget("watches", 2)
-READS = Budget("reads", 16)
+READS = Budget("reads", 12, for_hung=Budget("hung reads", 4))
 WRITES = Budget("writes", 4)
 # Nomad forwards these to its clients, so they hang when a node does.
 STATS = Budget("stats", 8)
@@ -93,7 +93,9 @@ class NomadClient:
         query = {"namespace": namespace, **(params or {})}
         if self.region:
             query["region"] = self.region
-        reply = await self.http.request(method, path, budget, params=query, json_body=body)
+        reply = await self.http.request(
+            method, path, budget, params=query, json_body=body, once=bool(params)
+        )
         if reply.status != 200:
             raise NomadError(reply)
         return reply

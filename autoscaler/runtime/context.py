@@ -17,7 +17,7 @@ T = TypeVar("T")
 class Meter(Protocol):
     def count(self, name: str, /, **labels: str) -> None: ...
 
-    def time(self, name: str, seconds: float, /, **labels: str) -> None: ...
+    def time(self, name: str, seconds: float, labels: Mapping[str, str], /) -> None: ...
 
     def gauge(self, name: str, value: float, /, **labels: str) -> None: ...
 
@@ -28,6 +28,8 @@ class Meter(Protocol):
 class Timer:
     """Times a `with` block, unless a reload cancels it."""
 
+    __slots__ = ("_labels", "_meter", "_name", "_started")
+
     def __init__(self, meter: Meter, name: str, /, **labels: str) -> None:
         self._meter, self._name, self._labels = meter, name, labels
 
@@ -36,7 +38,7 @@ class Timer:
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if error is None:
-            self._meter.time(self._name, trio.current_time() - self._started, **self._labels)
+            self._meter.time(self._name, trio.current_time() - self._started, self._labels)
 
 
 @frozen(kw_only=True)

@@ -10,13 +10,16 @@ from attrs import define, field
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.duration import format_duration
 from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.sdk import Direction
 from autoscaler.sim.calls import Call, Scaling, Watcher
 from autoscaler.sim.knowledge import Knowledge
+from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.scenario.model import Fault
 from autoscaler.sim.world import NOMAD, World
 
 MAX_CONNECTIONS = 32
 _SLACK = 1.0
+_STEPS = ("status", "query", "strategy", "scale")
 
 Report = Callable[[str, str], None]
 """Takes the invariant's name, and what broke it."""
@@ -27,10 +30,13 @@ class Checker(Watcher):
     world: World
     knowledge: Knowledge
     report: Report
+    _longest: dict[str, float] = field(factory=dict)
 
     def longest(self, step: str) -> float:
-        policies = self.world.scenario.every_policy()
-        return max((policy.deadline(step) for policy in policies), default=0.0)
+        if step not in self._longest:
+            policies = self.world.scenario.every_policy()
+            self._longest[step] = max((policy.deadline(step) for policy in policies), default=0.0)
+        return self._longest[step]
 
 
 @define
@@ -122,14 +128,21 @@ class PoliciesKeepRunning(Checker):
 
     def _touches(self, fault: Fault, name: str, policies: Sequence[Policy]) -> bool:
         used = {each for p in policies for kind in PLUGIN_KINDS for each in p.plugin_names(kind)}
-        return fault.service in (None, *self.world.siblings(name)) and fault.plugin in (None, *used)
+        near = {None, *self.world.siblings(name)}
+        for query in (check.query for policy in policies for check in policy.checks if check.query):
+            if answer := self.world.prometheus.answers.get(query):
+                near.add(answer[0].spec.name)
+            elif "/" in query:
+                near.update(self.world.services)  # nomad-apm's long form can name any of them.
+        return fault.service in near and fault.plugin in (None, *used)
 
     def _check_convergence(
         self, name: str, since: float, tick: float, policies: Sequence[Policy]
     ) -> None:
         now, service = trio.current_time(), self.world.services[name]
         calm = max(since, self.world.faults.quiet_since(now), self.knowledge.changed)
-        caught_up = calm + self.knowledge.time_to_catch_up
+        # A call that hangs as a fault ends goes on hanging until its deadline.
+        caught_up = calm + self.knowledge.time_to_catch_up + sum(map(self.longest, _STEPS))
         if now - max(caught_up, self._latest(self._last_answer, name)) > tick + 30:
             self.report("convergence", f'"{name}" is not evaluated, though faults have stopped')
         real = [policy for policy in policies if not policy.dry_run]
@@ -138,10 +151,18 @@ class PoliciesKeepRunning(Checker):
             self.world.state.jobs[service.spec.key[:2]],
         )
         free = real and not job.deploying and all(slots[policy.type] for policy in real)
-        if not free or min(p.min for p in real) <= service.desired <= max(p.max for p in real):
+        group = self.world.state.group(service.spec.key)
+        limits = group.policy or {"Min": 0, "Max": JOB_MAX_COUNT}
+        bounds = (max(policy.min, min(service.desired, policy.max)) for policy in real)
+        # Nomad refuses a count outside the jobspec's own limits.
+        if not free or any(
+            count == service.desired
+            or not limits["Min"] <= count <= min(limits["Max"], JOB_MAX_COUNT)
+            for count in bounds
+        ):
             self._in_bounds[name] = now
             return
-        events = self.world.state.group(service.spec.key).events
+        events = group.events
         scaled = events[0]["Time"] / 1e9 - self.world.scenario.start if events else 0
         cooldown = max(max(policy.cooldown, policy.cooldown_on_scale_up) for policy in real)
         if now - max(caught_up, self._in_bounds.get(name, 0), scaled) > cooldown + tick + 30:
@@ -234,13 +255,15 @@ class MissingDataShrinksNothing(Checker):
             self.report("missing-data", f'"{name}" was shrunk while a check had no data')
 
     def _lacks_data(self, policy: Policy, name: str) -> bool:
-        # The oldest that an answer can be when the write that it led to is sent.
-        oldest = sum(map(policy.deadline, ("query", "strategy", "status"))) + 2 * _SLACK
+        # The oldest that an answer can be when the write that it led to is sent. Unless a fault
+        # holds calls up, a whole evaluation takes no time.
+        oldest, now = sum(map(self.longest, _STEPS)) + 2 * _SLACK, trio.current_time()
+        faults = self.world.scenario.faults
+        if not any(f.delays and f.at <= now < f.until + 2 * oldest + 40 for f in faults):
+            oldest = 0.001
         needed = (c for c in policy.checks if c.query and c.on_error is not OnError.IGNORE)
         return any(
-            trio.current_time() - self._answered(check, name) > oldest
-            for check in needed
-            if check.schedule is None
+            now - self._answered(check, name) > oldest for check in needed if check.schedule is None
         )
 
     def _answered(self, check: Check, name: str) -> float:
@@ -258,13 +281,18 @@ class CooldownsHold(Checker):
         if scaling.dry_run:
             return
         last, self._last[scaling.service] = self._last.get(scaling.service), scaling
-        policies = self.knowledge.possible(scaling.service, grace=math.inf)
-        if last is None or not policies or any(scaling.before < p.min for p in policies):
+        if last is None:
+            return
+        policies = self.knowledge.possible(scaling.service, grace=scaling.time - last.time)
+        if not policies or any(scaling.before < policy.min for policy in policies):
             return
         # A count that was set by hand meanwhile starts its own, perhaps shorter, cooldown.
-        cooldown = min(min(p.cooldown, p.cooldown_on_scale_up) for p in policies)
-        if scaling.before == last.count < last.before and not self._scaled_by_hand(last):
-            cooldown = min(policy.cooldown for policy in policies)
+        ways = (
+            Direction
+            if self._scaled_by_hand(last)
+            else [Direction.between(last.before, last.count)]
+        )
+        cooldown = min(policy.cooldown_after(way) for policy in policies for way in ways)
         if scaling.time - last.time < cooldown - 0.001:
             self.report("cooldown", f'"{scaling.service}" was scaled twice within its cooldown')
 

@@ -111,6 +111,7 @@ class _Writer:
             f'cooldown = "{cooldown + chance.choice((0, 0, 10))}s"',
             f'cooldown_on_scale_up = "{cooldown}s"',
             chance.choice(("", "", 'on_check_error = "ignore"', 'on_check_error = "fail"')),
+            chance.choice(("", "", "", 'timeouts { scale = "3s" }', 'timeouts { query = "25s" }')),
         ]
         return _Plan(
             name=name,
@@ -145,7 +146,8 @@ class _Writer:
         if not plan.in_file:
             scaling = _block("scaling", *limits, _block("policy", plan.settings, *checks))
             return _block(f'job "{plan.name}"', _block('group "app"', scaling))
-        target = _block('target "nomad-target"', f'Job = "{plan.name}"', 'Group = "app"')
+        dry_run = "dry-run = true" if label and self.chance.random() < 0.3 else ""
+        target = _block('target "nomad-target"', f'Job = "{plan.name}"', 'Group = "app"', dry_run)
         policy = _block("policy", plan.settings, *checks, target)
         return _block(
             f'scaling "{label or plan.name}"',

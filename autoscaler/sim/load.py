@@ -34,15 +34,17 @@ class Trace:
     """The first row's Unix time, if the file has dates."""
     offsets: Sequence[float]
     values: Sequence[float]
+    skip: float = 0.0
+    """How far into the trace the run starts."""
 
     @property
     def length(self) -> float:
         """The last row lasts as long as the one before it."""
-        return 2 * self.offsets[-1] - self.offsets[-2]
+        return 2 * self.offsets[-1] - self.offsets[-2] - self.skip
 
     def at(self, time: float) -> float:
         """A value holds until the next, and so across a gap."""
-        return self.values[max(bisect.bisect_right(self.offsets, time) - 1, 0)]
+        return self.values[max(bisect.bisect_right(self.offsets, time + self.skip) - 1, 0)]
 
 
 @frozen(kw_only=True)

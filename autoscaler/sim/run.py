@@ -84,6 +84,8 @@ async def _run(scenario: Scenario, seed: int, timeline: Timeline, progress: Prog
             while (now := trio.current_time()) < scenario.duration:
                 # Closely while a run is young, and then in strides that keep a long one quick.
                 await trio.sleep_until(min(now + (5 if now < 3600 else stride), scenario.duration))
+                if world.bug:
+                    raise world.bug
                 knowledge.catch_up()
                 for checker in checkers:
                     checker.sweep()

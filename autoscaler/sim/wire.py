@@ -14,6 +14,7 @@ from attrs import define, field, frozen
 from autoscaler.net.address import Route
 
 Response: TypeAlias = httpx.Response
+Broken = httpx.TransportError
 
 
 @frozen

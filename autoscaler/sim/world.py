@@ -42,6 +42,7 @@ class World:
         # With one check and nothing going wrong, letting other tasks in would only cost time.
         self._can_race = bool(scenario.faults or scenario.events or len(checks) > 1)
         self.watch([])
+        self.bug: Exception | None = None
         self.before_counts_change: Callable[[LiveService], None] = lambda service: None
 
     def now(self) -> float:
@@ -55,7 +56,11 @@ class World:
 
     def populate(self) -> None:
         for job in self.scenario.setup.jobs.values():
-            self.state.register(job, warm=True)
+            groups = []
+            for group in job["TaskGroups"]:
+                service = self.by_key.get((job["Namespace"], job["ID"], group["Name"]))
+                groups.append(group | {"Count": service.spec.count} if service else group)
+            self.state.register(job | {"TaskGroups": groups}, warm=True)
 
     async def intercept(self, step: str, plugin: str, config: Config | None) -> None:
         """Let a fault take over a plugin's call."""
@@ -72,6 +77,16 @@ class World:
                 self._ended(call)
 
     async def _handle(self, request: Request) -> Response:
+        try:
+            return await self._exchange(request)
+        except wire.Broken:
+            raise
+        except Exception as error:
+            # The agent would shrug it off, and the run would pass on a world that is not working.
+            self.bug = error
+            raise
+
+    async def _exchange(self, request: Request) -> Response:
         call = self._classify(request)
         self._began(call)
         try:
@@ -92,7 +107,9 @@ class World:
             return response
         if spoil:
             return wire.json_reply(NO_STATS)
-        call.has_data = True
+        if call.kind == "stats":
+            group = self.state.groups_by_allocation.get(request.path.split("/")[4])
+            call.has_data = group is not None and self._stats(group) is not NO_STATS
         return await self.nomad.handle(request)
 
     async def _suffer(self, fault: Fault, call: Call, request: Request) -> Response:

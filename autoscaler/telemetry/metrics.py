@@ -3,7 +3,7 @@
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from attrs import define, field
 
@@ -74,7 +74,7 @@ class Metrics:
     def count(self, name: str, /, **labels: str) -> None:
         self._series(Kind.COUNTER, name, labels).add(1.0, self.now())
 
-    def time(self, name: str, seconds: float, /, **labels: str) -> None:
+    def time(self, name: str, seconds: float, labels: Mapping[str, str], /) -> None:
         self._series(Kind.TIMER, name, labels).add(seconds * 1000, self.now())
 
     def gauge(self, name: str, value: float, /, **labels: str) -> None:
@@ -84,7 +84,7 @@ class Metrics:
     def forget(self, policy_id: str, /) -> None:
         self._by_policy.pop(policy_id, None)
 
-    def _series(self, kind: Kind, name: str, labels: dict[str, str]) -> Series:
+    def _series(self, kind: Kind, name: str, labels: Mapping[str, str]) -> Series:
         known = self._by_policy[labels.get("policy_id", "")]
         key = (name, tuple(labels.items()))
         if (series := known.get(key)) is None:

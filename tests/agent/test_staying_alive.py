@@ -302,3 +302,22 @@ async def test_one_jobspec_cannot_take_a_sources_connections(world):
     await trio.sleep(75)
     assert good.desired == 2
     assert world.complaints("timed out after 2m")
+
+
+@pytest.mark.parametrize("step", ["status", "query"])
+async def test_calls_that_keep_hanging_leave_connections_for_the_others(world, step):
+    world.metrics["load"] = 1
+    good = world.nomad.register("good", policy("load"))
+    for number in range(100):
+        world.nomad.register(f"hung-{number}", policy(f"hung-{number}"))
+    world.wire.inject(
+        hang, lambda r: "hung" in (r.path if step == "status" else r.form.get("query", ""))
+    )
+    await world.start()
+    await trio.sleep(120)
+    world.wire.requests.clear()
+    await trio.sleep(100)
+    times = [request.time for request in world.wire.seen(query_of("load"))]
+    assert times == pytest.approx([request.time for request in world.wire.seen(status_of(good))])
+    assert times == pytest.approx([times[0] + 10 * tick for tick in range(10)])
+    assert world.agent.ledger.records[good.policy_id].ticks.due == pytest.approx(times[-1] + 10)

@@ -15,6 +15,7 @@ from autoscaler.runtime import actions, evaluation, supervisor, writes
 from autoscaler.sdk import PluginError, Point, Series
 from autoscaler.sim import fuzz
 from autoscaler.sim.run import simulate
+from autoscaler.sim.world import World
 from tests.sim.scenarios import block, run, service, web
 from tests.support.world import file_policy
 
@@ -227,7 +228,7 @@ PLANTED = [
     (a_failed_write_is_sent_again, web() + fault("lost-reply"), "one-write", "without a read back"),
     (
         no_data_is_zero,
-        web(count=5, cooldown="2m") + event("scale", at="1s", count=5) + fault("empty", at="30s"),
+        web(count=5) + fault("empty", at="3m", lasts="10s"),
         "missing-data",
         "was shrunk",
     ),
@@ -259,8 +260,35 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
         a_failed_write_is_sent_again,
         no_lock_on_the_target,
         no_cooldown,
+        no_data_is_zero,
     ],
 )
 def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
     plant(monkeypatch)
     assert any(not simulate(fuzz.fuzzed(seed), seed).passed for seed in range(1, 300))
+
+
+NARROW_JOB = '\njob "web" {\n group "app" {\n scaling {\n min = 4\n max = 9\n }\n }\n}'
+PATIENT = 'policy {\ntimeouts { query = "10m" }'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        web("20m", high=3, count=5) + NARROW_JOB,
+        web("20m").replace("policy {", PATIENT) + fault("hang", at="1m", lasts="15s", on="metrics"),
+        web()
+        + file_policy("api").replace("policy {", PATIENT)
+        + service("api", more="")
+        + fault("hang", on="metrics", service="web"),
+    ],
+    ids=["limits-that-nomad-refuses", "a-long-deadline", "a-shared-query"],
+)
+def test_an_odd_policy_is_no_violation(text):
+    assert run(text)[0].violations == []
+
+
+def test_a_bug_in_the_simulator_is_not_a_passing_run(monkeypatch):
+    monkeypatch.setattr(World, "_classify", lambda *_: 1 / 0)
+    with pytest.RaisesGroup(ZeroDivisionError, flatten_subgroups=True):
+        run(web())

@@ -5,7 +5,7 @@ import pytest
 from autoscaler.config.problems import Problems
 from autoscaler.sim.run import simulate
 from autoscaler.sim.scenario.reader import read_scenario
-from tests.sim.scenarios import block, read, service, web
+from tests.sim.scenarios import actions, block, read, run, service, web
 from tests.support.world import file_policy
 
 REAL_CONFIG = """
@@ -96,6 +96,15 @@ def test_a_scenario_in_json_with_a_directory_of_policies(tmp_path):
         (web(load='step { at = "1m" }'), "load > step: to is required"),
         (web(load='trace { file = "nowhere.csv" }'), "nowhere.csv: error: cannot read it"),
         (web().replace('service "web"', 'service "webb"'), 'job "webb"; did you mean "web"?'),
+        (web() + '\njob "web" {\n group "real" {}\n}', 'the jobspec of "web" has no group "app"'),
+        (
+            web() + '\nevent "deploy" {\n at = "1m"\n job "web" {\n group "x" {}\n }\n}',
+            "drops the group",
+        ),
+        (
+            web(more='metric "load" { measures = "load" }\nmetric "load" { measures = "needed" }'),
+            "differently",
+        ),
         (web() + service(), "has the same name"),
         (web() + block('fault "hnag"'), 'did you mean "hang"?'),
         (web() + block('fault "latency"'), "delay is required"),
@@ -128,3 +137,35 @@ def test_a_policy_without_a_service_gets_a_warning():
     timeline = []
     assert simulate(scenario, 1, timeline.append).passed
     assert [entry.kind for entry in timeline] == ["log", "action"]
+
+
+def test_a_deploy_resets_the_count_to_the_jobspecs_own():
+    job = '\njob "web" {\n group "app" { count = 1 }\n}'
+    outcome, timeline = run(web(count=5) + job + block('event "deploy"', at="2m"))
+    assert (actions(timeline), outcome.passed) == ([(1, 5)], True)
+
+
+def test_a_deployed_policy_may_name_a_new_source():
+    plain = 'duration = "10m"\njob "web" {\n group "app" {}\n}' + service()
+    deploy = f'\nevent "deploy" {{\n at = "1m"\n{REAL_JOB.replace("var.most", "4")}}}'
+    deploy = deploy.replace('namespace = "shop"', "").replace('variable "most" { default = 4 }', "")
+    outcome, timeline = run(plain + deploy)
+    assert (actions(timeline), outcome.passed) == ([(2, 4)], True)
+
+
+@pytest.mark.parametrize(
+    ("start", "duration", "loads"),
+    [
+        ("2025-03-01T00:10:00Z", 1200, [2, 3]),
+        ("2025-02-28T23:50:00Z", 2400, [1, 1]),
+        ("2020-01-01", 1800, [1, 2]),
+    ],
+)
+def test_a_trace_plays_by_its_dates_if_they_overlap_the_run(tmp_path, start, duration, loads):
+    (tmp_path / "t.csv").write_text("".join(f"2025-03-01 00:{n}0,{n + 1}\n" for n in range(3)))
+    text = web(load=f'trace {{ file = "{tmp_path}/t.csv" }}').replace(
+        'duration = "10m"', f'start = "{start}"'
+    )
+    scenario, problems = read(text)
+    assert (problems, scenario.duration) == ([], duration)
+    assert [scenario.services["web"].load.at(time, 0, "") for time in (0, 600)] == loads

@@ -47,6 +47,11 @@ FORMS = {
     "all-decimal-commas": table("", ISO, ["1234,5", "7,0", "0,25"], ";"),
     "thousands": table("t,v", ISO, ['"1,234.5"', "7", ".25"]),
     "title-and-empty-rows": "Traffic, March 2025\n\n,\n" + CLEAN.replace("\n", "\n,\n\n"),
+    "spaced-thousands": table("t,v", ISO, ["1\u00a0234.5", "\uff17", "0.25"]),
+    "padded-title": "March 2025,\n2025 traffic,\n" + CLEAN,
+    "numeric-heading": table("Time,2xx" + "," * 16_000, ISO),
+    "compact-dates": table("t,v", ["202503132359", "202503140000", "202503140002"]),
+    "leading-gap": CLEAN.replace("value\n", "value\n2025-03-13T23:00:00Z,\n"),
     "no-header": CLEAN.partition("\n")[2],
     "gaps": CLEAN + "2025-03-14T00:01:00Z,\n2025-03-14T00:01:30Z,NaN\n",
     "unsorted-and-repeated": "t,v\n" + "\n".join([*reversed(CLEAN.split()[1:]), CLEAN.split()[1]]),
@@ -109,6 +114,12 @@ TWO_SERIES = table("Time,web,api", ISO, ["1,4", "2,5", "3,6"])
         (CLEAN.replace(",7", ",7 K"), "t.csv:3: error: '7 K' has a unit"),
         (table("time,v", ["1.74E+12"] * 3), "has lost digits"),
         (table("time,v", [45000.1, 45000.2, 45000.3]), "is neither a date nor a Unix time"),
+        (
+            table("t,v", ["23:58", "23:59", "00:00"]),
+            "t.csv:4: error: '00:00' may be on another day",
+        ),
+        (table("t;v", ISO, ["950", "1,200", "980"], ";"), "may be thousands or a fraction"),
+        (table("t,v", [f"{t} E{z}T" for t, z in zip(ISO, "SSD", strict=True)]), "is not in EST"),
         ("value\n1\n2", "no row has a time and a value"),
         ("", "no row has a time and a value"),
         ("t,v\n2025-01-01,1", "at least two rows"),
@@ -125,6 +136,7 @@ def test_options_settle_the_doubts(read):
     assert read(AMBIGUOUS_DATES, date_order="mdy")[1][1] == 86_400
     assert read(AMBIGUOUS_DATES, date_order="dmy")[1][1] == 28 * 86_400
     assert read(AMBIGUOUS_NUMBERS, decimal=",")[2] == [1234, 7, 2500]
+    assert read(TWO_SERIES.replace("web,api", "200,5xx"), column="200")[2] == [1, 2, 3]
     assert read(TWO_SERIES, column="API")[2] == [4, 5, 6]
 
 

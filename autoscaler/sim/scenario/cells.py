@@ -1,5 +1,6 @@
 """Reads a column of times or numbers. The whole column decides a form, and nothing is guessed."""
 
+import itertools
 import re
 import unicodedata
 import warnings
@@ -20,6 +21,7 @@ DATE = re.compile(
 )
 CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?", re.I)
 EPOCH = re.compile(r"\d{9,19}([.,]\d+)?")
+ELAPSED = re.compile(r"\d[\d.,]*([eE]\+?\d+)?")
 NUMBER = re.compile(rf"'?{_AMOUNT.pattern}", re.I)
 TIME_HEADER = re.compile(r"time|date|epoch|elapsed|offset|^(t|ts|seconds?|minutes?|hours?)$", re.I)
 
@@ -38,18 +40,20 @@ def is_moment(cell: str) -> bool:
     return len(cell) < 100 and any(form.fullmatch(cell) for form in (DATE, CLOCK, EPOCH))
 
 
-def looks_like_number(cell: str) -> bool:
-    return len(cell) < 100 and bool(NUMBER.fullmatch(_plain(cell)))
+def is_datum(cell: str) -> bool:
+    return is_moment(cell) or bool(NUMBER.fullmatch(plain(cell[:100])))
 
 
-def read_numbers(column: Sequence[str], decimal: str | None, likely: str) -> list[float | None]:
-    """None for a gap. `likely` is the decimal mark that goes with the file's delimiter."""
+def read_numbers(
+    column: Sequence[str], decimal: str | None, likely: str | None
+) -> list[float | None]:
+    """None for a gap. `likely` is the decimal mark, if the file's delimiter implies one."""
     digits: dict[int, str] = {}
     unit = None
     for row, cell in enumerate(column):
         if is_gap(cell):
             continue
-        if len(cell) > 100 or not (match := _AMOUNT.fullmatch(_plain(cell))):
+        if len(cell) > 100 or not (match := _AMOUNT.fullmatch(plain(cell))):
             raise BadCell(row, cell, "is not a number")
         unit = (match[2] or "") if unit is None else unit
         if unit != (match[2] or "") or re.match(r"([kKMGB]|Mil|Bil|[KMG]i?B)\b", unit):
@@ -73,12 +77,21 @@ def read_numbers(column: Sequence[str], decimal: str | None, likely: str) -> lis
 
 def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[list[float], bool]:
     """Return seconds, and whether they are Unix times. A time with no zone is UTC."""
-    column = [_plain(cell) for cell in column]
+    column = [plain(cell) for cell in column]
     if DATE.fullmatch(column[0][:100]):
         day_first = _day_first(column, order)
+        _refuse_mixed_zones(column)
         return [_date(row, cell, day_first) for row, cell in enumerate(column)], True
     if CLOCK.fullmatch(column[0]):
-        return [_clock(row, cell) for row, cell in enumerate(column)], False
+        times = [_clock(row, cell) for row, cell in enumerate(column)]
+        for row, (earlier, later) in enumerate(itertools.pairwise(times), 1):
+            if abs(later - earlier) > 12 * 3600:
+                raise BadCell(
+                    row, column[row], "may be on another day than the row above; add dates"
+                )
+        return times, False
+    if compact := _compact_dates(column):
+        return compact, True
     numbers = []
     for row, cell in enumerate(column):
         if not re.fullmatch(r"\d{1,19}([.,]\d{1,18})?", cell):
@@ -97,12 +110,32 @@ def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[l
     return [number * _UNITS[unit[1][0]] for number in numbers], False
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
     """Also undoes the apostrophe by which a spreadsheet marks text."""
     return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").removeprefix("'").strip()
 
 
-def _decimal_mark(digits: dict[int, str], column: Sequence[str], likely: str) -> str:
+def _compact_dates(column: Sequence[str]) -> list[float] | None:
+    """Such as 202503010858, which would otherwise pass for a Unix time."""
+    if not all(re.fullmatch(r"(19|20)\d{6}(\d\d){0,3}", cell) for cell in column):
+        return None
+    try:
+        texts = (f"{cell[:8]}T{cell[8:].ljust(6, '0')}Z" for cell in column)
+        return [datetime.fromisoformat(text).timestamp() for text in texts]
+    except ValueError:
+        return None
+
+
+def _refuse_mixed_zones(column: Sequence[str]) -> None:
+    """A zone's name does not give its offset, which matters once the name changes."""
+    first = None
+    for row, cell in enumerate(column):
+        found = re.search(r"\b[A-Z]{3,4}$", cell[-20:])
+        if found and found[0] != (first := first or found[0]):
+            raise BadCell(row, cell, f"is not in {first} as the rows above are; export in UTC")
+
+
+def _decimal_mark(digits: dict[int, str], column: Sequence[str], likely: str | None) -> str:
     doubt = None
     for row, text in digits.items():
         if not (marks := re.findall("[.,]", text)):
@@ -116,7 +149,7 @@ def _decimal_mark(digits: dict[int, str], column: Sequence[str], likely: str) ->
     if doubt is not None:
         cause = 'may be thousands or a fraction; set decimal = "." or ","'
         raise BadCell(doubt, column[doubt], cause)
-    return likely
+    return "."
 
 
 def _day_first(column: Sequence[str], order: str | None) -> bool:

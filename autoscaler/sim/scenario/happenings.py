@@ -10,6 +10,7 @@ from autoscaler.config.reader import Reader
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.nomad.state import Json
 from autoscaler.sim.scenario import setups
+from autoscaler.sim.scenario.jobs import group_in
 from autoscaler.sim.scenario.model import (
     Deploy,
     Event,
@@ -102,6 +103,9 @@ def read_event(
         return event, written if event.broken else edited
     if block.label == "deploy":
         written, jobs = setups.with_jobs(written, block)
+        for name, service in services.items():
+            if group_in(written.jobs, service.key) is None:
+                block.error("", f'this drops the group of service "{name}"')
         if not jobs or block.has("count"):
             jobs = [*jobs, *_with_count(block, written, services)]
         setup, lasts = setups.settle(written, block.problems), block.duration("lasts") or 0.0

@@ -1,6 +1,6 @@
 """Turns jobspecs into the jobs that Nomad's API takes, keeping what a simulation needs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from autoscaler.config.document import Body, Unknown, Value
@@ -11,13 +11,14 @@ from autoscaler.sim.nomad.state import GroupKey, Json
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
 
 
-def plain_job(key: GroupKey) -> Json:
+def plain_group(name: str, count: int) -> Json:
     """For a service that has no jobspec."""
-    return {"Namespace": key[0], "ID": key[1], "TaskGroups": [plain_group(key[2])]}
+    return {"Name": name, "Count": count, "Tasks": [{"Resources": _DEFAULT_RESOURCES}]}
 
 
-def plain_group(name: str) -> Json:
-    return {"Name": name, "Tasks": [{"Resources": _DEFAULT_RESOURCES}]}
+def group_in(jobs: Mapping[tuple[str, str], Json], key: GroupKey) -> Json | None:
+    groups = jobs[key[:2]]["TaskGroups"] if key[:2] in jobs else ()
+    return next((group for group in groups if group["Name"] == key[2]), None)
 
 
 def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
@@ -55,7 +56,7 @@ def _group(job: Reader, group: Reader, problems: Problems) -> Json:
         "Count": group.integer("count"),
         "Update": update,
         "Tasks": [_task(resources, "cpu", "memory") for resources in tasks or [None]],
-        "Scaling": _scaling(group.block("scaling"), problems, "enabled type min max policy"),
+        "Scaling": _scaling(group, problems, "scaling count enabled type min max policy"),
     }
 
 
@@ -69,7 +70,7 @@ def _api_group(job: Reader, group: Reader, problems: Problems) -> Json:
         "Count": group.integer("Count"),
         "Update": update,
         "Tasks": [_task(resources, "CPU", "MemoryMB") for resources in tasks or [None]],
-        "Scaling": _scaling(group.block("Scaling"), problems, "Enabled Type Min Max Policy"),
+        "Scaling": _scaling(group, problems, "Scaling Count Enabled Type Min Max Policy"),
     }
 
 
@@ -84,16 +85,16 @@ def _known(**values: float | None) -> Json:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _scaling(block: Reader | None, problems: Problems, keys: str) -> Json | None:
-    if block is None:
+def _scaling(group: Reader, problems: Problems, keys: str) -> Json | None:
+    scaling, count, enabled, kind, low, high, policy = keys.split()
+    if (block := group.block(scaling)) is None:
         return None
-    enabled, kind, low, high, policy = keys.split()
     _as_nomad_stores(block.body, block.body.place, problems)  # Reports what has no value.
     body = block.block(policy)
     return {
         "Enabled": block.flag(enabled),
         "Type": block.text(kind),
-        "Min": block.integer(low),
+        "Min": next(n for n in (block.integer(low), group.integer(count), 1) if n is not None),
         "Max": block.integer(high) or 0,
         "Policy": body and _as_nomad_stores(body.body, body.body.place, problems),
     }

@@ -35,6 +35,8 @@ class Service:
     capacity: float
     startup: float
     load: Load
+    count: int = 0
+    """At the start."""
     metrics: Sequence[Metric] = ()
 
 
@@ -61,6 +63,10 @@ class Fault:
     rate: float = 1.0
     delay: float = 0.0
     status: int = 500
+
+    @property
+    def delays(self) -> bool:
+        return self.kind in ("hang", "latency", "plugin-hangs") or self.stops_configuring
 
     @property
     def stops_configuring(self) -> bool:

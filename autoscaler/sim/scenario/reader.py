@@ -10,12 +10,12 @@ from autoscaler.config import drivers, files
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.document import Body
 from autoscaler.config.duration import format_duration
-from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.problems import Problems, Unreadable, suggest
 from autoscaler.config.reader import Dialect, Reader
-from autoscaler.sim.load import DAY
+from autoscaler.sim.load import DAY, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.scenario import happenings, setups
-from autoscaler.sim.scenario.jobs import plain_group, plain_job
+from autoscaler.sim.scenario.jobs import group_in, plain_group
 from autoscaler.sim.scenario.model import Deploy, Reload, Scenario, Service, Setup, target_of
 from autoscaler.sim.scenario.services import read_service, with_metrics
 from autoscaler.sim.scenario.setups import Written
@@ -53,6 +53,8 @@ def scenario_in(document: Body, problems: Problems) -> Scenario | None:
     top.allow(_KEYS)
     written = setups.with_policies(setups.with_config(Written(), top), top)
     written, _ = setups.with_jobs(written, top)
+    timed = top.blocks("event", labelled=True)
+    written = setups.with_later_sources(written, timed)
     setup = setups.settle(written, problems)
     if len(problems.errors) > errors:
         return None  # The rest would only echo these.
@@ -61,12 +63,20 @@ def scenario_in(document: Body, problems: Problems) -> Scenario | None:
     services = {name: read_service(block, setup) for name, block in blocks.items()}
     if len(problems.errors) > errors:
         return None
-    start, duration = _read_span(top, services)
-    written = _with_every_service(written, blocks, services, setup, start)
+    start = _read_start(top, services)
+    services = {
+        name: _aligned(each, start, top.duration("duration")) for name, each in services.items()
+    }
+    duration = _read_duration(top, services)
+    services = {
+        name: _with_count(each, blocks[name], setup, start) for name, each in services.items()
+    }
+    written = _with_every_service(written, blocks, services)
     setup = evolve(setup, jobs=written.jobs)
 
+    if len(problems.errors) > errors:
+        return None
     events = []
-    timed = top.blocks("event", labelled=True)
     for block in sorted(timed, key=lambda each: each.duration("at") or 0):
         event, written = happenings.read_event(block, written, services, duration)
         events += [event] if event else []
@@ -105,9 +115,12 @@ def _service_blocks(top: Reader) -> dict[str, Reader]:
     return blocks
 
 
-def _read_span(top: Reader, services: Mapping[str, Service]) -> tuple[float, float]:
-    traces = [service.load.trace for service in services.values() if service.load.trace]
-    start = next((trace.start for trace in traces if trace.start is not None), _A_MONDAY)
+def _traces(services: Mapping[str, Service]) -> list[Trace]:
+    return [service.load.trace for service in services.values() if service.load.trace]
+
+
+def _read_start(top: Reader, services: Mapping[str, Service]) -> float:
+    start = next((each.start for each in _traces(services) if each.start is not None), _A_MONDAY)
     if text := top.text("start"):
         try:
             moment = datetime.fromisoformat(text)
@@ -116,44 +129,58 @@ def _read_span(top: Reader, services: Mapping[str, Service]) -> tuple[float, flo
             start = -1
     if not 0 <= start < 2**32:
         top.error("start", 'start must be a time like "2025-03-01T08:00:00Z", in 1970 to 2105')
-    shortest = min((trace.length for trace in traces), default=None)
+    return start
+
+
+def _aligned(service: Service, start: float, duration: float | None) -> Service:
+    """A trace plays by its dates if they overlap the run, and otherwise from its first row."""
+    trace = service.load.trace
+    if trace is None or trace.start is None:
+        return service
+    if not -(duration or trace.length) < start - trace.start < trace.length:
+        return service
+    return evolve(service, load=evolve(service.load, trace=evolve(trace, skip=start - trace.start)))
+
+
+def _read_duration(top: Reader, services: Mapping[str, Service]) -> float:
+    shortest = min((trace.length for trace in _traces(services)), default=None)
     duration = top.duration("duration") or shortest
     if duration is None or duration > MAX_DURATION:
         top.error("duration", "a duration of at most 400 days is required")
     elif shortest and duration > shortest:
         top.warn("duration", f"a trace ends at {format_duration(shortest)}; its last value holds")
-    return start, duration or MAX_DURATION
+    return duration or MAX_DURATION
+
+
+def _with_count(service: Service, block: Reader, setup: Setup, start: float) -> Service:
+    count = block.integer("count", most=JOB_MAX_COUNT)
+    if count is None and (count := (group_in(setup.jobs, service.key) or {}).get("Count")) is None:
+        count = instances_for(evolve(service.load, noise=0).at(0, start, ""), service.capacity)
+        for policy in setup.policies:
+            if target_of(policy) == service.key:
+                count = max(policy.min, min(count, policy.max))
+    return evolve(service, count=min(count, JOB_MAX_COUNT))
 
 
 def _with_every_service(
-    written: Written,
-    blocks: Mapping[str, Reader],
-    services: Mapping[str, Service],
-    setup: Setup,
-    start: float,
+    written: Written, blocks: Mapping[str, Reader], services: Mapping[str, Service]
 ) -> Written:
-    """Give each service a job, and the count that it starts with."""
+    """Make up a job for each service that has no jobspec."""
     jobs, taken = dict(written.jobs), set()
     for name, service in services.items():
+        (namespace, job, group), key = service.key, service.key[:2]
         if service.key in taken:
             blocks[name].error("", "an earlier service is the same group")
         taken.add(service.key)
-        job = jobs.get(service.key[:2]) or plain_job(service.key)
-        groups = {group["Name"]: group for group in job["TaskGroups"]}
-        group = groups.get(service.key[2]) or plain_group(service.key[2])
-        count = blocks[name].integer("count", most=JOB_MAX_COUNT)
-        scaling = group.get("Scaling")
-        if scaling and scaling["Min"] is None:
-            # Nomad's default is the count that the jobspec itself has.
-            low = 1 if group["Count"] is None else group["Count"]
-            group = group | {"Scaling": scaling | {"Min": low}}
-        if count is None and (count := group.get("Count")) is None:
-            count = instances_for(evolve(service.load, noise=0).at(0, start, ""), service.capacity)
-            for policy in setup.policies:
-                if target_of(policy) == service.key:
-                    count = max(policy.min, min(count, policy.max))
-        groups[service.key[2]] = group | {"Count": min(count, JOB_MAX_COUNT)}
-        jobs[service.key[:2]] = job | {"TaskGroups": list(groups.values())}
+        if key not in written.jobs:
+            groups = [
+                *(jobs[key]["TaskGroups"] if key in jobs else ()),
+                plain_group(group, service.count),
+            ]
+            jobs[key] = {"Namespace": namespace, "ID": job, "TaskGroups": groups}
+        elif group_in(jobs, service.key) is None:
+            hint = suggest(group, (each["Name"] for each in jobs[key]["TaskGroups"]))
+            blocks[name].error("group", f'the jobspec of "{job}" has no group "{group}"{hint}')
     return evolve(written, jobs=jobs)
 
 
@@ -170,6 +197,10 @@ def _check_it_can_be_simulated(
                 top.warn(
                     "service", f'policy "{policy.name}" gets no load: no service is {"/".join(key)}'
                 )
+            limits = (group_in(setup.jobs, key) or {}).get("Scaling")
+            if limits and not limits["Min"] <= policy.min <= policy.max <= limits["Max"]:
+                why = "Nomad refuses counts outside the jobspec's min and max"
+                top.warn("policies", f'policy "{policy.name}" has wider limits than its job: {why}')
     for name, service in services.items():
         if not any(target_of(p) == service.key for setup in every for p in setup.policies):
             runnable = ", ".join(drivers.AVAILABLE["target"])

@@ -16,6 +16,7 @@ from autoscaler.sim.scenario.setups import beside
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
 _KEYS = ("namespace", "job", "group", "capacity", "startup", "count", "load", "metric")
+_STAT = {"cpu": "percent", "cpu-allocated": "ticks", "memory": "use", "memory-allocated": "use"}
 
 
 def read_service(block: Reader, setup: Setup) -> Service:
@@ -44,17 +45,19 @@ def with_metrics(
         ]
         for name, block in blocks.items()
     }
-    answered: dict[object, str] = {}
+    answered: dict[object, tuple[str, Metric]] = {}
     for name, found in metrics.items():
         for metric in found:
-            for query in (*metric.queries, *((services[name].key, each) for each in metric.stats)):
-                if answered.setdefault(query, name) != name:
-                    blocks[name].error(
-                        "metric", f'service "{answered[query]}" answers the same query'
-                    )
+            # An allocation has one figure for each resource, whatever is done with it.
+            stats = ((services[name].key, _STAT[each]) for _, each in metric.stats)
+            answer = (name, evolve(metric, queries=(), stats=()))
+            for query in (*metric.queries, *stats):
+                if (first := answered.setdefault(query, answer)) != answer:
+                    message = f'a metric of service "{first[0]}" answers the same query differently'
+                    blocks[name].error("metric", message)
     by_key = {service.key: name for name, service in services.items()}
     for policy, check, asked in checks:
-        needed = (_group_of(asked), (asked.operation, asked.metric)) if asked else check.query
+        needed = (_group_of(asked), _STAT[asked.metric]) if asked else check.query
         if needed not in answered and (owner := by_key.get(target_of(policy))):
             form = f'metric "{check.name}" {{ measures = "<{"|".join(MEASURES)}>" }}'
             blocks[owner].error("metric", f'say what check "{check.name}" measures: {form}')

@@ -1,6 +1,6 @@
 """Reads the config, policies and jobspecs that a scenario, or one of its events, supplies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
@@ -37,6 +37,8 @@ class Written:
     layer: Layer = Factory(dict)
     policy_files: Mapping[str, _PolicyFile] = Factory(dict)
     jobs: Mapping[tuple[str, str], Json] = Factory(dict)
+    later_sources: tuple[str, ...] = ()
+    """Those that events' policies name. A deploy brings no new config to define them."""
     job_drafts: Mapping[tuple[str, str], list[Draft]] = Factory(dict)
 
     def drafts(self) -> list[Draft]:
@@ -95,6 +97,14 @@ def with_jobs(written: Written, block: Reader) -> tuple[Written, list[Json]]:
     return evolve(written, jobs=jobs, job_drafts=drafts), supplied
 
 
+def with_later_sources(written: Written, events: Iterable[Reader]) -> Written:
+    names: list[str] = []
+    for event in events:
+        quiet = evolve(event, problems=Problems())
+        names += _sources_named(with_jobs(with_policies(Written(), quiet), quiet)[0])
+    return evolve(written, later_sources=tuple(names))
+
+
 def settle(written: Written, problems: Problems) -> Setup:
     config = _simulated_config(written)
     rules, policies = Rules.of(config), []
@@ -125,7 +135,10 @@ def _simulated_config(written: Written) -> AgentConfig:
     config = layers.build(written.layer).config
     sources = {name: plugin.driver for name, plugin in config.apm.items()}
     if not any(path[0] == "apm" for path in written.layer):
-        sources = dict.fromkeys(_sources_named(written), "prometheus") | sources
+        sources = (
+            dict.fromkeys((*_sources_named(written), *written.later_sources), "prometheus")
+            | sources
+        )
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     drivers = {k: "nomad-apm" if v == "nomad-apm" else "prometheus" for k, v in sources.items()}
     return AgentConfig(

@@ -4,9 +4,10 @@ import array
 import codecs
 import csv
 import io
+import itertools
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attrs import frozen
 
@@ -16,9 +17,10 @@ from autoscaler.sim.load import Trace
 from autoscaler.sim.scenario import cells
 from autoscaler.sim.scenario.cells import BadCell
 
-MAX_TRACE_BYTES = 64 * 2**20
+MAX_TRACE_BYTES = 16 * 2**20
 _DELIMITERS = ";\t|,"
 _SAMPLE = 50
+_MOST_COLUMNS = 256
 
 
 @frozen(kw_only=True)
@@ -32,8 +34,12 @@ class TraceOptions:
 class _Table:
     header: Sequence[str]
     lines: Sequence[int]
-    columns: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str]]
+    width: int
     delimiter: str
+
+    def column(self, index: int) -> Iterator[str]:
+        return (row[index] if index < len(row) else "" for row in self.rows)
 
     def name(self, index: int) -> str:
         return (self.header[index] if index < len(self.header) else "") or str(index + 1)
@@ -42,9 +48,9 @@ class _Table:
 def read_trace(path: str, options: TraceOptions) -> Trace:
     table = _read_table(_decode(files.read_bytes(path, MAX_TRACE_BYTES)), path)
     stamps, used = _time_column(table)
-    column = table.columns[_value_column(table, used, options.column, path)]
+    column = list(table.column(_value_column(table, used, options.column, path)))
     # In a file that is split at commas, a bare point can only be the decimal one.
-    likely = {";": ","}.get(table.delimiter, ".")
+    likely = "." if table.delimiter == "," else None
     try:
         times, dated = cells.read_times(stamps, table.name(used[0]), options.date_order)
         values = cells.read_numbers(column, options.decimal, likely)
@@ -80,75 +86,90 @@ def _decode(data: bytes) -> str:
 def _rows(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = (
-            (reader.line_num, [cell.strip(" \t\u00a0\ufeff\x1a") for cell in row]) for row in reader
-        )
-        return [(line, row) for line, row in rows if any(row) and not row[0].startswith("#")]
+        rows = []
+        for row in reader:
+            row[:] = (cell.strip(" \t\u00a0\ufeff\x1a") for cell in row)
+            # Spreadsheets pad every row to the widest.
+            while row and not row[-1]:
+                row.pop()
+            if row and not row[0].startswith("#"):
+                rows.append((reader.line_num, row))
+        return rows
     except csv.Error as error:
         raise Unreadable(Place(path, reader.line_num), f"this is not CSV: {error}") from None
 
 
-def _is_data(row: Sequence[str]) -> bool:
-    numeric = [cell for cell in row if cells.is_moment(cell) or cells.looks_like_number(cell)]
-    gaps = any(map(cells.is_gap, row))
-    return len(numeric) >= 2 or (
-        gaps and bool(numeric) and all(c in numeric or cells.is_gap(c) for c in row)
-    )
+def _first_data_row(rows: Sequence[Sequence[str]]) -> tuple[int, int] | None:
+    """Its index, and the column in which it has a time, as the rows below it do."""
+    sample = [row[:_MOST_COLUMNS] for row in rows[:_SAMPLE]]
+    moments = Counter(n for row in sample for n, cell in enumerate(row) if cells.is_moment(cell))
+    column, found = moments.most_common(1)[0] if moments else (0, 0)
+    # Otherwise the times are plain numbers, and a date is only part of a title.
+    dated = found > 1 or len(sample) < 3
+    column, is_time = (column, cells.is_moment) if dated else (0, cells.ELAPSED.fullmatch)
+    for index, row in enumerate(sample):
+        if column < len(row) and is_time(row[column]) and sum(map(bool, row)) > 1:
+            return index, column
+    return None
+
+
+def _fit(head: str, delimiter: str, path: str) -> float:
+    rows = [row for _, row in _rows(head, delimiter, path)]
+    if (first := _first_data_row(rows)) is None:
+        return 0
+    fitting = sum(sum(map(cells.is_datum, row)) > 1 for row in rows[first[0] :]) + 0.1
+    # A decimal comma makes "," split every row too, so it has to do better than the others.
+    return fitting / 2 if delimiter == "," else fitting
 
 
 def _read_table(text: str, path: str) -> _Table:
-    head = "".join(text[: 2**16].splitlines(keepends=True)[:_SAMPLE])
-    found = {each: sum(_is_data(row) for _, row in _rows(head, each, path)) for each in _DELIMITERS}
-    # A decimal comma makes "," split every row too, so it has to do better than the others.
-    delimiter = max(found, key=lambda each: found[each] * (0.5 if each == "," else 1))
+    head = "".join(text[: 2**16].splitlines(keepends=True)[: 4 * _SAMPLE])
+    delimiter = max(_DELIMITERS, key=lambda each: _fit(head, each, path))
     rows = _rows(text, delimiter, path)
-    first = next((n for n, (_, row) in enumerate(rows) if _is_data(row)), None)
-    if first is None:
+    if (found := _first_data_row([row for _, row in rows[:_SAMPLE]])) is None:
         cause = "no row has a time and a value, separated by a comma, a semicolon or a tab"
         raise Unreadable(Place(path), cause)
-    # A row with a time and a bad value is to be reported, not taken for the header.
-    while (
-        first
-        and len(row := rows[first - 1][1]) == len(rows[first][1])
-        and any(map(cells.is_moment, row))
-    ):
-        first -= 1
-    header = rows[first - 1][1] if first and len(rows[first - 1][1]) > 1 else []
+    first, column = found
+    # The header is the nearest row above that is not a time without a value.
+    above = (row for _, row in reversed(rows[:first]) if not cells.is_moment("".join(row)))
+    header = next(above, [])
+    header = header if len(header) > max(column, 1) else []
     # Exports that are joined together repeat their header.
     body = [(line, row) for line, row in rows[first:] if row != header]
-    width = len(header) or Counter(len(row) for _, row in body).most_common(1)[0][0]
+    width = len(header) or Counter(len(row) for _, row in body if len(row) > 1).most_common(1)[0][0]
     for line, row in body:
-        if any(row[width:]):
+        if len(row) > width:
             cause = (
                 f"this row has {len(row)} fields and the "
                 f"{'header has' if header else 'others have'} {width}"
             )
             raise Unreadable(Place(path, line), f"{cause}; quote numbers that hold a {delimiter!r}")
-    columns = [[row[n] if n < len(row) else "" for _, row in body] for n in range(width)]
-    return _Table(header, [line for line, _ in body], columns, delimiter)
+    if width > _MOST_COLUMNS:
+        raise Unreadable(Place(path), f"there are more than {_MOST_COLUMNS} columns")
+    return _Table(header, [line for line, _ in body], [row for _, row in body], width, delimiter)
 
 
-def _mostly(column: Sequence[str], test: re.Pattern[str]) -> bool:
-    sample = [cell for cell in column if not cells.is_gap(cell)][:_SAMPLE]
-    return 2 * sum(bool(test.fullmatch(cell)) for cell in sample) > len(sample)
+def _mostly(column: Iterable[str], test: re.Pattern[str]) -> bool:
+    sample = list(itertools.islice((cell for cell in column if not cells.is_gap(cell)), _SAMPLE))
+    return 2 * sum(bool(test.fullmatch(cells.plain(cell[:100]))) for cell in sample) > len(sample)
 
 
 def _time_column(table: _Table) -> tuple[Sequence[str], list[int]]:
     """The times as text, and the columns that they came from."""
-    indexes = range(len(table.columns))
-    dates = [n for n in indexes if _mostly(table.columns[n], cells.DATE)]
-    clocks = [n for n in indexes if _mostly(table.columns[n], cells.CLOCK)]
-    if dates and clocks and ":" not in table.columns[dates[0]][0]:
-        pairs = zip(table.columns[dates[0]], table.columns[clocks[0]], strict=True)
+    indexes = range(table.width)
+    dates = [n for n in indexes if _mostly(table.column(n), cells.DATE)]
+    clocks = [n for n in indexes if _mostly(table.column(n), cells.CLOCK)]
+    if dates and clocks and ":" not in next(table.column(dates[0])):
+        pairs = zip(table.column(dates[0]), table.column(clocks[0]), strict=True)
         return [f"{date} {clock}" for date, clock in pairs], [dates[0], clocks[0]]
     named = [n for n in indexes if cells.TIME_HEADER.search(table.name(n))]
-    epochs = [n for n in indexes if _mostly(table.columns[n], cells.EPOCH)]
+    epochs = [n for n in indexes if _mostly(table.column(n), cells.EPOCH)]
     chosen = [*dates, *clocks, *(n for n in named if n in epochs), *named, *epochs, 0][0]
-    return table.columns[chosen], [chosen]
+    return list(table.column(chosen)), [chosen]
 
 
 def _value_column(table: _Table, used: Sequence[int], wanted: str | None, path: str) -> int:
-    others = [n for n in range(len(table.columns)) if n not in used]
+    others = [n for n in range(table.width) if n not in used]
     place = Place(path, table.lines[0])
     if wanted is not None:
         for index in others:
@@ -156,7 +177,7 @@ def _value_column(table: _Table, used: Sequence[int], wanted: str | None, path: 
                 return index
         hint = suggest(wanted, map(table.name, others))
         raise Unreadable(place, f'there is no column "{wanted}"{hint}')
-    numeric = [n for n in others if _mostly(table.columns[n], cells.NUMBER)]
+    numeric = [n for n in others if _mostly(table.column(n), cells.NUMBER)]
     # A spreadsheet's row numbers have no heading.
     numeric = [n for n in numeric if n < len(table.header) and table.header[n]] or numeric
     if len(numeric) > 1:
