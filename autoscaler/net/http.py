@@ -74,12 +74,13 @@ class Client:
         sender = str(self.route.address)
         headers, body = self._headers, b""
         if method != "GET":
-            kind = "x-www-form-urlencoded" if form else "json"
+            kind = b"x-www-form-urlencoded" if form else b"json"
             body = (_encode(form) if form else json.dumps(json_body)).encode()
-            extra = {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
-            headers = httpx.Headers(
-                [*headers.raw, *((k.encode(), v.encode()) for k, v in extra.items())]
-            )
+            extra = [
+                (b"Content-Type", b"application/" + kind),
+                (b"Content-Length", b"%d" % len(body)),
+            ]
+            headers = httpx.Headers([*headers.raw, *extra])
         target = path + (f"?{_encode(params)}" if params else "")
         url = (httpx.URL if once else _url)(self.route.address.base + target)
         call = about or target
@@ -144,10 +145,9 @@ def segment(name: str) -> str:
 
 async def _read(response: httpx.Response, sender: str) -> bytes:
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    too_large = f"{sender} sent a reply larger than {MAX_REPLY_BYTES >> 20} MiB"
     for name, value in response.headers.raw:
         if name.lower() == b"content-length" and value.isdigit() and int(value) > MAX_REPLY_BYTES:
-            raise PluginError(too_large)
+            raise _too_large(sender)
     body, chunks = bytearray(), aiter(response.stream)
     async for chunk in chunks:
         body += chunk
@@ -156,8 +156,12 @@ async def _read(response: httpx.Response, sender: str) -> bytes:
             with trio.move_on_after(0):
                 async for _ in chunks:
                     pass
-            raise PluginError(too_large)
+            raise _too_large(sender)
     return bytes(body)
+
+
+def _too_large(sender: str) -> PluginError:
+    return PluginError(f"{sender} sent a reply larger than {MAX_REPLY_BYTES >> 20} MiB")
 
 
 def _cause(error: BaseException) -> str:

@@ -178,7 +178,7 @@ class PoliciesKeepRunning(Checker):
 class ReloadsApplyWholeOrNot(Checker):
     def began(self, call: Call) -> None:
         if call.request and call.request.server == NOMAD:
-            until = self.knowledge.tokens.get(call.request.headers["X-Nomad-Token"])
+            until = self.knowledge.tokens.get(call.request.token)
             # A write may have been waiting for a connection since before the reload.
             grace = self.longest("scale") if call.kind == "scale" else 0
             if until is None:

@@ -1,10 +1,12 @@
 """The mock clock, a repeatable task order, and the world's timers."""
 
+import functools
 import gc
 import heapq
 import itertools
+import math
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import trio
 import trio.testing
@@ -23,11 +25,27 @@ def run_seeded(main: Callable[[], Awaitable[T]], seed: int) -> T:
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000)
     try:
-        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+        return trio.run(main, clock=_mock_clock())
     finally:
         gc.set_threshold(*thresholds)
         scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before[0]
         scheduler._r.setstate(before[1])
+
+
+def _mock_clock() -> trio.testing.MockClock:
+    """As with `autojump_threshold=0`, less the work of allowing for real time and real I/O."""
+    clock: Any = trio.testing.MockClock()
+
+    def jump_to(deadline: float) -> float:
+        # trio asks how long to sleep only when no task can run.
+        if deadline == math.inf:
+            return math.inf
+        clock._virtual_base = max(deadline, clock._virtual_base)
+        return 0
+
+    clock.deadline_to_sleep_time = jump_to
+    clock.current_time = functools.partial(getattr, clock, "_virtual_base")
+    return cast(trio.testing.MockClock, clock)
 
 
 class Timers:
@@ -51,4 +69,4 @@ class Timers:
                 await trio.sleep_forever()
             while self._due and self._due[0][0] <= trio.current_time():
                 heapq.heappop(self._due)[2]()
-            self._sleep = trio.CancelScope(deadline=self._due[0][0] if self._due else float("inf"))
+            self._sleep = trio.CancelScope(deadline=self._due[0][0] if self._due else math.inf)

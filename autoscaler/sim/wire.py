@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote
 
 import httpx
 import trio
-from attrs import define, field, frozen
+from attrs import define, field
 
 from autoscaler.net.address import Route
 
@@ -17,7 +17,7 @@ Response: TypeAlias = httpx.Response
 Broken = httpx.TransportError
 
 
-@frozen
+@define
 class Request:
     time: float
     server: str
@@ -26,6 +26,7 @@ class Request:
     query: tuple[tuple[str, str], ...]
     headers: Mapping[str, str]
     body: bytes
+    token: str
 
     @property
     def params(self) -> dict[str, str]:
@@ -95,9 +96,10 @@ class _Connection(httpx.AsyncBaseTransport):
             wire.most_open[server] = max(wire.most_open[server], wire.open[server])
         path, query = _split(request.url.raw_path)
         assert isinstance(request.stream, httpx.ByteStream)
+        token = dict(request.headers.raw).get(b"X-Nomad-Token", b"").decode()
         time, body = trio.current_time(), b"".join(request.stream)
         return await wire.handle(
-            Request(time, server, request.method, path, query, request.headers, body)
+            Request(time, server, request.method, path, query, request.headers, body, token)
         )
 
     async def aclose(self) -> None:

@@ -83,7 +83,7 @@ class Server:
         path = request.path
         if path == "/v1/event/stream":
             return self._stream(request, namespace)
-        if request.headers.get("X-Nomad-Token", "") not in ("", *self.tokens):
+        if request.token not in ("", *self.tokens):
             raise _Error(403, "Permission denied")
         if path.startswith("/v1/job/"):
             return self._job(request, namespace, *job_route(path))
@@ -106,7 +106,7 @@ class Server:
         raise _Error(404, "the simulated Nomad has no such route")
 
     def _may(self, request: Request, namespace: str, capability: str) -> bool:
-        grants = self.tokens.get(request.headers.get("X-Nomad-Token", ""), {})
+        grants = self.tokens.get(request.token, {})
         return capability in _CAPABILITIES.get(grants.get(namespace) or grants.get("*", ""), ())
 
     def _require(self, request: Request, namespace: str, capability: str) -> None:
@@ -134,7 +134,7 @@ class Server:
 
     def _stream(self, request: Request, namespace: str) -> Response:
         topics = [value for key, value in request.query if key == "topic"] or ["*"]
-        grants = self.tokens.get(request.headers.get("X-Nomad-Token", ""), {})
+        grants = self.tokens.get(request.token, {})
         # The other topics need more than a namespace's policy.
         namespaced = all(topic.partition(":")[0] in _NAMESPACED_TOPICS for topic in topics)
         if not (namespaced and any(namespace in ("*", each) or each == "*" for each in grants)):
