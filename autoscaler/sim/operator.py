@@ -14,7 +14,7 @@ from autoscaler.agent.loading import Inputs, Rejected
 from autoscaler.config.duration import format_duration
 from autoscaler.net import threads
 from autoscaler.runtime.steps import describe
-from autoscaler.sim.checkers import Report
+from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.disk import CONFIG, Disk
 from autoscaler.sim.faults import intercepted
 from autoscaler.sim.knowledge import Knowledge

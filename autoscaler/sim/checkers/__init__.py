@@ -1,0 +1,14 @@
+"""Internal. Judges the agent's guarantees from the world's side, without looking into the agent."""
+
+from autoscaler.sim.checkers import liveness, process, writes
+
+CHECKERS = (
+    liveness.EveryWaitEnds,
+    liveness.PoliciesKeepRunning,
+    process.ReloadsApplyWholeOrNot,
+    writes.WritesStayInBounds,
+    writes.OneWriteAtATime,
+    writes.MissingDataShrinksNothing,
+    writes.CooldownsHold,
+    process.NothingLeaks,
+)

@@ -1,0 +1,40 @@
+"""Checks the agent as a process: which config it runs on, and what it holds."""
+
+import trio
+from attrs import define
+
+from autoscaler.sim.calls import Call
+from autoscaler.sim.checkers.base import Checker
+from autoscaler.sim.world import NOMAD
+
+MAX_CONNECTIONS = 32
+
+
+@define
+class ReloadsApplyWholeOrNot(Checker):
+    def began(self, call: Call) -> None:
+        if call.request and call.request.server == NOMAD:
+            until = self.knowledge.tokens.get(call.request.token)
+            # A write may have been waiting for a connection since before the reload.
+            grace = self.longest("scale") if call.kind == "scale" else 0
+            if until is None:
+                self.report("reload", "the agent uses a config that it had to refuse")
+            elif call.started > until + grace:
+                self.report("reload", "the agent still uses a config that a reload replaced")
+
+
+@define
+class NothingLeaks(Checker):
+    _most_tasks: int = 0
+
+    def __attrs_post_init__(self) -> None:
+        scenario = self.world.scenario
+        checks = {policy.id: len(policy.checks) for policy in scenario.every_policy()}
+        # A loop, an action and a write; and twice over, each check with its readers of stats.
+        self._most_tasks = 40 + len(scenario.events) + sum(3 + 10 * n for n in checks.values())
+
+    def sweep(self) -> None:
+        if self.world.wire.most_open[NOMAD] > MAX_CONNECTIONS:
+            self.report("resources", f"the agent held over {MAX_CONNECTIONS} connections to Nomad")
+        if trio.lowlevel.current_statistics().tasks_living > self._most_tasks:
+            self.report("resources", f"the agent has over {self._most_tasks} tasks")

@@ -1,0 +1,128 @@
+"""Checks what the agent asks Nomad to do."""
+
+import math
+import re
+
+import trio
+from attrs import define, field
+
+from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.sdk import Direction
+from autoscaler.sim.calls import Call, Scaling
+from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN, SLACK, STEPS, Checker
+
+
+@define
+class WritesStayInBounds(Checker):
+    def began(self, call: Call) -> None:
+        if call.kind != "scale" or not call.service or not call.request:
+            return
+        if (count := call.request.json()["Count"]) is None:
+            return
+        policies = self.knowledge.possible(call.service, grace=self.longest("scale"))
+        if not any(policy.min <= count <= policy.max and not policy.dry_run for policy in policies):
+            self.report("bounds", f'no policy allows {count} for "{call.service}"')
+
+    def scaled(self, scaling: Scaling) -> None:
+        said = re.match("scaling (up|down)", scaling.reason)
+        moved = "up" if scaling.count > scaling.before else "down"
+        if said and not scaling.dry_run and (said[1] != moved or scaling.count == scaling.before):
+            move = f"from {scaling.before} to {scaling.count}"
+            self.report("bounds", f'"{scaling.service}" went {move} on a decision to go {said[1]}')
+
+
+@define
+class OneWriteAtATime(Checker):
+    _in_flight: set[str] = field(factory=set)
+    _unanswered: dict[str, float] = field(factory=dict)
+
+    def began(self, call: Call) -> None:
+        if call.kind == "scale" and call.service:
+            if call.service in self._in_flight:
+                self.report("one-write", f'two writes to "{call.service}" are in flight')
+            elif call.service in self._unanswered:
+                self.report("one-write", f'"{call.service}" was written again without a read back')
+            self._in_flight.add(call.service)
+
+    def ended(self, call: Call) -> None:
+        if call.kind == "scale" and call.service:
+            self._in_flight.discard(call.service)
+            if call.status is None or call.status >= 500:
+                self._unanswered[call.service] = trio.current_time()
+        elif call.kind == "status" and call.status == 200 and call.service and self._unanswered:
+            for name in self.world.siblings(call.service):
+                if self._unanswered.get(name, math.inf) <= call.started:
+                    del self._unanswered[name]
+
+
+@define
+class MissingDataShrinksNothing(Checker):
+    _had_data: dict[str | None, float] = field(factory=dict)
+    """By query, or for allocations' stats, by service."""
+
+    def ended(self, call: Call) -> None:
+        if call.has_data and call.status == 200 and call.request:
+            if call.kind == "query":
+                self._had_data[call.request.form["query"]] = trio.current_time()
+            elif call.kind == "stats":
+                self._had_data[call.service] = trio.current_time()
+
+    def began(self, call: Call) -> None:
+        if call.kind != "scale" or not call.service or not call.request:
+            return
+        count, name = call.request.json()["Count"], call.service
+        if count is None or count >= self.world.services[name].desired:
+            return
+        if "scaling down because current count" in call.request.json()["Message"]:
+            return  # Down to max, which needs no data.
+        policies = self.knowledge.possible(name, grace=self.longest("scale"))
+        if policies and all(self._lacks_data(policy, name) for policy in policies):
+            self.report("missing-data", f'"{name}" was shrunk while a check had no data')
+
+    def _lacks_data(self, policy: Policy, name: str) -> bool:
+        # The oldest that an answer can be when the write that it led to is sent. Unless a fault
+        # holds calls up, a whole evaluation takes no time.
+        oldest, now = sum(map(self.longest, STEPS)) + 2 * SLACK, trio.current_time()
+        faults = self.world.scenario.faults
+        if not any(
+            f.delays and f.at <= now < f.until + 2 * oldest + RECONFIGURED_WITHIN for f in faults
+        ):
+            oldest = 0.001
+        needed = (c for c in policy.checks if c.query and c.on_error is not OnError.IGNORE)
+        return any(
+            now - self._answered(check, name) > oldest for check in needed if check.schedule is None
+        )
+
+    def _answered(self, check: Check, name: str) -> float:
+        if check.query in self.world.prometheus.answers:
+            return self._had_data.get(check.query, -math.inf)
+        names = self.world.services if "/" in (check.query or "") else [name]
+        return max(self._had_data.get(each, -math.inf) for each in names)
+
+
+@define
+class CooldownsHold(Checker):
+    _last: dict[str, Scaling] = field(factory=dict)
+
+    def scaled(self, scaling: Scaling) -> None:
+        if scaling.dry_run:
+            return
+        last, self._last[scaling.service] = self._last.get(scaling.service), scaling
+        if last is None:
+            return
+        policies = self.knowledge.possible(scaling.service, grace=scaling.time - last.time)
+        if not policies or any(scaling.before < policy.min for policy in policies):
+            return
+        # A count that was set by hand meanwhile starts its own, perhaps shorter, cooldown.
+        ways = (
+            Direction
+            if self._scaled_by_hand(last)
+            else [Direction.between(last.before, last.count)]
+        )
+        cooldown = min(policy.cooldown_after(way) for policy in policies for way in ways)
+        if scaling.time - last.time < cooldown - 0.001:
+            self.report("cooldown", f'"{scaling.service}" was scaled twice within its cooldown')
+
+    def _scaled_by_hand(self, last: Scaling) -> bool:
+        events = self.world.state.group(self.world.services[last.service].spec.key).events
+        return not events[1]["Meta"]
