@@ -37,6 +37,13 @@ class Known:
     cluster: tuple[str, str] | None = field(default=None, repr=False)
     """The address and region that last confirmed them."""
     checked_with: Nomad | None = None
+    index: int = 0
+    """That of the latest list."""
+    doubted: set[str] = field(factory=set)
+    """To be fetched again: after a restore, an index that we know can mean another version."""
+
+    def doubt(self) -> None:
+        self.doubted = set(self.versions)
 
     def retain(self, policy_ids: set[str]) -> None:
         self.catalog.retain(policy_ids)
@@ -67,6 +74,9 @@ class NomadPolicies:
         while True:
             try:
                 stubs, index = await self._list(index, trio.current_time() - started)
+                if index < self.known.index:
+                    self.known.doubt()
+                self.known.index = index
                 await self._follow(stubs)
                 if self.known.checked_with != self.config:
                     await self._check_access(stubs)
@@ -98,16 +108,23 @@ class NomadPolicies:
             wait = min(self.config.block_query_wait_time, max(age, 1))
             asked = trio.current_time()
             # Nomad adds up to a sixteenth.
-            with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE):
+            with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE) as deadline:
                 try:
                     return await self.client.policies(namespace, after=index, wait=wait)
                 except PluginError:
                     # Proxies cut long polls as a matter of course. The plain read below tells
                     # that from an outage.
                     await trio.sleep_until(asked + 1)
-        with trio.move_on_after(_LIST_DEADLINE):
-            return await self.client.policies(namespace)
-        raise PluginError(f"Nomad did not list the scaling policies in {_LIST_DEADLINE:g}s")
+            if deadline.cancelled_caught:
+                self.known.doubt()
+        try:
+            with trio.move_on_after(_LIST_DEADLINE):
+                return await self.client.policies(namespace)
+            raise PluginError(f"Nomad did not list the scaling policies in {_LIST_DEADLINE:g}s")
+        except PluginError:
+            # While we hear nothing, indexes could go back and catch up again unseen.
+            self.known.doubt()
+            raise
 
     async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
         wanted = [s for s in stubs if s.enabled and self._watches(_namespace(s))]
@@ -119,6 +136,9 @@ class NomadPolicies:
             await self._resume()
         # "Differs", not "is higher": a restore from a snapshot moves indexes back.
         changed = [s for s in wanted if self.known.versions.get(s.id) != s.modify_index]
+        doubted = self.known.doubted.intersection(ids).difference(stub.id for stub in changed)
+        self.known.doubted = doubted.union(stub.id for stub in changed)
+        changed += [stub for stub in wanted if stub.id in doubted]
         errors: list[str] = []
 
         async def work_through(queue: Iterator[PolicyStub]) -> None:
@@ -168,6 +188,7 @@ class NomadPolicies:
         draft = api_draft(stub.id, owner, body)
         self.feed.put(stub.id, self.known.catalog.admit(draft, self.rules))
         self.known.versions[stub.id] = stub.modify_index
+        self.known.doubted.discard(stub.id)
 
     def _watches(self, namespace: str) -> bool:
         return bool({"*", namespace} & set(self.config.namespaces))

@@ -1,6 +1,7 @@
+import pytest
 import trio
 
-from tests.support.wire import answer, hang
+from tests.support.wire import answer, hang, refuse
 from tests.support.world import is_list, policy
 
 
@@ -85,3 +86,17 @@ async def test_retries_back_off_to_ten_seconds_and_log_once(world):
     assert all(5 <= gap <= 10 for gap in gaps[6:])
     assert len(world.complaints()) == 1
     assert world.metric("policy.source.error_count", policy_source="nomad") == len(times)
+
+
+@pytest.mark.parametrize("fault", [refuse, hang])
+async def test_an_edit_that_lands_on_a_known_index_during_an_outage_is_found(world, fault):
+    world.metrics["load"] = 50
+    job = world.nomad.register("web", policy("load", cooldown="1s"), high=2)
+    await world.start()
+    await trio.sleep(20)
+    heal = world.wire.inject(fault, is_list)
+    await trio.sleep(40)
+    job.scaling = job.scaling | {"Max": 4}
+    heal()
+    await trio.sleep(120)
+    assert job.desired == 4

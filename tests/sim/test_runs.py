@@ -38,6 +38,13 @@ def test_a_shipped_scenario_passes(path):
     assert (outcome.violations, [v for v in outcome.verdicts if v.failures]) == ([], [])
 
 
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).with_name("found").iterdir()), ids=lambda p: p.stem
+)
+def test_what_the_fuzzer_found_stays_fixed(path):
+    assert simulate(read_scenario(str(path), Problems()), int(path.stem)).passed
+
+
 @pytest.mark.parametrize("first", range(1, 121, 20))
 def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [
