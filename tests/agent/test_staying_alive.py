@@ -109,6 +109,8 @@ async def test_tasks_and_connections_are_as_at_the_start_after_500_disconnects(w
         await trio.sleep(10)
     heal()
     world.metrics["load"] = 2
+    # Later, or its fetch would run beside the first policy's and rightly take a connection more.
+    await trio.sleep(20)
     late = world.nomad.register("late", FIXED)
     await trio.sleep(30)
     assert (job.desired, late.desired) == (2, 3)
