@@ -78,6 +78,9 @@ class Nomad:
         names = tuple(dict.fromkeys(name.strip() for name in self.namespace if name.strip()))
         return ("*",) if "*" in names else names or ("default",)
 
+    def watches(self, namespace: str) -> bool:
+        return not {"*", namespace}.isdisjoint(self.namespaces)
+
     @property
     def tls(self) -> Tls:
         return Tls(

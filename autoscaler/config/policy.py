@@ -47,6 +47,11 @@ class Parsed:
     """It says `enabled = false`, which counts even if the rest is invalid."""
 
 
+def group_key(target: Config) -> tuple[str, str, str]:
+    """The namespace, job and group that a target's config names."""
+    return target.get("Namespace") or "default", target.get("Job", ""), target.get("Group", "")
+
+
 def job_policy_name(owner: Config) -> str:
     return "/".join(owner[key] for key in (*_JOB_KEYS, "Task") if owner.get(key))
 

@@ -10,7 +10,7 @@ from autoscaler.config import connections, drivers, files, jobspec, layers, poli
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
-from autoscaler.config.policy import Draft, parse_policy
+from autoscaler.config.policy import Draft, group_key, parse_policy
 from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Policy
@@ -128,8 +128,7 @@ def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> No
             continue
         report.policies.append(policy)
         if rules.driver("target", policy.target) == "nomad-target" and not policy.dry_run:
-            group = [policy.target_config.get(key, "") for key in ("Namespace", "Job", "Group")]
-            first = by_target.setdefault((policy.target, *group), draft)
+            first = by_target.setdefault((policy.target, *group_key(policy.target_config)), draft)
             # Two jobspecs of one job are versions of it, not rivals.
             if first.id != draft.id:
                 message = f"the policy at {first.body.place} has the same target; they may fight"

@@ -1,1 +1,1 @@
-"""Internal. The HTTP client, and helpers for retries and threads."""
+"""Internal. The HTTP client, and helpers for retries, limits and threads."""

@@ -2,13 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 import trio
 from attrs import Factory, frozen
 
 from autoscaler.config.nomad_query import GroupQuery, NodeQuery, parse_query
+from autoscaler.net.limits import for_each
 from autoscaler.nomad import api
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.stats import StatsReader
@@ -72,23 +73,18 @@ class NomadMetrics:
         """Each allocation's value, or why there is none."""
         readings: dict[str, float | str] = {each.id: "no answer in time" for each in running}
 
-        async def work_through(queue: Iterator[api.Allocation]) -> None:
-            for allocation in queue:
-                try:
-                    stats = await self._stats.read(asked.namespace, allocation)
-                    readings[allocation.id] = (
-                        _value(asked.metric, allocation, stats) if stats else "it is gone"
-                    )
-                except PluginError as error:
-                    readings[allocation.id] = str(error)
+        async def read(allocation: api.Allocation) -> None:
+            try:
+                stats = await self._stats.read(asked.namespace, allocation)
+                value = _value(asked.metric, allocation, stats) if stats else "it is gone"
+            except PluginError as error:
+                value = str(error)
+            readings[allocation.id] = value
 
         # Stop short of the deadline, so that one hung node does not cost the other readings.
         left = trio.current_effective_deadline() - trio.current_time()
         with trio.move_on_after(max(0.9 * left, 0)):
-            async with trio.open_nursery() as nursery:
-                queue = iter(running)
-                for _ in range(min(_AT_ONCE, len(running))):
-                    nursery.start_soon(work_through, queue)
+            await for_each(running, _AT_ONCE, read)
         return readings
 
 

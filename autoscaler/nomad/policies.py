@@ -1,7 +1,7 @@
 """Follows the scaling policies of Nomad's jobs, with one blocking query for all of them."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import structlog
 import trio
@@ -15,6 +15,7 @@ from autoscaler.config.policy import job_policy_name
 from autoscaler.config.problems import Place
 from autoscaler.config.rules import Rules
 from autoscaler.net.backoff import Backoff
+from autoscaler.net.limits import for_each
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.sdk import PluginError
@@ -91,7 +92,9 @@ class NomadPolicies:
                 await trio.sleep(_PACE if index else 1)
 
     async def _resume(self) -> None:
-        drafts = [d for d in self.known.catalog.drafts() if self._watches(d.owner["Namespace"])]
+        drafts = [
+            d for d in self.known.catalog.drafts() if self.config.watches(d.owner["Namespace"])
+        ]
         self.known.retain({draft.id for draft in drafts})
         self.feed.retain(self.known.versions)
         for count, draft in enumerate(drafts, 1):
@@ -127,7 +130,7 @@ class NomadPolicies:
             raise
 
     async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
-        wanted = [s for s in stubs if s.enabled and self._watches(_namespace(s))]
+        wanted = [s for s in stubs if s.enabled and self.config.watches(_namespace(s))]
         ids = {stub.id for stub in wanted}
         self.known.retain(ids)
         self.feed.retain(ids)
@@ -141,19 +144,13 @@ class NomadPolicies:
         changed += [stub for stub in wanted if stub.id in doubted]
         errors: list[str] = []
 
-        async def work_through(queue: Iterator[PolicyStub]) -> None:
-            for stub in queue:
-                try:
-                    await self._fetch(stub)
-                except PluginError as error:
-                    errors.append(
-                        f"cannot read the policy of {job_policy_name(stub.target)}: {error}"
-                    )
+        async def fetch(stub: PolicyStub) -> None:
+            try:
+                await self._fetch(stub)
+            except PluginError as error:
+                errors.append(f"cannot read the policy of {job_policy_name(stub.target)}: {error}")
 
-        async with trio.open_nursery() as nursery:
-            queue = iter(changed)
-            for _ in range(min(_FETCHES_AT_ONCE, len(changed))):
-                nursery.start_soon(work_through, queue)
+        await for_each(changed, _FETCHES_AT_ONCE, fetch)
         if errors:
             raise PluginError(errors[0])
 
@@ -162,7 +159,8 @@ class NomadPolicies:
         names = self.config.namespaces
         if names == ("*",) and not stubs:
             log.info("Nomad lists no scaling policies; if it has some, check the token")
-        empty = [name for name in names if name not in {_namespace(stub) for stub in stubs}]
+        listed = {_namespace(stub) for stub in stubs}
+        empty = [name for name in names if name not in listed]
         with trio.move_on_after(_FETCH_DEADLINE):
             for name in empty if len(names) > 1 else ():
                 try:
@@ -189,9 +187,6 @@ class NomadPolicies:
         self.feed.put(stub.id, self.known.catalog.admit(draft, self.rules))
         self.known.versions[stub.id] = stub.modify_index
         self.known.doubted.discard(stub.id)
-
-    def _watches(self, namespace: str) -> bool:
-        return bool({"*", namespace} & set(self.config.namespaces))
 
 
 def _namespace(stub: PolicyStub) -> str:

@@ -3,6 +3,7 @@
 import trio
 from attrs import define, field
 
+from autoscaler.net.limits import Semaphores
 from autoscaler.nomad import api
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.sdk import PluginError
@@ -13,33 +14,21 @@ _LEFT_ALONE_FOR = 30.0
 
 
 @define
-class _Node:
-    slots: trio.Semaphore = field(factory=lambda: trio.Semaphore(_PER_NODE))
-    users: int = 0
-
-
-@define
 class StatsReader:
     client: NomadClient
     # Taken before the clock starts, so that waiting for a connection is not blamed on the node.
     _slots: trio.Semaphore = field(factory=lambda: trio.Semaphore(STATS.size))
-    _busy: dict[str, _Node] = field(factory=dict)
+    _per_node: Semaphores = field(factory=lambda: Semaphores(_PER_NODE))
     _silent_until: dict[str, float] = field(factory=dict)
 
     async def read(self, namespace: str, allocation: api.Allocation) -> api.Stats | None:
         name = allocation.node_id or allocation.id
-        node = self._busy.setdefault(name, _Node())
-        node.users += 1
-        try:
-            async with node.slots, self._slots:
+        with self._per_node.using(name) as node_slots:
+            async with node_slots, self._slots:
                 if self._silent_until.get(name, 0) <= trio.current_time():
                     with trio.move_on_after(_ANSWER_WITHIN):
                         return await self.client.stats(namespace, allocation.id)
                     self._leave_alone(name)
-        finally:
-            node.users -= 1
-            if not node.users:
-                del self._busy[name]
         raise PluginError(f"node {name[:8]} did not answer in {_ANSWER_WITHIN:g}s")
 
     def _leave_alone(self, name: str) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from attrs import evolve, field, frozen
 
+from autoscaler.config.policy import group_key
 from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
 from autoscaler.nomad import api
@@ -21,11 +22,11 @@ class NomadTarget:
     _decoded: dict[object, tuple[int, Status]] = field(factory=dict)
 
     def identify(self, config: Config) -> str:
-        namespace, job, group = _names(config)
+        namespace, job, group = group_key(config)
         return f"group {group!r} of job {job!r} in {namespace!r} {self.cluster}".rstrip()
 
     async def status(self, config: Config) -> Status | None:
-        namespace, job, group = _names(config)
+        namespace, job, group = group_key(config)
         key = (namespace, job, group, settings.flag(config, "dry-run"))
         if (reply := await self.client.scale_status(namespace, job)) is None:
             self._decoded.pop(key, None)
@@ -49,7 +50,7 @@ class NomadTarget:
         return evolve(status, revision=f"{job.type}:{job.job_modify_index}")
 
     async def scale(self, action: Action, config: Config) -> Skipped | None:
-        namespace, job, group = _names(config)
+        namespace, job, group = group_key(config)
         job_type, _, index = action.basis.revision.rpartition(":")
         if action.dry_run and job_type == "system":
             # Nomad 1.11 dereferences a system job's count without checking that there is one.
@@ -75,7 +76,7 @@ class NomadTarget:
         return None
 
     async def _job(self, config: Config) -> api.Job | None:
-        namespace, name, _ = _names(config)
+        namespace, name, _ = group_key(config)
         try:
             job = await self.client.job(namespace, name)
         except NomadError as error:
@@ -89,10 +90,6 @@ class NomadTarget:
                 return None
             raise
         return job if job and job.id == name else None
-
-
-def _names(config: Config) -> tuple[str, str, str]:
-    return config.get("Namespace") or "default", config["Job"], config["Group"]
 
 
 def _status(found: api.ScaleStatus, job: str, name: str, dry_run: bool) -> Status:

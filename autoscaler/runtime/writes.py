@@ -1,17 +1,12 @@
 """Whose turn it is to write to a target. A write that has begun belongs to the agent."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 import trio
-from attrs import define, field
+from attrs import define
 
-
-@define
-class _Target:
-    # Not a Lock: the task that takes it is not the one that gives it back.
-    free: trio.Semaphore = field(factory=lambda: trio.Semaphore(1))
-    users: int = 0
+from autoscaler.net.limits import Semaphores
 
 
 @define(eq=False)
@@ -36,7 +31,8 @@ class Turn:
 class Writes:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
-        self._targets: dict[str, _Target] = {}
+        # Not Locks: the task that takes one is not the one that gives it back.
+        self._targets = Semaphores(1)
         self._slots: dict[str, trio.CapacityLimiter] = {}
 
     def set_slots(self, slots: Mapping[str, int]) -> None:
@@ -56,20 +52,9 @@ class Writes:
         with contextlib.ExitStack() as held:
             turn = Turn(self._nursery, held)
             with trio.move_on_after(patience) as waiting:
-                free = held.enter_context(self._using(target))
+                free = held.enter_context(self._targets.using(target))
                 await free.acquire()
                 held.callback(free.release)
                 await self._slots[kind].acquire_on_behalf_of(turn)
                 held.callback(self._slots[kind].release_on_behalf_of, turn)
             yield None if waiting.cancelled_caught else turn
-
-    @contextlib.contextmanager
-    def _using(self, name: str) -> Iterator[trio.Semaphore]:
-        target = self._targets.setdefault(name, _Target())
-        target.users += 1
-        try:
-            yield target.free
-        finally:
-            target.users -= 1
-            if target.users == 0:
-                del self._targets[name]

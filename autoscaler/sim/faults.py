@@ -30,14 +30,14 @@ class Faults:
 
     def on_request(self, call: Call) -> Fault | None:
         for fault in self.scheduled:
-            on_the_wire = not fault.kind.startswith("plugin-") and call.kind in _KINDS[fault.on]
+            on_the_wire = not fault.in_plugin and call.kind in _KINDS[fault.on]
             if on_the_wire and self._strikes(fault, call):
                 return fault
         return None
 
     def on_plugin(self, call: Call, plugin: str) -> Fault | None:
         for fault in self.scheduled:
-            chosen = fault.kind.startswith("plugin-") and fault.plugin in (None, plugin)
+            chosen = fault.in_plugin and fault.plugin in (None, plugin)
             if chosen and fault.on in ("all", call.kind) and self._strikes(fault, call):
                 return fault
         return None

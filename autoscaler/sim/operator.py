@@ -128,7 +128,7 @@ class Operator:
 
     async def _start(self, nursery: trio.Nursery) -> None:
         world = self._world
-        breaks_plugins = any(fault.kind.startswith("plugin-") for fault in world.scenario.faults)
+        breaks_plugins = any(fault.in_plugin for fault in world.scenario.faults)
         adapt = functools.partial(intercepted, intercept=world.intercept)
         host = Host(
             write_log=self._log,

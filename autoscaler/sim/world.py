@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
+from autoscaler.config.policy import group_key
 from autoscaler.sdk import Config
 from autoscaler.sim import sources, wire
 from autoscaler.sim.calls import Call, Scaling, Watcher
@@ -64,9 +65,8 @@ class World:
 
     async def intercept(self, step: str, plugin: str, config: Config | None) -> None:
         """Let a fault take over a plugin's call."""
-        key = tuple((config or {}).get(name) for name in ("Namespace", "Job", "Group"))
-        service = next((s.spec.name for k, s in self.by_key.items() if k == key), None)
-        call = Call(step, trio.current_time(), service)
+        service = self.by_key.get(group_key(config or {}))
+        call = Call(step, trio.current_time(), service.spec.name if service else None)
         if fault := self.faults.on_plugin(call, plugin):
             self._began(call)
             try:

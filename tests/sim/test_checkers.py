@@ -117,7 +117,7 @@ def an_up_may_lower_the_count(patch):
 
 
 def no_lock_on_the_target(patch):
-    wrap(patch, writes.Writes, "_using", lambda using, self, _: using(self, object()))
+    wrap(patch, writes.Writes, "turn", lambda turn, self, _, *args: turn(self, object(), *args))
 
 
 def a_failed_write_is_sent_again(patch):

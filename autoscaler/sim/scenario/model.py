@@ -8,6 +8,7 @@ from attrs import frozen
 
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body
+from autoscaler.config.policy import group_key
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.state import GroupKey, Json
@@ -65,14 +66,16 @@ class Fault:
     status: int = 500
 
     @property
+    def in_plugin(self) -> bool:
+        return self.kind.startswith("plugin-")
+
+    @property
     def delays(self) -> bool:
         return self.kind in ("hang", "latency", "plugin-hangs") or self.stops_configuring
 
     @property
     def stops_configuring(self) -> bool:
-        return (
-            self.kind.startswith("plugin-") and self.on in ("all", "configure") and not self.service
-        )
+        return self.in_plugin and self.on in ("all", "configure") and not self.service
 
 
 @frozen(kw_only=True)
@@ -151,5 +154,4 @@ class Scenario:
 
 
 def target_of(policy: Policy) -> GroupKey:
-    config = policy.target_config
-    return config.get("Namespace", "default"), config.get("Job", ""), config.get("Group", "")
+    return group_key(policy.target_config)

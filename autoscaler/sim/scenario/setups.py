@@ -166,5 +166,4 @@ def _sources_named(written: Written) -> Iterator[str]:
 def _is_watched(policy: Policy, draft: Draft, config: AgentConfig) -> bool:
     if policy.origin == "file":
         return config.policy.source.file.enabled
-    in_namespace = {"*", draft.owner["Namespace"]} & set(config.nomad.namespaces)
-    return config.policy.source.nomad.enabled and bool(in_namespace)
+    return config.policy.source.nomad.enabled and config.nomad.watches(draft.owner["Namespace"])
