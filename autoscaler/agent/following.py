@@ -7,35 +7,35 @@ import trio
 from attrs import define, field
 
 from autoscaler.config.agent import Nomad
-from autoscaler.nomad.changes import Changes
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.events import EventStream
 
 Key = tuple[str, Nomad]
 """A `nomad-target`'s name and settings."""
 
 
 class Wanted(NamedTuple):
-    changes: Changes
+    stream: EventStream
     client: NomadClient
 
 
 @define
 class Following:
-    running: Mapping[Key, Changes] = field(factory=dict)
+    running: Mapping[Key, EventStream] = field(factory=dict)
     """Replaced and never changed, since a load reads it from a thread."""
     _scopes: dict[Key, trio.CancelScope] = field(factory=dict)
 
     def switch_to(self, wanted: Mapping[Key, Wanted], nursery: trio.Nursery) -> None:
         for key in self._scopes.keys() - wanted.keys():
             self._scopes.pop(key).cancel()
-        for key, (changes, client) in wanted.items():
-            changes.client = client  # Its certificates may be newer.
+        for key, (stream, client) in wanted.items():
+            stream.client = client  # Its certificates may be newer.
             if key not in self._scopes:
                 self._scopes[key] = scope = trio.CancelScope()
-                nursery.start_soon(_run, changes, scope, name="job events")
-        self.running = {key: each.changes for key, each in wanted.items()}
+                nursery.start_soon(_run, stream, scope, name="job events")
+        self.running = {key: each.stream for key, each in wanted.items()}
 
 
-async def _run(changes: Changes, scope: trio.CancelScope) -> None:
+async def _run(stream: EventStream, scope: trio.CancelScope) -> None:
     with scope:
-        await changes.run()
+        await stream.run()

@@ -28,10 +28,11 @@ from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Adaptive, FixedValue, PassThrough, Rule, TargetValue
 from autoscaler.net.pools import Pools
 from autoscaler.net.tls import Tls, TlsError
-from autoscaler.nomad.changes import Changes
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.events import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.readings import Readings
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.pyplugin import adapters
 from autoscaler.pyplugin.calls import Caller, GivenUp
@@ -219,13 +220,12 @@ class Registry:
             return self._pool(plugin, self._cloud(name, plugin))
         own, agent = self._nomad_settings(plugin), self.merged.config.nomad
         client = self.connector.nomad(own)
-        changes = self.shared.following.running.get((name, own)) or Changes(
-            client, self.host.chance
-        )
-        self.streams[name, own] = Wanted(changes, client)
+        if (stream := self.shared.following.running.get((name, own))) is None:
+            stream = EventStream(client, Readings(self.host.chance), self.host.chance)
+        self.streams[name, own] = Wanted(stream, client)
         if (own.address, own.region) == (agent.address, agent.region):
-            return NomadTarget(client, changes)
-        return NomadTarget(client, changes, f"at {client.http.route.address} {own.region}")
+            return NomadTarget(client, stream.readings)
+        return NomadTarget(client, stream.readings, f"at {client.http.route.address} {own.region}")
 
     def _pool(self, plugin: Plugin, cloud: Cloud) -> Target:
         target = PoolTarget(

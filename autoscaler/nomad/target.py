@@ -9,8 +9,8 @@ from autoscaler.config.policy import group_key
 from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
 from autoscaler.nomad import api
-from autoscaler.nomad.changes import Changes
 from autoscaler.nomad.client import NomadClient, NomadError
+from autoscaler.nomad.readings import Key, Readings
 from autoscaler.sdk import Action, Config, Direction, Event, PluginError, Refused, Skipped, Status
 
 _DEPLOYING = "a deployment is in progress"
@@ -19,8 +19,8 @@ _DEPLOYING = "a deployment is in progress"
 @frozen
 class NomadTarget:
     client: NomadClient
-    changes: Changes
-    """While it runs, it saves asking for a status that cannot have changed."""
+    readings: Readings
+    """They save asking for a status that cannot have changed."""
     cluster: str = ""
     """Empty for the agent's own Nomad, whose address may change across a reload."""
 
@@ -30,7 +30,7 @@ class NomadTarget:
 
     async def status(self, config: Config) -> Status | None:
         key = _key(config)
-        return self.changes.unchanged(key[:2], key) or await self._read(key)
+        return self.readings.unchanged(key) or await self._read(key)
 
     async def confirm(self, config: Config) -> Status | None:
         """Add the job's index, so that the write fails if anything changes the job first."""
@@ -71,11 +71,11 @@ class NomadTarget:
                 raise Refused(str(error)) from None
             raise
         finally:
-            self.changes.touch((namespace, job))
+            self.readings.touch(namespace, job)
         return None
 
-    async def _read(self, key: tuple[str, str, str, bool]) -> Status | None:
-        began, last = trio.current_time(), self.changes.about_to_read(key[:2], key)
+    async def _read(self, key: Key) -> Status | None:
+        began, last = trio.current_time(), self.readings.about_to_read(key)
         if (reply := await self.client.scale_status(*key[:2])) is None:
             return None
         digest = hash(reply.body)
@@ -83,7 +83,7 @@ class NomadTarget:
             status = last.status
         else:
             status = _status(api.structure(reply.json(), api.ScaleStatus, "scale status"), *key[1:])
-        self.changes.keep(key[:2], key, status, digest, began)
+        self.readings.keep(key, status, digest, began)
         return status
 
     async def _job(self, config: Config) -> api.Job | None:
@@ -103,7 +103,7 @@ class NomadTarget:
         return job if job and job.id == name else None
 
 
-def _key(config: Config) -> tuple[str, str, str, bool]:
+def _key(config: Config) -> Key:
     return *group_key(config), settings.flag(config, "dry-run")
 
 
