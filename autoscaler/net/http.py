@@ -15,6 +15,7 @@ from attrs import field, frozen
 from autoscaler import __version__
 from autoscaler.net import fence
 from autoscaler.net.address import Route, basic_auth
+from autoscaler.net.frames import drop_frames
 from autoscaler.net.pools import Budget, Lane, Pools
 from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
@@ -122,7 +123,7 @@ class Client:
         try:
             return await self.pools.use(self.route, self._apart.get(call, budget), exchange)
         except (httpx.ConnectError, httpx.ProxyError) as error:
-            _drop_frames(error)
+            drop_frames(error)
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
         except (httpx.TransportError, OSError) as error:
             raise PluginError(f"the connection to {sender} broke: {_cause(error)}") from None
@@ -186,15 +187,6 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
 
 def _too_large(sender: str, largest: int) -> PluginError:
     return PluginError(f"{sender} sent a reply larger than {largest >> 20} MiB")
-
-
-def _drop_frames(error: BaseException | None) -> None:
-    """Those of a failed connect refer to their errors, so only the collector could free them."""
-    while error:
-        error.__traceback__ = None
-        for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-            _drop_frames(each)
-        error = error.__cause__ or error.__context__
 
 
 def _cause(error: BaseException) -> str:

@@ -7,6 +7,7 @@ import trio
 from attrs import frozen
 
 from autoscaler.config.duration import format_duration
+from autoscaler.net.frames import drop_frames
 from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
@@ -25,8 +26,7 @@ async def bounded(seconds: float, call: Callable[[], Awaitable[T]]) -> T | Faile
             return await call()
     except* (Exception, SystemExit) as group:
         error = innermost(group)
-        # Its frames would hold on to the result, and only the collector could free the two.
-        error.__traceback__ = error.__context__ = error.__cause__ = None
+        drop_frames(error)
         failed = Failed(describe(error), error)
     else:
         failed = Failed(f"timed out after {format_duration(seconds)}")
