@@ -10,6 +10,7 @@ from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.steps import Failed, bounded
 
 CONFIGURE_DEADLINE = 30.0
+_WAIT_FOR_ACCESS = "plugin.manager.access_ms"
 
 
 @runtime_checkable
@@ -20,18 +21,26 @@ class Configurable(Protocol):
 
 def start_configuring(nursery: trio.Nursery, plugins: Plugins, runtime: Runtime) -> Plugins:
     configured = {}
-    for by_name in (plugins.sources, plugins.strategies, plugins.targets):
+    kinds = {"apm": plugins.sources, "strategy": plugins.strategies, "target": plugins.targets}
+    for kind, by_name in kinds.items():
         for name, plugin in by_name.items():
+            labels = {"plugin_name": name, "plugin_type": kind}
             if isinstance(plugin, Configurable):
                 configured[id(plugin)] = done = trio.Event()
-                nursery.start_soon(_configure, name, plugin, done, runtime, name=f"plugin {name}")
+                nursery.start_soon(_configure, labels, plugin, done, runtime, name=f"plugin {name}")
+            else:
+                runtime.meter.time(_WAIT_FOR_ACCESS, 0, labels)
     return evolve(plugins, configured=configured)
 
 
-async def _configure(name: str, plugin: Configurable, done: trio.Event, runtime: Runtime) -> None:
+async def _configure(
+    labels: dict[str, str], plugin: Configurable, done: trio.Event, runtime: Runtime
+) -> None:
     backoff, troubles = Backoff(runtime.chance), runtime.ledger.troubles
+    name, began = labels["plugin_name"], trio.current_time()
     while isinstance(result := await bounded(CONFIGURE_DEADLINE, plugin.configure), Failed):
         troubles.report(("plugin", name), "cannot configure a plugin", result.reason, plugin=name)
         await backoff.wait()
     troubles.clear(("plugin", name), plugin=name)
+    runtime.meter.time(_WAIT_FOR_ACCESS, trio.current_time() - began, labels)
     done.set()

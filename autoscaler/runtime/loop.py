@@ -9,7 +9,7 @@ from autoscaler.decide.policy import Policy
 from autoscaler.net.backoff import Backoff
 from autoscaler.runtime.actions import Actor
 from autoscaler.runtime.alarms import Alarms
-from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer
+from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.learning import WarmUp
 from autoscaler.runtime.ledger import Record
@@ -22,7 +22,6 @@ async def run_policy(
     policy: Policy, record: Record, plugins: Plugins, runtime: Runtime, alarms: Alarms
 ) -> None:
     """Run until cancelled. Not even a bug of ours leaves the policy."""
-    _time_access(policy, plugins, runtime.meter)
     target = plugins.targets[policy.target]
     evaluator = Evaluator(policy, record, plugins, runtime)
     actor = Actor(policy, record, target, evaluator, runtime)
@@ -43,15 +42,6 @@ async def run_policy(
                 "bug", "internal error", describe(group), level="error", traceback=details
             )
         await backoff.wait()
-
-
-def _time_access(policy: Policy, plugins: Plugins, meter: Meter) -> None:
-    """nomad-autoscaler has this metric, so dashboards may expect it."""
-    kinds = {"apm": plugins.sources, "strategy": plugins.strategies, "target": plugins.targets}
-    for kind, known in kinds.items():
-        for name in policy.plugin_names(kind):
-            with Timer(meter, "plugin.manager.access_ms", plugin_name=name, plugin_type=kind):
-                _ = known[name]
 
 
 async def _tick_forever(

@@ -9,6 +9,7 @@ from attrs import define, evolve
 from structlog.testing import capture_logs
 
 from autoscaler.runtime import evaluation
+from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.ledger import Ledger
@@ -147,3 +148,18 @@ def test_default_deadlines(interval, seconds):
     assert [policy.deadline(s) for s in ("status", "query", "strategy", "scale")] == [
         seconds
     ] * 3 + [20]
+
+
+async def test_the_wait_for_a_plugin_to_be_configured_is_timed(autojump_clock, nursery):
+    class Slow(Everything):
+        async def configure(self):
+            await trio.sleep(3)
+
+    runtime = supervise(nursery).runtime
+    plugins = Plugins(sources={"slow": Slow()}, strategies={"quick": Everything()}, targets={})
+    start_configuring(nursery, plugins, runtime)
+    await trio.sleep(10)
+    assert {each.key: each.value for each in runtime.meter} == {
+        ("plugin.manager.access_ms", "slow", "apm"): 3000,
+        ("plugin.manager.access_ms", "quick", "strategy"): 0,
+    }
