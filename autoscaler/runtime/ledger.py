@@ -26,6 +26,7 @@ class Record:
     policy: Policy
     target: str
     ticks: Ticks
+    shard: int = 0
     history: History = field(factory=History)
     trail: Trail | None = None
     earlier_trail: Trail | None = None

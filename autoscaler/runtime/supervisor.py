@@ -22,7 +22,6 @@ log = structlog.get_logger(module="runtime")
 class _Running:
     policy: Policy
     record: Record
-    shard: int
     scope: trio.CancelScope
 
 
@@ -38,9 +37,9 @@ class Supervisor:
     _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
 
     def records(self) -> list[Record]:
-        """Those of the policies that this agent holds the lease for."""
-        leased = self.runtime.leases.active()
-        return [each.record for each in self._running.values() if each.shard in leased]
+        """Those that this agent holds the lease for, even if a reload has yet to restart them."""
+        leased, records = self.runtime.leases.active(), self.runtime.ledger.records
+        return [record for record in records.values() if record.shard in leased]
 
     def feed(self, origin: str) -> "SourceFeed":
         return SourceFeed(self, origin)
@@ -83,8 +82,8 @@ class Supervisor:
             )
         record = self.runtime.ledger.open(policy, target)
         self._note_target(policy, record)
-        shard = self.runtime.leases.shard(target)
-        running = self._running[policy.id] = _Running(policy, record, shard, trio.CancelScope())
+        record.shard = self.runtime.leases.shard(target)
+        running = self._running[policy.id] = _Running(policy, record, trio.CancelScope())
         # The task inherits the log context, so every line from it names the policy.
         self.nursery.start_soon(self._run, running, name=f"policy {policy.name}")
 

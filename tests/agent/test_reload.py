@@ -79,6 +79,20 @@ async def test_policies_outlast_a_missing_directory_but_not_a_deleted_file(world
     assert [series for series in agent.metrics if "policy_id" in dict(series.labels)] == []
 
 
+async def test_a_scrape_during_a_reload_has_every_policy(world, nursery):
+    world.metrics["load"] = 1
+    for number in range(100):
+        world.nomad.register(f"job-{number}", policy("load"))
+    agent = await world.start()
+    await trio.sleep(20)
+    nursery.start_soon(agent.reload)
+    seen = set()
+    for _ in range(50):
+        seen |= {world.metric("policy.total_num"), world.metric("policy.info")}
+        await trio.lowlevel.checkpoint()
+    assert (seen, world.metric("agent.reload.success_count")) == ({100}, 1)
+
+
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
