@@ -25,7 +25,6 @@ PROMETHEUS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # nomad-autoscaler puts the host into these names. Our own gauges are named alike on every host.
 _NAMED_BY_HOST = ("policy.total_num", "policy.queue.cluster", "policy.queue.horizontal")
 _SERIES_PER_PART = 250
-_NEEDS_ESCAPES = re.compile(r'[\\\n"]').search
 _TYPES = {Kind.COUNTER: "counter", Kind.GAUGE: "gauge", Kind.TIMER: "summary"}
 _JSON_LISTS = {"Gauges": Kind.GAUGE, "Counters": Kind.COUNTER, "Samples": Kind.TIMER}
 
@@ -79,8 +78,7 @@ class Exposition:
                     name = re.sub(r"[^a-zA-Z0-9_]", "_", self.name(part[0]))
                     form = self._form(part[0].label_names)
                     yield f"# HELP {name} {name}\n# TYPE {name} {_TYPES[part[0].kind]}\n".encode()
-                text = "".join([_lines(name, form, series, now) for series in part])
-                yield text.encode(errors="replace")
+                yield "".join(_lines(name, form, part, now)).encode(errors="replace")
         yield generate_latest(ProcessCollector(registry=None))
 
     def _form(self, label_names: Sequence[str]) -> str:
@@ -108,22 +106,35 @@ def _parts(items: Iterable[T]) -> Iterator[list[T]]:
         yield part
 
 
-def _lines(name: str, form: str, series: Series, now: float) -> str:
+def _pairs(form: str, part: Sequence[Series]) -> list[str]:
+    """Each series' labels, as they go between braces."""
+    keys = [series.key for series in part]
+    if _escaped(text := "".join(map("".join, keys))) != text:
+        keys = [tuple(map(_escaped, key)) for key in keys]
+    return list(itertools.starmap(form.format, keys))
+
+
+def _lines(name: str, form: str, part: Sequence[Series], now: float) -> Iterator[str]:
     """Written out here, since prometheus_client is too slow for a quarter of a million lines."""
-    key = series.key
-    pairs = form.format(*map(_escaped, key) if _NEEDS_ESCAPES("".join(key)) else key)
-    labels = f"{{{pairs}}}" if pairs else ""
-    if series.kind is not Kind.TIMER:
-        return f"{name}{labels} {float(series.value)}\n"
-    values = sorted(series.between(now - BUCKET_SECONDS, math.inf))
-    recent, count = [f"{value:.6g}" for value in values] or ["NaN"], len(values)
-    start = f"{name}{{{pairs}," if pairs else f"{name}{{"
-    return (
-        f'{start}quantile="0.5"}} {recent[math.ceil(0.5 * count) - 1]}\n'
-        f'{start}quantile="0.9"}} {recent[math.ceil(0.9 * count) - 1]}\n'
-        f'{start}quantile="0.99"}} {recent[math.ceil(0.99 * count) - 1]}\n'
-        f"{name}_sum{labels} {series.value}\n{name}_count{labels} {series.count}.0\n"
-    )
+    timers, comma = part[0].kind is Kind.TIMER, "," if form else ""
+    for series, pairs in zip(part, _pairs(form, part), strict=True):
+        labels = f"{{{pairs}}}" if pairs else ""
+        if not timers:
+            yield f"{name}{labels} {float(series.value)}\n"
+            continue
+        start = f"{name}{{{pairs}{comma}quantile="
+        p50, p90, p99 = _quantiles(series.since(now - BUCKET_SECONDS))
+        yield (
+            f'{start}"0.5"}} {p50}\n{start}"0.9"}} {p90}\n{start}"0.99"}} {p99}\n'
+            f"{name}_sum{labels} {series.value}\n{name}_count{labels} {series.count}.0\n"
+        )
+
+
+def _quantiles(values: Sequence[float]) -> Sequence[str]:
+    if len(values) < 2:
+        return (f"{values[0]:.6g}" if values else "NaN",) * 3
+    ranked = sorted(values)
+    return [f"{ranked[math.ceil(share * len(ranked)) - 1]:.6g}" for share in (0.5, 0.9, 0.99)]
 
 
 def _escaped(value: str) -> str:

@@ -62,6 +62,13 @@ class Series:
         self.value += value
         self.count += 1
 
+    def since(self, start: float) -> Sequence[float]:
+        recent = self._recent or ()
+        index = len(recent)
+        while index and recent[index - 2] >= start:
+            index -= 2
+        return recent[index + 1 :: 2]
+
     def between(self, start: float, end: float) -> list[float]:
         pairs = iter(self._recent or ())
         return [value for time, value in zip(pairs, pairs, strict=True) if start <= time < end]
