@@ -1,24 +1,31 @@
-"""One timer for all the policies that are due at the same moment.
+"""Wakes the policies whose ticks are due: the longest overdue first, and a few at a time.
 
-A timer of its own for each costs a tenth of an evaluation, and makes every other deadline dearer.
+An agent that is short of CPU so falls behind here, where a tick costs no memory and no deadline
+runs. Nothing is held while a policy is evaluated, so one that hangs keeps no other waiting.
 """
 
 import trio
 from attrs import define, field
 
+# For each of the scheduler's rounds. It is about what a source's connections can take in one.
+_AT_ONCE = 8
+
 
 @define
 class Alarms:
+    """Those due at the same moment share a timer, since one costs a tenth of an evaluation."""
+
     nursery: trio.Nursery
     _alone: set[float] = field(factory=set)
-    _shared: dict[float, trio.Event] = field(factory=dict)
+    _shared: dict[float, trio.lowlevel.ParkingLot] = field(factory=dict)
+    _ringing: trio.Lock = field(factory=trio.Lock)
 
     async def sleep_until(self, due: float) -> None:
         if due in self._alone and due not in self._shared:
-            self._shared[due] = trio.Event()
+            self._shared[due] = trio.lowlevel.ParkingLot()
             self.nursery.start_soon(self._ring, due, name="alarm")
-        if (alarm := self._shared.get(due)) is not None:
-            await alarm.wait()
+        if (sleepers := self._shared.get(due)) is not None:
+            await sleepers.park()
             return
         # The first may well stay the only one, and then a task would cost more than it saves.
         self._alone.add(due)
@@ -29,4 +36,8 @@ class Alarms:
 
     async def _ring(self, due: float) -> None:
         await trio.sleep_until(due)
-        self._shared.pop(due).set()
+        async with self._ringing:
+            # Timers that expire together get here in any order, and may do each other's work.
+            sleepers = self._shared.pop(min(self._shared))
+            while sleepers.unpark(count=_AT_ONCE):
+                await trio.lowlevel.checkpoint()

@@ -1,0 +1,41 @@
+import trio
+
+from autoscaler.runtime.alarms import Alarms
+
+
+async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, autojump_clock):
+    alarms, woken = Alarms(nursery), []
+
+    async def sleep(due, patience):
+        with trio.move_on_after(patience):
+            await alarms.sleep_until(due)
+            woken.append((due, trio.current_time()))
+            await trio.sleep_forever()
+
+    for due, patience in [(1, 9), (2, 1.5), (3, 9), (3, 2.5)] * 50:
+        nursery.start_soon(sleep, due, patience)
+    await trio.sleep(4)
+    assert woken == [(1, 1)] * 50 + [(3, 3)] * 50
+
+
+async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery, autojump_clock):
+    alarms, began, busy, busiest = Alarms(nursery), [], 0, 0
+
+    async def tick(due):
+        nonlocal busy, busiest
+        await alarms.sleep_until(due)
+        began.append(due)
+        busy += 1
+        busiest = max(busiest, busy)
+        await trio.lowlevel.checkpoint()
+        busy -= 1
+
+    for due in list(range(1, 6)) * 200:
+        nursery.start_soon(tick, due)
+    await trio.sleep(0.5)
+    autojump_clock.jump(10)  # As when the process gets no CPU.
+    await trio.sleep(1)
+    # The first for each time has a timer of its own.
+    assert sorted(began[:5]) == [1, 2, 3, 4, 5]
+    assert began[5:] == sorted(list(range(1, 6)) * 199)
+    assert busiest <= 20
