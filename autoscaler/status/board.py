@@ -19,7 +19,8 @@ from autoscaler.status import judging, steps, views
 from autoscaler.status.judging import Verdict
 from autoscaler.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
 
-_FRESH_FOR = 1.0
+# However many people look, judging takes only a few hundredths of a core.
+_ROWS_A_SECOND = 2000
 _ROWS_AT_A_TIME = 250
 
 
@@ -130,7 +131,8 @@ class Board:
                         await trio.lowlevel.checkpoint()
                 self._rows = sorted(rows, key=lambda row: row[:3])
                 # A few policies cost nothing to look at again.
-                self._fresh_until = trio.current_time() + _FRESH_FOR * (len(rows) > _ROWS_AT_A_TIME)
+                if len(rows) > _ROWS_AT_A_TIME:
+                    self._fresh_until = trio.current_time() + max(len(rows) / _ROWS_A_SECOND, 1)
             return self._rows
 
     def _row(self, listed: Listed) -> _Row:

@@ -7,7 +7,7 @@ from attrs import frozen
 from openapi_spec_validator import validate
 
 from autoscaler.sdk import PluginError
-from autoscaler.status import judging, naming
+from autoscaler.status import board, judging, naming
 from tests.support.wire import answer
 from tests.support.world import PROMETHEUS, check, file_policy, policy, query_of
 
@@ -199,6 +199,27 @@ async def test_to_show_one_policy_no_other_is_judged(world, monkeypatch):
     monkeypatch.setattr(judging, "of_one_that_runs", spy)
     await world.get(f"/v1/policies/{wanted['id']}")
     assert judged == [wanted["id"]]
+
+
+async def test_a_long_list_is_judged_less_often_but_the_page_itself_always(world, monkeypatch):
+    monkeypatch.setattr(board, "_ROWS_A_SECOND", 60)
+    for number in range(300):
+        world.nomad.register(f"job-{number}", policy("one", evaluation_interval="1h"))
+    await world.start()
+    await trio.sleep(5)
+    judged, judge, each_time = [], judging.of_one_that_runs, []
+
+    def spy(listed, *others, **keys):
+        judged.append(listed.id)
+        return judge(listed, *others, **keys)
+
+    monkeypatch.setattr(judging, "of_one_that_runs", spy)
+    for _ in range(4):
+        await world.get("/v1/policies?limit=10")
+        each_time.append(len(judged))
+        judged.clear()
+        await trio.sleep(2)
+    assert each_time == [310, 10, 10, 310]
 
 
 async def test_a_name_that_is_no_valid_text_breaks_no_route(world):
