@@ -6,7 +6,7 @@ from typing import Self
 
 from attrs import frozen
 
-from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.node_api import UNKNOWN_TIME, Node
 
 FORMAT_VERSION = 1
 US = "autoscaler-for-nomad"
@@ -123,8 +123,12 @@ def patience_ends(node: Node, mark: Mark) -> float:
         deadline = node.drain_strategy.force_deadline if node.drain_strategy else None
         forced = deadline.timestamp() if deadline else 0
         return forced + mark.grace if forced > 0 else math.inf
+    # A time that Nomad does not know must not cut the wait short.
+    if drain.updated_at == UNKNOWN_TIME:
+        return math.inf
     ended = drain.updated_at.timestamp()
-    due = drain.started_at.timestamp() + mark.deadline
+    started = ended if drain.started_at == UNKNOWN_TIME else drain.started_at.timestamp()
+    due = started + mark.deadline
     # Nomad cuts both times to whole seconds.
     return 1 + mark.grace + (max(due, ended) if mark.deadline else ended + _WAIT_WITHOUT_DEADLINE)
 

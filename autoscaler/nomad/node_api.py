@@ -7,7 +7,7 @@ from attrs import Factory, frozen
 
 from autoscaler.nomad.api import Resources, named
 
-_LONG_AGO = datetime.fromtimestamp(0, UTC)
+UNKNOWN_TIME = datetime.min.replace(tzinfo=UTC)
 
 
 @frozen(kw_only=True)
@@ -42,8 +42,8 @@ class Amounts:
 class LastDrain:
     status: str
     # Nomad gives null for a time that it does not know.
-    started_at: datetime = _LONG_AGO
-    updated_at: datetime = _LONG_AGO
+    started_at: datetime = UNKNOWN_TIME
+    updated_at: datetime = UNKNOWN_TIME
     meta: dict[str, str] = Factory(dict)
 
 

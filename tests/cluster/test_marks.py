@@ -1,4 +1,7 @@
+import math
+
 import pytest
+from attrs import evolve
 
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Overdue, status_of, take_census
@@ -8,7 +11,7 @@ from autoscaler.cluster.selection import candidates, choose
 from autoscaler.cluster.steps import Do, Moment, Progress, plan
 from autoscaler.config.pools import PoolSettings
 from autoscaler.nomad.api import structure
-from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.node_api import LastDrain, Node
 
 # Every later release must read this as it stands.
 VERSION_1 = {
@@ -93,6 +96,21 @@ def test_any_other_meta_is_not_ours(change):
 )
 def test_a_mark_stands_only_while_its_drain_is_why_the_node_is_ineligible(events, ours):
     assert bool(marks.standing_mark(a_node("n", meta=VERSION_1, events=events))) == ours
+
+
+@pytest.mark.parametrize(
+    ("started", "updated", "ends"),
+    [
+        ("1970-01-01T01:00:00Z", "1970-01-01T01:01:00Z", 3600 + 900 + 61),
+        (None, "1970-01-01T01:01:00Z", 3660 + 900 + 61),
+        ("1970-01-01T01:00:00Z", None, math.inf),
+        ("0001-01-01T00:00:00Z", "0001-01-01T00:00:00Z", math.inf),
+    ],
+)
+def test_a_time_that_nomad_does_not_know_cuts_no_wait_short(started, updated, ends):
+    fields = {"Status": "complete", "StartedAt": started, "UpdatedAt": updated}
+    node = evolve(a_node("n", meta=VERSION_1), last_drain=structure(fields, LastDrain, "drain"))
+    assert marks.patience_ends(node, Mark.from_meta(VERSION_1)) == ends
 
 
 def test_a_machine_that_was_rebuilt_under_its_name_is_not_terminated_for_the_old_nodes_drain():
