@@ -43,18 +43,18 @@ class Known:
     """That of the latest list."""
     doubted: set[str] = field(factory=set)
     """To be fetched again: after a restore, an index that we know can mean another version."""
-    disabled: Sequence[PolicyStub] = ()
+    disabled: dict[str, PolicyStub] = field(factory=dict)
     """These are never fetched."""
     audit_at: float | None = None
     audited_up_to: str = ""
 
     def listed(self) -> Iterator[Listed]:
         yield from self.catalog.listed()
-        yield from map(_as_switched_off, self.disabled)
+        yield from map(_as_switched_off, self.disabled.values())
 
     def find(self, policy_id: str) -> Listed | None:
-        disabled = (_as_switched_off(stub) for stub in self.disabled if stub.id == policy_id)
-        return self.catalog.find(policy_id) or next(disabled, None)
+        stub = self.disabled.get(policy_id)
+        return self.catalog.find(policy_id) or (_as_switched_off(stub) if stub else None)
 
     def doubt(self) -> None:
         self.doubted = set(self.versions)
@@ -158,7 +158,7 @@ class NomadPolicies:
     async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
         watched = [stub for stub in stubs if self.config.watches(_namespace(stub))]
         wanted = [stub for stub in watched if stub.enabled]
-        self.known.disabled = [stub for stub in watched if not stub.enabled]
+        self.known.disabled = {stub.id: stub for stub in watched if not stub.enabled}
         ids = {stub.id for stub in wanted}
         self.known.retain(ids)
         self.feed.retain(ids)

@@ -65,7 +65,9 @@ class Board:
         end = search.offset + search.limit
         summaries = []
         for number, row in enumerate(found[search.offset : end], 1):
-            summaries.append(Summary(**self._summary(self._row(row.listed))))
+            # It may have changed or gone since it was sorted.
+            if listed := self.find(row.id):
+                summaries.append(Summary(**self._summary(self._row(listed))))
             if number % _ROWS_AT_A_TIME == 0:
                 await trio.lowlevel.checkpoint()
         return Page(

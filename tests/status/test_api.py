@@ -222,6 +222,18 @@ async def test_a_long_list_is_judged_less_often_but_the_page_itself_always(world
     assert each_time == [310, 10, 10, 310]
 
 
+async def test_a_policy_that_has_gone_since_the_list_was_sorted_is_left_out(world, monkeypatch):
+    monkeypatch.setattr(board, "_ROWS_A_SECOND", 30)
+    hourly = policy("one", evaluation_interval="1h")
+    jobs = [world.nomad.register(f"job-{number}", hourly) for number in range(300)]
+    await world.start()
+    await trio.sleep(5)
+    assert await names(world, "sort=name&limit=2") == ["job-0", "job-1"]
+    world.nomad.purge(jobs[0])
+    await trio.sleep(2)
+    assert await names(world, "sort=name&limit=2") == ["job-1"]
+
+
 async def test_a_name_that_is_no_valid_text_breaks_no_route(world):
     world.policy_file("web\udcff", "{")
     await world.start()
