@@ -96,11 +96,15 @@ class Run:
         self._wait_until_all_evaluated()
         self._pass(fleet.INTERVAL)
         calm = self._pass(3 * fleet.INTERVAL)
-        with self.being_watched(), repeating(5, self._sample):
+        counted_to = calm[1] - fleet.INTERVAL
+        with repeating(5, self._sample):
             for minute in range(1, minutes + 1):
-                began, reload_seconds = time.time(), self.reload()
-                self._pass(began + 60 - time.time())
-                late = self.lateness(calm, (began - fleet.INTERVAL, began + 60 - fleet.INTERVAL))
+                # Anew each minute, so that the reload always meets a scrape.
+                with self.being_watched():
+                    began, reload_seconds = time.time(), self.reload()
+                    time.sleep(max(began + 59 - time.time(), 0))
+                start, counted_to = counted_to, self._pass(0)[1] - fleet.INTERVAL
+                late = self.lateness(calm, (start, counted_to))
                 yield {
                     "minute": minute,
                     "peak_rss_mb": self.agent.take_peak_rss() / MB,
