@@ -1,14 +1,19 @@
 """Wakes the policies whose ticks are due: the longest overdue first, and a few at a time.
 
-An agent that is short of CPU so falls behind here, where a tick costs no memory and no deadline
-runs. Nothing is held while a policy is evaluated, so one that hangs keeps no other waiting.
+An agent that is short of CPU so falls behind mostly here, where a tick costs no memory and no
+deadline runs. Nothing is held during an evaluation, so one that hangs keeps no other waiting.
 """
 
 import trio
 from attrs import define, field
 
+from autoscaler.runtime.troubles import Troubles
+
 # For each of the scheduler's rounds. It is about what a source's connections can take in one.
 _AT_ONCE = 8
+_LATE = 1.0
+# Longer than it takes to catch up after a reload.
+_WARN_AFTER = 60.0
 
 
 @define
@@ -16,6 +21,7 @@ class Alarms:
     """Those due at the same moment share a timer, since one costs a tenth of an evaluation."""
 
     nursery: trio.Nursery
+    troubles: Troubles
     _alone: set[float] = field(factory=set)
     _shared: dict[float, trio.lowlevel.ParkingLot] = field(factory=dict)
     _ringing: trio.Lock = field(factory=trio.Lock)
@@ -35,9 +41,16 @@ class Alarms:
             self._alone.discard(due)
 
     async def _ring(self, due: float) -> None:
+        # A tick that was asked for late, as after a slow query, says nothing of our CPU.
+        due = max(due, trio.current_time())
         await trio.sleep_until(due)
         async with self._ringing:
             # Timers that expire together get here in any order, and may do each other's work.
             sleepers = self._shared.pop(min(self._shared))
             while sleepers.unpark(count=_AT_ONCE):
                 await trio.lowlevel.checkpoint()
+        if trio.current_time() - due > _LATE:
+            cause = "the agent is short of CPU; lengthen the intervals, or add agents with shards"
+            self.troubles.report("late", "evaluations begin late", cause, after=_WARN_AFTER)
+        else:
+            self.troubles.clear("late")

@@ -32,7 +32,9 @@ class Supervisor:
     nursery: trio.Nursery
     plugins: Plugins
     runtime: Runtime
-    _alarms: Alarms = Factory(lambda self: Alarms(self.nursery), takes_self=True)
+    _alarms: Alarms = Factory(
+        lambda self: Alarms(self.nursery, self.runtime.ledger.troubles), takes_self=True
+    )
     _running: dict[str, _Running] = field(factory=dict)
     _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
 

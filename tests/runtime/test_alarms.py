@@ -1,10 +1,12 @@
 import trio
 
 from autoscaler.runtime.alarms import Alarms
+from autoscaler.runtime.ticks import Ticks
+from autoscaler.runtime.troubles import Troubles
 
 
 async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, autojump_clock):
-    alarms, woken = Alarms(nursery), []
+    alarms, woken = Alarms(nursery, Troubles()), []
 
     async def sleep(due, patience):
         with trio.move_on_after(patience):
@@ -19,7 +21,7 @@ async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, a
 
 
 async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery, autojump_clock):
-    alarms, began, busy, busiest = Alarms(nursery), [], 0, 0
+    alarms, began, busy, busiest = Alarms(nursery, Troubles()), [], 0, 0
 
     async def tick(due):
         nonlocal busy, busiest
@@ -39,3 +41,31 @@ async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery,
     assert sorted(began[:5]) == [1, 2, 3, 4, 5]
     assert began[5:] == sorted(list(range(1, 6)) * 199)
     assert busiest <= 20
+
+
+async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_one(
+    nursery, autojump_clock
+):
+    troubles, cpu, query = Troubles(), 0, 15
+    alarms = Alarms(nursery, troubles)
+
+    async def tick_forever(due):
+        ticks = Ticks(10, due)
+        while True:
+            await alarms.sleep_until(ticks.due)
+            ticks.begin()
+            autojump_clock.jump(cpu)
+            await trio.sleep(query)
+
+    async def told_after(seconds):
+        await trio.sleep(seconds)
+        return [each.message for each in troubles.standing(60)]
+
+    for due in list(range(10)) * 40:
+        nursery.start_soon(tick_forever, due)
+    assert await told_after(200) == []
+    cpu, query = 0.04, 0
+    assert await told_after(50) == []
+    assert await told_after(100) == ["evaluations begin late"]
+    cpu = 0.01
+    assert await told_after(30) == []
