@@ -2,7 +2,6 @@
 
 import compileall
 import contextlib
-import json
 import math
 import os
 import re
@@ -12,20 +11,19 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
 from pathlib import Path
 
 import httpx
 import psutil
 
 from tests.bench import stand_ins
+from tests.bench.query_log import QueryLog
 from tests.e2e.processes import Process, eventually, free_port
 from tests.e2e.servers import Nomad, Prometheus
 
 ROOT = Path(__file__).parents[2]
 OURS = (sys.executable, "-m", "autoscaler")
 SCRAPE_SECONDS = 5
-_LOGGED = re.compile(rb'"query":"((?:[^"\\]|\\.)*)".*"ts":"([^"]+)"')
 # Those of nodes and of the scheduler are not an agent's doing.
 _COUNTERS = re.compile(
     r"^(nomad_nomad_(?:rpc_(?:job|scaling|variables|event)|agent_http_(exceeded)).*) (\S+)$", re.M
@@ -50,7 +48,7 @@ class Rig:
     def __init__(self, directory, gauges, scrape_seconds=SCRAPE_SECONDS):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        self.directory, self._query_log = directory, directory / "queries.log"
+        self.directory, self.queries = directory, QueryLog(directory / "queries.log")
         self.nomad, self._lifted, self._allocations = Nomad(directory), None, 0
         self._counts, self._last_counts, self._counting = Counter(), {}, threading.Lock()
         # From an address of its own, so that the rig and an agent share no connection limit.
@@ -64,7 +62,7 @@ class Rig:
             None,
             gauges=gauges,
             scrape_interval=f"{scrape_seconds}s",
-            query_log_file=str(self._query_log),
+            query_log_file=str(self.queries.path),
         )
         self.nodes = stand_ins.StandIns(self.nomad)
 
@@ -117,16 +115,6 @@ class Rig:
                 before = last.get(series, 0) if last.get(series, 0) <= now else 0
                 self._counts["refusals" if refused else "requests"] += now - before
             return Counter(self._counts)
-
-    def take_queries(self):
-        """What Prometheus has answered since the last call, as (query, Unix time)."""
-        with self._query_log.open("r+b") as file:
-            lines = file.read()
-            file.truncate(0)
-        return [
-            (json.loads(b'"%s"' % query), datetime.fromisoformat(when.decode()).timestamp())
-            for query, when in _LOGGED.findall(lines)
-        ]
 
     def scale_events(self, name):
         """Oldest first, as Nomad keeps them: the last 20."""

@@ -99,6 +99,7 @@ class Run:
         counted_to = calm[1] - fleet.INTERVAL
         with repeating(5, self._sample):
             for minute in range(1, minutes + 1):
+                cpu = self.agent.cpu()
                 # Anew each minute, so that the reload always meets a scrape.
                 with self.being_watched():
                     began, reload_seconds = time.time(), self.reload()
@@ -108,6 +109,8 @@ class Run:
                 yield {
                     "minute": minute,
                     "peak_rss_mb": self.agent.take_peak_rss() / MB,
+                    "share_of_a_core": (self.agent.cpu() - cpu) / (time.time() - began),
+                    "done": late.share_done(),
                     "on_time": late.share_within(1),
                     "worst_late_s": late.quantile(1),
                     "reload_s": reload_seconds,
@@ -159,7 +162,7 @@ class Run:
         began = time.time()
         time.sleep(max(seconds, 0))
         window = began, time.time()
-        for query, when in self.rig.take_queries():
+        for query, when in self.rig.queries.take():
             self.queries[query].append(when)
         return window
 

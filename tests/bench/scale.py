@@ -67,7 +67,7 @@ def _cell(form, value):
 @contextlib.contextmanager
 def fresh_run(rig, load, command):
     rig.settle()
-    rig.take_queries()
+    rig.queries.take()
     with rig.agent(command) as agent:
         yield Run(rig, load, agent)
         if (code := agent.process.popen.poll()) is not None:
