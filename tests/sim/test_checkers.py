@@ -291,7 +291,9 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
 )
 def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
     plant(monkeypatch)
-    assert any(not simulate(fuzz.fuzzed(seed), seed).passed for seed in range(1, 300))
+    # The two that find the rarest bugs go first, which only saves time.
+    seeds = sorted(range(1, 300), key=lambda seed: seed not in (37, 135))
+    assert any(not simulate(fuzz.fuzzed(seed), seed).passed for seed in seeds)
 
 
 NARROW_JOB = '\njob "web" {\n group "app" {\n scaling {\n min = 4\n max = 9\n }\n }\n}'
