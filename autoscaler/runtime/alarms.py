@@ -4,6 +4,8 @@ An agent that is short of CPU so falls behind mostly here, where a tick costs no
 deadline runs. Nothing is held during an evaluation, so one that hangs keeps no other waiting.
 """
 
+import contextvars
+
 import trio
 from attrs import define, field
 
@@ -25,11 +27,13 @@ class Alarms:
     _alone: set[float] = field(factory=set)
     _shared: dict[float, trio.lowlevel.ParkingLot] = field(factory=dict)
     _ringing: trio.Lock = field(factory=trio.Lock)
+    _context: contextvars.Context = field(factory=contextvars.copy_context)
+    """An alarm serves many policies, so it must not log as the one that happened to set it."""
 
     async def sleep_until(self, due: float) -> None:
         if due in self._alone and due not in self._shared:
             self._shared[due] = trio.lowlevel.ParkingLot()
-            self.nursery.start_soon(self._ring, due, name="alarm")
+            self._context.run(self.nursery.start_soon, self._ring, due, name="alarm")
         if (sleepers := self._shared.get(due)) is not None:
             await sleepers.park()
             return

@@ -1,4 +1,6 @@
 import trio
+from structlog.contextvars import bound_contextvars, merge_contextvars
+from structlog.testing import capture_logs
 
 from autoscaler.runtime.alarms import Alarms
 from autoscaler.runtime.ticks import Ticks
@@ -69,3 +71,23 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     assert await told_after(100) == ["evaluations begin late"]
     cpu = 0.01
     assert await told_after(30) == []
+
+
+async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(nursery, autojump_clock):
+    with bound_contextvars(agent=1):
+        alarms = Alarms(nursery, Troubles())
+
+    async def tick_forever(due):
+        ticks = Ticks(10, due)
+        with bound_contextvars(policy="web"):
+            while True:
+                await alarms.sleep_until(ticks.due)
+                ticks.begin()
+                autojump_clock.jump(0.04)
+
+    for due in list(range(10)) * 40:
+        nursery.start_soon(tick_forever, due)
+    with capture_logs(processors=[merge_contextvars]) as logs:
+        await trio.sleep(150)
+    told = [line for line in logs if line["log_level"] == "warning"]
+    assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
