@@ -33,7 +33,7 @@ class Alarms:
     async def sleep_until(self, due: float) -> None:
         if due in self._alone and due not in self._shared:
             self._shared[due] = trio.lowlevel.ParkingLot()
-            self._context.run(self.nursery.start_soon, self._ring, due, name="alarm")
+            self._context.run(lambda: self.nursery.start_soon(self._ring, due, name="alarm"))
         if (sleepers := self._shared.get(due)) is not None:
             await sleepers.park()
             return
