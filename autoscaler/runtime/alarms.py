@@ -16,6 +16,8 @@ _AT_ONCE = 8
 _LATE = 1.0
 # Longer than it takes to catch up after a reload.
 _WARN_AFTER = 60.0
+# Even in an overload some ticks are prompt, such as the first after a reload.
+_OVER_AFTER = 30.0
 
 
 @define
@@ -39,22 +41,26 @@ class Alarms:
             return
         # The first may well stay the only one, and then a task would cost more than it saves.
         self._alone.add(due)
+        asked = trio.current_time()
         try:
             await trio.sleep_until(due)
         finally:
             self._alone.discard(due)
+        self._context.run(self._note_waking, due, asked)
 
     async def _ring(self, due: float) -> None:
-        # A tick that was asked for late, as after a slow query, says nothing of our CPU.
-        due = max(due, trio.current_time())
+        asked = trio.current_time()
         await trio.sleep_until(due)
         async with self._ringing:
             # Timers that expire together get here in any order, and may do each other's work.
             sleepers = self._shared.pop(min(self._shared))
             while sleepers.unpark(count=_AT_ONCE):
                 await trio.lowlevel.checkpoint()
-        if trio.current_time() - due > _LATE:
+        self._note_waking(due, asked)
+
+    def _note_waking(self, due: float, asked: float) -> None:
+        self.troubles.clear_if_quiet("late", _OVER_AFTER)
+        # A tick that was asked for late, as after a slow query, says nothing of our CPU.
+        if trio.current_time() - max(due, asked) > _LATE:
             cause = "the agent is short of CPU; lengthen the intervals, or add agents with shards"
             self.troubles.report("late", "evaluations begin late", cause, after=_WARN_AFTER)
-        else:
-            self.troubles.clear("late")

@@ -17,6 +17,7 @@ _RELAPSE_AFTER = 30.0
 class _Trouble:
     message: str
     period_start: float
+    reported: float
     since: float | None = None
     """When it began, if it has not ended."""
     causes: set[str] = field(factory=set)
@@ -55,7 +56,8 @@ class Troubles:
     ) -> bool:
         """Return whether it was logged. It must first have lasted for `after`."""
         now = trio.current_time()
-        trouble = self._known.setdefault(key, _Trouble(message, now))
+        trouble = self._known.setdefault(key, _Trouble(message, now, now))
+        trouble.reported = now
         if trouble.since is None:
             trouble.since = now
         if now - trouble.since < after:
@@ -86,6 +88,11 @@ class Troubles:
         for trouble in self._known.values():
             if trouble.latest and trio.current_time() - trouble.latest.seen <= within:
                 yield trouble.latest
+
+    def clear_if_quiet(self, key: Hashable, period: float) -> None:
+        """For a fault that comes and goes, so that one success does not show it to be over."""
+        if (trouble := self._known.get(key)) and trio.current_time() - trouble.reported >= period:
+            self.clear(key)
 
     def clear(self, key: Hashable, **fields: object) -> None:
         if (trouble := self._known.get(key)) is None:

@@ -1,3 +1,4 @@
+import pytest
 import trio
 from structlog.contextvars import bound_contextvars, merge_contextvars
 from structlog.testing import capture_logs
@@ -70,7 +71,8 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     assert await told_after(50) == []
     assert await told_after(100) == ["evaluations begin late"]
     cpu = 0.01
-    assert await told_after(30) == []
+    assert await told_after(25) == ["evaluations begin late"]
+    assert await told_after(25) == []
 
 
 async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(nursery, autojump_clock):
@@ -91,3 +93,57 @@ async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(nursery, autoj
         await trio.sleep(150)
     told = [line for line in logs if line["log_level"] == "warning"]
     assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
+
+
+async def work(clock, troubles, seconds, *, load, policies=400):
+    """Run policies that together need `load` of a core, under new alarms, as after a reload."""
+
+    async def tick_forever(due):
+        ticks = Ticks(10, due)
+        while True:
+            await alarms.sleep_until(ticks.due)
+            ticks.begin()
+            clock.jump(10 * load / policies)
+
+    async with trio.open_nursery() as nursery:
+        alarms, start = Alarms(nursery, troubles), trio.current_time()
+        for number in range(policies):
+            nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
+        await trio.sleep(seconds)
+        nursery.cancel_scope.cancel()
+
+
+def said(logs):
+    return [line["event"] for line in logs if line["log_level"] != "debug"]
+
+
+@pytest.mark.parametrize(("load", "policies"), [(1.05, 400), (1.5, 400), (2, 10)])
+async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
+    autojump_clock, load, policies
+):
+    troubles = Troubles()
+    with capture_logs() as logs:
+        await work(autojump_clock, troubles, 300, load=load, policies=policies)
+        for _ in range(4):
+            await work(autojump_clock, troubles, 60, load=load, policies=policies)
+        assert said(logs) == ["evaluations begin late"]
+        await work(autojump_clock, troubles, 45, load=0.5, policies=policies)
+    assert said(logs) == ["evaluations begin late", "recovered"]
+
+
+@pytest.mark.parametrize("policies", [1, 3])
+async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_clock, policies):
+    alarms = Alarms(nursery, Troubles())
+
+    async def tick_hourly():
+        for due in (10, 3610):
+            await alarms.sleep_until(due)
+
+    for _ in range(policies):
+        nursery.start_soon(tick_hourly)
+    with capture_logs() as logs:
+        for due in (10, 3610):
+            await trio.sleep_until(due - 1)
+            autojump_clock.jump(5)
+        await trio.sleep(1)
+    assert said(logs) == []

@@ -252,6 +252,15 @@ async def test_what_is_wrong_with_the_agent_itself_is_shown(world):
     assert "503: no leader" in problems
 
 
+async def test_an_agent_short_of_cpu_says_so(world):
+    await start(world)
+    for _ in range(30):
+        trio.lowlevel.current_clock().jump(4)
+        await trio.sleep(0.1)
+    problems = (await world.get("/v1/policies")).json()["agent"]["problems"]
+    assert [each.split(":")[0] for each in problems] == ["evaluations begin late"]
+
+
 @frozen
 class Named:
     id: str
