@@ -75,26 +75,6 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     assert await told_after(25) == []
 
 
-async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(nursery, autojump_clock):
-    with bound_contextvars(agent=1):
-        alarms = Alarms(nursery, Troubles())
-
-    async def tick_forever(due):
-        ticks = Ticks(10, due)
-        with bound_contextvars(policy="web"):
-            while True:
-                await alarms.sleep_until(ticks.due)
-                ticks.begin()
-                autojump_clock.jump(0.04)
-
-    for due in list(range(10)) * 40:
-        nursery.start_soon(tick_forever, due)
-    with capture_logs(processors=[merge_contextvars]) as logs:
-        await trio.sleep(150)
-    told = [line for line in logs if line["log_level"] == "warning"]
-    assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
-
-
 async def work(clock, troubles, seconds, *, load, policies=400):
     """Run policies that together need `load` of a core, under new alarms, as after a reload."""
 
@@ -108,9 +88,18 @@ async def work(clock, troubles, seconds, *, load, policies=400):
     async with trio.open_nursery() as nursery:
         alarms, start = Alarms(nursery, troubles), trio.current_time()
         for number in range(policies):
-            nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
+            with bound_contextvars(policy=number):
+                nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
         await trio.sleep(seconds)
         nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("policies", [10, 400])
+async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(autojump_clock, policies):
+    with bound_contextvars(agent=1), capture_logs(processors=[merge_contextvars]) as logs:
+        await work(autojump_clock, Troubles(), 150, load=1.6, policies=policies)
+    told = [line for line in logs if line["log_level"] == "warning"]
+    assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
 
 
 def said(logs):
