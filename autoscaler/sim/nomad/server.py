@@ -107,8 +107,8 @@ class Server:
             return reply(200, json.dumps(stubs), {"X-Nomad-Index": str(self.state.policy_index)})
         if path.startswith("/v1/scaling/policy/"):
             self._require(request, namespace, "read-scaling-policy")
-            policy = next((p for p in self._policies() if path.endswith(f"/{p['ID']}")), None)
-            return json_reply(policy) if policy else reply(404, "policy not found")
+            owner = self.state.groups_by_policy.get(path.rpartition("/")[2])
+            return json_reply(owner.policy) if owner else reply(404, "policy not found")
         if path.startswith("/v1/client/allocation/") and path.endswith("/stats"):
             if (group := self.state.groups_by_allocation.get(path.split("/")[4])) is None:
                 raise _Error(404, "Unknown allocation")

@@ -92,6 +92,7 @@ class State:
     on_counts: Callable[[Group], None] = lambda group: None
     jobs: dict[tuple[str, str], Job] = Factory(dict)
     groups_by_allocation: dict[str, Group] = Factory(dict)
+    groups_by_policy: dict[str, Group] = Factory(dict)
     changes: Changes = Factory(Changes)
     index: int = 10
     policy_index: int = 1
@@ -199,6 +200,9 @@ class State:
         if (policy and policy | kept) != group.policy:
             identity = {"ID": kept.get("ID") or self.new_id(), "ModifyIndex": self.index}
             group.policy, self.policy_index = policy and policy | identity, self.index
+            self.groups_by_policy.pop(kept.get("ID", ""), None)
+            if group.policy:
+                self.groups_by_policy[group.policy["ID"]] = group
 
     def _retire(self, job: Job, group: Group) -> None:
         group.count = 0
