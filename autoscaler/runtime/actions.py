@@ -12,7 +12,7 @@ from autoscaler.config.duration import format_duration
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
-from autoscaler.net import objections
+from autoscaler.net import bugs, objections
 from autoscaler.runtime.context import Runtime, Timer, count_failure
 from autoscaler.runtime.evaluation import Evaluator, compare
 from autoscaler.runtime.journal import Entry, Kind
@@ -21,6 +21,7 @@ from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.runtime.writes import Turn
 from autoscaler.sdk import Action, Refused, Skipped, Target
+from autoscaler.sdk._errors import OverwroteRelease
 from autoscaler.sdk._upkeep import Foreseeing
 
 log = structlog.get_logger(module="runtime")
@@ -83,10 +84,17 @@ class Actor:
 
     async def _write(self, turn: Turn, action: Action) -> None:
         """Runs in the agent's nursery, so it may end after its generation has."""
-        policy, meter = self.policy, self.runtime.meter
-        labels = {"policy_id": policy.id, "target_name": policy.target}
         self.record.ticks.settle()
         self.record.writing = True
+        with bugs.contained() as bug:
+            await self._scale(turn, action)
+        # Not in a `finally`: a write that a stop abandons may yet land.
+        self.record.writing = False
+        self.record.scale_error = bug.error or self.record.scale_error
+
+    async def _scale(self, turn: Turn, action: Action) -> None:
+        policy, meter = self.policy, self.runtime.meter
+        labels = {"policy_id": policy.id, "target_name": policy.target}
         with (
             Timer(meter, "scale.invoke_ms", **labels),
             Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
@@ -96,7 +104,6 @@ class Actor:
             result = await turn.bounded(
                 policy.deadline("scale"), lambda: self.target.scale(action, policy.target_config)
             )
-        self.record.writing = False
         count_failure(meter, policy.id, "scale", result)
         if isinstance(result, Skipped):
             self._blocked(result.reason, expected=result.expected)
@@ -132,7 +139,14 @@ class Actor:
             dry_run=action.dry_run,
             counts_for=self.policy.behavior.longest_period if self.policy.behavior else 0,
         )
-        record.history = wrote(record.history, write, confirmed=failed is None)
+        overwrote = failed is not None and isinstance(failed.error, OverwroteRelease)
+        record.history = wrote(record.history, write, confirmed=failed is None or overwrote)
+        if failed and overwrote:
+            # Each is news, since it is no standing fault that could end.
+            message = "a scale call overwrote a release"
+            log.error(message, **move, error=failed.reason)
+            self._tell(action, Kind.FAILED, message, failed.reason, news=True)
+            return
         if failed:
             message = "a scale call has an unknown outcome; the target will be read back"
             news = record.troubles.report("scale", message, failed.reason, level="error", **move)

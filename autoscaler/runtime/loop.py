@@ -1,11 +1,10 @@
 """One policy's nursery: the loop, at most one action beside it, upkeep and warm-up."""
 
-import traceback
-
 import trio
 
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.policy import Policy
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
 from autoscaler.runtime.actions import Actor
 from autoscaler.runtime.alarms import Alarms
@@ -13,7 +12,6 @@ from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.learning import WarmUp
 from autoscaler.runtime.ledger import Record
-from autoscaler.runtime.steps import describe
 from autoscaler.runtime.upkeep import tend_forever
 from autoscaler.sdk._upkeep import Tended
 
@@ -27,20 +25,16 @@ async def run_policy(
     actor = Actor(policy, record, target, evaluator, runtime)
     backoff = Backoff(runtime.chance)
     while True:
-        try:
+        with bugs.contained() as bug:
             async with trio.open_nursery() as nursery:
                 if isinstance(target, Tended):
                     arguments = (target, policy, record, plugins, runtime)
-                    nursery.start_soon(tend_forever, *arguments, name="upkeep")
+                    nursery.start_soon(bugs.keep_running, tend_forever, *arguments, name="upkeep")
                 next_tick = runtime.now() + record.ticks.due - trio.current_time()
                 WarmUp(policy, plugins, record.learned, runtime.now, next_tick).start(nursery)
                 await _tick_forever(nursery, record, evaluator, actor, alarms)
-        except* Exception as group:
-            record.ticks.settle()
-            details = "".join(traceback.format_exception(group))
-            record.troubles.report(
-                "bug", "internal error", describe(group), level="error", traceback=details
-            )
+        record.ticks.settle()
+        record.troubles.report("bug", "cannot evaluate", bug.error, level="debug")
         await backoff.wait()
 
 
@@ -51,7 +45,9 @@ async def _tick_forever(
 
     async def act(decision: Decision) -> None:
         nonlocal acting
-        await actor.act(decision)
+        with bugs.contained() as bug:
+            await actor.act(decision)
+        record.scale_error = bug.error or record.scale_error
         record.ticks.settle()
         acting = False
 

@@ -7,8 +7,10 @@ import trio
 from attrs import frozen
 
 from autoscaler.config.duration import format_duration
+from autoscaler.net.bugs import describe as describe
+from autoscaler.net.bugs import innermost as innermost
+from autoscaler.net.bugs import triage
 from autoscaler.net.frames import drop_frames
-from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
 
@@ -21,24 +23,14 @@ class Failed:
 
 
 async def bounded(seconds: float, call: Callable[[], Awaitable[T]]) -> T | Failed:
+    """A failure that is no PluginError is our bug, and is logged as one."""
     try:
         with trio.CancelScope(deadline=trio.current_time() + seconds):
             return await call()
     except* (Exception, SystemExit) as group:
-        error = innermost(group)
+        error, reason = triage(group)
         drop_frames(error)
-        failed = Failed(describe(error), error)
+        failed = Failed(reason, error)
     else:
         failed = Failed(f"timed out after {format_duration(seconds)}")
     return failed
-
-
-def innermost(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
-
-
-def describe(error: BaseException) -> str:
-    error = innermost(error)
-    return str(error) if isinstance(error, PluginError) else f"{type(error).__name__}: {error}"

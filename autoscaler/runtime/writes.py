@@ -7,7 +7,7 @@ from typing import TypeVar
 import trio
 from attrs import define
 
-from autoscaler.net import fence
+from autoscaler.net import bugs, fence
 from autoscaler.net.limits import Semaphores
 from autoscaler.runtime.leases import Lease, Leases
 from autoscaler.runtime.steps import Failed, bounded
@@ -33,7 +33,10 @@ class Turn:
         async def run() -> None:
             with held:
                 held.callback(done.set)
-                await call()
+                with bugs.contained() as bug:
+                    await call()
+                if bug.error:
+                    self._lease.note_unanswered_write()
                 # One that is abandoned still counts, since it may yet land.
                 self._lease.writes -= 1
 

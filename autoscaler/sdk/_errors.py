@@ -15,3 +15,11 @@ class Busy(Refused):
 
 class NotReady(PluginError):
     """From `Target.status`: it is changing, and has no count to give until it has settled."""
+
+
+class BadValue(PluginError, TypeError, ValueError):
+    """A field of the wrong type, or out of range. It is the fault of whoever gave the value."""
+
+
+class OverwroteRelease(PluginError):
+    """From `Target.scale`: the count was written, and that undid someone else's change."""

@@ -8,6 +8,9 @@ import trio
 from attrs import define, evolve
 from structlog.testing import capture_logs
 
+from autoscaler.clouds.threads import Threads
+from autoscaler.pyplugin.adapters import Adapter
+from autoscaler.pyplugin.calls import Caller, GivenUp
 from autoscaler.runtime import evaluation
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Plugins, Runtime
@@ -72,7 +75,10 @@ async def returns_nonsense():
     return 42
 
 
-def supervise(nursery, **plugins):
+def supervise(nursery, **installed):
+    plugins = {
+        name: Adapter(each, Caller(name, Threads(), GivenUp())) for name, each in installed.items()
+    }
     leases = Leases(None, trio.current_time)
     writes = Writes(nursery, leases)
     writes.set_slots({"horizontal": 10})
