@@ -13,6 +13,14 @@ http {
 policy {
   # Relative to where the agent runs. Policies in jobspecs are found without it.
   dir = "conf/policies"
+
+  # A jobspec's policy may scale and read only its own namespace, unless it is granted more.
+  # source "nomad" {
+  #   namespace "platform" {
+  #     scale_namespaces = ["apps"]
+  #     read_namespaces  = ["apps"]
+  #   }
+  # }
 }
 
 telemetry {

@@ -11,6 +11,7 @@ from autoscaler.net.tls import Tls
 
 PLUGIN_KINDS = ("apm", "strategy", "target")
 UNUSED = "Has no effect."
+ANY = "*"
 
 
 class Kind(enum.Enum):
@@ -95,9 +96,24 @@ class Nomad:
 
 
 @frozen(kw_only=True)
+class Grant:
+    """What one namespace's jobspecs may do beyond that namespace. Each list may hold ANY."""
+
+    scale_namespaces: tuple[str, ...] = ()
+    read_namespaces: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    """Clouds, plugins, and each `nomad-target` that is set to another Nomad."""
+    sources: tuple[str, ...] = ()
+    """Each `nomad-apm` that is set to another Nomad."""
+    read_nodes: bool = False
+
+
+@frozen(kw_only=True)
 class PolicySource:
     enabled: bool = True
     own_job_only: bool = False
+    namespace: Mapping[str, Grant] = Factory(dict)
+    """By the jobspec's namespace. The grant for ANY adds to each of the others."""
 
 
 @frozen(kw_only=True)

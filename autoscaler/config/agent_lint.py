@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from autoscaler.config import clouds, connections, drivers, layers, pools, scripts, sources
-from autoscaler.config.agent import PLUGIN_KINDS, UNUSED, HighAvailability, Nomad, Plugin
+from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad, Plugin
 from autoscaler.config.layers import Merged
 from autoscaler.config.origins import Installed, Origins
 from autoscaler.config.problems import Problem, Problems, suggest
@@ -54,6 +54,7 @@ def lint_agent(merged: Merged, origins: Origins, problems: Problems) -> None:
     if config.policy.watch and not config.policy.dir:
         problems.warn(merged.place("policy", "watch"), "policy: watch has no effect without dir")
     _warn_of_unused_keys(merged, problems)
+    _warn_of_idle_grants(merged, problems)
     for key in (key for key in connections.SINKS if getattr(config.telemetry, key)):
         try:
             connections.sink_address(key, getattr(config.telemetry, key))
@@ -109,6 +110,23 @@ def _warn_of_unused_keys(merged: Merged, problems: Problems) -> None:
         why = _WHY_UNUSED.get(key.path[0])
         if why and key.help == UNUSED and key.path in merged.places:
             problems.warn(merged.places[key.path], f"{'.'.join(key.path)} has no effect: {why}")
+
+
+def _warn_of_idle_grants(merged: Merged, problems: Problems) -> None:
+    source = merged.config.policy.source.nomad
+    for label, grant in source.namespace.items():
+        causes = [
+            (key, f'{key} has "{name}", but there is no such {kind}{suggest(name, known)}')
+            for key, kind in (("targets", "target"), ("sources", "apm"))
+            for name in getattr(grant, key)
+            if name not in (known := merged.config.plugins(kind)) and name != ANY
+        ]
+        for key in ("scale_namespaces", "targets"):
+            if source.own_job_only and getattr(grant, key):
+                causes.append((key, f"{key} has no effect, since own_job_only is set"))
+        for key, cause in causes:
+            place = merged.place("policy", "source", "nomad", "namespace", label, key)
+            problems.warn(place, f'policy > source "nomad" > namespace "{label}": {cause}')
 
 
 def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems: Problems) -> None:

@@ -7,7 +7,7 @@ import attrs
 from attrs import frozen
 
 from autoscaler.config import drivers, files, webhooks
-from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Kind, Nomad, Policies
+from autoscaler.config.agent import ANY, PLUGIN_KINDS, AgentConfig, Grant, Kind, Nomad, Policies
 from autoscaler.config.document import Body, Item, Value
 from autoscaler.config.files import Files
 from autoscaler.config.problems import Place, Problems, Unreadable, suggest
@@ -188,12 +188,38 @@ def _read_policy_blocks(reader: Reader) -> Layer:
         if source.label not in known:
             source.error("", f'the sources are "file" and "nomad"{suggest(source.label, known)}')
             continue
-        source.allow(known[source.label])
+        if source.label == "nomad":
+            source.allow([*known["nomad"], "namespace"])
+            for block in source.blocks("namespace", labelled=True):
+                layer |= _read_grant(block, ("policy", "source", "nomad", "namespace", block.label))
+        else:
+            source.allow(known[source.label])
         for name in known[source.label]:
             if (value := source.flag(name)) is not None:
                 place = source.body.place_of(name)
                 layer["policy", "source", source.label, name] = Setting(value, place)
     return layer
+
+
+def _read_grant(block: Reader, path: KeyPath) -> Layer:
+    """Here an empty list or false does override, so that a later file can take a right away."""
+    keys = attrs.fields_dict(Grant)
+    block.allow(keys)
+    _check_names(block, "", [block.label])
+    layer: Layer = {}
+    for name, key in keys.items():
+        value = block.flag(name) if key.type is bool else block.texts(name, or_one=True)
+        if isinstance(value, list):
+            _check_names(block, name, value)
+        if value is not None:
+            layer[*path, name] = Setting(value, block.body.place_of(name))
+    return layer
+
+
+def _check_names(block: Reader, key: str, names: Sequence[str]) -> None:
+    for name in names:
+        if not name or (ANY in name and name != ANY):
+            block.error(key, f'{name[:40]!r} is neither a whole name nor "{ANY}"')
 
 
 def _read_plugin(block: Reader, path: KeyPath) -> Layer:

@@ -16,6 +16,7 @@ from autoscaler.config.pool_target import (
 from autoscaler.config.problems import Problems, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
+from autoscaler.config.tenancy import Tenant
 from autoscaler.config.timeouts import read_timeouts, warn_of_a_short_scale, with_time_to_drain
 from autoscaler.decide.policy import OnError, Policy
 from autoscaler.sdk import Config
@@ -138,6 +139,11 @@ def _read_policy(
     name, config = _read_target(block, target, draft, rules, kind)
     on_error = read_on_error(block, "on_check_error") or OnError.HOLD_DOWN
     checks = read_checks(block, rules, config, on_error)
+    if draft.origin == "nomad":
+        tenant, aim = Tenant(draft.owner, rules), draft.owner if config is None else config
+        tenant.check_target(target or block, name, aim)
+        for check, written in checks:
+            tenant.check_query(written, check, aim)
     timeouts = rules.policy.timeouts
     if is_binary := isinstance(rules.origins.get(("target", name)), Binary):
         timeouts = with_time_to_drain(timeouts, config or {})
@@ -205,15 +211,5 @@ def _read_target(
             known = (*own, "dry-run", "settle_timeout")
             target.allow(policy_lint.with_dry_runs(known, target), strict=False)
     policy_lint.refuse_stray_dry_run(target, in_target=True)
-    at_home = target.label not in rules.elsewhere
-    if draft.owner and not (
-        is_job and at_home and all(config[k] == draft.owner.get(k) for k in _JOB_KEYS[:2])
-    ):
-        if rules.policy.source.nomad.own_job_only:
-            target.error("", "own_job_only is set, and this aims at something else than its job")
-        else:
-            target.warn(
-                "", "this aims at something else than its job; own_job_only would refuse it"
-            )
     complete = all(key in written for key in target.names() if target.has(key))
     return target.label, config if complete else None

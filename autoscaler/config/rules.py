@@ -6,7 +6,7 @@ from typing import Self
 from attrs import Factory, field, frozen
 
 from autoscaler.config import drivers
-from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Policies
+from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Nomad, Policies
 from autoscaler.config.origins import Origins
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
@@ -19,8 +19,8 @@ class Rules:
     policy: Policies = Factory(Policies)
     plugins: Mapping[str, Mapping[str, str]] | None = None
     """Drivers by kind and name. None for a policy that is checked without its agent's config."""
-    elsewhere: frozenset[str] = frozenset()
-    """The targets that are set to another Nomad than the agent's, other than the default one."""
+    elsewhere: frozenset[tuple[str, str]] = frozenset()
+    """By kind and name, the plugins that may be set to another Nomad than the agent's."""
     targets: Mapping[str, Config] = field(factory=dict, repr=False)
     """The config of each target plugin."""
     origins: Origins = field(factory=dict)
@@ -31,21 +31,22 @@ class Rules:
             kind: {name: plugin.driver for name, plugin in config.plugins(kind).items()}
             for kind in PLUGIN_KINDS
         }
-        home = {"nomad_address": config.nomad.address, "nomad_region": config.nomad.region}
         elsewhere = frozenset(
-            name
-            for name, plugin in config.target.items()
-            if not parse_bool(plugin.config.get("nomad_config_inherit", "true"))
-            or any(plugin.config.get(key) not in (None, "", value) for key, value in home.items())
+            (kind, name)
+            for kind in ("apm", "target")
+            for name, plugin in config.plugins(kind).items()
+            if not _is_at_home(plugin.config, config.nomad)
         )
         targets = {name: plugin.config for name, plugin in config.target.items()}
-        return cls(config.policy, plugins, elsewhere - {"nomad-target"}, targets, origins)
+        return cls(config.policy, plugins, elsewhere, targets, origins)
+
+    def configured_driver(self, kind: str, name: str) -> str:
+        """Without a config, a plugin is taken to be named after it."""
+        return name if self.plugins is None else self.plugins[kind].get(name, "")
 
     def driver(self, kind: str, name: str) -> str:
-        """Empty if it is external. Without a config, a plugin is taken to be named after it."""
-        if (kind, name) in self.origins:
-            return ""
-        return name if self.plugins is None else self.plugins[kind].get(name, "")
+        """Empty if it is external."""
+        return "" if (kind, name) in self.origins else self.configured_driver(kind, name)
 
     def can_run(self, kind: str, name: str) -> bool:
         return (kind, name) in self.origins or self.driver(kind, name) in drivers.AVAILABLE[kind]
@@ -61,3 +62,10 @@ class Rules:
         elif not self.can_run(kind, name):
             why = f'driver "{self.driver(kind, name)}" is not built in, and cannot run here'
             reader.warn(key, f"the policy is not run: {why}")
+
+
+def _is_at_home(plugin: Config, agent: Nomad) -> bool:
+    """Whether the plugin surely speaks to the agent's own Nomad, with whatever token."""
+    inherits = parse_bool(plugin.get("nomad_config_inherit", "true"))
+    home = {"nomad_address": agent.address, "nomad_region": agent.region}
+    return all((plugin.get(key) or (own if inherits else "")) == own for key, own in home.items())

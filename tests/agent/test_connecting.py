@@ -50,6 +50,7 @@ async def test_a_plugin_inherits_what_it_does_not_set(world, own, token, region)
     busy_job(world)
     await world.start(
         'nomad {\n token = "agents"\n region = "eu"\n}\n'
+        'policy {\n source "nomad" {\n namespace "*" { targets = ["nomad-target"] }\n}\n}\n'
         f'target "nomad-target" {{\n driver = "nomad-target"\n config = {{ {own} }}\n}}'
     )
     await trio.sleep(10)
@@ -93,7 +94,7 @@ async def test_a_jobspec_that_aims_at_another_job(world, own_job_only, expected)
     await world.start(f'policy {{\n source "nomad" {{ own_job_only = {own_job_only} }}\n}}')
     await trio.sleep(10)
     assert victim.desired == expected
-    assert world.complaints("own_job_only")
+    assert bool(world.complaints("own_job_only")) == (own_job_only == "true")
     assert "http://127.0.0.1:1" not in world.wire.most_open
 
 

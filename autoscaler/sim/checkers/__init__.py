@@ -1,6 +1,6 @@
 """Internal. Judges the agent's guarantees from the world's side, without looking into the agent."""
 
-from autoscaler.sim.checkers import behavior, leases, liveness, nodes, process, writes
+from autoscaler.sim.checkers import behavior, leases, liveness, nodes, process, tenancy, writes
 
 CHECKERS = (
     liveness.EveryWaitEnds,
@@ -16,4 +16,5 @@ CHECKERS = (
     nodes.OnlyDrainedNodesGo,
     nodes.NoNodeIsStranded,
     nodes.EnoughNodesStay,
+    tenancy.JobsStayInTheirNamespace,
 )
