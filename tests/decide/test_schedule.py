@@ -3,7 +3,11 @@ from itertools import groupby
 from zoneinfo import ZoneInfo
 
 import pytest
+from cronsim import CronSim
+from hypothesis import given
+from hypothesis import strategies as st
 
+from autoscaler.decide.cron import Cron
 from autoscaler.decide.schedule import Schedule, check_cron
 
 
@@ -66,6 +70,36 @@ def test_days(fields, days):
 def test_bad_expressions(text):
     with pytest.raises(ValueError, match=r"five fields|bad "):
         check_cron(text)
+
+
+@pytest.mark.parametrize("days", ["31W 2,4,6,9,11 *", "30W,31 feb ?", "31 4 *"])
+def test_a_day_that_never_comes_is_refused(days):
+    with pytest.raises(ValueError, match="bad day-of-month"):
+        check_cron(f"0 0 {days}")
+
+
+def test_the_rarest_day_is_found_in_a_few_steps_and_once_a_minute(monkeypatch):
+    searched, days_in = [], Cron.days_in
+    monkeypatch.setattr(Cron, "days_in", lambda *given: searched.append(1) or days_in(*given))
+    # The last was in 2072, since 2100 is no leap year.
+    schedule = Schedule("0 0 * 2 MON#5", duration=41 * 365 * 86_400)
+    assert all(schedule.is_open(at(f"2112-02-28T00:00:{second:02}")) for second in range(60))
+    assert len(searched) == 41
+
+
+@given(
+    st.tuples(
+        st.sampled_from(["*", "0", "*/7", "15,45", "59"]),
+        st.sampled_from(["*", "0", "1-3", "*/5", "23"]),
+        st.sampled_from(["*", "1", "L", "LW", "29", "5-9"]),
+        st.sampled_from(["*", "2", "3,11", "*/3"]),
+        st.sampled_from(["*", "0", "7", "1#5", "5L", "1-5"]),
+    ).map(" ".join),
+    st.datetimes(datetime(2020, 1, 1), datetime(2090, 1, 1), timezones=st.just(UTC)),  # noqa: DTZ001
+)
+def test_the_search_finds_what_cronsims_does(expression, time):
+    time = time.replace(second=1, microsecond=0)
+    assert Cron.parse(expression).latest(time) == next(CronSim(expression, time, reverse=True))
 
 
 def openings(schedule, first, hours=30):
