@@ -14,6 +14,8 @@ GO_AGENT = "nomad-autoscaler"
 PUT_BACK = "autoscaler.put_back"
 # A drain with no deadline still may not wait for ever on an allocation that never stops.
 _WAIT_WITHOUT_DEADLINE = 900.0
+# The longest duration that a policy can give.
+_LONGEST = 2**63 / 1e9
 _MADE_ELIGIBLE = "Node marked as eligible for scheduling"
 _MADE_INELIGIBLE = "Node marked as ineligible for scheduling"
 
@@ -73,7 +75,8 @@ class Mark:
             )
         except (KeyError, ValueError):
             return None
-        return mark if math.isfinite(mark.deadline + mark.grace) else None
+        spans = (abs(mark.deadline), mark.grace)
+        return mark if mark.aim >= 0 and all(0 <= each <= _LONGEST for each in spans) else None
 
 
 def put_back_meta(why: str) -> dict[str, str]:

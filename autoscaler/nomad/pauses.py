@@ -10,6 +10,7 @@ from autoscaler.net.pools import Budget
 from autoscaler.nomad.variables import Variable, Variables
 
 FORMAT = "1"
+_LATEST = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 _WATCH = Budget("pauses", 1)
 
 
@@ -28,7 +29,7 @@ def from_items(items: Mapping[str, str]) -> Pause:
         if items.get("format") == FORMAT and only in (None, *WAYS):
             by, reason = items.get("by", "")[:200], items.get("reason", "")[:500]
             return Pause(since=since, until=until, only=only, by=by, reason=reason)
-    except (ValueError, OverflowError):
+    except ValueError:
         pass
     return Pause(reason="its variable is in a form that this release cannot read")
 
@@ -68,4 +69,5 @@ def _time(text: str | None) -> float | None:
         return None
     if (time := datetime.fromisoformat(text)).tzinfo is None:
         raise ValueError("it has no time zone")
-    return time.astimezone(UTC).timestamp()
+    # As a float, the last microsecond of the year 9999 rounds up to a date that cannot be written.
+    return min(max(time.timestamp(), 0), _LATEST)

@@ -165,3 +165,17 @@ def test_a_node_that_is_starting_unsettles_the_pool_unless_ignored(key, settled)
     found = census([a_node("n", status="initializing")], Instance(id="i-1"))
     status = status_of(found, Overdue(), PoolSettings.parse({"datacenter": "dc1", key: "true"}))
     assert (status.settled, status.running) == (settled, 0)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("deadline", "1e300"),
+        ("deadline", "-1e300"),
+        ("grace", "-1"),
+        ("grace", "nan"),
+        ("aim", "-1"),
+    ],
+)
+def test_a_mark_with_a_number_that_we_never_write_is_not_followed(key, value):
+    assert Mark.from_meta(VERSION_1 | {f"autoscaler.{key}": value}) is None
