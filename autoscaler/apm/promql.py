@@ -2,8 +2,12 @@
 
 import re
 
-_STRINGS = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`[^`]*`""")
-_CALLED = re.compile(r"\b(\w+)\s*(?:\(|\b(?:by|without)\b)", re.IGNORECASE)
+# A string that is never closed matches to the end, so that nothing is scanned twice.
+_STRINGS = re.compile(
+    r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | `[^`]*+` | (?P<unclosed>["'`].*) """,
+    re.VERBOSE | re.DOTALL,
+)
+_CALLED = re.compile(r"\b(\w++)\s*+(?:\(|\b(?:by|without)\b)", re.IGNORECASE)
 # Only PromQL's. A dialect may look at the whole range, as MetricsQL's `range_avg` does.
 _PLAIN = re.compile(
     r"""
@@ -20,6 +24,6 @@ _PLAIN = re.compile(
 
 def ignores_its_range(query: str) -> bool:
     """False when in doubt."""
-    code = _STRINGS.sub('""', query)
+    code = _STRINGS.sub(lambda found: "#" if found["unclosed"] else '""', query)
     # `@ start()` names the range, and a comment may hold a quote that hides code.
     return not re.search("[@#]", code) and all(map(_PLAIN.fullmatch, _CALLED.findall(code)))

@@ -118,6 +118,8 @@ class FileCatalog:
 
     _catalog: Catalog = field(factory=Catalog)
     _problems: dict[str, tuple[Problem, ...]] = field(factory=dict)
+    _by_file: dict[str, Sequence[Draft]] = field(factory=dict)
+    """By the file's name alone, as a policy's ID has it."""
     _lacks_a_file: bool = False
     _broken: dict[str, Listed] = field(factory=dict)
     """By ID, the policies that a file had before it ceased to parse, or else the file itself."""
@@ -135,19 +137,23 @@ class FileCatalog:
 
     def deliver(self, found: Iterable[PolicyFile], rules: Rules, feed: Feed) -> list[Problem]:
         """Return the errors that stand, whether new or not."""
-        earlier, said = self._catalog.drafts(), self._problems
-        drafts: list[Draft] = []
+        earlier, said, self._by_file = self._by_file, self._problems, {}
         self._problems, self._lacks_a_file, self._broken = {}, False, {}
         for file in found:
             self._problems[file.path] = problems = tuple(file.problems)
-            kept = []
-            if file.problems.errors:
-                kept = [draft for draft in earlier if file.holds(draft)]
+            name, kept = Path(file.path).name, []
+            if not file.problems.errors:
+                self._by_file[name] = file.drafts
+            else:
+                # A directory that cannot be listed keeps the policies of all its files.
+                held = earlier if file.is_directory else {name: earlier.get(name, ())}
+                self._by_file |= held
+                kept = [draft for drafts in held.values() for draft in drafts]
                 self._lacks_a_file |= not kept
                 self._broken |= {each.id: each for each in self._as_broken(file, kept)}
-            drafts += kept if file.problems.errors else file.drafts
             if problems and problems != said.get(file.path):
                 _report_file(file, kept)
+        drafts = [draft for of_a_file in self._by_file.values() for draft in of_a_file]
         ids = {draft.id for draft in drafts}
         self._catalog.retain(ids)
         feed.retain(ids)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from attrs import evolve
 
+from autoscaler.config import limits
 from autoscaler.config.document import Body, Item, Packed, as_text
 from autoscaler.config.policy import Draft, job_policy_name
 from autoscaler.config.problems import Place, Problems
@@ -18,8 +19,8 @@ def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0
     items = (evolve(item, key=item.key.lower()) for item in scaling.items if item.key in _API_KEYS)
     return Draft(
         id=policy_id,
-        name=job_policy_name(owner),
-        body=Body(tuple(items), scaling.place),
+        name=job_policy_name(_shown(owner)),
+        body=limits.within_limits(Body(tuple(items), scaling.place), owner.values()),
         dialect=Dialect.JOBSPEC,
         owner=owner,
         default_min=default_min,
@@ -28,15 +29,22 @@ def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0
 
 def fetched_draft(policy_id: str, owner: Config, scaling: Mapping[str, object]) -> Draft:
     """The same, from Nomad's own reply. Thousands of these stay in memory."""
-    where = ", ".join(f'{key.lower()} "{owner.get(key)}"' for key in ("Namespace", "Job", "Group"))
+    shown = _shown(owner)
+    where = ", ".join(f'{key.lower()} "{shown.get(key)}"' for key in ("Namespace", "Job", "Group"))
     wanted = {key.lower(): value for key, value in scaling.items() if key in _API_KEYS}
+    refusal = limits.refusal(wanted, owner.values(), Place(where), wanted.get("enabled"))
     return Draft(
         id=policy_id,
-        name=job_policy_name(owner),
-        body=Packed.of(wanted, Place(where)),
+        name=job_policy_name(shown),
+        body=refusal or Packed.of(wanted, Place(where)),
         dialect=Dialect.JOBSPEC,
         owner=owner,
     )
+
+
+def _shown(owner: Config) -> Config:
+    """A name that is past the limit must not fill the lines that say so."""
+    return {key: name[: limits.LONGEST_NAME] for key, name in owner.items()}
 
 
 def is_jobspec(document: Body) -> bool:
@@ -61,7 +69,7 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
             yield Draft(
                 id=name,
                 name=name,
-                body=scaling.body,
+                body=limits.within_limits(scaling.body, owner.values()),
                 dialect=Dialect.JOBSPEC,
                 owner=owner,
                 default_min=_count(group.body.get("count")),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from autoscaler.config import files
+from autoscaler.config import files, limits
 from autoscaler.config.document import Body
 from autoscaler.config.files import Files
 from autoscaler.config.policy import Draft
@@ -25,10 +25,6 @@ class PolicyFile:
     problems: Problems
     """Those of the file as a whole. With an error among them, `drafts` may be incomplete."""
     is_directory: bool = False
-
-    def holds(self, draft: Draft) -> bool:
-        """Whether the draft came from here. A directory that cannot be listed holds them all."""
-        return self.is_directory or draft.id == policy_id(self.path, draft.name)
 
 
 def policy_id(path: str, name: str) -> str:
@@ -56,7 +52,8 @@ def _read_policy_file(path: str, disk: Files) -> PolicyFile:
 
 
 def policies_in(document: Body) -> PolicyFile:
-    path, problems, dialect = document.place.source, Problems(), Dialect.HCL
+    path, dialect = document.place.source, Dialect.HCL
+    problems = Problems(limit=limits.MOST_PROBLEMS)
     if files.is_json(path):
         document, dialect = files.expand_templates(document), Dialect.JSON
     top = Reader(document, problems, dialect)
@@ -76,6 +73,9 @@ def policies_in(document: Body) -> PolicyFile:
         if earlier := drafts.get(block.label):
             block.warn("", f"it replaces the policy of the same name at {earlier.body.place}")
         drafts[block.label] = Draft(
-            id=policy_id(path, block.label), name=block.label, body=block.body, dialect=dialect
+            id=policy_id(path, block.label),
+            name=block.label[: limits.LONGEST_NAME],
+            body=limits.within_limits(block.body, [block.label]),
+            dialect=dialect,
         )
     return PolicyFile(path, tuple(drafts.values()), problems)

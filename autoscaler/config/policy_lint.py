@@ -1,13 +1,14 @@
 """Traps: policies that are well formed and do not do what their author meant."""
 
 import contextlib
+import itertools
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve
 
 from autoscaler.config.nomad_query import DEMAND_QUERIES, NodeQuery, parse_query
-from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check, Policy
@@ -16,6 +17,11 @@ from autoscaler.decide.strategies import Threshold
 from autoscaler.sdk import PluginError
 
 _DRY_RUN = re.compile(r"dry[-_ .]*runs?", re.IGNORECASE)
+# By a number of its letters: any so many of them, in order.
+_PARTS_OF_DRY_RUN = {
+    size: re.compile("|".join(map(".*".join, itertools.combinations("dry-run", size))))
+    for size in range(3, 7)
+}
 
 
 def with_dry_runs(known: Collection[str], block: Reader) -> list[str]:
@@ -28,10 +34,16 @@ def refuse_stray_dry_run(block: Reader, *, in_target: bool = False) -> None:
     for item in block.body.items:
         if in_target and item.key == "dry-run":
             continue
-        if _DRY_RUN.fullmatch(item.key) or (len(item.key) < 9 and suggest(item.key, ["dry-run"])):
+        if _DRY_RUN.fullmatch(item.key) or _is_dry_run_misspelt(item.key):
             report = block.warn if item.value in (False, "false") else block.error
             fix = 'did you mean "dry-run"?' if in_target else 'put "dry-run" in the target block'
             report(item.key, f'"{item.key}" means nothing here, so this would really scale; {fix}')
+
+
+def _is_dry_run_misspelt(key: str) -> bool:
+    """70% of the letters of the two words are shared, in order. Every key is asked, so quickly."""
+    shared = math.ceil(0.7 * (len(key) + len("dry-run")) / 2)
+    return len(key) < 9 and _PARTS_OF_DRY_RUN[shared].search(key.lower()) is not None
 
 
 def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:

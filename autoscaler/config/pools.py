@@ -139,7 +139,7 @@ def _duration(config: Config, key: str, default: float) -> float:
 
 
 def _selectors(text: str) -> tuple[Selector, ...]:
-    names = [name.strip() for name in text.split(",")]
+    names = dict.fromkeys(name.strip() for name in text.split(","))
     for name in names:
         if name not in tuple(Selector):
             cause = f"takes {', '.join(Selector)}, and not {name[:40]!r}{suggest(name, Selector)}"

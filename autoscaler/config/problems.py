@@ -1,9 +1,16 @@
 """What is wrong with an input, and where."""
 
 import difflib
+import heapq
+import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from attrs import define, field, frozen
+
+_LONGEST_COMPARED = 64
+_MOST_CONSIDERED = 1000
+_MOST_COMPARED = 10
 
 
 @frozen(order=True)
@@ -38,17 +45,40 @@ class Unreadable(Exception):
 class Problems:
     """Collects problems, so that one pass reports them all."""
 
-    _found: dict[Problem, None] = field(factory=dict)
+    limit: int | None = None
+    """How many errors are kept, and how many warnings. One more of each says that some are not."""
+    _found: dict[Problem, None] = field(factory=dict, init=False)
+    _counts: Counter[bool] = field(factory=Counter, init=False)
+    """By `is_error`."""
 
     @classmethod
     def of(cls, problem: Problem) -> "Problems":
-        return cls({problem: None})
+        problems = cls()
+        problems.add(problem)
+        return problems
 
     def __iter__(self) -> Iterator[Problem]:
         return iter(self._found)
 
     def add(self, *problems: Problem) -> None:
-        self._found.update(dict.fromkeys(problems))
+        for problem in problems:
+            if problem in self._found or not self.takes(is_error=problem.is_error):
+                continue
+            if self._counts[problem.is_error] == self.limit:
+                kind = "errors" if problem.is_error else "warnings"
+                message = f"there are more {kind}; only the first {self.limit} are shown"
+                problem = Problem(problem.place, message, problem.is_error)
+            self._found[problem] = None
+            self._counts[problem.is_error] += 1
+
+    def takes(self, *, is_error: bool) -> bool:
+        """Whether one more of the kind is worth putting into words."""
+        return self.limit is None or self._counts[is_error] <= self.limit
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the input is invalid, and reading on would show no further error."""
+        return not self.takes(is_error=True)
 
     def error(self, place: Place, message: str) -> None:
         self.add(Problem(place, message))
@@ -67,6 +97,15 @@ class Problems:
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The tail of a message that names a near miss, or nothing."""
-    by_lower = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
+    # A job's author may have chosen both sides, and difflib takes up to cubic time.
+    names = itertools.islice(known, _MOST_CONSIDERED)
+    by_lower = {name[:_LONGEST_COMPARED].lower(): name for name in names}
+    word = word[:_LONGEST_COMPARED].lower()
+    letters = set(word)
+
+    def unlikeness(name: str) -> tuple[int, str]:
+        return len(letters.symmetric_difference(name)) + abs(len(name) - len(word)), name
+
+    likely = heapq.nsmallest(_MOST_COMPARED, by_lower, key=unlikeness)
+    close = difflib.get_close_matches(word, likely, n=1, cutoff=0.7)
     return f'; did you mean "{by_lower[close[0]]}"?' if close else ""

@@ -55,11 +55,12 @@ class Reader:
     def allow(self, known: Collection[str], *, strict: bool | None = None) -> None:
         if strict is None:
             strict = self.dialect is not Dialect.JOBSPEC
+        known = dict.fromkeys(known)
         for item in self.body.items:
             if item.key == "dynamic" and item.labels and self.dialect is Dialect.JOBSPEC:
                 message = "dynamic blocks are not checked: Nomad expands them"
                 self.problems.warn(item.place, self._within(message))
-            elif item.key not in known:
+            elif item.key not in known and self.problems.takes(is_error=strict):
                 what = f'unknown {"key" if item.labels is None else "block"} "{item.key[:80]}"'
                 report = self.problems.error if strict else self.problems.warn
                 effect = "" if strict else " has no effect"
@@ -175,7 +176,9 @@ class Reader:
 
     def _bodies(self, item: Item, labelled: bool) -> Iterator[tuple[str, Body]]:
         form = f'{item.key} "<name>" {{ ... }}' if labelled else f"{item.key} {{ ... }}"
-        if item.labels is not None and len(item.labels) == labelled:
+        if isinstance(item.value, Unknown):
+            self._known(item)
+        elif item.labels is not None and len(item.labels) == labelled:
             assert isinstance(item.value, Body)
             yield "".join(item.labels), item.value
         elif item.labels is not None or self.dialect is Dialect.HCL:

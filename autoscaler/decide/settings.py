@@ -39,7 +39,7 @@ def integer(config: Config, key: str, *, least: int | None = None) -> int | None
         return None
     value = parse_int(text)
     if value is None:
-        raise BadSetting(key, f"must be a whole number, not {text!r}")
+        raise BadSetting(key, f"must be a whole number, not {text[:40]!r}")
     if least is not None and value < least:
         raise BadSetting(key, f"must be at least {least}, not {value}")
     return value
@@ -49,7 +49,7 @@ def number(config: Config, key: str, *, infinite: bool = False) -> float | None:
     if not (text := config.get(key)):
         return None
     if not _NUMBER.fullmatch(text) or not (infinite or math.isfinite(float(text))):
-        raise BadSetting(key, f"must be a number, not {text!r}")
+        raise BadSetting(key, f"must be a number, not {text[:40]!r}")
     return float(text)
 
 

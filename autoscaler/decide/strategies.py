@@ -183,9 +183,10 @@ class Adaptive:
         if capacity <= 0:
             raise BadSetting("capacity", f"must be above 0, not {capacity:g}")
         # A bare 0.05 could mean 5%.
-        written = re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text := config.get("shortage") or "1%")
+        text = config.get("shortage") or "1%"
+        written = re.fullmatch(r"([0-9]+|[0-9]*\.[0-9]+) ?%", text)
         if written is None or not 0.01 <= (shortage := float(written[1])) <= 20:
-            raise BadSetting("shortage", f'must be from "0.01%" to "20%", not {text!r}')
+            raise BadSetting("shortage", f'must be from "0.01%" to "20%", not {text[:40]!r}')
         try:
             startup = parse_duration(text) if (text := config.get("startup", "")) else None
         except ValueError as error:
