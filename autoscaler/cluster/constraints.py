@@ -5,10 +5,10 @@ What cannot be told is taken to hold, so that doubt costs a node and never stran
 
 import operator
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from autoscaler.config.pools import CLASSLESS, Pool
 from autoscaler.nomad.node_api import Constraint, GroupSpec, JobSpec, Node
@@ -18,6 +18,15 @@ _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.
 _UNIQUE = ("${node.unique.", "${attr.unique.", "${meta.unique.")
 # These differ between the nodes of one group.
 _VARYING = ("${attr.platform.aws.placement.", "${attr.platform.gce.zone")
+_SIMPLE = re.compile(r"[\w^$|().*+-]{0,200}")
+_LONGEST_REASON = 500
+# A step is about what the matcher takes to backtrack once. These are enough for thousands of
+# ordinary constraints, and take a few tens of milliseconds.
+_STEPS = 2_000_000
+_STEPS_TO_COMPARE = 100
+_STEPS_TO_READ_A_CHARACTER = 5
+_STEPS_TO_COMPILE_A_CHARACTER = 300
+_CHARACTERS_A_STEP = 16
 
 
 @frozen(kw_only=True)
@@ -51,35 +60,94 @@ class Host:
         )
 
 
-def why_not(job: JobSpec, group: GroupSpec, host: Host) -> str:
-    return next(_objections(job, group, host), "")
+@define
+class Placement:
+    """Judges one job's groups against one host, within a number of steps.
 
+    A job's author chooses how many constraints there are, and how long. Those that the steps do
+    not reach are among what cannot be told.
+    """
 
-def _objections(job: JobSpec, group: GroupSpec, host: Host) -> Iterator[str]:
-    if (wanted := job.node_pool or "default") not in ("all", host.node_pool):
-        yield f'it is for node pool "{wanted}"'
-    patterns = job.datacenters or ("*",)
-    if host.datacenters and not any(_glob(p, each) for p in patterns for each in host.datacenters):
-        yield f"it is for datacenters {', '.join(patterns)}"
-    of_tasks = (each for task in group.tasks for each in task.constraints)
-    for each in (*job.constraints, *group.constraints, *of_tasks):
-        if not _may_hold(each, host):
-            yield f"it has the constraint {each.left} {each.operand} {each.right}".rstrip()
-    for task in group.tasks if host.like else ():
-        assert host.like is not None
-        if host.like.drivers and task.driver and task.driver not in host.like.drivers:
-            yield f'it needs the driver "{task.driver}"'
-        if task.resources.devices and not host.like.node_resources.devices:
-            yield "it needs a device"
+    job: JobSpec
+    host: Host
+    _steps_left: int = _STEPS
+    _of_job: str | None = None
+    _of_groups: dict[str, str] = field(factory=dict)
 
+    def why_not(self, group: GroupSpec) -> str:
+        """Empty if it could run there."""
+        if self._of_job is None:
+            self._of_job = next(self._objections_to_job(), "")[:_LONGEST_REASON]
+        if not self._of_job and group.name not in self._of_groups:
+            self._of_groups[group.name] = next(self._objections_to(group), "")[:_LONGEST_REASON]
+        return self._of_job or self._of_groups[group.name]
 
-def _may_hold(constraint: Constraint, host: Host) -> bool:
-    if host.is_new and constraint.left.startswith(_UNIQUE):
-        return constraint.operand not in _EQUAL
-    lefts, rights = _values(constraint.left, host), _values(constraint.right, host)
-    if not lefts or not rights:
-        return True
-    return any(_holds(left, constraint.operand, right) for left in lefts for right in rights)
+    def _objections_to_job(self) -> Iterator[str]:
+        job, host = self.job, self.host
+        if (wanted := job.node_pool or "default") not in ("all", host.node_pool):
+            yield f'it is for node pool "{wanted}"'
+        patterns = job.datacenters or ("*",)
+        if host.datacenters and not any(
+            not self._affords(pattern, each) or _glob(pattern, each)
+            for pattern in patterns
+            for each in host.datacenters
+        ):
+            yield f"it is for datacenters {', '.join(patterns)}"
+        yield from self._unmet(job.constraints)
+
+    def _objections_to(self, group: GroupSpec) -> Iterator[str]:
+        yield from self._unmet(group.constraints)
+        yield from self._unmet(each for task in group.tasks for each in task.constraints)
+        if (like := self.host.like) is None:
+            return
+        for task in group.tasks:
+            if like.drivers and task.driver and task.driver not in like.drivers:
+                yield f'it needs the driver "{task.driver}"'
+            if task.resources.devices and not like.node_resources.devices:
+                yield "it needs a device"
+
+    def _unmet(self, constraints: Iterable[Constraint]) -> Iterator[str]:
+        for each in constraints:
+            if not self._affords(each.left):
+                return
+            if not self._may_hold(each):
+                yield f"it has the constraint {each.left} {each.operand} {each.right}".rstrip()
+
+    def _may_hold(self, constraint: Constraint) -> bool:
+        host, operand = self.host, constraint.operand
+        if host.is_new and constraint.left.startswith(_UNIQUE):
+            return operand not in _EQUAL
+        lefts, rights = _values(constraint.left, host), _values(constraint.right, host)
+        if not lefts or not rights:
+            return True
+        return any(self._may_compare(left, operand, right) for left in lefts for right in rights)
+
+    def _may_compare(self, left: str | None, operand: str, right: str | None) -> bool:
+        if not self._affords(left or "", right or ""):
+            return True
+        if operand == "regexp" and left is not None and right is not None:
+            return self._may_match(right, left)
+        return _holds(left, operand, right)
+
+    def _may_match(self, pattern: str, text: str) -> bool:
+        # Nomad's matcher is linear, and Python's backtracks. So only patterns whose every way to
+        # match can be counted are run, and each way is paid for.
+        if not _SIMPLE.fullmatch(pattern) or re.search(r"\)[*+]", pattern):
+            return True
+        repeats, choices = pattern.count("*") + pattern.count("+"), pattern.count("|") + 1
+        ways = (len(text) + 1) ** (repeats + 1) * choices ** max(pattern.count("("), 1)
+        steps = ways + len(pattern) * (ways // _CHARACTERS_A_STEP + _STEPS_TO_COMPILE_A_CHARACTER)
+        if steps > self._steps_left:
+            return True
+        self._steps_left -= steps
+        try:
+            return re.search(pattern, text) is not None
+        except re.error:
+            return True
+
+    def _affords(self, *texts: str) -> bool:
+        self._steps_left -= _STEPS_TO_COMPARE + _STEPS_TO_READ_A_CHARACTER * sum(map(len, texts))
+        return self._steps_left >= 0
 
 
 def _values(text: str, host: Host) -> Collection[str | None]:
@@ -120,19 +188,7 @@ def _holds(left: str | None, operand: str, right: str | None) -> bool:
     if operand.startswith("set_contains"):
         has, wants = ({each.strip() for each in text.split(",")} for text in (left, right))
         return bool(has & wants) if operand == "set_contains_any" else wants <= has
-    return operand != "regexp" or _may_match(right, left)
-
-
-def _may_match(pattern: str, text: str) -> bool:
-    # Job authors write these, and Python's matcher can be made to take for ever. So only
-    # patterns with little to backtrack over are run.
-    simple = re.fullmatch(r"[\w^$|().*+-]{0,200}", pattern) and not re.search(r"\)[*+]", pattern)
-    if not simple or len(text) > 100 or len(re.findall(r"[(*+]", pattern)) > 2:
-        return True
-    try:
-        return re.search(pattern, text) is not None
-    except re.error:
-        return True
+    return True
 
 
 def _glob(pattern: str, text: str) -> bool:

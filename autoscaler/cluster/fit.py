@@ -1,9 +1,10 @@
 """Whether a node's work would fit on the nodes that stay. Pure."""
 
+import functools
 from collections.abc import Callable
 
 from autoscaler.cluster.census import Census
-from autoscaler.cluster.constraints import Host, why_not
+from autoscaler.cluster.constraints import Host, Placement
 from autoscaler.cluster.packing import Bin, Packer, Work, largest_first
 from autoscaler.cluster.selection import Allocations
 from autoscaler.cluster.work import Jobs, as_bin, capacity_of
@@ -18,10 +19,14 @@ def fit_check(census: Census, allocations: Allocations, jobs: Jobs) -> Callable[
         for node in (member.node for member in (*census.usable, *census.unusable))
     }
 
+    @functools.cache
+    def placement(job: tuple[str, str], node_id: str) -> Placement:
+        return Placement(jobs[job], hosts[node_id])
+
     def allows(work: Work, into: Bin) -> bool:
         job = jobs.get(work.group[:2])
-        group = job and job.group(work.group[2])
-        return not (job and group and why_not(job, group, hosts[into.node_id]))
+        group = job.group(work.group[2]) if job else None
+        return not (group and placement(work.group[:2], into.node_id).why_not(group))
 
     def fits(node: Node) -> bool:
         rest = [each.copy() for key, each in bins.items() if key in hosts and key != node.id]

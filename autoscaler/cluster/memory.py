@@ -1,5 +1,6 @@
 """What is kept of node pools across reloads. None of it is needed after a crash."""
 
+import hashlib
 import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TypeVar
@@ -19,6 +20,7 @@ from autoscaler.sdk._upkeep import Drain
 T = TypeVar("T")
 
 _MOST = 1000
+_FORGOTTEN_AFTER = 86_400.0
 
 
 @define
@@ -45,6 +47,7 @@ class GroupMemory:
     """Another agent's, as far as the nodes told at our first look."""
     no_drains_until: float = -math.inf
     no_resize_until: float = -math.inf
+    unowned_since: float = math.inf
     ration: Ration = field(factory=Ration)
 
 
@@ -100,7 +103,19 @@ class Memory:
     _demands: dict[Hashable, DemandMemory] = field(factory=dict)
 
     def group(self, name: str) -> GroupMemory:
-        return self.groups.setdefault(name, GroupMemory())
+        known = self.groups.setdefault(name, GroupMemory())
+        known.unowned_since = math.inf
+        return known
+
+    def forget_groups(self, owned: Collection[str], now: float) -> None:
+        """Those that no policy has named for a day, and in which no drain of ours is known."""
+        for name, known in list(self.groups.items()):
+            if name in owned or known.progress:
+                known.unowned_since = math.inf
+            elif now - known.unowned_since > _FORGOTTEN_AFTER:
+                del self.groups[name]
+            else:
+                known.unowned_since = min(known.unowned_since, now)
 
     def take_over(self, chosen: Callable[[str], bool]) -> None:
         """Another agent may have acted on these groups, so start afresh, as after a crash."""
@@ -112,10 +127,15 @@ class Memory:
         return _recall(self._directories, client.cluster, Directory)
 
     def policy(self, config: Config) -> PolicyMemory:
-        return _recall(self._policies, tuple(config.items()), PolicyMemory)
+        return _recall(self._policies, _digest(config), PolicyMemory)
 
-    def demand(self, key: Hashable) -> DemandMemory:
-        return _recall(self._demands, key, DemandMemory)
+    def demand(self, key: object) -> DemandMemory:
+        return _recall(self._demands, _digest(key), DemandMemory)
+
+
+def _digest(key: object) -> bytes:
+    """What is recalled outlives its policy, whose text must not."""
+    return hashlib.sha256(ascii(key).encode()).digest()
 
 
 def _recall(known: dict[Hashable, T], key: Hashable, kind: type[T]) -> T:

@@ -1,5 +1,6 @@
 """`nomad-apm`: answers the node queries, and passes the group queries on."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from autoscaler.cluster.directory import JobKey, versions_of
 from autoscaler.cluster.memory import DemandMemory, Memory, Sighting
 from autoscaler.cluster.packing import GroupKey, Size, total
 from autoscaler.cluster.work import by_node, capacity_of, claimed_by
+from autoscaler.config.limits import LONGEST_NAME
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.config.pools import POOL_KEYS, Filters, Pool
 from autoscaler.net.limits import for_each
@@ -27,6 +29,7 @@ from autoscaler.sdk import Config, PluginError, Point, Query, Series
 log = structlog.get_logger(module="pool")
 
 _AT_ONCE = 4
+_MOST_LINES_FOR_A_JOB = 20
 _SIGHTING_LASTS = 120.0
 # Work that stays blocked beside an empty node is left out, and now and then given another try.
 _GIVE_UP_AFTER = 300.0
@@ -110,14 +113,19 @@ class NomadSource:
         of_job = defaultdict(list)
         for each in placed:
             of_job[each.job].append(each)
-        found = [
-            blocked
-            for e in evaluations
-            if e.job in waiting
-            for blocked in demand.blocked_work(
-                e, waiting[e.job], summaries.get(e.job), of_job[e.job], host, sizes
-            )
-        ]
+
+        def find_blocked() -> list[Blocked]:
+            return [
+                blocked
+                for e in evaluations
+                if e.job in waiting
+                for blocked in demand.blocked_work(
+                    e, waiting[e.job], summaries.get(e.job), of_job.get(e.job, ()), host, sizes
+                )
+            ]
+
+        # In a thread, since a job may have thousands of groups.
+        found = await self.run_blocking(find_blocked) if waiting else []
         found = _give_up_on_some(found, known, _has_empty_node(nodes, placed))
         _say_what_is_left_out(found, known, asked.pool)
         blocked = [each for each in found if not each.left_out]
@@ -174,7 +182,8 @@ class NomadSource:
         versions = {(j.namespace, j.id): j.job_modify_index for j in await self.nomad.system_jobs()}
         jobs, missing = await self.memory.directory(self.nomad).jobs(self.nomad, versions, "system")
         in_order = (jobs[key] for key in sorted(jobs))
-        return (shape, demand.room_on_a_new_node(shape, host, in_order)), missing
+        find_room = functools.partial(demand.room_on_a_new_node, shape, host, in_order)
+        return (shape, await self.run_blocking(find_room) if jobs else shape), missing
 
 
 def _blocked_total(name: str, blocked: Sequence[Blocked]) -> int:
@@ -213,11 +222,13 @@ def _stuck(blocked: Sequence[Blocked], known: DemandMemory) -> frozenset[GroupKe
 
 def _say_what_is_left_out(found: Sequence[Blocked], known: DemandMemory, pool: Pool) -> None:
     left_out = {(each.work.group, each.left_out): each for each in found if each.left_out}
+    lines: Counter[tuple[str, str]] = Counter()
     for key, each in left_out.items():
-        if key not in known.said:
+        if key not in known.said and lines[job := each.work.group[:2]] < _MOST_LINES_FOR_A_JOB:
+            lines[job] += 1
             (log.info if each.elsewhere else log.warning)(
                 "blocked work is left out, as more nodes of this pool would not place it",
-                group="/".join(each.work.group),
+                group="/".join(each.work.group)[:LONGEST_NAME],
                 pool=str(pool),
                 reason=each.left_out,
             )

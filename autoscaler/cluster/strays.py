@@ -54,6 +54,7 @@ class Strays:
             if any(each not in owners for each in watch.owners):
                 watch.look_at = -math.inf
             watch.owners = owners
+            self.memory.forget_groups({group for _, group in owners}, trio.current_time())
             if trio.current_time() >= watch.look_at and self.leads():
                 await self._pass()
             await trio.sleep(_PAUSE)

@@ -1,6 +1,5 @@
 """The target for any cloud's group of Nomad nodes."""
 
-import functools
 from collections.abc import Callable
 
 from attrs import frozen
@@ -17,11 +16,6 @@ from autoscaler.net.threads import RunBlocking
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Action, Config, PluginError, Refused, Skipped, Status
 from autoscaler.sdk._upkeep import Desk, Duty
-
-
-@functools.lru_cache(maxsize=1024)
-def _settings(config: tuple[tuple[str, str], ...]) -> PoolSettings:
-    return PoolSettings.parse(dict(config))
 
 
 @frozen(kw_only=True)
@@ -85,7 +79,7 @@ class PoolTarget:
     def _pool(self, config: Config) -> NodePool:
         return NodePool(
             config=config,
-            settings=_settings(tuple(config.items())),
+            settings=PoolSettings.parse(config),
             group=self.cloud.group(config),
             nomad=self.nomad,
             memory=self.memory,

@@ -1,5 +1,6 @@
 """What Nomad's nodes offer and its allocations take, in the terms of `packing`. Pure."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -17,6 +18,9 @@ from autoscaler.nomad.node_api import (
 )
 
 Jobs = Mapping[tuple[str, str], JobSpec]
+
+# They are searched again for each group and each allocation.
+_MOST_CONSTRAINTS = 200
 
 
 def by_node(allocations: Iterable[Placed]) -> dict[str, list[Placed]]:
@@ -108,5 +112,5 @@ def _distinct_hosts(job: JobSpec, group: GroupSpec) -> frozenset[str]:
 def _is_distinct(constraints: Iterable[Constraint]) -> bool:
     return any(
         each.operand == "distinct_hosts" and parse_bool(each.right) is not False
-        for each in constraints
+        for each in itertools.islice(constraints, _MOST_CONSTRAINTS)
     )

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.cluster.constraints import Host, why_not
+from autoscaler.cluster.constraints import Host, Placement
 from autoscaler.cluster.packing import Bin, Packer, Size, Work, fresh_nodes_for, total
 from autoscaler.cluster.work import planned_work
 from autoscaler.config.pools import Pool
@@ -37,6 +37,10 @@ def a_job(*tasks, group=None, **fields):
     groups = [{"Name": "g", "Tasks": list(tasks)} | (group or {})]
     job = structure({"ID": "j", "TaskGroups": groups} | fields, JobSpec, "job")
     return job, job.task_groups[0]
+
+
+def why_not(job, group, host):
+    return Placement(job, host).why_not(group)
 
 
 @given(st.lists(WORK, max_size=40))
