@@ -12,6 +12,7 @@ from autoscaler.config.policy_files import PolicyFile, policy_id
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Policy
+from autoscaler.net import bugs
 
 log = structlog.get_logger(module="policy")
 
@@ -108,6 +109,10 @@ class Catalog:
         entry.rules, entry.switched_off = self._rules, parsed.switched_off
         return policy
 
+    def forget(self, policy_id: str) -> None:
+        """Its last good version too."""
+        self._entries.pop(policy_id, None)
+
     def retain(self, policy_ids: Collection[str]) -> None:
         self._entries = {key: entry for key, entry in self._entries.items() if key in policy_ids}
 
@@ -174,7 +179,7 @@ def _parse(draft: Draft, rules: Rules) -> Parsed:
         return parse_policy(draft, rules)
     except Exception as error:
         # A job's author must not be able to stop the other jobs by finding a bug of ours.
-        return Parsed(None, Problems.of(Problem(draft.body.place, f"internal error: {error!r}")))
+        return Parsed(None, Problems.of(Problem(draft.body.place, bugs.explain(error))))
 
 
 def _report(draft: Draft, problems: Collection[Problem], policy: Policy | None) -> None:
