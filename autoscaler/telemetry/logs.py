@@ -90,7 +90,8 @@ class Logs:
     def _clean(self, value: object, policy_id: str | None = None) -> object:
         if isinstance(value, int | float):
             return value
-        return self.redact(str(value), policy_id)[:_LONGEST_VALUE]
+        # Twice as much is searched, so that a secret on the edge is seen whole.
+        return self.redact(str(value)[: 2 * _LONGEST_VALUE], policy_id)[:_LONGEST_VALUE]
 
     def _as_text(self, _: object, __: str, line: EventDict) -> str:
         level = line["@level"]

@@ -1,12 +1,20 @@
 """Which values are masked, and where."""
 
+import html
+import json
+import re
+
+import httpx
 import pytest
 import trio
 
 from autoscaler.agent.secrets import secrets_in
 from autoscaler.config.agent import AgentConfig, Plugin
+from autoscaler.telemetry.secrets import Redactor
 from tests.support.wire import answer
-from tests.support.world import check, policy, query_of
+from tests.support.world import PROMETHEUS, check, policy, query_of, to_prometheus
+
+HOOK = "http://127.0.0.1:7000"
 
 
 @pytest.mark.parametrize(
@@ -14,6 +22,9 @@ from tests.support.world import check, policy, query_of
     [
         Plugin(driver="d", args=("--token=s3cret", "eu")),
         Plugin(driver="d", args=("-api-key", "s3cret", "--region", "eu")),
+        Plugin(driver="d", args=("--header", "X-Any: s3cret", "-H", "X-Region: eu")),
+        Plugin(driver="d", config={"header_Cookie": "region=eu; id=s3cret; lang=en"}),
+        Plugin(driver="d", config={"address": "http://db/x?region=eu&api_key=s3cret"}),
         Plugin(driver="d", args=("postgres://user:s3cret@db/x", "eu")),
         Plugin(
             driver="d", config={"env_DATABASE_URL": "postgres://user:s3cret@db/x", "region": "eu"}
@@ -36,3 +47,52 @@ async def test_a_policys_secret_is_masked_in_its_own_lines_and_blanks_no_others(
 
     assert world.logged("scaled up")[0]["policy"] == "default/payments-backend/app"
     assert world.complaints("check failed")[0]["error"].endswith("no such token: [redacted]")
+
+
+def with_header(name, value):
+    config = f'address = "{PROMETHEUS}"\n"header_{name}" = "{value}"'
+    return f'apm "prometheus" {{\n driver = "prometheus"\n config = {{\n{config}\n}}\n}}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("apikey", "Zq9x/Kp2+<7&Lm4="), ("X-Any", "open  sesame é street"), ("X-Team", "sesame")],
+)
+@pytest.mark.parametrize("rewrite", [str, json.dumps, lambda headers: html.escape(repr(headers))])
+async def test_a_header_that_a_source_echoes_reaches_no_log_route_or_webhook(
+    world, name, value, rewrite
+):
+    sent = []
+
+    async def echo(request, proceed):
+        return httpx.Response(502, text=rewrite({name: value, "more": "text"}))
+
+    async def hook(request, proceed):
+        sent.append(request.json())
+        return httpx.Response(200)
+
+    world.wire.servers[HOOK] = world.prometheus
+    world.wire.inject(echo, to_prometheus)
+    world.wire.inject(hook, lambda request: request.server == HOOK)
+    world.nomad.register("web", policy("load"))
+    await world.start(with_header(name, value) + f'webhook "w" {{ url = "{HOOK}" }}')
+    await trio.sleep(400)
+
+    for text in map(str, (world.lines, await world.shown("web"), sent)):
+        assert "[redacted]" in text
+        assert not re.search("Zq9x|Kp2|Lm4|sesame|street", text)
+
+
+@pytest.mark.parametrize("value", ["1", "true", "application/json", "default", "nomad-autoscaler"])
+async def test_a_trivial_header_shreds_no_text(world, value):
+    agent = await world.start(with_header("X-Any", value))
+    await trio.sleep(1)
+    assert agent.redact(f"{value} is {value}/web") == f"{value} is {value}/web"
+    assert agent.redact(f"x-any: {value}") == "x-any: [redacted]"
+
+
+def test_what_goes_to_nomad_is_masked_at_any_depth():
+    redact = Redactor()
+    redact.learn_of_policy("id", ["s3cret"], ["id"])
+    meta = {"n": 1, "said": [{"s3cret": "bad s3cret"}]}
+    assert redact.within(meta, "id") == {"n": 1, "said": [{"[redacted]": "bad [redacted]"}]}
