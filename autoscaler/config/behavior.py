@@ -95,7 +95,7 @@ def _read_way(block: Reader | None, default: Way) -> Way:
     return evolve(
         default,
         window=_span(block, "stabilization_window", default.window),
-        limits=tuple(map(_read_limit, limits)) or default.limits,
+        limits=tuple(map(_read_limit, limits[:_MOST_LIMITS])) or default.limits,
         select=block.choice("select", ("max", "min")) or default.select,
         disabled=bool(block.flag("disabled")),
     )

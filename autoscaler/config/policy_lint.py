@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve
 
+from autoscaler.config.document import as_text
+from autoscaler.config.limits import MOST_JMESPATH
 from autoscaler.config.nomad_query import DEMAND_QUERIES, NodeQuery, parse_query
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
@@ -32,6 +34,8 @@ def with_dry_runs(known: Collection[str], block: Reader) -> list[str]:
 def refuse_stray_dry_run(block: Reader, *, in_target: bool = False) -> None:
     """An unknown key is usually harmless. With this one, a rehearsal would really scale."""
     for item in block.body.items:
+        if block.problems.is_full:
+            return
         if in_target and item.key == "dry-run":
             continue
         if _DRY_RUN.fullmatch(item.key) or _is_dry_run_misspelt(item.key):
@@ -44,6 +48,20 @@ def _is_dry_run_misspelt(key: str) -> bool:
     """70% of the letters of the two words are shared, in order. Every key is asked, so quickly."""
     shared = math.ceil(0.7 * (len(key) + len("dry-run")) / 2)
     return len(key) < 9 and _PARTS_OF_DRY_RUN[shared].search(key.lower()) is not None
+
+
+def refuse_too_much_jmespath(policy: Reader, checks: Sequence[Reader], rules: Rules) -> bool:
+    """Return whether it did. JMESPath is many times slower to parse than the rest of a policy."""
+    of_http = (each for each in checks if rules.driver("apm", _plain(each, "source")) == "http")
+    if (length := sum(len(_plain(each, "query")) for each in of_http)) > MOST_JMESPATH:
+        sizes = f"{length:,} characters in all, and the limit is {MOST_JMESPATH:,}"
+        policy.error("check", f"the queries of http sources have {sizes}")
+    return length > MOST_JMESPATH
+
+
+def _plain(block: Reader, key: str) -> str:
+    item = block.body.get(key)
+    return (item and as_text(item.value)) or ""
 
 
 def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:

@@ -171,7 +171,7 @@ class Reader:
         for item in self.body.all(key):
             for label, body in self._bodies(item, labelled):
                 path = self._below(f'{key} "{label}"' if labelled else key)
-                found.append(evolve(self, body=body, path=path, label=label))
+                found.append(Reader(body, self.problems, self.dialect, path, label))
         return found
 
     def _bodies(self, item: Item, labelled: bool) -> Iterator[tuple[str, Body]]:

@@ -22,6 +22,8 @@ KEYS = (
 )
 
 _LONGEST_QUERY = 2048
+# jmespath keeps hundreds of trees after their policies have gone, at 200 bytes a character.
+_LONGEST_CACHED = 200
 # The result of `join` can be the product of its arguments' sizes, which no meter sees coming.
 _FUNCTIONS = frozenset(jmespath.functions.Functions.FUNCTION_TABLE) - {"join"}
 
@@ -91,6 +93,9 @@ def _compile(expression: str) -> Any:
     except ValueError as error:
         cause = str(error).partition("\n")[0].removesuffix(":").removesuffix(", for expression")
         raise BadSetting("query", f"is not JMESPath: {cause[:200]}") from None
+    finally:
+        if len(expression) > _LONGEST_CACHED:
+            jmespath.parser.Parser.purge()
     return tree
 
 

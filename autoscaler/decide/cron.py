@@ -15,13 +15,14 @@ from attrs import frozen
 from cronsim import CronSim, CronSimError
 
 _LONGEST = 500
+_MOST_RANGES = 24
 _DAY_NAMES = ["SUNDAY", "MONDAY", "TUESDAY", "WEDNESDAY", "THURSDAY", "FRIDAY", "SATURDAY"]
 _MONTH_NAMES = [
     *("JANUARY", "FEBRUARY", "MARCH", "APRIL", "MAY", "JUNE", "JULY", "AUGUST"),
     *("SEPTEMBER", "OCTOBER", "NOVEMBER", "DECEMBER"),
 ]
+_MOST_DAYS = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _NEAREST_WEEKDAY = re.compile(r"(0?[1-9]|[12][0-9]|3[01])W")
-_A_LEAP_YEAR = 2000
 # The rarest day, a fifth Monday or the like in February, can be 40 years in coming.
 _YEARS_SEARCHED = 41
 
@@ -37,9 +38,10 @@ class Cron:
     nearest: tuple[int, ...]
     """The days of the month that stand for the nearest Monday to Friday."""
     weekdays: tuple[int | tuple[int, int], ...]
-    """Sunday is 0 or 7. A pair also says which one of the month, or cronsim's LAST."""
-    needs_both: bool
-    """Whether a day has to match both as a day of the month and as a day of the week."""
+    """Sunday is 0 or 7. A pair also says which one of the month, or cronsim's LAST.
+
+    A day matches if any of these three has it.
+    """
     is_periodic: bool
     """It names no one time of day, and so fires again in an hour that the clocks repeat."""
 
@@ -60,20 +62,22 @@ class Cron:
             )
         except CronSimError as error:
             raise ValueError(str(error).lower()) from None
-        days = read.days if plain else set()
-        # Debian takes `*/2` for unrestricted. Here only a bare star is.
-        needs_both = "*" in terms or "*" in weekday.split(",")
-        longest = max(calendar.monthrange(_A_LEAP_YEAR, each)[1] for each in read.months)
-        if needs_both and min(days | nearest) > longest:
-            raise ValueError("bad day-of-month")
+        days, weekdays = read.days if plain else set(), read.weekdays
+        # A field that is unrestricted leaves it to the other. Debian takes `*/2` for that, and
+        # here only a bare star is.
+        if "*" in weekday.split(","):
+            weekdays = set()
+            if min(days | nearest) > max(_MOST_DAYS[each - 1] for each in read.months):
+                raise ValueError("bad day-of-month")
+        elif "*" in terms:
+            days, nearest = set(), set()
         return cls(
             minutes=bytes(sorted(read.minutes)),
             hours=bytes(sorted(read.hours)),
             months=bytes(sorted(read.months)),
             days=tuple(days),
             nearest=tuple(nearest),
-            weekdays=tuple(read.weekdays),
-            needs_both=needs_both,
+            weekdays=tuple(weekdays),
             is_periodic=minute.startswith("*") or hour.startswith("*"),
         )
 
@@ -102,22 +106,19 @@ class Cron:
 
     def days_in(self, year: int, month: int) -> Collection[int]:
         opens_on, last = calendar.monthrange(year, month)
-        by_date = set(self.days)
-        by_date.update(_weekday_near(day, opens_on, last) for day in self.nearest if day <= last)
-        if CronSim.LAST in by_date:
-            by_date.add(last)
-        if CronSim.LAST_WEEKDAY in by_date:
-            by_date.add(_weekday_near(last, opens_on, last))
-        by_weekday: set[int] = set()
+        found = set(self.days)
+        found.update(_weekday_near(day, opens_on, last) for day in self.nearest if day <= last)
+        if CronSim.LAST in found:
+            found.add(last)
+        if CronSim.LAST_WEEKDAY in found:
+            found.add(_weekday_near(last, opens_on, last))
         for each in self.weekdays:
             weekday, which = each if isinstance(each, tuple) else (each, 0)
             days = range(1 + (weekday - 1 - opens_on) % 7, last + 1, 7)
             if which:
                 days = days[-1:] if which == CronSim.LAST else days[which - 1 : which]
-            by_weekday.update(days)
-        if self.needs_both:
-            return by_date & by_weekday
-        return by_weekday | by_date.intersection(range(1, last + 1))
+            found.update(days)
+        return [day for day in found if 1 <= day <= last]
 
 
 def _fields(expression: str) -> list[str]:
@@ -125,6 +126,9 @@ def _fields(expression: str) -> list[str]:
         raise ValueError(f"it is longer than {_LONGEST} characters")
     if len(fields := expression.upper().replace("?", "*").split()) != 5:
         raise ValueError("it needs five fields: minute, hour, day of month, month, day of week")
+    # Each is expanded to all its values.
+    if sum(map("".join(fields).count, "*-/")) > _MOST_RANGES:
+        raise ValueError(f"it has more than {_MOST_RANGES} stars, ranges and steps")
     return fields
 
 

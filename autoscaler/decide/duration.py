@@ -1,7 +1,6 @@
 """Durations as Go writes them: `1h30m`, `.5s`, `0`."""
 
 import re
-from fractions import Fraction
 
 _NANOS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": 10**9}
 _NANOS |= {"m": 60 * 10**9, "h": 3600 * 10**9}
@@ -13,7 +12,7 @@ def parse_duration(text: str) -> float:
     """Return seconds, or raise ValueError with the cause."""
     if len(text) > 100 or not _WHOLE.fullmatch(text):
         raise ValueError(f'must be a duration such as "30s" or "1h30m"{_hint(text)}')
-    nanos = sum(int(Fraction(amount) * _NANOS[unit]) for amount, unit in _PART.findall(text))
+    nanos = sum(_nanos(amount, unit) for amount, unit in _PART.findall(text))
     if nanos >= 2**63:
         raise ValueError("must be shorter than 292 years")
     return (-nanos if text.startswith("-") else nanos) / 10**9
@@ -26,6 +25,11 @@ def format_duration(seconds: float) -> str:
     if rest or nanos or not text:
         text += f"{rest}.{nanos:09}".rstrip("0").rstrip(".") + "s"
     return f"-{text}" if seconds < 0 else text
+
+
+def _nanos(amount: str, unit: str) -> int:
+    whole, _, fraction = amount.partition(".")
+    return int(whole + fraction) * _NANOS[unit] // int(10 ** len(fraction))
 
 
 def _hint(text: str) -> str:

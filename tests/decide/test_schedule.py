@@ -78,6 +78,12 @@ def test_a_day_that_never_comes_is_refused(days):
         check_cron(f"0 0 {days}")
 
 
+def test_an_expression_has_only_so_many_ranges():
+    check_cron(f"{','.join(map(str, range(60)))} 0-5,7-9,11-15/2 1-7,15-21 */2 1-5")
+    with pytest.raises(ValueError, match="more than 24 stars, ranges and steps"):
+        check_cron(f"{'*,' * 100}0 0 1 1 1")
+
+
 def test_the_rarest_day_is_found_in_a_few_steps_and_once_a_minute(monkeypatch):
     searched, days_in = [], Cron.days_in
     monkeypatch.setattr(Cron, "days_in", lambda *given: searched.append(1) or days_in(*given))
