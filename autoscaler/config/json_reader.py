@@ -10,7 +10,7 @@ from autoscaler.config.document import MAX_DEPTH, TOO_DEEP, Body, Item, Value, a
 from autoscaler.config.problems import Place, Unreadable
 
 # An unclosed string or comment matches to the end, so that nothing is scanned twice.
-_TOKEN = re.compile(r'"(?:[^"\\\n]|\\.)*"?|//.*|#.*|/\*[\s\S]*?(?:\*/|\Z)|[][{}:\n]')
+_TOKEN = re.compile(r'"(?:[^"\\\n]+|\\.)*"?|//.*|#.*|/\*[\s\S]*?(?:\*/|\Z)|[][{}:\n]')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -62,7 +62,8 @@ def _scan(text: str, file: str) -> tuple[str, list[int]]:
             raise Unreadable(Place(file, line), TOO_DEEP)
         if token == ":":
             key_lines.append(line)
-        return re.sub(".", " ", token) if token[0] in "/#" else token
+        is_comment = token[0] in "/#"
+        return "\n".join(" " * len(each) for each in token.split("\n")) if is_comment else token
 
     return _TOKEN.sub(visit, text), key_lines
 

@@ -103,6 +103,15 @@ def test_an_expression_without_a_value_says_why_and_quotes_nothing(expression, c
             'a = [for x in ["x"] : ' + '[for x in ["${x}${x}"] : ' * 45 + "x" + "]" * 46,
             "too much",
         ),
+        *(
+            ("f.hcl", f"a = {loop % (str([0] * 500), text)}", "too much")
+            for loop, text in [
+                ("[for x in %s : 0.%s]", "1" * 5000),
+                ("[for x in %s : <<E\n${true ? 1 : %s}\nE\n]", [1] * 100),
+                ('[for x in %s : "%%{if false}%s%%{endif}"]', "x" * 5000),
+                ('"%%{for x in %s}${0.%s > 0}%%{endfor}"', "1" * 5000),
+            ]
+        ),
         ("f.json", '{\n"a": 1,\n}', "error: invalid JSON: a comma"),
         ("f.json", '{\n"a" 1}', "f.json:2: error: invalid JSON at column 5"),
         ("f.json", "[]", "one JSON object"),

@@ -1,6 +1,7 @@
 """Evaluates a parse tree into a document."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
 from typing import TypeAlias
 
 from attrs import define, evolve
@@ -9,7 +10,7 @@ from lark import Tree
 from autoscaler.config.document import Body, Item, Unknown, Value
 from autoscaler.config.hcl import grammar, operations, strings
 from autoscaler.config.hcl.operations import NoValue
-from autoscaler.config.hcl.tree import Node, Part, first_token, nodes, template_parts
+from autoscaler.config.hcl.tree import Node, Part, first_token, nodes, steps_to_read, template_parts
 from autoscaler.config.problems import Place, Unreadable
 
 # One step is an expression evaluated, or 16 characters produced. A file may take this many, and
@@ -106,7 +107,7 @@ class Evaluator:
 
     def _charge(self, value: Value) -> Value:
         """Pay for a value's whole size at each use, or a few lines could describe terabytes."""
-        self._spend(1 + len(value) // 16 if isinstance(value, str) else 1)
+        self._spend(1 + len(str(value)) // 16 if isinstance(value, str | Decimal) else 1)
         if isinstance(value, Body | tuple):
             for key, element in operations.pairs(value):
                 self._charge(key)
@@ -156,6 +157,7 @@ class Evaluator:
             case "attr_splat_expr_term" | "full_splat_expr_term":
                 value = self._value(parts[0], scope)
                 elements = value if isinstance(value, tuple) else () if value is None else (value,)
+                self._spend(len(elements) * steps_to_read(parts[1:]))
                 return tuple(self._follow(each, nodes(parts[1]), scope) for each in elements)
         raise NoValue("this is not a valid expression")
 
@@ -186,10 +188,12 @@ class Evaluator:
             raise NoValue("jsonencode takes one argument")
         return self._charge(operations.to_json(self._value(arguments[0], scope)))
 
-    def _scopes(self, head: Node, scope: Scope) -> Iterator[Scope]:
+    def _scopes(self, head: Node, repeated: Sequence[Part], scope: Scope) -> Iterator[Scope]:
+        """Each turn pays for all that it repeats, or a long loop over a long text would be free."""
         *names, collection = nodes(head)
+        steps = 1 + steps_to_read(repeated)
         for pair in operations.pairs(self._value(collection, scope)):
-            self._spend(1)
+            self._spend(steps)
             yield {**scope, **dict(zip(map(first_token, names), pair[-len(names) :], strict=True))}
 
     def _for(self, node: Node, scope: Scope) -> Value:
@@ -197,7 +201,7 @@ class Evaluator:
         condition = nodes(results.pop())[0] if results[-1].data == "for_cond" else None
         rows = [
             [self._value(result, inner) for result in results]
-            for inner in self._scopes(head, scope)
+            for inner in self._scopes(head, nodes(node)[1:], scope)
             if condition is None or operations.truth(self._value(condition, inner))
         ]
         if node.data == "for_tuple_expr":
@@ -236,7 +240,7 @@ class Evaluator:
             elif isinstance(part, Tree):
                 piece = operations.text(self._value(nodes(part)[0], scope))
             elif part.head.data == "template_for_start":
-                scopes = self._scopes(part.head, scope)
+                scopes = self._scopes(part.head, part.branches[0], scope)
                 piece = "".join(self._render(part.branches[0], inner) for inner in scopes)
             else:
                 holds = operations.truth(self._value(nodes(part.head)[0], scope))

@@ -30,7 +30,7 @@ _CORRECTIONS = r"""
 %override FLOAT_LITERAL.1: /[0-9]+(\.[0-9]+([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)/
 %override ESCAPED_INTERPOLATION.2: "$${"
 %override ESCAPED_DIRECTIVE.2: "%%{"
-%override STRING_CHARS.1: /(?:[^"\\\n$%]|\\.|\$(?!\$?\{)|%(?!%?\{))+/
+%override STRING_CHARS.1: /(?:[^"\\\n$%]+|\\.|\$(?!\$?\{)|%(?!%?\{))+/
 %override HEREDOC_TEMPLATE: /<<(?P<h>[^\W\d][\w-]*)[ \t]*\n(?:.*\n)*?[^\S\n]*(?P=h)[^\S\n]*(?=\n)/
 %override HEREDOC_TEMPLATE_TRIM: /<<-(?P<t>[^\W\d][\w-]*)[ \t]*\n(?:.*\n)*?[^\S\n]*(?P=t)[^\S\n]*(?=\n)/
 %override TEMPLATE_STRING: /\x00\x00/

@@ -1,5 +1,7 @@
 """Ways around the parse tree, whose templates are flat lists."""
 
+import itertools
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from attrs import define
@@ -58,6 +60,22 @@ def template_parts(string: Node) -> list[Part]:
     if len(opened) > 1:
         raise NoValue(_UNPAIRED)
     return root.branches[0]
+
+
+def steps_to_read(parts: Iterable[Part]) -> int:
+    """What one pass over them costs, whatever it yields."""
+    steps, waiting = 0, list(parts)
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Directive):
+            waiting += [part.head, *itertools.chain(*part.branches)]
+        elif isinstance(part, Tree):
+            waiting += part.children
+        elif part.startswith("<<") and strings.is_template(part):
+            steps += len(part)  # It is parsed each time.
+        else:
+            steps += 1 + len(part) // 16
+    return steps
 
 
 def _strips(part: Node | Token, side: int) -> bool:
