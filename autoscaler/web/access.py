@@ -1,4 +1,4 @@
-"""Who may read the status routes. Many agents listen on 0.0.0.0 just for their health checks."""
+"""Who may see inside the agent. Many listen on 0.0.0.0 just for their health checks."""
 
 import hmac
 import ipaddress
@@ -11,6 +11,7 @@ _OF_PROXIES = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", 
 
 
 def refusal(request: Request, token: str) -> tuple[int, str] | None:
+    """The status and the reason, unless the caller may see policies and tasks."""
     if token:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(
@@ -18,20 +19,31 @@ def refusal(request: Request, token: str) -> tuple[int, str] | None:
         ):
             return None
         return 401, "this needs the agent's http.api_token, as a bearer token"
-    host = _HOST.fullmatch(request.headers.get("host", ""))
-    # The Host keeps out a web page whose name has been pointed at 127.0.0.1.
-    named = (
-        host
-        and (name := host[1] or host[2] or "")
-        and (name.lower() == "localhost" or _is_loopback(name))
-    )
-    direct = not any(header in request.headers for header in _OF_PROXIES)
-    if named and direct and request.client and _is_loopback(request.client.host):
+    if is_local(request):
         return None
     return (
         403,
         "without http.api_token, this is served only to loopback clients, by a loopback name",
     )
+
+
+def is_local(request: Request) -> bool:
+    """Whether it began on this machine, and not at a proxy's client or in another site's page."""
+    headers = request.headers
+    return (
+        bool(request.client and _is_loopback(request.client.host))
+        and not any(header in headers for header in _OF_PROXIES)
+        # The Host gives away a page whose name has been pointed at 127.0.0.1, and the Origin one
+        # that simply posts there.
+        and _names_loopback(headers.get("host", ""))
+        and ("origin" not in headers or _names_loopback(headers["origin"].partition("://")[2]))
+    )
+
+
+def _names_loopback(authority: str) -> bool:
+    host = _HOST.fullmatch(authority)
+    name = (host[1] or host[2] or "") if host else ""
+    return name.lower() == "localhost" or _is_loopback(name)
 
 
 def _is_loopback(text: str) -> bool:

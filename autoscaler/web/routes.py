@@ -1,4 +1,4 @@
-"""The HTTP routes. Those that are defined here are open to all, so none may reveal a secret."""
+"""The HTTP routes. Health, readiness and metrics are open to all, so they quote no error."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
@@ -13,7 +13,8 @@ from starlette.routing import Route
 from starlette.types import Send
 
 from autoscaler.telemetry.exposition import PROMETHEUS_CONTENT_TYPE, Exposition
-from autoscaler.web.status_routes import Handler, StatusService, status_handlers
+from autoscaler.web import access
+from autoscaler.web.status_routes import Handler, StatusService, guarded, refuse, status_handlers
 
 # Longer than a reload can take.
 HANDLER_DEADLINE = 150.0
@@ -93,11 +94,17 @@ def build_app(service: Service) -> Starlette:
             return PlainTextResponse("Prometheus is not enabled", 415)
         return _InParts(exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
 
-    async def reload(_: Request) -> Response:
+    async def reload(request: Request) -> Response:
+        token = service.status.api_token
+        stranger = None if access.is_local(request) else access.refusal(request, token)
+        if stranger and token:
+            return refuse(*stranger)
         if service.stopping:
             return _unavailable()
         result = await service.reload()
         lines = "".join(f"{error}\n" for error in result.errors)
+        if stranger and lines:
+            lines = "There are errors; see the agent's log.\n"
         if result.applied:
             return _text(lines, 200)
         return _text(f"Reload failed; the previous config is still in use.\n{lines}", 500)
@@ -107,7 +114,7 @@ def build_app(service: Service) -> Starlette:
         [
             _route("/v1/health", health, "GET"),
             _route("/v1/ready", ready, "GET"),
-            _route("/debug/tasks", tasks, "GET"),
+            _route("/debug/tasks", guarded(service.status, tasks), "GET"),
             _route("/v1/metrics", metrics, "GET"),
             _route("/v1/agent/reload", reload, "PUT", "POST"),
             _route("/v1/agent/{anything:path}/reload", reload, "PUT", "POST"),

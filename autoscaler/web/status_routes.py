@@ -60,28 +60,35 @@ def status_handlers(service: StatusService) -> dict[str, Handler]:
     async def dashboard(request: Request) -> Response:
         refused = access.refusal(request, service.api_token)
         if refused and refused[0] != 401:
-            return _json({"error": refused[1]}, refused[0])
+            return refuse(*refused)
         # A browser cannot send the token for a page. This one holds no data, and asks for it.
         page, headers = _dashboard()
         if refused:
             return HTMLResponse(page, 401, headers | _ASK_FOR_A_TOKEN)
         return HTMLResponse(page, 200, headers)
 
-    def guarded(handler: Handler) -> Handler:
-        async def guard(request: Request) -> Response:
-            if refused := access.refusal(request, service.api_token):
-                return _json({"error": refused[1]}, refused[0])
-            return await handler(request)
-
-        return guard
-
     return {
-        "/v1/policies": guarded(policies),
-        "/v1/policies/{id:path}": guarded(policy),
-        "/v1/openapi.json": guarded(description),
+        "/v1/policies": guarded(service, policies),
+        "/v1/policies/{id:path}": guarded(service, policy),
+        "/v1/openapi.json": guarded(service, description),
         "/ui": dashboard,
         "/ui/": dashboard,
     }
+
+
+def guarded(service: StatusService, handler: Handler) -> Handler:
+    """The handler, for those who may see the status."""
+
+    async def guard(request: Request) -> Response:
+        if refused := access.refusal(request, service.api_token):
+            return refuse(*refused)
+        return await handler(request)
+
+    return guard
+
+
+def refuse(status: int, reason: str) -> Response:
+    return _json({"error": reason}, status)
 
 
 def _search(params: QueryParams) -> Search:
