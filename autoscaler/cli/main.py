@@ -28,6 +28,7 @@ HELP_FLAGS = ("-h", "-help", "--help")
 
 
 def main() -> NoReturn:
+    _fill_closed_streams()
     arguments, signals = sys.argv[1:], Signals()
     program = Path(sys.argv[0]).name.replace("__main__.py", "autoscaler")
     if "COMP_LINE" in os.environ:
@@ -70,6 +71,16 @@ def run(program: str, arguments: Sequence[str], signals: Signals) -> int:
         return invoke(command, f"{program} {name}", ["-help"] if wants_help else rest, signals)
     print(_usage(program), file=sys.stderr)
     return 0 if wants_help else 127 if flag is None else 1
+
+
+def _fill_closed_streams() -> None:
+    """Or the next socket or file would get the descriptor, and with it our output or a child's."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            stream = os.fdopen(number, "w" if number else "r", errors="replace", closefd=False)
+            setattr(sys, name, stream)
 
 
 def _usage(program: str) -> str:
