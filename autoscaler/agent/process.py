@@ -3,8 +3,10 @@
 import contextlib
 import gc
 import os
+import resource
 import signal
 import sys
+from functools import partial
 
 import structlog
 import trio
@@ -15,6 +17,7 @@ from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded, Rejected
 from autoscaler.agent.signals import Signals
 from autoscaler.agent.systemd import Systemd
+from autoscaler.net import bugs
 from autoscaler.telemetry.output import Output
 from autoscaler.telemetry.sinks import run_sinks
 from autoscaler.telemetry.text import printable
@@ -23,9 +26,12 @@ from autoscaler.web.routes import build_app
 
 log = structlog.get_logger(module="agent")
 
+_OPEN_FILES = 65_536
+
 
 def run_process(inputs: Inputs, signals: Signals) -> int:
     """Return the exit code."""
+    allow_more_open_files()
     output = Output(sys.stderr.fileno())
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     host = Host(write_log=output.write, colour=colour, notify=Systemd(os.environ).notify)
@@ -33,6 +39,16 @@ def run_process(inputs: Inputs, signals: Signals) -> int:
         return trio.run(_run, inputs, host, signals, output)
     finally:
         output.flush(timeout=1)
+
+
+def allow_more_open_files() -> None:
+    """One slow source may need as many connections as the usual soft limit of 1,024 allows."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        # macOS refuses more than a maximum of its own, which it does not report here.
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 async def _run(inputs: Inputs, host: Host, signals: Signals, output: Output) -> int:
@@ -56,11 +72,15 @@ async def _run(inputs: Inputs, host: Host, signals: Signals, output: Output) -> 
     with listener:
         async with trio.open_nursery() as nursery:
             _route_signals(signals, agent, nursery)
-            nursery.start_soon(run_sinks, agent.exposition, host.chance, name="sinks")
-            nursery.start_soon(Systemd(host.env).feed_watchdog, name="watchdog")
-            nursery.start_soon(server.serve_forever, build_app(agent), listener, host.chance)
-            nursery.start_soon(_report_dropped_lines, output)
-            nursery.start_soon(_pace_the_collector, agent)
+            tasks = {
+                "sinks": partial(run_sinks, agent.exposition, host.chance),
+                "watchdog": partial(Systemd(host.env).feed_watchdog),
+                "http": partial(server.serve_forever, build_app(agent), listener, host.chance),
+                "lost log lines": partial(_report_dropped_lines, output),
+                "garbage collector": partial(_pace_the_collector, agent),
+            }
+            for name, task in tasks.items():
+                nursery.start_soon(partial(bugs.keep_running, task), name=name)
             host.notify("READY=1")
             await agent.run(loaded)
             nursery.cancel_scope.cancel()
@@ -82,6 +102,7 @@ def _start(agent: Agent, loaded: Loaded, address: str) -> None:
 
 
 def _route_signals(signals: Signals, agent: Agent, nursery: trio.Nursery) -> None:
+    @bugs.contained()
     def handle(number: int) -> None:
         if number == signal.SIGHUP:
             agent.request_reload()

@@ -10,8 +10,8 @@ from hypercorn.config import Config
 from hypercorn.trio import serve
 
 from autoscaler.config.agent import Http
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
-from autoscaler.runtime.steps import describe
 from autoscaler.runtime.troubles import Troubles
 
 
@@ -22,8 +22,14 @@ class _ToOurLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
-        cause = describe(error) if error else record.getMessage()
+        cause = _cause(error) if error else record.getMessage()
         self._troubles.report("request", "cannot serve a request", cause, module="http")
+
+
+def _cause(error: BaseException) -> str:
+    """A socket's error is no bug of ours."""
+    of_a_socket = isinstance(bugs.innermost(error), OSError)
+    return bugs.describe(error) if of_a_socket else bugs.explain(error)
 
 
 def listen(settings: Http) -> socket.socket:
@@ -49,5 +55,5 @@ async def serve_forever(app: Any, listener: socket.socket, chance: random.Random
         try:
             await serve(app, config)
         except* Exception as group:
-            troubles.report("server", "restarting the HTTP server", describe(group), module="http")
+            troubles.report("server", "restarting the HTTP server", _cause(group), module="http")
         await backoff.wait()
