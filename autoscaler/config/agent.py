@@ -127,7 +127,12 @@ class Policies:
     dir: str = text("Directory of policy files.")
     watch: bool = flag("Read the policy files again whenever they change.")
     pause_namespace: str = text("Namespace of the variables that pause policies.", "default")
-    pause_path: str = text("Path under which those variables are.", "nomad-autoscaler/pauses")
+    pause_path: str = key(
+        Kind.TEXT,
+        "nomad-autoscaler/pauses",
+        "Path under which those variables are. Empty turns pausing off.",
+        always=True,
+    )
     default_cooldown: float = duration("Cooldown of policies that set none.", 300.0)
     default_evaluation_interval: float = duration("Interval of policies that set none.", 10.0)
     source: Sources = Factory(Sources)

@@ -41,7 +41,7 @@ def lint_agent(merged: Merged, origins: Origins, problems: Problems) -> None:
     if not re.fullmatch(r"[!-~]*", config.http.api_token.strip()):
         message = "http: api_token must be printable ASCII, without spaces"
         problems.error(merged.place("http", "api_token"), message)
-    if not re.fullmatch(
+    if config.policy.pause_path and not re.fullmatch(
         r"(?=.{1,40}$)(?!nomad/|nomad$)[\w~-]+(/[\w~-]+)*", config.policy.pause_path, re.A
     ):
         message = (

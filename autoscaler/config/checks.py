@@ -41,7 +41,9 @@ def read_checks(
             block.warn("", f"a later check has the same name; {effect}")
     if policy.dialect is Dialect.JOBSPEC:
         blocks = list(last.values())
-    return [(_read_check(block, rules, target, on_error), block) for block in blocks]
+    # Each error can cost a search for a near miss, and further ones would not be shown.
+    wanted = (block for block in blocks if not policy.problems.is_full)
+    return [(_read_check(block, rules, target, on_error), block) for block in wanted]
 
 
 def read_on_error(block: Reader, key: str) -> OnError | None:

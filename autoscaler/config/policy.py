@@ -7,6 +7,7 @@ from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_traps
 from autoscaler.config.checks import read_checks, read_on_error, read_schedule
 from autoscaler.config.document import Body, Packed
+from autoscaler.config.limits import MOST_PROBLEMS
 from autoscaler.config.origins import Binary, Installed
 from autoscaler.config.pool_target import (
     check_installed_cloud,
@@ -69,7 +70,7 @@ def job_policy_name(owner: Config) -> str:
 
 
 def parse_policy(draft: Draft, rules: Rules) -> Parsed:
-    problems = Problems()
+    problems = Problems(limit=MOST_PROBLEMS)
     in_job = draft.origin == "nomad"
     scaling = Reader(
         draft.body, problems, draft.dialect, "" if in_job else f'scaling "{draft.name}"'
