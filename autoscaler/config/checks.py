@@ -34,6 +34,8 @@ def read_checks(
     if len(blocks) > MAX_CHECKS:
         policy.error("check", f"there are {len(blocks)} checks, and the limit is {MAX_CHECKS}")
         return []
+    if policy_lint.refuse_too_much_jmespath(policy, blocks, rules):
+        return []
     last = {block.label: block for block in blocks}
     for block in blocks:
         if last[block.label] is not block:
