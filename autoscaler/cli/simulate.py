@@ -10,7 +10,7 @@ from autoscaler.cli.options import Flag, last_flag, last_number
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
 from autoscaler.config.problems import Problems
 from autoscaler.sim import fuzz as fuzzing
-from autoscaler.sim import fuzz_agents, fuzz_pools
+from autoscaler.sim import fuzz_agents, fuzz_crowd, fuzz_pools
 from autoscaler.sim.output import JsonOutput, TextOutput, describe
 from autoscaler.sim.report import Report
 from autoscaler.sim.run import Outcome, Progress, simulate
@@ -22,6 +22,7 @@ _WRITERS = {
     "": fuzzing.scenario_text,
     " -pools": fuzz_pools.scenario_text,
     " -agents": fuzz_agents.scenario_text,
+    " -crowd": fuzz_crowd.scenario_text,
 }
 
 
@@ -37,9 +38,9 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
         raise click.UsageError("name one scenario file, or use -fuzz")
     if save and batch != 1:
         raise click.UsageError("-save needs -fuzz 1")
-    kinds = [name for name in ("pools", "agents") if last_flag(name, flags[name])]
+    kinds = [name for name in ("pools", "agents", "crowd") if last_flag(name, flags[name])]
     if len(kinds) > bool(batch):
-        raise click.UsageError("-pools and -agents need -fuzz, and exclude each other")
+        raise click.UsageError("-pools, -agents and -crowd need -fuzz, and exclude each other")
     write = _WRITERS[kind := "".join(f" -{name}" for name in kinds)]
     if batch and batch > 1:
         if report:
@@ -106,7 +107,8 @@ def _fuzz(seeds: range, kind: str, *, as_json: bool) -> int:
     failures, write = [], _WRITERS[kind]
     with ProgressBar(len(seeds)) as bar:
         for done, seed in enumerate(seeds, 1):
-            if not (outcome := simulate(fuzzing.fuzzed(seed, write), seed)).passed:
+            outcome = simulate(fuzzing.fuzzed(seed, write), seed, scored=False)
+            if not outcome.passed:
                 replay = f"autoscaler simulate -fuzz 1{kind} -seed {seed}"
                 failures.append({"seed": seed, "cause": _cause(outcome), "replay": replay})
                 if not as_json:
@@ -150,6 +152,7 @@ command = click.Command(
         Flag("fuzz", metavar="N", help="Run N generated scenarios, from -seed upwards."),
         Flag("pools", switch=True, help="With -fuzz, generate node pools and not services."),
         Flag("agents", switch=True, help="With -fuzz, run several agents, with partitions."),
+        Flag("crowd", switch=True, help="With -fuzz, generate 50 to 500 policies, with outages."),
         Flag("save", metavar="FILE.hcl", help="With -fuzz 1, write the generated scenario."),
         click.Argument(["files"], nargs=-1, metavar="[SCENARIO]"),
     ],

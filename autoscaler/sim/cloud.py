@@ -68,10 +68,11 @@ class _Group:
         )
         try:
             response = await self.cloud.wire.handle(request)
+            said = await response.aread()
         except wire.Unreachable:
             raise Busy("cannot connect to the cloud") from None
         except wire.Broken:
             raise PluginError("the connection to the cloud broke") from None
         if (status := response.status_code) != 200:
             kind = Busy if status == 429 else Refused if status < 500 else PluginError
-            raise kind(f"the cloud answered {status}: {response.read().decode()}")
+            raise kind(f"the cloud answered {status}: {said.decode()}")

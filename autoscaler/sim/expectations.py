@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import trio
 from attrs import define, field, frozen
@@ -24,9 +24,8 @@ class Verdict:
 
 
 @define
-class Watch(Watcher):
+class Watch:
     expectation: Expectation
-    siblings: Collection[str]
     _score: Score = field(factory=Score)
     _ranges: dict[str, tuple[float, float]] = field(factory=dict)
     _status_reads: int = 0
@@ -49,23 +48,14 @@ class Watch(Watcher):
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
                 self._ranges[name] = min(least, count), max(most, count)
 
-    def began(self, call: Call) -> None:
-        self._status_reads += (
-            call.kind in ("status", "describe") and call.service in self.siblings and self._is_on()
-        )
+    def read(self) -> None:
+        self._status_reads += self._is_on()
 
-    def scaled(self, scaling: Scaling) -> None:
-        self._score.actions += scaling.service == self.expectation.service and self._is_on()
+    def scaled(self) -> None:
+        self._score.actions += self._is_on()
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
-        if "autoscaler.aim" in (request.json().get("Meta") or {}):
-            self._count("drains", pool)
-
-    def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
-        self._count("terminations", pool)
-
-    def killed(self, pool: LivePool) -> None:
-        self._count("killed", pool)
+    def count(self, what: str) -> None:
+        self._of_pool[what] += self._is_on()
 
     def logged(self, line: str) -> None:
         if (text := self.expectation.logged) and not self._was_logged and self._is_on():
@@ -78,9 +68,6 @@ class Watch(Watcher):
         if self.expectation.logged and not self._was_logged:
             failures.append(f'the agent did not log "{self.expectation.logged}"')
         return Verdict(self.expectation.name, tuple(failures))
-
-    def _count(self, what: str, pool: LivePool) -> None:
-        self._of_pool[what] += pool.spec.name == self.expectation.service and self._is_on()
 
     def _is_on(self) -> bool:
         return self.expectation.start <= trio.current_time() < self.expectation.end
@@ -99,3 +86,47 @@ class Watch(Watcher):
             if not wanted.least <= value <= wanted.most:
                 shown = format_duration(value) if wanted.measure == "time_short" else f"{value:g}"
                 yield f"{wanted.measure} was {shown}, and must be {wanted.text}"
+
+
+class Watches(Watcher):
+    """Tells each watch only of its own service, since there may be hundreds of both."""
+
+    def __init__(
+        self, expectations: Sequence[Expectation], siblings: Callable[[str], Sequence[str]]
+    ) -> None:
+        self.all, self._siblings = [Watch(each) for each in expectations], siblings
+        self._of_logs = [watch for watch in self.all if watch.expectation.logged]
+        self._by_service: dict[str, list[Watch]] = {}
+        for watch in self.all:
+            self._by_service.setdefault(watch.expectation.service, []).append(watch)
+
+    def of(self, service: str) -> Sequence[Watch]:
+        return self._by_service.get(service, ())
+
+    def began(self, call: Call) -> None:
+        if call.kind in ("status", "describe") and call.service:
+            for name in self._siblings(call.service):
+                for watch in self.of(name):
+                    watch.read()
+
+    def scaled(self, scaling: Scaling) -> None:
+        for watch in self.of(scaling.service):
+            watch.scaled()
+
+    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+        if "autoscaler.aim" in (request.json().get("Meta") or {}):
+            self._count("drains", pool)
+
+    def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
+        self._count("terminations", pool)
+
+    def killed(self, pool: LivePool) -> None:
+        self._count("killed", pool)
+
+    def logged(self, line: str) -> None:
+        for watch in self._of_logs:
+            watch.logged(line)
+
+    def _count(self, what: str, pool: LivePool) -> None:
+        for watch in self.of(pool.spec.name):
+            watch.count(what)

@@ -1,11 +1,11 @@
-"""Which fault strikes a call, and plugins that faults can take over."""
+"""Which faults strike a call, and plugins that faults can take over."""
 
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import trio
-from attrs import define, evolve, frozen
+from attrs import evolve, frozen
 
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
@@ -43,35 +43,65 @@ _KINDS = {
 }
 
 
-@define
+# Of the faults that strike one call, the one that it meets first on its way there and back decides
+# how it ends. So their order in the scenario does not matter.
+_ON_THE_WAY = ("refuse", "hang", "cut", "error", "lost-reply", "stall")
+_SPOILERS = ("empty", "nan")
+
+
+@frozen
+class Effect:
+    """What all the faults that strike a request do to it together."""
+
+    delay: float
+    ending: str
+    """The kind of fault that ends it, or nothing if it is answered."""
+    status: int
+    spoil: str
+
+    @classmethod
+    def of(cls, faults: Sequence[Fault]) -> "Effect":
+        kinds = {fault.kind for fault in faults}
+        return cls(
+            delay=sum(fault.delay for fault in faults),
+            ending=next((kind for kind in _ON_THE_WAY if kind in kinds), ""),
+            status=max((fault.status for fault in faults if fault.kind == "error"), default=0),
+            spoil=next((kind for kind in _SPOILERS if kind in kinds), ""),
+        )
+
+    @property
+    def reaches_the_server(self) -> bool:
+        return self.ending in ("", "lost-reply", "stall")
+
+
 class Faults:
-    scheduled: Sequence[Fault]
-    chance: random.Random
+    def __init__(self, scheduled: Sequence[Fault], chance: random.Random) -> None:
+        self._scheduled, self._chance = scheduled, chance
+        self._by_call = {
+            kind: [f for f in scheduled if not f.in_plugin and kind in _KINDS[f.on]]
+            for kind in _KINDS["all"]
+        }
 
-    def on_request(self, call: Call) -> Fault | None:
-        for fault in self.scheduled:
-            on_the_wire = not fault.in_plugin and call.kind in _KINDS[fault.on]
-            if on_the_wire and self._strikes(fault, call):
-                return fault
-        return None
+    def on_request(self, call: Call) -> Effect | None:
+        striking = [fault for fault in self._by_call[call.kind] if self._strikes(fault, call)]
+        return Effect.of(striking) if striking else None
 
-    def on_plugin(self, call: Call, plugin: str) -> Fault | None:
-        for fault in self.scheduled:
-            chosen = fault.in_plugin and fault.plugin in (None, plugin)
-            if chosen and fault.on in ("all", call.kind) and self._strikes(fault, call):
-                return fault
-        return None
+    def on_plugin(self, call: Call, plugin: str) -> set[str]:
+        """The kinds of fault that strike."""
+        chosen = (f for f in self._scheduled if f.in_plugin and f.plugin in (None, plugin))
+        return {f.kind for f in chosen if f.on in ("all", call.kind) and self._strikes(f, call)}
 
-    def quiet_since(self, now: float) -> float:
+    def quiet_since(self, now: float, *, but_for_metrics: bool = False) -> float:
         """When the last fault that has begun ends."""
-        return max((f.until for f in self.scheduled if f.at <= now), default=-float("inf"))
+        counted = (f for f in self._scheduled if not (but_for_metrics and f.on == "metrics"))
+        return max((f.until for f in counted if f.at <= now), default=-float("inf"))
 
     def _strikes(self, fault: Fault, call: Call) -> bool:
-        if not fault.at <= call.started < fault.until or fault.service not in (None, call.service):
+        if not (fault.at <= call.started < fault.until and fault.covers(call.service)):
             return False
         if fault.agent and not (call.request and call.request.sender == fault.agent):
             return False
-        return fault.rate == 1 or self.chance.random() < fault.rate
+        return fault.rate == 1 or self._chance.random() < fault.rate
 
 
 Intercept = Callable[[str, str, Config | None], Awaitable[None]]

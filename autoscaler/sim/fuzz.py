@@ -17,6 +17,8 @@ STORM = 240
 """Seconds within which every fault ends, and every event and change of load happens."""
 CALM = 480
 """Enough for a lost watch to be made again, and for the slowest policy to take its steps."""
+KINDS = tuple(kind for kind in FAULTS if kind != "stall")
+"""Stalls matter where calls compete for connections, so they are left to the crowds."""
 _CAPACITY = 100
 
 
@@ -217,7 +219,7 @@ class _Writer:
 
     def _fault(self, plans: dict[str, _Plan]) -> str:
         chance = self.chance
-        kind = chance.choice([*FAULTS, "hang", "latency", "latency"])
+        kind = chance.choice([*KINDS, "hang", "latency", "latency"])
         (at,) = self._times(1)
         lasts = min(chance.choice((2, 15, 40, 90, STORM)), STORM - at)
         places = [each for each in FAULTS[kind][0] if each not in (*POOL_CALLS, "lock")]

@@ -4,7 +4,7 @@ import random
 
 from attrs import define, evolve, field, frozen
 
-from autoscaler.sim.fuzz import block
+from autoscaler.sim.fuzz import KINDS, block
 from autoscaler.sim.scenario.happenings import FAULTS
 
 STORM = 400
@@ -150,7 +150,7 @@ class _Writer:
 
     def _fault(self) -> str:
         chance = self.chance
-        kind = chance.choice([*FAULTS, "hang", "latency", "latency", "lost-reply", "error"])
+        kind = chance.choice([*KINDS, "hang", "latency", "latency", "lost-reply", "error"])
         at, places = self._time(), [on for on in FAULTS[kind][0] if on not in ("policies", "lock")]
         return block(
             f'fault "{kind}"',

@@ -7,7 +7,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.scenario.model import Setup, target_of
+from autoscaler.sim.scenario.model import Setup
 from autoscaler.sim.world import World
 
 # Nomad's list, then a policy's fetch, each after the longest back-off.
@@ -32,6 +32,8 @@ class Knowledge:
     tokens: dict[str, float] = field(factory=dict)
     """Each config has its own token. For each, when the agent must have stopped using it."""
     changed: float = 0.0
+    reloaded: float = -math.inf
+    """When the last SIGHUP was sent."""
     _offers: list[_Offer] = field(factory=list)
     _up: set[int] = field(factory=set)
     _last_came_or_went: float = 0.0
@@ -42,7 +44,8 @@ class Knowledge:
         now, locking = trio.current_time(), self.world.scenario.setup.config.high_availability
         if not (self._up and locking.enabled):
             return self._last_came_or_went if self._up else None
-        ends = [f.until + f.delay for f in self.world.scenario.faults if f.at <= now and f.on_locks]
+        faults = [f for f in self.world.scenario.faults if f.at <= now and f.on_locks]
+        ends = [f.until + sum(g.delay for g in faults if g.at < f.until <= g.until) for f in faults]
         # A lock that was taken as they ended may have to expire, and then a shard's or a watch.
         failover = 2 * locking.lock_ttl + locking.lock_delay
         since = max([self._last_came_or_went, *ends]) + failover + 45
@@ -81,12 +84,16 @@ class Knowledge:
 
     def catch_up(self) -> None:
         now = trio.current_time()
-        if (
-            len(self._offers) > 1
-            and now - self.world.faults.quiet_since(now) > self.time_to_catch_up
-        ):
+        quiet = self.world.faults.quiet_since(now, but_for_metrics=True)
+        if len(self._offers) > 1 and now - quiet > self.time_to_catch_up:
             # After an index reset, the watch hears nothing until its wait is over.
             self.replaced(files_before=now - 30, jobs_before=now - self.time_to_catch_up)
+
+    @property
+    def standing(self) -> object:
+        """While this stays the same, so do the answers of `certain`."""
+        now = trio.current_time()
+        return [(o.files_replaced >= now, o.jobs_replaced >= now) for o in self._offers]
 
     def possible(self, service: str, grace: float = 0.0) -> list[Policy]:
         """Every version of the service's policies that the agent may hold, or did `grace` ago."""
@@ -94,14 +101,13 @@ class Knowledge:
         return [
             policy
             for offer in self._offers
-            for policy in offer.setup.policies
-            if target_of(policy) == key
-            and (offer.files_replaced if policy.origin == "file" else offer.jobs_replaced) >= since
+            for policy in offer.setup.by_target.get(key, ())
+            if (offer.files_replaced if policy.origin == "file" else offer.jobs_replaced) >= since
         ]
 
     def certain(self, service: str) -> Sequence[Policy]:
         """The same, or nothing if the agent may rightly have no policy for the service."""
         key, now = self.world.services[service].spec.key, trio.current_time()
         standing = [o for o in self._offers if max(o.files_replaced, o.jobs_replaced) >= now]
-        names = [{p.id for p in o.setup.policies if target_of(p) == key} for o in standing]
+        names = [{p.id for p in o.setup.by_target.get(key, ())} for o in standing]
         return self.possible(service) if set.intersection(*names) else ()

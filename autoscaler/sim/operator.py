@@ -119,11 +119,13 @@ class Operator:
             await self._edit_and_reload(event)
         for _ in range(event.times - 1):
             await trio.sleep(event.every)
+            self._knowledge.reloaded = trio.current_time()
             for agent in filter(None, (process.agent for process in self._processes)):
                 agent.request_reload()
 
     async def _edit_and_reload(self, event: Reload) -> None:
         disk, good = self._disk, event.broken != "config"
+        self._knowledge.reloaded = trio.current_time()
         setup, token = disk.setup, disk.token
         disk.setup, disk.token, disk.broken = event.setup, self._new_token(good), event.broken
         agents, applied = [process.agent for process in self._processes if process.agent], []

@@ -21,12 +21,17 @@ class Moment(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, service: LiveService, duration: float, watches: Sequence[Watch]) -> None:
+    def __init__(
+        self, service: LiveService, duration: float, watches: Sequence[Watch], *, scored: bool
+    ) -> None:
+        """Unless it is `scored`, it passes over the time that no watch is about."""
         self.score = Score()
         self.chart: list[Moment] = []
         """For each slice of the run, the moment at which capacity was tightest."""
         self._service, self._watches, self._duration = service, watches, duration
         self._slice, self._slices, self._time = duration / CHART_POINTS, -1, 0.0
+        if not scored:
+            self._time = min((watch.expectation.start for watch in watches), default=duration)
 
     def advance(self, to: float) -> None:
         """Account for the time up to `to`, over which the counts have not changed."""

@@ -9,7 +9,7 @@ from attrs import frozen
 from autoscaler.sim.calls import Scaling, Watcher
 from autoscaler.sim.checkers import CHECKERS
 from autoscaler.sim.clock import run_seeded
-from autoscaler.sim.expectations import Verdict, Watch
+from autoscaler.sim.expectations import Verdict, Watches
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.operator import Operator
 from autoscaler.sim.recorder import Moment, Recorder
@@ -48,26 +48,30 @@ def simulate(
     seed: int,
     emit: Callable[[Entry], None] = lambda entry: None,
     progress: Progress = lambda time, world: None,
+    *,
+    scored: bool = True,
 ) -> Outcome:
-    """`emit` gets the timeline as it happens, and `progress` is called on each sweep."""
-    return run_seeded(functools.partial(_run, scenario, seed, Timeline(emit), progress), seed)
+    """`emit` gets the timeline as it happens, and `progress` is called on each sweep.
+
+    A run that is not `scored` is only for its verdicts and violations. It is quicker, since its
+    scores and charts are incomplete and its timeline has no log lines.
+    """
+    timeline = Timeline(emit, with_logs=scored)
+    return run_seeded(functools.partial(_run, scenario, seed, timeline, progress, scored), seed)
 
 
-async def _run(scenario: Scenario, seed: int, timeline: Timeline, progress: Progress) -> Outcome:
+async def _run(
+    scenario: Scenario, seed: int, timeline: Timeline, progress: Progress, scored: bool
+) -> Outcome:
     world = World(scenario, seed)
     knowledge = Knowledge(world)
-    watches = [
-        Watch(each, world.siblings(each.service) if each.service else ())
-        for each in scenario.expectations
-    ]
+    watches = Watches(scenario.expectations, world.siblings)
     recorders = {
-        name: Recorder(
-            service, scenario.duration, [w for w in watches if w.expectation.service == name]
-        )
+        name: Recorder(service, scenario.duration, watches.of(name), scored=scored)
         for name, service in world.services.items()
     }
     checkers = [checker(world, knowledge, timeline.violation) for checker in CHECKERS]
-    world.watch([timeline, _CountActions(recorders), *watches, *checkers])
+    world.watch([timeline, _CountActions(recorders), watches, *checkers])
     world.before_counts_change = lambda each: recorders[each.spec.name].advance(trio.current_time())
     world.populate()
     for fault in scenario.faults:
@@ -89,8 +93,9 @@ async def _run(scenario: Scenario, seed: int, timeline: Timeline, progress: Prog
                 knowledge.catch_up()
                 for checker in checkers:
                     checker.sweep()
-                for recorder in recorders.values():
-                    recorder.advance(trio.current_time())
+                if scored or trio.current_time() >= scenario.duration:
+                    for recorder in recorders.values():
+                        recorder.advance(trio.current_time())
                 progress(trio.current_time(), world)
             events.cancel_scope.cancel()
         # What happens as the agent stops is judged, but is no part of the story.
@@ -102,6 +107,6 @@ async def _run(scenario: Scenario, seed: int, timeline: Timeline, progress: Prog
         seed=seed,
         scores={name: recorder.score for name, recorder in recorders.items()},
         charts={name: recorder.chart for name, recorder in recorders.items()},
-        verdicts=[watch.verdict() for watch in watches],
+        verdicts=[watch.verdict() for watch in watches.all],
         violations=timeline.violations,
     )

@@ -28,6 +28,7 @@ class Entry:
 @define
 class Timeline(Watcher):
     emit: Callable[[Entry], None]
+    with_logs: bool = True
     violations: list[Entry] = field(factory=list)
 
     def event(self, text: str) -> None:
@@ -38,8 +39,9 @@ class Timeline(Watcher):
         self.emit(Entry(time=trio.current_time(), kind="fault", text=text))
 
     def violation(self, invariant: str, text: str) -> None:
-        known = any((each.invariant, each.text) == (invariant, text) for each in self.violations)
-        if not known and len(self.violations) < _MAX_VIOLATIONS:
+        # For each invariant, since one that fails for a whole crowd would hide the others.
+        known = [each.text for each in self.violations if each.invariant == invariant]
+        if text not in known and len(known) < _MAX_VIOLATIONS:
             entry = Entry(
                 time=trio.current_time(), kind="violation", text=text, invariant=invariant
             )
@@ -50,6 +52,8 @@ class Timeline(Watcher):
         self.emit(Entry(time=scaling.time, kind="action", text=scaling.reason, scaling=scaling))
 
     def logged(self, line: str) -> None:
+        if not self.with_logs:
+            return
         if '"@level": "info"' in line and not any(each in line for each in _NOTABLE):
             return
         fields = json.loads(line)
@@ -65,5 +69,6 @@ def describe_fault(fault: Fault) -> str:
     }
     share = "" if fault.rate == 1 else f"{fault.rate:.0%} of "
     whose = "".join(f" of {name}" for name in (fault.plugin, fault.service) if name)
+    whose += " and its copies" if fault.copies else ""
     whose += f" by agent {fault.agent}" if fault.agent else ""
     return f"{what.get(fault.kind, fault.kind)} on {share}{fault.on} calls{whose}"

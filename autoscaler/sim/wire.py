@@ -31,7 +31,7 @@ class Request:
     sender: int = 1
     """Which agent."""
 
-    @property
+    @functools.cached_property
     def params(self) -> dict[str, str]:
         return dict(self.query)
 
@@ -62,6 +62,11 @@ def json_reply(data: object) -> Response:
 
 def streamed(chunks: Chunks) -> Response:
     return httpx.Response(200, stream=_Stream(chunks))
+
+
+def stalled(response: Response, hung_up: Callable[[], None]) -> Response:
+    """The same headers, and a body that never comes."""
+    return httpx.Response(response.status_code, headers=response.headers, stream=_Stall(hung_up))
 
 
 def refused() -> Exception:
@@ -127,12 +132,31 @@ class _Stream(httpx.AsyncByteStream):
         raise StopAsyncIteration
 
 
-@functools.lru_cache(maxsize=1024)
+class _Stall(httpx.AsyncByteStream):
+    def __init__(self, hung_up: Callable[[], None]) -> None:
+        self._hung_up: Callable[[], None] | None = hung_up
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        try:
+            await trio.sleep_forever()
+        finally:
+            await self.aclose()
+
+    async def aclose(self) -> None:
+        hung_up, self._hung_up = self._hung_up, None
+        if hung_up:
+            hung_up()
+
+
+@functools.lru_cache(maxsize=4096)
 def _split(target: bytes) -> tuple[str, tuple[tuple[str, str], ...]]:
     path, _, query = target.decode().partition("?")
     return unquote(path), tuple(parse_qsl(query, keep_blank_values=True))
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=4096)
 def _unquote_form(text: str) -> str:
     return unquote(text.replace("+", " "))

@@ -14,19 +14,19 @@ from autoscaler.sim import cloud, sources, wire
 from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import Cluster
-from autoscaler.sim.faults import Faults
+from autoscaler.sim.faults import Effect, Faults
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, Server, job_route
 from autoscaler.sim.nomad.state import Group, GroupKey, Json, State
 from autoscaler.sim.pool import CloudInstance, LivePool
-from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
+from autoscaler.sim.scenario.model import Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, Wire
 
 NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
-_JOB_CALLS = {"": "job", "scale": "status", "allocations": "allocations", "summary": "nodes"}
+_JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes"}
 
 
 class World:
@@ -45,6 +45,10 @@ class World:
         }
         self.by_key = {service.spec.key: service for service in self.services.values()}
         self._by_job = {key[:2]: service for key, service in self.by_key.items()}
+        self._siblings: dict[tuple[str, str], list[str]] = {}
+        for key, service in self.by_key.items():
+            self._siblings.setdefault(key[:2], []).append(service.spec.name)
+        self._by_policy: dict[str, LiveService] = {}
         self.state.startup, self.state.on_counts = self._startup, self._counts_changed
         self.nomad = Server(self.state, stats=self._stats, on_scale=self._scaled)
         self.prometheus = sources.Prometheus(self.services.values(), scenario.start)
@@ -94,10 +98,10 @@ class World:
         """Let a fault take over a plugin's call."""
         service = self.by_key.get(key_of(config or {}))
         call = Call(step, trio.current_time(), service.spec.name if service else None)
-        if fault := self.faults.on_plugin(call, plugin):
+        if kinds := self.faults.on_plugin(call, plugin):
             self._began(call)
             try:
-                if fault.kind == "plugin-hangs":
+                if "plugin-hangs" in kinds:
                     await trio.sleep_forever()
                 raise RuntimeError("a simulated bug in a plugin")
             finally:
@@ -160,21 +164,24 @@ class World:
             raise
 
     async def _exchange(self, request: Request) -> Response:
-        call = self._classify(request)
+        call, stalls = self._classify(request), False
         self._began(call)
         try:
             if self._can_race:
                 await trio.lowlevel.checkpoint()
             # A tick sees the instances that start at its very instant, whichever task woke first.
             self.timers.catch_up()
-            if fault := self.faults.on_request(call):
-                response = await self._suffer(fault, call, request)
+            if effect := self.faults.on_request(call):
+                response = await self._suffer(effect, call, request)
+                if stalls := effect.ending == "stall":
+                    return wire.stalled(response, functools.partial(self._ended, call))
             else:
                 response = await self._serve(call, request)
             call.status = response.status_code
             return response
         finally:
-            self._ended(call)
+            if not stalls:
+                self._ended(call)
 
     async def _serve(self, call: Call, request: Request, spoil: str = "") -> Response:
         if call.kind == "query":
@@ -194,26 +201,26 @@ class World:
             return cloud.answer(self.groups.get(request.json()["group"]), request)
         return self.nomad.answer(request)
 
-    async def _suffer(self, fault: Fault, call: Call, request: Request) -> Response:
-        match fault.kind:
-            case "hang":
-                await trio.sleep_forever()
-            case "refuse":
-                raise wire.refused()
-            case "error":
-                return wire.reply(fault.status, "a simulated error")
-            case "nan" | "empty":
-                return await self._serve(call, request, spoil=fault.kind)
-            case "latency" if call.kind in WRITES or (
-                call.kind == "lock" and request.method != "GET"
-            ):
-                return await self._land_late(request, fault.delay)
-            case "latency":
-                await trio.sleep(fault.delay)
-                return await self._serve(call, request)
-            case "lost-reply":
-                await self._serve(call, request)
-        raise wire.cut()
+    async def _suffer(self, effect: Effect, call: Call, request: Request) -> Response:
+        writes = call.kind in WRITES or (call.kind == "lock" and request.method != "GET")
+        if effect.delay and writes and effect.reaches_the_server:
+            response = await self._land_late(request, effect.delay)
+        else:
+            if effect.delay:
+                await trio.sleep(effect.delay)
+            match effect.ending:
+                case "refuse":
+                    raise wire.refused()
+                case "hang":
+                    await trio.sleep_forever()
+                case "cut":
+                    raise wire.cut()
+                case "error":
+                    return wire.reply(effect.status, "a simulated error")
+            response = await self._serve(call, request, spoil=effect.spoil)
+        if effect.ending == "lost-reply":
+            raise wire.cut()
+        return response
 
     async def _land_late(self, request: Request, delay: float) -> Response:
         """A write on its way lands whether or not its sender is still waiting."""
@@ -239,7 +246,7 @@ class World:
             name, action = job_route(path)
             namespace = request.params["namespace"]
             if request.method == "GET":
-                kind, service = _JOB_CALLS[action], self._by_job.get((namespace, name))
+                kind, service = _JOB_CALLS.get(action, "job"), self._by_job.get((namespace, name))
             else:
                 kind = "scale"
                 service = self.by_key.get((namespace, name, request.json()["Target"]["Group"]))
@@ -257,19 +264,18 @@ class World:
         elif path == LIST_PATH:
             kind = "list"
         else:
-            kind = "policy"
-            policies = (
-                (s, self.state.group(key).policy) for key, s in self.by_key.items() if key[0]
-            )
-            service = next((s for s, policy in policies if policy and policy["ID"] in path), None)
+            kind, service = "policy", self._owner_of(path.rpartition("/")[2])
         return Call(kind, request.time, service.spec.name if service else None, request)
 
-    def siblings(self, name: str) -> list[str]:
+    def _owner_of(self, policy_id: str) -> LiveService | None:
+        if policy_id not in self._by_policy:
+            found = ((s, self.state.group(key).policy) for key, s in self.by_key.items() if key[0])
+            self._by_policy = {policy["ID"]: service for service, policy in found if policy}
+        return self._by_policy.get(policy_id)
+
+    def siblings(self, name: str) -> Sequence[str]:
         """The services of the same job, which share its status."""
-        if name in self.pools:
-            return [name]
-        job = self.services[name].spec.key[:2]
-        return [each.spec.name for key, each in self.by_key.items() if key[:2] == job]
+        return [name] if name in self.pools else self._siblings[self.services[name].spec.key[:2]]
 
     def _began(self, call: Call) -> None:
         for hook in self._on_began:

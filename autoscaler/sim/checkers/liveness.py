@@ -1,18 +1,17 @@
 """Checks that the agent keeps going."""
 
 import math
-from collections.abc import Sequence
 
 import trio
 from attrs import define, field
 
-from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.duration import format_duration
-from autoscaler.decide.policy import Policy
-from autoscaler.sim.calls import Call
+from autoscaler.sim.calls import Call, Scaling
 from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN, SLACK, STEPS, Checker
+from autoscaler.sim.checkers.crowding import Crowding
+from autoscaler.sim.checkers.queries import QueriesAreAnswered
+from autoscaler.sim.checkers.subjects import Subject, subject_of
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
-from autoscaler.sim.scenario.model import Fault
 
 _KEPT_FOR = 120.0
 
@@ -67,19 +66,44 @@ class PoliciesKeepRunning(Checker):
     _streams: bool = False
     _kept_until: dict[str, float] = field(factory=dict)
     _counts_as_read: dict[str, tuple[int, int]] = field(factory=dict)
+    _subjects: dict[str, Subject | None] = field(factory=dict)
+    _standing: object = None
+    _crowding: Crowding = field(factory=Crowding)
+    _queries: QueriesAreAnswered = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self._queries = QueriesAreAnswered(self.world, self.knowledge, self.report, self._crowding)
 
     def began(self, call: Call) -> None:
-        if call.kind in ("status", "describe") and call.service:
-            self._last_read[call.service] = call.started
+        self._crowding.began(call)
+        if call.kind == "query":
+            self._queries.sent(call)
+        elif call.kind in ("status", "describe") and call.service:
+            for name in self.world.siblings(call.service):
+                self._last_read[name] = call.started
 
     def ended(self, call: Call) -> None:
-        if call.kind in ("status", "describe") and call.service and call.status == 200:
-            self._last_answer[call.service] = call.started
-            if self._streams and call.kind == "status":
-                for name in self.world.siblings(call.service):
+        self._crowding.ended(call)
+        if call.status != 200:
+            return
+        if call.kind == "query":
+            self._queries.answered(call)
+        elif call.kind in ("status", "describe") and call.service:
+            for name in self.world.siblings(call.service):
+                self._last_answer[name] = call.started
+                if self._streams and call.kind == "status":
                     self._counts_as_read[name] = self._counts(name)
-        elif call.kind == "events" and call.status == 200:
+        elif call.kind == "events":
             self._streams = True
+
+    def scaled(self, scaling: Scaling) -> None:
+        self._queries.scaled(scaling, self._subjects.get(scaling.service))
+
+    def restarted(self, agent: int) -> None:
+        self._crowding.restarted(agent)
+        if self.world.scenario.agents == 1:
+            # The statuses that it kept have gone with it.
+            self._counts_as_read.clear()
 
     def logged(self, line: str) -> None:
         if '"@message": "internal error"' in line:
@@ -87,47 +111,58 @@ class PoliciesKeepRunning(Checker):
 
     def sweep(self) -> None:
         now, up_since = trio.current_time(), self.knowledge.up_since
-        for name in self.world.services:
-            policies = self.knowledge.certain(name)
-            # A schedule's window could have closed and opened again between two sweeps.
-            if up_since is None or not policies or any(policy.schedule for policy in policies):
+        self._crowding.sweep()
+        if self._standing != (standing := self.knowledge.standing):
+            self._standing = standing
+            self._subjects = {n: subject_of(n, self.knowledge) for n in self.world.services}
+        # Faults of the metrics hold up neither a status nor the return to a policy's limits.
+        calm = max(self.world.faults.quiet_since(now, but_for_metrics=True), self.knowledge.changed)
+        # A call that hangs as a fault ends goes on hanging until its deadline.
+        catching_up = self.knowledge.time_to_catch_up + sum(map(self.longest, STEPS))
+        for name, subject in self._subjects.items():
+            if up_since is None or subject is None:
                 self._excused[name] = now
                 continue
             since = max(up_since, self._excused.get(name, 0))
-            tick = max(policy.interval for policy in policies) + SLACK
             self._excuse_while_unchanged(name, now)
-            self._check_ticks(name, since, tick, policies)
-            self._check_convergence(name, since, tick, policies)
+            if self._may_be_unknown(subject, since, now):
+                self._queries.excuse(name, now)
+            else:
+                self._check_ticks(subject, since, now)
+                self._queries.check(subject, since, now)
+            if (caught_up := max(since, calm) + catching_up) < now:
+                self._check_convergence(subject, caught_up, now)
 
     def _excuse_while_unchanged(self, name: str, now: float) -> None:
         """An agent that follows the event stream need not read a job that does not change."""
         if name in self._counts_as_read:
-            expires = self._latest(self._last_answer, name) + _KEPT_FOR
             # A change may have come only just now, so this sweep is the last that is excused.
-            self._kept_until[name] = min(now, expires)
+            self._kept_until[name] = min(now, self._last_answer[name] + _KEPT_FOR)
             if self._counts_as_read[name] != self._counts(name):
                 del self._counts_as_read[name]
 
     def _counts(self, name: str) -> tuple[int, int]:
         return self.world.services[name].desired, self.world.services[name].running
 
-    def _check_ticks(
-        self, name: str, since: float, tick: float, policies: Sequence[Policy]
-    ) -> None:
-        now = trio.current_time()
-        last = max(self._latest(self._last_read, name), self._kept_until.get(name, -math.inf))
-        faults = [
-            f
-            for f in self.world.scenario.faults
-            if f.at <= now and self._touches(f, name, policies)
-        ]
-        if last < since:
-            if self.knowledge.changed > since or any(fault.until > since for fault in faults):
-                return  # It may not have heard of the policy yet.
-            last = since
-        recent = [fault for fault in faults if fault.until > last - tick]
-        if recent:
-            tick += max(sum(map(p.deadline, ("status", "query", "strategy"))) for p in policies)
+    def _may_be_unknown(self, subject: Subject, since: float, now: float) -> bool:
+        """Whether the agent may not have heard of the policy yet."""
+        # A read shows that it has. A status that may be kept shows nothing of a new leader.
+        if self._last_read.get(subject.name, -math.inf) >= since:
+            return False
+        return (
+            max(self.knowledge.changed, subject.troubled_until(now), self._crowding.nomad) > since
+        )
+
+    def _check_ticks(self, subject: Subject, since: float, now: float) -> None:
+        name, tick = subject.name, subject.interval + SLACK
+        crowded = self._crowding.nomad
+        last = max(self._last_read.get(name, 0), self._kept_until.get(name, 0), since, crowded)
+        if now - last <= tick:
+            return
+        faults = [fault for fault in subject.faults if fault.at <= now]
+        if any(end > last - tick for end in (crowded, *(fault.until for fault in faults))):
+            steps = ("status", "query", "strategy")
+            tick += max(sum(map(policy.deadline, steps)) for policy in subject.policies)
         # A plugin that could not be configured is not called until a retry succeeds.
         unconfigured = any(
             f.stops_configuring and f.until + RECONFIGURED_WITHIN > last for f in faults
@@ -135,31 +170,20 @@ class PoliciesKeepRunning(Checker):
         if now - last > tick and not unconfigured:
             self.report("isolation", f'"{name}" has had no tick for {format_duration(tick)}')
 
-    def _touches(self, fault: Fault, name: str, policies: Sequence[Policy]) -> bool:
-        used = {each for p in policies for kind in PLUGIN_KINDS for each in p.plugin_names(kind)}
-        near = {None, *self.world.siblings(name)}
-        if name in self.world.pools:
-            near.update(self.world.pools)  # Their nodes may be in one pool.
-        for query in (check.query for policy in policies for check in policy.checks if check.query):
-            if answer := self.world.prometheus.answers.get(query):
-                near.add(answer[0].spec.name)
-            elif "/" in query:
-                near.update(self.world.services)  # nomad-apm's long form can name any of them.
-        return fault.service in near and fault.plugin in (None, *used)
-
-    def _check_convergence(
-        self, name: str, since: float, tick: float, policies: Sequence[Policy]
-    ) -> None:
-        now, service = trio.current_time(), self.world.services[name]
-        calm = max(since, self.world.faults.quiet_since(now), self.knowledge.changed)
-        # A call that hangs as a fault ends goes on hanging until its deadline.
-        caught_up = calm + self.knowledge.time_to_catch_up + sum(map(self.longest, STEPS))
-        known = max(self._latest(self._last_answer, name), self._kept_until.get(name, -math.inf))
-        if now - max(caught_up, known) > tick + 30:
+    def _check_convergence(self, subject: Subject, caught_up: float, now: float) -> None:
+        name, policies, tick = subject.name, subject.policies, subject.interval + SLACK
+        service = self.world.services[name]
+        known = max(caught_up, self._last_answer.get(name, 0), self._kept_until.get(name, 0))
+        # A query that hangs puts off the next status.
+        held = self.longest("query") if subject.troubled_until(now) > known - tick else 0
+        if now - known > tick + held + 30:
             self.report("convergence", f'"{name}" is not evaluated, though faults have stopped')
         if name in self.world.pools:
             return  # Whether its limits can be reached is up to the cloud.
         real = [policy for policy in policies if not policy.dry_run]
+        if all(policy.min <= service.desired <= policy.max for policy in real):
+            self._in_bounds[name] = now
+            return
         slots = self.knowledge.current.config.policy_eval.slots
         job = self.world.state.jobs[service.spec.key[:2]]
         free = real and not job.deploying and all(slots[policy.type] for policy in real)
@@ -177,10 +201,7 @@ class PoliciesKeepRunning(Checker):
         events = group.events
         scaled = events[0]["Time"] / 1e9 - self.world.scenario.start if events else 0
         cooldown = max(max(policy.cooldown, policy.cooldown_on_scale_up) for policy in real)
-        if now - max(caught_up, self._in_bounds.get(name, 0), scaled) > cooldown + tick + 30:
+        if now - max(caught_up, self._in_bounds.get(name, 0), scaled) > cooldown + tick + held + 30:
             self.report(
                 "convergence", f'"{name}" stays outside its limits, though faults have stopped'
             )
-
-    def _latest(self, times: dict[str, float], name: str) -> float:
-        return max(times.get(each, -math.inf) for each in self.world.siblings(name))

@@ -32,6 +32,7 @@ _STEPS = ("all", "status", "query", "strategy", "scale", "configure")
 # For each kind of fault, what it can be on (the first is the default) and its own keys.
 FAULTS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "hang": (_CALLS, ()),
+    "stall": (_CALLS, ()),
     "latency": (_CALLS, ("delay",)),
     "refuse": (_CALLS, ()),
     "cut": (_CALLS, ()),

@@ -1,5 +1,6 @@
 """A valid scenario. Times are seconds from its start."""
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -91,6 +92,13 @@ class Setup:
     policies: Sequence[Policy]
     """All that the agent should run, from both sources."""
 
+    @functools.cached_property
+    def by_target(self) -> Mapping[GroupKey, Sequence[Policy]]:
+        found: dict[GroupKey, list[Policy]] = {}
+        for policy in self.policies:
+            found.setdefault(target_of(policy), []).append(policy)
+        return found
+
 
 @frozen(kw_only=True)
 class Fault:
@@ -99,11 +107,16 @@ class Fault:
     at: float
     until: float
     service: str | None = None
+    copies: frozenset[str] = frozenset()
+    """The names of that service's copies, which it strikes too."""
     plugin: str | None = None
     rate: float = 1.0
     delay: float = 0.0
     status: int = 500
     agent: int | None = None
+
+    def covers(self, service: str | None) -> bool:
+        return self.service in (None, service) or service in self.copies
 
     @property
     def on_locks(self) -> bool:
@@ -115,7 +128,7 @@ class Fault:
 
     @property
     def delays(self) -> bool:
-        return self.kind in ("hang", "latency", "plugin-hangs") or self.stops_configuring
+        return self.kind in ("hang", "stall", "latency", "plugin-hangs") or self.stops_configuring
 
     @property
     def stops_configuring(self) -> bool:
@@ -217,9 +230,14 @@ class Scenario:
     def has_pools(self) -> bool:
         return any(service.pool for service in self.services.values())
 
-    def every_policy(self) -> list[Policy]:
+    def every_policy(self) -> Sequence[Policy]:
+        """Each version that the run will see."""
+        return self._every_policy
+
+    @functools.cached_property
+    def _every_policy(self) -> Sequence[Policy]:
         later = (event.setup for event in self.events if isinstance(event, Reload | Deploy))
-        return [policy for setup in (self.setup, *later) for policy in setup.policies]
+        return [*{id(p): p for setup in (self.setup, *later) for p in setup.policies}.values()]
 
 
 def group_named_in(target: Config) -> str | None:

@@ -16,6 +16,7 @@ from autoscaler.config.reader import Dialect, Reader
 from autoscaler.sim.load import DAY, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.scenario import happenings, pools, setups
+from autoscaler.sim.scenario.copies import with_copies
 from autoscaler.sim.scenario.jobs import group_in, plain_group
 from autoscaler.sim.scenario.model import Deploy, Reload, Scenario, Service, Setup, Work, target_of
 from autoscaler.sim.scenario.services import read_service, with_metrics
@@ -128,6 +129,8 @@ def scenario_in(document: Body, problems: Problems) -> Scenario | None:
             for block in top.blocks("expect", labelled=True)
         ],
     )
+    if len(problems.errors) == errors:
+        scenario = with_copies(scenario, blocks)
     return None if len(problems.errors) > errors else scenario
 
 

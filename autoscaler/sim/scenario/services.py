@@ -15,7 +15,7 @@ from autoscaler.sim.scenario.model import MEASURES, Metric, Service, Setup, targ
 from autoscaler.sim.scenario.setups import beside
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
-_KEYS = ("namespace", "job", "group", "capacity", "startup", "count", "load", "metric")
+_KEYS = ("namespace", "job", "group", "capacity", "startup", "count", "copies", "load", "metric")
 _STAT = {"cpu": "percent", "cpu-allocated": "ticks", "memory": "use", "memory-allocated": "use"}
 
 

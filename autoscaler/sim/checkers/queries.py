@@ -1,0 +1,111 @@
+"""Checks that each policy's queries are sent without delay, and answered.
+
+An agent that is short of connections still ticks, and still reads its jobs. Only its queries show
+that it decides nothing.
+"""
+
+import math
+
+import trio
+from attrs import define, field
+
+from autoscaler.config.duration import format_duration
+from autoscaler.sim.calls import Call, Scaling
+from autoscaler.sim.checkers.base import SLACK, Report
+from autoscaler.sim.checkers.crowding import Crowding
+from autoscaler.sim.checkers.subjects import Subject
+from autoscaler.sim.knowledge import Knowledge
+from autoscaler.sim.world import World
+
+# For how long a reload can wait for ticks, which then get deadlines too short for a slow source.
+_RELOAD_WAITS = 10.0
+
+
+@define
+class QueriesAreAnswered:
+    world: World
+    knowledge: Knowledge
+    report: Report
+    crowding: Crowding
+    _answered: dict[str, float] = field(factory=dict)
+    _late: dict[str, tuple[float, float]] = field(factory=dict)
+    """For a query that was sent late since the last sweep, when it was wanted and its wait."""
+    _excused: dict[str, float] = field(factory=dict)
+    _counts: dict[str, int] = field(factory=dict)
+    _offsets: dict[str | None, float] = field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        for policy in self.world.scenario.every_policy():
+            for check in policy.checks:
+                self._offsets[check.query] = max(self._offsets.get(check.query, 0), check.offset)
+
+    def sent(self, call: Call) -> None:
+        if form := _of_a_tick(call):
+            # A query's range ends at the moment of its evaluation, less the check's offset.
+            end = float(form.get("end") or form["time"]) - self.world.scenario.start
+            wanted = end + self._offsets.get(form["query"], 0)
+            if call.started - wanted > SLACK:
+                self._late[form["query"]] = wanted, call.started - wanted
+
+    def answered(self, call: Call) -> None:
+        if form := _of_a_tick(call):
+            self._answered[form["query"]] = trio.current_time()
+
+    def scaled(self, scaling: Scaling, subject: Subject | None) -> None:
+        if subject and not _within_limits(subject, scaling.before):
+            self.excuse(subject.name, scaling.time)
+
+    def excuse(self, name: str, now: float) -> None:
+        self._excused[name] = now
+
+    def check(self, subject: Subject, since: float, now: float) -> None:
+        name, count = subject.name, self.world.services[subject.name].desired
+        # A count outside the limits is put right without a query.
+        before, self._counts[name] = self._counts.get(name, count), count
+        if not _within_limits(subject, count) or (
+            before != count and not _within_limits(subject, before)
+        ):
+            self.excuse(name, now)
+        for query in subject.queries:
+            if query in self._late:
+                self._check_wait(subject, since, now, *self._late.pop(query))
+            if now - (answered := self._answered.get(query, -math.inf)) > subject.interval:
+                self._check_answer(subject, since, now, answered)
+
+    def _check_wait(
+        self, subject: Subject, since: float, now: float, wanted: float, waited: float
+    ) -> None:
+        troubled = max(subject.troubled_until(now), self.crowding.source)
+        # It may follow the policy's own slow queries.
+        if wanted > max(since, troubled) and waited > 2 * subject.slowness + SLACK:
+            self.report("isolation", f'a query of "{subject.name}" had to wait behind others')
+
+    def _check_answer(self, subject: Subject, since: float, now: float, answered: float) -> None:
+        crowded = max(self.crowding.nomad, self.crowding.source)
+        upset = max(since, self._excused.get(subject.name, 0), subject.troubled_until(now), crowded)
+        if subject.slowness:
+            # These cancel the queries that are under way.
+            upset = max(upset, self.knowledge.changed, self.knowledge.reloaded + _RELOAD_WAITS)
+        due = max(answered + subject.interval, upset + subject.recovery)
+        if now <= due + 2 * subject.slowness + SLACK:
+            return
+        what = f'a query of "{subject.name}" is not answered'
+        others = (f for f in self.world.scenario.faults if f not in subject.faults)
+        if any(f.at <= now < f.until + subject.recovery for f in others):
+            self.report("isolation", f"{what}, though no fault touches it")
+        else:
+            within = format_duration(subject.recovery)
+            self.report("convergence", f"{what} within {within}, though faults have stopped")
+
+
+def _of_a_tick(call: Call) -> dict[str, str] | None:
+    """A query's fields, unless it asks for the history that a strategy learns from."""
+    form = call.request.form if call.request else None
+    return form if form and form.get("step", "1") == "1" else None
+
+
+def _within_limits(subject: Subject, count: int) -> bool:
+    for policy in subject.policies:  # noqa: SIM110 (a generator costs more, for each service)
+        if not policy.min <= count <= policy.max:
+            return False
+    return True
