@@ -1,5 +1,7 @@
 """The files that the simulated agent reads: its config and its policy directory."""
 
+import json
+
 import attrs
 from attrs import define, evolve
 
@@ -66,7 +68,7 @@ def _as_json(config: AgentConfig, token: str) -> dict[str, object]:
             "timeouts": timeouts,
             "source": {
                 "file": {"enabled": policy.source.file.enabled},
-                "nomad": attrs.asdict(policy.source.nomad),
+                "nomad": json.loads(json.dumps(attrs.asdict(policy.source.nomad))),
             },
         },
         "policy_eval": {"workers": dict(config.policy_eval.workers)},

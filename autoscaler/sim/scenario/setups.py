@@ -153,6 +153,8 @@ def _documents(block: Reader, key: str) -> Iterator[Body]:
 def _simulated_config(written: Written) -> AgentConfig:
     """Keep what bears on decisions. Addresses, secrets and certificates are left behind."""
     config = layers.build(written.layer).config
+    # A jobspec needs a grant to use these, here as in the agent. One Nomad answers for any region.
+    away = {key: {"nomad_region": "elsewhere"} for key in Rules.of(config, {}).elsewhere}
     sources = {name: plugin.driver for name, plugin in config.apm.items()}
     if not any(path[0] == "apm" for path in written.layer):
         sources = (
@@ -161,7 +163,9 @@ def _simulated_config(written: Written) -> AgentConfig:
         )
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     apm = {k: Plugin(driver="prometheus") for k in sources} | {
-        name: Plugin(driver="nomad-apm", config=_only(each.config, FILTER_KEYS))
+        name: Plugin(
+            driver="nomad-apm", config=_only(each.config, FILTER_KEYS) | away.get(("apm", name), {})
+        )
         for name, each in config.apm.items()
         if each.driver == "nomad-apm"
     }
@@ -179,7 +183,15 @@ def _simulated_config(written: Written) -> AgentConfig:
         policy_eval=config.policy_eval,
         apm=apm,
         strategy={name: Plugin(driver=each.driver) for name, each in config.strategy.items()},
-        target={k: Plugin(driver=v, config=_STAND_INS.get(v, {})) for k, v in targets.items()},
+        target={
+            k: Plugin(
+                driver=v,
+                config=away.get(("target", k), {})
+                if v == "nomad-target"
+                else _STAND_INS.get(v, {}),
+            )
+            for k, v in targets.items()
+        },
     )
 
 
