@@ -1,5 +1,7 @@
 """The opt-in settings that shape what the checks ask for."""
 
+import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -45,9 +47,14 @@ class Way:
     def furthest(self, current: int, changes: Sequence[Change], now: float) -> tuple[int, Limit]:
         """The count that the limits allow, and the limit that decides it."""
         sign = 1 if self.direction is Direction.UP else -1
+        # A day can hold tens of thousands, so they are added up once for all the limits.
+        newest_first = sorted(changes, reverse=True)
+        totals = [0, *itertools.accumulate(each.by for each in newest_first)]
 
         def room(limit: Limit) -> int:
-            moved = sum(each.by for each in changes if now - each.time < limit.period)
+            moved = totals[
+                bisect.bisect_left(newest_first, limit.period, key=lambda c: now - c.time)
+            ]
             return max(limit.step_from(max(current - moved, 0)) - sign * moved, 0)
 
         limit = (max if self.select == "max" else min)(self.limits, key=room)
