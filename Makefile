@@ -1,10 +1,11 @@
 PYTHON ?= python3
+NOMAD ?= 1.11
 BIN := .venv/bin
 # Appended, so that a server already on PATH is the one used.
 export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/influxdb/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
-.PHONY: test lint run servers go-modules constraints
+.PHONY: bench-overload test contract fuzz-parsers lint run servers go-modules constraints
 
 demo: .venv/installed
 	@$(BIN)/autoscaler demo $(ARGS)
@@ -12,6 +13,21 @@ demo: .venv/installed
 # More workers than cores, since the tests on real servers mostly wait.
 test: lint servers go-modules
 	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
+
+# The contract suite on another Nomad from conda-forge, as in `make contract NOMAD=1.7`.
+contract: .venv/installed .tools/nomad-$(NOMAD)/bin/nomad
+	PATH="$(CURDIR)/.tools/nomad-$(NOMAD)/bin:$$PATH" $(BIN)/pytest tests/contract $(ARGS)
+
+.tools/nomad-%/bin/nomad:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/nomad-$*" \
+		--override-channels --channel conda-forge 'nomad=$*'
+
+# ARGS="-seconds 600 TARGET" fuzzes one parser for longer.
+fuzz-parsers: .venv/installed .tools/atheris
+	PYTHONPATH="$(CURDIR)/.tools/atheris" $(BIN)/python -m tests.fuzz.run $(ARGS)
+
+.tools/atheris: | .venv/installed
+	$(BIN)/pip install --quiet --target $@ atheris
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -29,6 +45,9 @@ bench: .venv/installed servers
 # Compares its scale calls, metrics, exit codes and lock with those of PEER.
 differential: .venv/installed servers
 	$(BIN)/python -m tests.bench.differential --peer "$(PEER)" $(ARGS)
+
+bench-overload: .venv/installed servers
+	$(BIN)/python -m tests.bench.overload $(ARGS)
 
 bench-pool: .venv/installed
 	$(BIN)/python -m tests.bench.pool $(if $(PEER),--peer "$(PEER)")

@@ -12,9 +12,9 @@ from attrs import define, field
 from autoscaler.ha.lock import Lock, Locking
 from autoscaler.ha.shards import Shards
 from autoscaler.ha.single import Single
+from autoscaler.net import bugs
 from autoscaler.net.limits import for_each
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.steps import describe
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.sdk import PluginError
 
@@ -88,7 +88,7 @@ class Leadership:
         idle = [lock for n, lock in locks.items() if n is None or self.leases.end_if_idle(n)]
 
         async def release(lock: Lock) -> None:
-            with contextlib.suppress(PluginError):
+            with bugs.contained(), contextlib.suppress(PluginError):
                 await lock.release(stopping=True)
 
         with trio.move_on_after(RELEASE_WITHIN):
@@ -100,7 +100,7 @@ class Leadership:
         self.answered = error is None
         if error:
             self._troubles.report(
-                "lock", "cannot use the lock; retrying", describe(error), level="error"
+                "lock", "cannot use the lock; retrying", bugs.explain(error), level="error"
             )
         else:
             self._troubles.clear("lock")

@@ -9,9 +9,19 @@ import cattrs
 from attrs import Factory, frozen
 from cattrs.gen import make_dict_structure_fn, override
 
+from autoscaler.net import slices
 from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
+
+_MISSHAPEN = (
+    cattrs.BaseValidationError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
 
 
 def named(go_name: str, default: object) -> Any:
@@ -40,13 +50,14 @@ class ScalingEvent:
 class GroupStatus:
     desired: int
     running: int
-    events: Any = ()
+    events: list[Any] = Factory(list)
     """Newest first, and not structured: there are up to 20, and the first is usually enough."""
 
 
 @frozen(kw_only=True)
 class ScaleStatus:
-    task_groups: dict[str, GroupStatus]
+    task_groups: dict[str, Any]
+    """Not structured: a job may have thousands, and each policy wants one."""
     job_stopped: bool = False
 
 
@@ -117,13 +128,17 @@ class Stats:
 
 def structure(data: object, kind: type[T], what: str) -> T:
     try:
-        # cattrs would take any iterable for a list, and so `{}` for "there are no policies".
-        if not isinstance(data, list) and getattr(kind, "__origin__", None) is list:
-            raise TypeError
         return _converter.structure(data, kind)
-    except (cattrs.BaseValidationError, TypeError, ValueError, AttributeError) as error:
+    except _MISSHAPEN as error:
         where = cattrs.transform_error(error)[0]
         raise PluginError(f"Nomad's {what} has an unexpected form: {where}") from None
+
+
+async def structure_list(data: object, kind: type[T], what: str) -> list[T]:
+    """In slices, since other policies have ticks to keep."""
+    if not isinstance(data, list):
+        raise PluginError(f"Nomad's {what} has an unexpected form: it is not a list")
+    return await slices.mapped(data, lambda each: structure(each, kind, what))
 
 
 def _go_name(name: str) -> str:
@@ -140,7 +155,7 @@ def _hook(kind: Any) -> Callable[[Any, Any], Any]:
 
 
 def _whole_number(value: object, _: type) -> int:
-    if type(value) is not int or value < 0:
+    if type(value) is not int or not 0 <= value < 2**64:
         raise ValueError
     return value
 

@@ -16,21 +16,29 @@ T = TypeVar("T")
 # 20 connections with the one for pauses, and 7 more for stats, whatever the number of jobs.
 WATCHES = Budget("watches", 2)
 EVENTS = Budget("events", 1)
-READS = Budget("reads", 8, for_hung=Budget("hung reads", 2))
+READS = Budget("reads", 10)
 WRITES = Budget("writes", 4)
 LOCKS = Budget("locks", 2)
 # Nomad forwards these to its clients, so they hang when a node does.
 STATS = Budget("stats", 7)
 _POLICY = "/v1/scaling/policy/"
 _ACTIVE = ("running", "paused", "blocked", "unblocking", "initializing", "pending")
-_SCALE = 'the "scale" policy in this namespace'
 
 
 class NomadError(PluginError):
-    def __init__(self, reply: Reply, needs: str = _SCALE) -> None:
-        hint = f"; the token needs {needs}" if reply.status == 403 else ""
+    def __init__(self, reply: Reply, needs: str) -> None:
+        # Nomad 1.7 refuses an event stream with a 500.
+        denied = reply.status == 500 and reply.body.strip() == b"Permission denied"
+        self.status = 403 if denied else reply.status
+        self.said = reply.excerpt()
+        hint = f"; the token needs {needs}" if self.status == 403 else ""
         super().__init__(f"Nomad at {reply.describe()}{hint}")
-        self.status = reply.status
+
+
+def capability(name: str, namespace: str) -> str:
+    """A right, as a refusal should name it."""
+    note = ' (policy = "scale" has it only from Nomad 1.11.1)' if name == "read-job" else ""
+    return f'the capability "{name}" in namespace "{namespace}"{note}'
 
 
 def index_of(reply: Reply) -> int:
@@ -54,50 +62,59 @@ class NomadClient:
     ) -> tuple[list[api.PolicyStub], int]:
         """Return the list and its index. With `after`, wait for an index beyond that one."""
         params = {"index": str(after), "wait": f"{round(wait * 1000)}ms"} if after else {}
-        reply = await self.send("GET", "/v1/scaling/policies", namespace, WATCHES, params)
-        stubs = api.structure(reply.json(), list[api.PolicyStub], "list of scaling policies")
+        path, needs = "/v1/scaling/policies", capability("list-scaling-policies", namespace)
+        reply = await self.send("GET", path, namespace, WATCHES, params, needs=needs)
+        stubs = await api.structure_list(reply.json(), api.PolicyStub, "list of scaling policies")
         return stubs, index_of(reply)
 
     async def policy(self, namespace: str, policy_id: str) -> dict[str, Any] | None:
-        return await self.find(_POLICY + segment(policy_id), namespace, dict[str, Any])
+        needs = capability("read-scaling-policy", namespace)
+        return await self.find(_POLICY + segment(policy_id), namespace, dict[str, Any], needs=needs)
 
     async def job(self, namespace: str, job: str) -> api.Job | None:
         return await self.find(f"/v1/job/{segment(job)}", namespace, api.Job)
 
     async def is_deploying(self, namespace: str, job: str) -> bool:
-        reply = await self._get(f"/v1/job/{segment(job)}/deployment", namespace, READS)
+        needs = capability("read-job", namespace)
+        reply = await self._get(f"/v1/job/{segment(job)}/deployment", namespace, READS, needs)
         latest = reply.json() if reply else None
         return isinstance(latest, dict) and latest.get("Status") in _ACTIVE
 
     async def scale_status(self, namespace: str, job: str) -> Reply | None:
         """Not decoded, because it is usually the same as last time."""
-        return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS)
+        needs = capability("read-job-scaling", namespace)
+        return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS, needs)
 
     async def allocations(self, namespace: str, job: str) -> list[api.Allocation]:
-        path = f"/v1/job/{segment(job)}/allocations"
-        return await self.find(path, namespace, list[api.Allocation]) or []
+        path, needs = f"/v1/job/{segment(job)}/allocations", capability("read-job", namespace)
+        reply = await self._get(path, namespace, READS, needs)
+        listed = reply.json() if reply else []
+        return await api.structure_list(listed, api.Allocation, f"reply to {path}")
 
     async def stats(self, namespace: str, allocation: str) -> api.Stats | None:
         path = f"/v1/client/allocation/{segment(allocation)}/stats"
         return await self.find(path, namespace, api.Stats, STATS)
 
     async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> None:
-        await self.send("PUT", f"/v1/job/{segment(job)}/scale", namespace, WRITES, body=body)
+        path, needs = f"/v1/job/{segment(job)}/scale", capability("scale-job", namespace)
+        await self.send("PUT", path, namespace, WRITES, body=body, needs=needs)
 
     async def events(self, namespace: str, listen: Callable[[bytes], None]) -> None:
         """Hand over the lines about jobs and allocations as they come, until Nomad ends them."""
         path = "/v1/event/stream?topic=Job&topic=Allocation"
-        await self.send("GET", path, namespace, EVENTS, listen=listen)
+        kind = "before Nomad 1.9.6, to be an ACL token and not a workload identity"
+        needs = f"{capability('read-job', namespace)} and, {kind}"
+        await self.send("GET", path, namespace, EVENTS, needs=needs, listen=listen)
 
     async def find(
-        self, path: str, namespace: str, kind: type[T], budget: Budget = READS, needs: str = _SCALE
+        self, path: str, namespace: str, kind: type[T], budget: Budget = READS, needs: str = ""
     ) -> T | None:
+        """Unless `needs` says otherwise, it is a part of a job."""
+        needs = needs or capability("read-job", namespace)
         reply = await self._get(path, namespace, budget, needs)
         return api.structure(reply.json(), kind, f"reply to {path}") if reply else None
 
-    async def _get(
-        self, path: str, namespace: str, budget: Budget, needs: str = _SCALE
-    ) -> Reply | None:
+    async def _get(self, path: str, namespace: str, budget: Budget, needs: str) -> Reply | None:
         try:
             return await self.send("GET", path, namespace, budget, needs=needs)
         except NomadError as error:
@@ -113,7 +130,8 @@ class NomadClient:
         budget: Budget,
         params: Mapping[str, str] | None = None,
         body: object = None,
-        needs: str = _SCALE,
+        *,
+        needs: str,
         listen: Callable[[bytes], None] | None = None,
     ) -> Reply:
         """`needs` is the ACL that a refusal should suggest."""
@@ -121,6 +139,8 @@ class NomadClient:
         once = "index" in query or "next_token" in query or path.startswith(_POLICY)
         if self.region:
             query["region"] = self.region
+        # What a watch or a lock took last time says nothing of the next.
+        about = f"{method} {namespace} {path}" if budget in (READS, WRITES) else ""
 
         async def request(token: str | None) -> Reply:
             header = ("X-Nomad-Token", token) if token else None
@@ -130,6 +150,7 @@ class NomadClient:
                 budget,
                 params=query,
                 json_body=body,
+                about=about,
                 once=once,
                 header=header,
                 listen=listen,

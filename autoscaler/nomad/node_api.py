@@ -1,5 +1,6 @@
 """The parts that we read of Nomad's replies about nodes and the work on them."""
 
+import functools
 from datetime import UTC, datetime
 from typing import Any
 
@@ -241,4 +242,8 @@ class JobSpec:
     task_groups: tuple[GroupSpec, ...] = ()
 
     def group(self, name: str) -> GroupSpec | None:
-        return next((group for group in self.task_groups if group.name == name), None)
+        return self._groups.get(name)
+
+    @functools.cached_property
+    def _groups(self) -> dict[str, GroupSpec]:
+        return {group.name: group for group in self.task_groups}

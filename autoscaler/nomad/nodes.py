@@ -1,16 +1,14 @@
 """The calls that we make to Nomad about nodes and the work on them."""
 
-import functools
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TypeVar
 
-import trio
 from attrs import frozen
 
-from autoscaler.net.http import segment
-from autoscaler.nomad import api
-from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError
+from autoscaler.net.http import Reply, segment
+from autoscaler.nomad import paging
+from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
 from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed, Summary
 from autoscaler.sdk import PluginError, Refused
 
@@ -19,10 +17,9 @@ T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 # Beyond this many, a filter by node would make the URL too long for some proxies.
 _MOST_IN_A_FILTER = 200
-_BATCH = 250
-_PAGE = 5000
 _NO_NAMESPACE = "0-no-such-namespace-0"
-_READ_JOBS = 'namespace "*" { capabilities = ["list-jobs", "read-job"] }'
+_READ_JOBS = capability("read-job", "*")
+_LIST_JOBS = capability("list-jobs", "*")
 
 
 @frozen
@@ -56,8 +53,11 @@ class NodeClient:
 
     async def sees_every_namespace(self) -> bool:
         """Only a wildcard covers a namespace that does not exist."""
+        path = "/v1/evaluations"
         try:
-            await _retried(lambda: self.nomad.send("GET", "/v1/evaluations", _NO_NAMESPACE, READS))
+            await _retried(
+                lambda: self.nomad.send("GET", path, _NO_NAMESPACE, READS, needs=_READ_JOBS)
+            )
         except NomadError as error:
             if error.status == 403:
                 return False
@@ -69,16 +69,16 @@ class NodeClient:
         return [each for each in found if each.status == "blocked"]
 
     async def system_jobs(self) -> list[JobSpec]:
-        found = await self._list("/v1/jobs", JobSpec, {"filter": 'Type == "system"'}, _READ_JOBS)
+        found = await self._list("/v1/jobs", JobSpec, {"filter": 'Type == "system"'}, _LIST_JOBS)
         return [job for job in found if job.type == "system" and not job.stop]
 
     async def job(self, namespace: str, job: str) -> JobSpec | None:
         path = f"/v1/job/{segment(job)}"
-        return await _retried(lambda: self.nomad.find(path, namespace, JobSpec, needs=_READ_JOBS))
+        return await _retried(lambda: self.nomad.find(path, namespace, JobSpec))
 
     async def summary(self, namespace: str, job: str) -> Summary | None:
         path = f"/v1/job/{segment(job)}/summary"
-        return await _retried(lambda: self.nomad.find(path, namespace, Summary, needs=_READ_JOBS))
+        return await _retried(lambda: self.nomad.find(path, namespace, Summary))
 
     async def drain(
         self, node_id: str, deadline: float, ignore_system: bool, meta: Mapping[str, str]
@@ -110,20 +110,11 @@ class NodeClient:
     async def _list(
         self, path: str, kind: type[T], params: Mapping[str, str], needs: str
     ) -> list[T]:
-        found: list[T] = []
-        page = {**params, "per_page": str(_PAGE)}
-        while True:
-            send = functools.partial(self.nomad.send, "GET", path, "*", READS, page, needs=needs)
-            if not isinstance(items := (reply := await _retried(send)).json(), list):
-                raise PluginError(f"Nomad's reply to {path} is not a list")
-            for start in range(0, len(items), _BATCH):
-                if start:  # Other policies have ticks to keep.
-                    await trio.lowlevel.checkpoint()
-                batch = items[start : start + _BATCH]
-                found += [api.structure(each, kind, f"reply to {path}") for each in batch]
-            if not (token := reply.headers.get("x-nomad-nexttoken")):
-                return found
-            page = page | {"next_token": token}
+        def get(page: Mapping[str, str]) -> Awaitable[Reply]:
+            asked = {**params, **page}
+            return _retried(lambda: self.nomad.send("GET", path, "*", READS, asked, needs=needs))
+
+        return await paging.read_list(get, kind, path)
 
 
 async def _retried(read: Callable[[], Awaitable[T]]) -> T:

@@ -108,8 +108,9 @@ def _key(config: Config) -> Key:
 
 
 def _status(found: api.ScaleStatus, job: str, name: str, dry_run: bool) -> Status:
-    if (group := found.task_groups.get(name)) is None:
+    if name not in found.task_groups:
         raise PluginError(f'job "{job}" has no group "{name}"{suggest(name, found.task_groups)}')
+    group = api.structure(found.task_groups[name], api.GroupStatus, "scale status")
     return Status(
         desired=group.desired,
         running=group.running,

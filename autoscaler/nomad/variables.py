@@ -65,7 +65,13 @@ class Variables:
     async def read(
         self, path: str, *, after: int = 0, wait: float = 0, budget: Budget = LOCKS
     ) -> Variable | None:
-        reply = await self._send("GET", path, _waiting(after, wait), None, no=(404,), budget=budget)
+        try:
+            reply = await self._send("GET", path, _waiting(after, wait), None, no=(), budget=budget)
+        except NomadError as error:
+            # A proxy's 404 does not show that there is no such variable.
+            if error.status == 404 and "variable not found" in error.said:
+                return None
+            raise
         return api.structure(reply.json(), Variable, "variable") if reply else None
 
     async def under(
@@ -73,8 +79,12 @@ class Variables:
     ) -> tuple[list[Variable], int]:
         """They come without their items. Also return the list's index."""
         params = {"prefix": prefix, **_waiting(after, wait)}
-        reply = await self.nomad.send("GET", "/v1/vars", self.namespace, budget, params)
-        return api.structure(reply.json(), list[Variable], "list of variables"), index_of(reply)
+        needs = f'"list" on the variables {prefix}* in namespace {self.namespace}'
+        reply = await self.nomad.send(
+            "GET", "/v1/vars", self.namespace, budget, params, needs=needs
+        )
+        found = await api.structure_list(reply.json(), Variable, "list of variables")
+        return found, index_of(reply)
 
     async def _send(
         self,
@@ -91,7 +101,7 @@ class Variables:
         needs = f'"{capability}" on the variable {path} in namespace {self.namespace}'
         try:
             return await self.nomad.send(
-                method, f"/v1/var/{path}", self.namespace, budget, params, body, needs
+                method, f"/v1/var/{path}", self.namespace, budget, params, body, needs=needs
             )
         except NomadError as error:
             if error.status in no:

@@ -281,7 +281,9 @@ async def test_a_refused_write_starts_no_cooldown(world):
     heal()
     await trio.sleep(10)
     assert (job.desired, world.metric("scale.invoke.error_count")) == (5, 3)
-    assert 'needs the "scale" policy' in world.complaints()[0]["error"]
+    assert (
+        'needs the capability "scale-job" in namespace "default"' in world.complaints()[0]["error"]
+    )
 
 
 async def test_first_ticks_are_spread_over_one_interval(world):

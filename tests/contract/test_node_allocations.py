@@ -11,7 +11,7 @@ async def test_a_node_shows_what_it_reserves_and_what_its_allocations_take(clock
     await running(NodeClient(client), node_id, "job")
 
     async def get(path):
-        return (await client.send("GET", path, "default", READS)).json()
+        return (await client.send("GET", path, "default", READS, needs="")).json()
 
     reserved = (await get(f"/v1/node/{node_id}"))["ReservedResources"]
     (allocation,) = await get(f"/v1/node/{node_id}/allocations")

@@ -169,7 +169,7 @@ async def test_a_token_can_be_told_to_see_every_namespace_or_not(clock, nomad, c
 
 
 async def test_allocations_are_read_in_pages(clock, nomad, client, monkeypatch):
-    monkeypatch.setattr("autoscaler.nomad.nodes._PAGE", 2)
+    monkeypatch.setattr("autoscaler.nomad.paging.PAGE", 2)
     node_id = await nomad.add_node()
     await run(nomad, "job", count=5)
     await running(client, node_id, *["job"] * 5)

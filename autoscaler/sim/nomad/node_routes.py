@@ -1,5 +1,6 @@
 """The simulated Nomad's routes about nodes and the work on them."""
 
+import bisect
 import json
 import re
 from collections.abc import Callable
@@ -24,7 +25,7 @@ class NodeRoutes:
     ) -> Response:
         if request.path == "/v1/allocations":
             found = self._allocations(request.params.get("filter", ""), visible)
-            return _page(sorted(found, key=lambda each: each["CreateIndex"]), request)
+            return _page(sorted(found, key=_position), request)
         if request.path == "/v1/evaluations":
             return json_reply(self._evaluations(visible))
         if node_policy not in (("read", "write") if request.method == "GET" else ("write",)):
@@ -80,10 +81,15 @@ class NodeRoutes:
         ]
 
 
+def _position(item: Json) -> tuple[int, str]:
+    return item["CreateIndex"], item["ID"]
+
+
 def _page(items: list[Json], request: Request) -> Response:
-    start = int(request.params.get("next_token", 0))
+    index, _, name = request.params.get("next_token", "0").partition(".")
+    start = bisect.bisect_left(items, (int(index), name), key=_position)
     end = start + int(request.params.get("per_page", len(items)))
-    more = {"X-Nomad-NextToken": str(end)} if end < len(items) else {}
+    more = {"X-Nomad-NextToken": "{}.{}".format(*_position(items[end]))} if items[end:] else {}
     return reply(200, json.dumps(items[start:end]), more)
 
 

@@ -72,7 +72,7 @@ class Variables:
         if request.method == "PUT" and not any(name.startswith("lock-") for name in params):
             return self.put(key, request.json()["Items"])
         if variable is None:
-            return reply(204 if request.method == "DELETE" else 404)
+            return reply(204) if request.method == "DELETE" else reply(404, "variable not found")
         if request.method == "GET":
             return reply(200, json.dumps(variable.metadata() | {"Items": variable.items}))
         if variable.lock != (None if request.method == "DELETE" else request.json()["Lock"]["ID"]):
