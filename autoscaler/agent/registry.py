@@ -1,9 +1,8 @@
 """Builds the plugins that a config names. It reads certificates, so it blocks."""
 
-import functools
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from attrs import define, evolve, field, frozen
 
@@ -26,13 +25,16 @@ from autoscaler.config.pools import Filters
 from autoscaler.config.problems import Problems
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Adaptive, FixedValue, PassThrough, Rule, TargetValue
+from autoscaler.net.limiter import Limiter
 from autoscaler.net.pools import Pools
+from autoscaler.net.threads import ThreadPool
 from autoscaler.net.tls import Tls, TlsError
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.events import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.readings import Readings
+from autoscaler.nomad.stats import StatsReader
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.pyplugin import adapters
 from autoscaler.pyplugin.calls import Caller, GivenUp
@@ -47,18 +49,17 @@ from autoscaler.webhooks.sending import Endpoint
 if TYPE_CHECKING:
     from autoscaler.goplugin.keeper import Keeper
 
+T = TypeVar("T")
+
+_PLANS_AT_ONCE = 4
+
 
 @frozen
 class BuiltinStrategy:
     rule: type[Rule]
 
     async def run(self, given: StrategyInput) -> Proposal:
-        return _parsed(self.rule, tuple(given.config.items())).propose(given)
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(rule: type[Rule], config: tuple[tuple[str, str], ...]) -> Rule:
-    return rule.parse(dict(config))
+        return self.rule.parse(given.config).propose(given)
 
 
 def _adapter(package: str, driver: str) -> Any:
@@ -161,7 +162,7 @@ class Registry:
             return adapters.Adapter(made, caller)
         if kind == "strategy":
             return BuiltinStrategy(RULES[plugin.driver])
-        return self._source(plugin) if kind == "apm" else self._target(name, plugin)
+        return self._source(name, plugin) if kind == "apm" else self._target(name, plugin)
 
     def _binary(self, kind: str, name: str, plugin: Plugin, binary: Binary) -> object:
         # Imported here because gRPC takes 14 MB.
@@ -191,20 +192,21 @@ class Registry:
     def _caller(self, name: str, plugin: Plugin) -> Caller:
         return Caller(f"{plugin.driver}/{name}", self.shared.threads, self.shared.given_up)
 
-    def _source(self, plugin: Plugin) -> Source:
+    def _source(self, name: str, plugin: Plugin) -> Source:
         if plugin.driver == "nomad-apm":
             client = self.connector.nomad(self._nomad_settings(plugin))
             return NomadSource(
-                groups=NomadMetrics(client),
+                groups=NomadMetrics(client, self._kept(client.cluster, StatsReader())),
                 nomad=NodeClient(client),
                 filters=Filters.parse(plugin.config, with_ineligible=False),
-                run_blocking=self.host.run_blocking,
+                run_blocking=self._planner().run,
                 memory=self.shared.memory,
             )
         if plugin.driver == scripts.DRIVER:
             settings = scripts.parse("apm", plugin.config)
-            return ScriptSource(Script.find(settings, plugin.args, self.host.env))
+            return ScriptSource(Script.find(settings, plugin.args, self.host.env, self.shared.kept))
         kit = Kit(
+            name=name,
             client=self.connector.client,
             env=self.host.env,
             now=self.host.now,
@@ -233,7 +235,7 @@ class Registry:
             nomad=NodeClient(self.connector.nomad(self._nomad_settings(plugin))),
             memory=self.shared.memory,
             now=self.host.now,
-            run_blocking=self.host.run_blocking,
+            run_blocking=self._planner().run,
             own_allocation=self.host.env.get("NOMAD_ALLOC_ID", ""),
         )
         self.pool_clients.setdefault(target.nomad.cluster, target.nomad)
@@ -244,7 +246,7 @@ class Registry:
             return self.host.clouds(plugin.driver)
         if plugin.driver == scripts.DRIVER:
             settings = scripts.parse("target", plugin.config)
-            script = Script.find(settings, plugin.args, self.host.env)
+            script = Script.find(settings, plugin.args, self.host.env, self.shared.kept)
             return Groups(
                 ScriptCloud(script, settings.instance_attribute), self._caller(name, plugin)
             )
@@ -252,6 +254,14 @@ class Registry:
             plugin.config, self.host.env, self.shared.threads, self.host.chance, self.shared.kept
         )
         return cloud
+
+    def _planner(self) -> ThreadPool:
+        """Plans that outlast their deadlines would otherwise pile up, and each slow the next."""
+        limiter = Limiter(_PLANS_AT_ONCE, "threads that plan for node pools")
+        return self._kept("planner", ThreadPool(limiter, self.host.run_blocking))
+
+    def _kept(self, key: object, fresh: T) -> T:
+        return cast(T, self.shared.kept.setdefault((type(fresh), key), fresh))
 
     def _nomad_settings(self, plugin: Plugin) -> Nomad:
         return connections.nomad_for_plugin(self.merged.config.nomad, plugin.config, self.host.env)

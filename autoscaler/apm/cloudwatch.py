@@ -17,6 +17,7 @@ from autoscaler.apm.values import one_line
 from autoscaler.clouds.aws_api import Api, Throttled
 from autoscaler.clouds.calls import Calls
 from autoscaler.config import source_cloudwatch, sources
+from autoscaler.net import slices
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 
 log = structlog.get_logger(module="cloudwatch")
@@ -33,11 +34,11 @@ class CloudWatch:
 
     async def query(self, query: Query) -> Sequence[Series]:
         sources.check_query("cloudwatch", query.text, instant=query.start == query.end)
-        request = self._request(query)
-        pages = [await self._page(request)]
+        request, calls = self._request(query), self.calls.on(query.text)
+        pages = [await self._page(calls, request)]
         while (token := pages[-1].get("NextToken")) and not _limit_reached(pages):
-            pages.append(await self._page(request | {"NextToken": token}))
-        return _series(pages)
+            pages.append(await self._page(calls, request | {"NextToken": token}))
+        return await _series(pages)
 
     def _request(self, query: Query) -> dict[str, object]:
         # Whole periods only: the sum of one that has just begun would read as a fall in load.
@@ -50,10 +51,10 @@ class CloudWatch:
             "ScanBy": "TimestampDescending",
         }
 
-    async def _page(self, request: dict[str, object]) -> Any:
-        await self.throttle.wait()
+    async def _page(self, calls: Calls, request: dict[str, object]) -> Any:
+        await self.throttle.wait(calls.expected_seconds())
         try:
-            page = await self.calls.read(partial(self.api.call, "get_metric_data", **request))
+            page = await calls.read(partial(self.api.call, "get_metric_data", **request))
         except Throttled:
             raise self.throttle.hold_off(None) from None
         self.throttle.admitted()
@@ -69,7 +70,8 @@ def connect(config: Config, kit: Kit) -> CloudWatch:
     account = aws.role.arn if aws.role else aws.keys.id if aws.keys else ""
     throttle = Throttle.kept(kit, f"CloudWatch in {api.region}", account, settings.rate)
     # Threads of its own, so that hung queries hold up no node pool.
-    return CloudWatch(settings.period, api, Calls("cloudwatch", kit.threads, kit.chance), throttle)
+    calls = Calls(f'apm "{kit.name}"', kit.threads, kit.chance, readers=settings.max_connections)
+    return CloudWatch(settings.period, api, calls, throttle)
 
 
 def _limit_reached(pages: Sequence[Any]) -> str:
@@ -80,7 +82,7 @@ def _limit_reached(pages: Sequence[Any]) -> str:
     return f"more than {_MOST_PAGES} pages" if len(pages) >= _MOST_PAGES else ""
 
 
-def _series(pages: Sequence[Any]) -> list[Series]:
+async def _series(pages: Sequence[Any]) -> list[Series]:
     points: dict[object, list[Point]] = {}
     statuses, messages = {}, []
     for page in pages:
@@ -90,10 +92,10 @@ def _series(pages: Sequence[Any]) -> list[Series]:
         for result in page.get("MetricDataResults", ()):
             label = result.get("Label", "")
             seen[label] += 1
-            pairs = zip(result.get("Timestamps", ()), result.get("Values", ()), strict=False)
-            points.setdefault((label, seen[label]), []).extend(
-                Point(time.timestamp(), value) for time, value in pairs
-            )
+            times = await slices.mapped(result.get("Timestamps", ()), datetime.timestamp)
+            pairs = list(zip(times, result.get("Values", ()), strict=False))
+            found = await slices.mapped(pairs, Point._make)
+            points.setdefault((label, seen[label]), []).extend(found)
             statuses[label, seen[label]] = result.get("StatusCode", "Complete")
             messages += result.get("Messages", ())
     faults = sorted(set(statuses.values()) - {"Complete"})

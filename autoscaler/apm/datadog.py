@@ -7,8 +7,8 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import check_size
-from autoscaler.apm.values import one_line, points
+from autoscaler.apm.limits import within_limit
+from autoscaler.apm.values import Samples, one_line
 from autoscaler.config import source_datadog, sources
 from autoscaler.sdk import Config, PluginError, Query, Series
 
@@ -25,20 +25,18 @@ class Datadog:
             ("query", query.text),
         ]
         reply = await self.endpoint.request("/api/v1/query", params, about=query.text)
-        return self.endpoint.read(reply, _series)
+        return await self.endpoint.read(reply, _series)
 
 
 def connect(config: Config, kit: Kit) -> Datadog:
     return Datadog(Endpoint.open("Datadog", source_datadog.parse(config, kit.env), kit))
 
 
-def _series(answer: Any) -> list[Series]:
+def _series(answer: Any) -> list[Samples]:
     # A query that fails may still be answered with 200.
     failure = answer.get("error") or answer.get("errors")
     if failure or answer.get("status", "ok") != "ok":
         raise PluginError(
             f"Datadog could not run the query: {one_line(failure or answer['status'])}"
         )
-    samples = [each.get("pointlist") for each in answer.get("series") or ()]
-    check_size(samples)
-    return [Series(points=points(each)) for each in samples]
+    return [Samples(each.get("pointlist")) for each in within_limit(answer.get("series"))]

@@ -10,18 +10,18 @@ from urllib.parse import quote, unquote_plus, urlencode
 from attrs import frozen
 
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import LARGEST_REPLY, QUERIES
+from autoscaler.apm.limits import LARGEST_REPLY, check_size
 from autoscaler.apm.throttle import Throttle
-from autoscaler.apm.values import number
+from autoscaler.apm.values import Samples, number
 from autoscaler.config.source_common import Server
 from autoscaler.net.http import Client, Reply
+from autoscaler.net.masking import LONG, mask_values
+from autoscaler.net.pools import Budget
 from autoscaler.sdk import PluginError, Series
 
 # No wait is 30 years long, so a larger number is a Unix time.
 _A_TIME = 1e9
 _A_TIME_IN_MS = 1000 * _A_TIME
-# Masking a shorter one would shred ordinary text. The log masks those as whole words.
-_SHORTEST_SECRET = 8
 
 
 @frozen
@@ -29,6 +29,7 @@ class Endpoint:
     _vendor: str
     _server: Server
     _http: Client
+    _budget: Budget
     _throttle: Throttle
     _now: Callable[[], float]
 
@@ -39,7 +40,8 @@ class Endpoint:
         login = (connection.address.userinfo, sorted(connection.headers.items()), server.parameters)
         account = hashlib.sha256(ascii(login).encode()).digest()
         throttle = Throttle.kept(kit, f"{vendor} at {connection.address}", account, server.rate)
-        return cls(vendor, server, kit.client(connection), throttle, kit.now)
+        budget = kit.budget(server.max_connections)
+        return cls(vendor, server, kit.client(connection), budget, throttle, kit.now)
 
     async def request(
         self,
@@ -54,13 +56,14 @@ class Endpoint:
         own = {name for name, _ in params}
         fixed = (p for p in self._server.parameters if unquote_plus(p.split("=")[0]) not in own)
         search = "&".join(filter(None, [*fixed, urlencode(params, quote_via=quote)]))
-        await self._throttle.wait()
+        await self._throttle.wait(self._http.expected_seconds(self._budget, about))
         reply = await self._http.request(
             "GET" if body is None else "POST",
             f"{path}?{search}" if search else path,
-            QUERIES,
+            self._budget,
             json_body=body,
             about=about,
+            read_only=True,
             once=True,
             header=header,
             largest=LARGEST_REPLY,
@@ -70,15 +73,17 @@ class Endpoint:
         self._throttle.admitted()
         return reply
 
-    def read(
-        self, reply: Reply, parse: Callable[[Any], list[Series]], *secrets: str
+    async def read(
+        self, reply: Reply, parse: Callable[[Any], list[Samples]], *secrets: str
     ) -> list[Series]:
         """`parse` may take the reply's shape for granted."""
         with _masking(*self._server.secrets, *secrets):
             if not 200 <= reply.status < 300:
                 raise PluginError(f"{self._vendor} at {reply.describe()}")
             try:
-                return [series for series in parse(reply.json()) if series.points]
+                found = parse(reply.json())
+                check_size([each.rows for each in found])
+                return [series for each in found if (series := await each.series()).points]
             except (LookupError, TypeError, ValueError, AttributeError):
                 cause = f"sent no query result: {reply.excerpt()}"
                 raise PluginError(f"{self._vendor} at {reply.sender} {cause}") from None
@@ -108,8 +113,6 @@ def _masking(*secrets: str) -> Iterator[None]:
     try:
         yield
     except PluginError as error:
-        text = str(error)
-        for secret in sorted(secrets, key=len, reverse=True):
-            if len(secret) >= _SHORTEST_SECRET:
-                text = text.replace(secret, "[redacted]")
-        raise PluginError(text) from None
+        # Masking a shorter one would shred ordinary text. The log masks those as whole words.
+        long = (secret for secret in secrets if len(secret) >= LONG)
+        raise PluginError(mask_values(str(error), long)) from None

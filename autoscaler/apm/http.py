@@ -3,9 +3,9 @@
 Its errors never quote a reply, since a job's author may have chosen what was fetched.
 """
 
+import functools
 from collections.abc import Sequence
 
-import trio
 from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
@@ -13,6 +13,7 @@ from autoscaler.apm.kit import Kit
 from autoscaler.apm.limits import MOST_SERIES
 from autoscaler.apm.selecting import TooCostly, kind_of, select
 from autoscaler.apm.values import number
+from autoscaler.clouds.threads import Threads
 from autoscaler.config import source_common, source_http
 from autoscaler.config.source_http import Selection
 from autoscaler.net.http import Reply
@@ -26,7 +27,7 @@ _STEPS = 500_000
 class Http:
     settings: source_http.Settings
     endpoint: Endpoint
-    costly: trio.CapacityLimiter
+    threads: Threads
 
     async def query(self, query: Query) -> Sequence[Series]:
         source_common.check_text(query.text)
@@ -34,7 +35,7 @@ class Http:
         self._check_allowed(selection)
         path = selection.path or self.settings.own_path
         reply = await self.endpoint.request(path, selection.params, about=query.text)
-        found = await self._select(selection, _document(reply))
+        found = await self._select(query.text, selection, _document(reply))
         return [Series(points=(Point(query.end, value),)) for value in _numbers(found)]
 
     def _check_allowed(self, selection: Selection) -> None:
@@ -46,27 +47,19 @@ class Http:
                     f"the parameter {name[:40]!r} is not in the source's allow_params"
                 )
 
-    async def _select(self, selection: Selection, document: object) -> object:
+    async def _select(self, text: str, selection: Selection, document: object) -> object:
         try:
             return select(selection.expression, document, _STEPS_IN_THE_LOOP)
         except TooCostly:
             pass
         # Costly queries share one thread, so that they hold up only each other.
-        return await trio.to_thread.run_sync(
-            select,
-            selection.expression,
-            document,
-            _STEPS,
-            abandon_on_cancel=True,
-            limiter=self.costly,
-        )
+        work = functools.partial(select, selection.expression, document, _STEPS)
+        return await self.threads.readers("costly http queries", 1).run(work, about=text)
 
 
 def connect(config: Config, kit: Kit) -> Http:
     settings = source_http.parse(config)
-    costly = kit.kept.setdefault(Http, trio.CapacityLimiter(1))
-    assert isinstance(costly, trio.CapacityLimiter)
-    return Http(settings, Endpoint.open("the server", settings.server, kit), costly)
+    return Http(settings, Endpoint.open("the server", settings.server, kit), kit.threads)
 
 
 def _document(reply: Reply) -> object:

@@ -10,8 +10,8 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import check_size
-from autoscaler.apm.values import one_line, points
+from autoscaler.apm.limits import within_limit
+from autoscaler.apm.values import Samples, one_line
 from autoscaler.config import source_influxdb, sources
 from autoscaler.sdk import Config, PluginError, Query, Series
 
@@ -31,7 +31,7 @@ class InfluxDb:
         token = self._token() if self.settings.shared_secret else ""
         header = ("Authorization", f"Bearer {token}") if token else None
         reply = await self.endpoint.request("/query", params, about=query.text, header=header)
-        return self.endpoint.read(reply, _results, token)
+        return await self.endpoint.read(reply, _results, token)
 
     def _token(self) -> str:
         # Not PyJWT, which writes a warning among the log's lines for a secret under 32 bytes.
@@ -51,17 +51,16 @@ def _base64(data: bytes) -> bytes:
     return base64.urlsafe_b64encode(data).rstrip(b"=")
 
 
-def _results(answer: Any) -> list[Series]:
-    results = answer.get("results") or ()
+def _results(answer: Any) -> list[Samples]:
+    results = within_limit(answer.get("results"))
     for part in (answer, *results):
         if part.get("error"):
             raise PluginError(f"InfluxDB could not run the query: {one_line(part['error'])}")
-    tables = [(table, result) for result in results for table in result.get("series") or ()]
-    check_size([table.get("values") for table, _ in tables])
-    return [_series(table, result) for table, result in tables]
+    tables = ((table, result) for result in results for table in result.get("series") or ())
+    return [_series(table, result) for table, result in within_limit(tables)]
 
 
-def _series(table: Any, result: Any) -> Series:
+def _series(table: Any, result: Any) -> Samples:
     columns = table["columns"]
     others = [name for name in columns if name != "time"]
     if "time" not in columns or not others:
@@ -69,9 +68,6 @@ def _series(table: Any, result: Any) -> Series:
             f"the result needs a time column and another, and has {one_line(columns)}"
         )
     time, value = columns.index("time"), columns.index("value" if "value" in others else others[0])
-    rows = (row for row in table.get("values") or () if len(row) > max(time, value))
     cut = table.get("partial") or result.get("partial")
-    return Series(
-        points=points((row[time], row[value]) for row in rows),
-        missing="InfluxDB cut the result short at its max-row-limit" if cut else "",
-    )
+    missing = "InfluxDB cut the result short at its max-row-limit" if cut else ""
+    return Samples(table.get("values"), (time, value), missing)

@@ -1,5 +1,6 @@
 """The `instana` source, for infrastructure metrics."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +8,8 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import check_size
-from autoscaler.apm.values import points
+from autoscaler.apm.limits import within_limit
+from autoscaler.apm.values import Samples
 from autoscaler.config import source_instana, sources
 from autoscaler.sdk import Config, Query, Series
 
@@ -24,15 +25,13 @@ class Instana:
         frame = {"windowSize": round((query.end - query.start) * 1000), "to": int(query.end * 1000)}
         body = source_instana.parse_query(query.text) | {"timeFrame": frame}
         reply = await self.endpoint.request(_PATH, body=body, about=query.text)
-        return self.endpoint.read(reply, _series)
+        return await self.endpoint.read(reply, _series)
 
 
 def connect(config: Config, kit: Kit) -> Instana:
     return Instana(Endpoint.open("Instana", source_instana.parse(config, kit.env), kit))
 
 
-def _series(answer: Any) -> list[Series]:
-    items = answer.get("items") or ()
-    samples = [pairs for item in items for pairs in (item.get("metrics") or {}).values()]
-    check_size(samples)
-    return [Series(points=points(each)) for each in samples]
+def _series(answer: Any) -> list[Samples]:
+    metrics = ((item.get("metrics") or {}).values() for item in within_limit(answer.get("items")))
+    return [Samples(pairs) for pairs in within_limit(itertools.chain.from_iterable(metrics))]

@@ -8,10 +8,13 @@ from attrs import field, frozen
 from autoscaler.clouds.threads import Threads
 from autoscaler.config.connections import Connection
 from autoscaler.net.http import Client
+from autoscaler.net.pools import Budget
 
 
 @frozen(kw_only=True)
 class Kit:
+    name: str
+    """That of its `apm` block."""
     client: Callable[[Connection], Client]
     env: Mapping[str, str] = field(repr=False)
     now: Callable[[], float]
@@ -19,3 +22,7 @@ class Kit:
     chance: random.Random
     kept: dict[object, object]
     """It outlives reloads, for what a reload must not forget, such as a rate limit's state."""
+
+    def budget(self, max_connections: int) -> Budget:
+        advice = "; raise its max_connections if the server can take more"
+        return Budget(f'apm "{self.name}"', max_connections, advice)

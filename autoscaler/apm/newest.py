@@ -5,6 +5,7 @@ either of which fails a check. So the part since the last answer is asked for, a
 whenever that part is anything but more of the same one series.
 """
 
+import hashlib
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.apm.promql import ignores_its_range
+from autoscaler.net import slices
 from autoscaler.sdk import Point, Query, Series
 
 # Prometheus's own points are a second apart, so an answer this recent is as good as another.
@@ -26,8 +28,13 @@ class Labelled(NamedTuple):
     pairs: Sequence[tuple[float, str]]
     """Time and value, as Prometheus sends them."""
 
-    def series(self) -> Series:
-        return Series(points=tuple([Point(float(time), float(v)) for time, v in self.pairs]))
+    async def series(self) -> Series:
+        return Series(points=tuple(await slices.mapped(self.pairs, _point)))
+
+
+def _point(pair: tuple[float, str]) -> Point:
+    time, value = pair
+    return Point(float(time), float(value))
 
 
 Ask = Callable[[float], Awaitable[Sequence[Labelled]]]
@@ -45,8 +52,10 @@ class _Seen(NamedTuple):
 
 @define
 class Newest:
-    _seen: dict[str, _Seen] = field(factory=dict)
-    _shortens: dict[str, bool] = field(factory=dict)
+    """It remembers a query by its digest, since a job's author may have made the text long."""
+
+    _seen: dict[bytes, _Seen] = field(factory=dict)
+    _shortens: dict[bytes, bool] = field(factory=dict)
     _under_way: dict[str, trio.Event] = field(factory=dict)
 
     async def query(self, query: Query, ask: Ask) -> Sequence[Series]:
@@ -64,31 +73,32 @@ class Newest:
             self._under_way.pop(text).set()
 
     async def _query(self, query: Query, ask: Ask) -> Sequence[Series]:
-        text, seen = query.text, self._seen.get(query.text)
-        part = None
+        key = hashlib.sha256(query.text.encode(errors="surrogatepass")).digest()
+        seen, part = self._seen.get(key), None
         if seen and seen.start <= query.start < seen.end <= query.end:
             if query.end - seen.end < _SHARED_FOR:
                 return [Series(points=(seen.newest,))]
             # A whole number of steps, so that the points are those that the window has.
             part = await ask(query.start + math.floor(seen.end - query.start))
             if (newest := _newest(part, query.end)) and part[0].labels == seen.labels:
-                self._seen[text] = _Seen(seen.start, query.end, seen.labels, newest)
+                self._seen[key] = _Seen(seen.start, query.end, seen.labels, newest)
                 return [Series(points=(newest,))]
-            self._seen.pop(text, None)
+            self._seen.pop(key, None)
         whole = await ask(query.start)
-        if (newest := _newest(whole, query.end)) and self._may_shorten(text, failed=part == []):
-            self._seen[text] = _Seen(query.start, query.end, whole[0].labels, newest)
+        newest = _newest(whole, query.end)
+        if newest and self._may_shorten(key, query.text, failed=part == []):
+            self._seen[key] = _Seen(query.start, query.end, whole[0].labels, newest)
             return [Series(points=(newest,))]
-        return [each.series() for each in whole]
+        return [await each.series() for each in whole]
 
-    def _may_shorten(self, text: str, *, failed: bool) -> bool:
+    def _may_shorten(self, key: bytes, text: str, *, failed: bool) -> bool:
         """`failed`: the part was empty and the window is not, as VictoriaMetrics has it."""
-        if failed or text not in self._shortens:
+        if failed or key not in self._shortens:
             if len(self._shortens) >= _MOST_REMEMBERED:
                 self._shortens.clear()
                 self._seen.clear()
-            self._shortens[text] = not failed and ignores_its_range(text)
-        return self._shortens[text]
+            self._shortens[key] = not failed and ignores_its_range(text)
+        return self._shortens[key]
 
 
 def _newest(result: Sequence[Labelled], end: float) -> Point | None:

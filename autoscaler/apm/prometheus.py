@@ -9,10 +9,11 @@ import structlog
 from attrs import define, field
 
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import LARGEST_REPLY, QUERIES, check_size
+from autoscaler.apm.limits import LARGEST_REPLY, check_size, within_limit
 from autoscaler.apm.newest import Labelled, Newest
-from autoscaler.config.connections import prometheus_connection
+from autoscaler.config.connections import max_connections, prometheus_connection
 from autoscaler.net.http import Client, Reply
+from autoscaler.net.pools import Budget
 from autoscaler.net.text import cut
 from autoscaler.sdk import Config, PluginError, Query, Series
 
@@ -27,6 +28,7 @@ _LARGEST_REPLY = 2 * LARGEST_REPLY
 @define
 class Prometheus:
     http: Client
+    budget: Budget
     _newest: Newest = field(factory=Newest)
     _warned: set[str] = field(factory=set)
 
@@ -34,7 +36,7 @@ class Prometheus:
         try:
             if query.newest_only and query.start < query.end and query.step is None:
                 return await self._newest.query(query, functools.partial(self._ask, query))
-            return [each.series() for each in await self._ask(query, query.start)]
+            return [await each.series() for each in await self._ask(query, query.start)]
         except (TypeError, ValueError) as error:
             cause = cut(str(error), 300)
             raise PluginError(f"{self.http.route.address} sent no query result: {cause}") from None
@@ -46,20 +48,11 @@ class Prometheus:
             path = "/api/v1/query_range"
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}", "step": _step(query)}
         form["query"] = query.text
-        reply = await self.http.request(
-            "POST", path, QUERIES, form=form, about=query.text, largest=_LARGEST_REPLY
-        )
+        request = functools.partial(self.http.request, about=query.text, largest=_LARGEST_REPLY)
+        reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.
-            reply = await self.http.request(
-                "GET",
-                path,
-                QUERIES,
-                params=form,
-                about=query.text,
-                once=True,
-                largest=_LARGEST_REPLY,
-            )
+            reply = await request("GET", path, self.budget, params=form, once=True)
         try:
             answer = _answer(reply)
             self._report(answer.get("warnings") or ())
@@ -68,7 +61,7 @@ class Prometheus:
             raise PluginError(f"{reply.sender} sent no query result: {reply.excerpt()}") from None
 
     def _report(self, warnings: Sequence[object]) -> None:
-        for warning in (str(warning)[:500] for warning in warnings):
+        for warning in (cut(str(warning), 500) for warning in warnings[:_MAX_WARNINGS]):
             if warning not in self._warned and len(self._warned) < _MAX_WARNINGS:
                 self._warned.add(warning)
                 log.warning("Prometheus has a warning about a query", warning=warning)
@@ -80,7 +73,7 @@ def connect(config: Config, kit: Kit) -> Prometheus:
     kept = kit.kept.get(key := ("prometheus", connection.address.base, connection.address.socket))
     if not isinstance(kept, tuple) or kept[0] != connection:
         kept = kit.kept[key] = (connection, Newest())
-    return Prometheus(kit.client(connection), kept[1])
+    return Prometheus(kit.client(connection), kit.budget(max_connections(config)), kept[1])
 
 
 def _step(query: Query) -> str:
@@ -95,16 +88,17 @@ def _answer(reply: Reply) -> Any:
         raise PluginError(f"Prometheus at {reply.describe()}")
     answer = reply.json()
     if answer["status"] != "success":
-        raise PluginError(f"Prometheus answered {reply.status}: {str(answer['error'])[:1000]}")
+        raise PluginError(f"Prometheus answered {reply.status}: {cut(str(answer['error']), 1000)}")
     return answer
 
 
 def _series(kind: str, result: Any) -> list[Labelled]:
     if kind == "matrix":
         # A hash, since one is kept for every query.
-        found = [Labelled(hash(str(each.get("metric"))), each["values"] or ()) for each in result]
+        series = within_limit(result)
+        found = [Labelled(hash(str(each.get("metric"))), each["values"] or ()) for each in series]
     elif kind == "vector":
-        found = [Labelled(None, [each["value"]]) for each in result]
+        found = [Labelled(None, [each["value"]]) for each in within_limit(result)]
     elif kind == "scalar":
         found = [Labelled(None, [result])]
     else:

@@ -1,10 +1,14 @@
 """Reads numbers and messages out of a server's JSON."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
-from autoscaler.sdk import Point
+from attrs import frozen
+
+from autoscaler.net import slices
+from autoscaler.net.text import cut
+from autoscaler.sdk import Point, Series
 
 _LONGEST_MESSAGE = 500
 
@@ -21,17 +25,26 @@ def number(value: object) -> float | None:
         return math.inf
 
 
-def points(pairs: Iterable[Any] | None) -> tuple[Point, ...]:
-    """From pairs of milliseconds and a value. A pair without both is a gap, and not a zero."""
-    found = ((number(pair[0]), number(pair[1])) for pair in pairs or () if pair and len(pair) == 2)
-    return tuple(
-        Point(at / 1000, value) for at, value in found if at is not None and value is not None
-    )
+@frozen
+class Samples:
+    """One series as it came. Its times are in milliseconds."""
+
+    rows: Sequence[Any] | None
+    columns: tuple[int, int] | None = None
+    """Where a row has its time and its value. None if it must be a pair of just those."""
+    missing: str = ""
+
+    async def series(self) -> Series:
+        points = await slices.mapped(self.rows or (), self._point)
+        return Series(points=tuple(filter(None, points)), missing=self.missing)
+
+    def _point(self, row: Any) -> Point | None:
+        """A row without both is a gap, and not a zero."""
+        if not row or (len(row) <= max(self.columns) if self.columns else len(row) != 2):
+            return None
+        at, value = (number(row[column]) for column in self.columns or (0, 1))
+        return None if at is None or value is None else Point(at / 1000, value)
 
 
 def one_line(message: object) -> str:
-    text = " ".join(str(message).split())
-    if len(text) <= _LONGEST_MESSAGE:
-        return text
-    # Cutting between words leaves an echoed secret whole, so that it can be redacted.
-    return text[:_LONGEST_MESSAGE].rpartition(" ")[0] + " ..."
+    return cut(" ".join(cut(str(message), 8 * _LONGEST_MESSAGE).split()), _LONGEST_MESSAGE)

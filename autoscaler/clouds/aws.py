@@ -43,7 +43,8 @@ class _Aws:
     calls: Calls
 
     def group(self, config: Config, /) -> NodeGroup:
-        return _Asg(self.agent, aws_policy(self.config, config), self.api, self.calls)
+        policy = aws_policy(self.config, config)
+        return _Asg(self.agent, policy, self.api, self.calls.on(policy))
 
 
 @frozen

@@ -76,7 +76,7 @@ class _Azure:
         known = self.kept.setdefault((_Known, name), _Known(Changes(name)))
         assert isinstance(known, _Known)
         api = Api(self.client, self.agent, policy)
-        return _ScaleSet(name, self.agent.attempts, api, self.calls, known)
+        return _ScaleSet(name, self.agent.attempts, api, self.calls.on(name), known)
 
 
 @frozen

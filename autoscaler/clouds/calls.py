@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 from urllib3.exceptions import ConnectTimeoutError, NewConnectionError, ReadTimeoutError
 
-from autoscaler.clouds.threads import Threads
+from autoscaler.clouds.threads import READERS, Threads
 from autoscaler.cluster.groups import Busy
 from autoscaler.net import fence
 from autoscaler.net.backoff import Backoff
+from autoscaler.net.limiter import Overloaded
+from autoscaler.net.masking import mask_values
+from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")
@@ -40,12 +43,18 @@ class Calls:
     provider: str
     threads: Threads
     chance: random.Random
+    about: str = ""
+    """The group or the query, so that one that hangs takes no other's threads."""
+    readers: int = READERS
+
+    def on(self, subject: object) -> "Calls":
+        return evolve(self, about=str(subject))
 
     async def read(self, function: Callable[[], T], /, *, part_of_write: bool = False) -> T:
         return await self._repeat(function, _may_pass, writing=part_of_write)
 
     async def read_once(self, function: Callable[[], T], /) -> T:
-        return await self.threads.run(self.provider, function, writing=False)
+        return await self._run(function, writing=False)
 
     async def write(self, function: Callable[[], T], /) -> T:
         """Repeat it only after a failure that certainly had no effect."""
@@ -54,7 +63,16 @@ class Calls:
 
     async def write_once(self, function: Callable[[], T], /) -> T:
         """For a write that rests on a read, which a pause would make stale."""
-        return await self.threads.run(self.provider, _fenced(function), writing=True)
+        return await self._run(_fenced(function), writing=True)
+
+    def expected_seconds(self) -> float:
+        pool = self.threads.readers(self.provider, self.readers)
+        return pool.limiter.expected_seconds(self.about)
+
+    async def _run(self, function: Callable[[], T], *, writing: bool) -> T:
+        threads, provider = self.threads, self.provider
+        pool = threads.writers(provider) if writing else threads.readers(provider, self.readers)
+        return await pool.run(function, about=self.about)
 
     async def _repeat(
         self, function: Callable[[], T], again: Callable[[PluginError], bool], *, writing: bool
@@ -62,12 +80,12 @@ class Calls:
         backoff = Backoff(self.chance)
         for _ in range(TRIES - 1):
             try:
-                return await self.threads.run(self.provider, function, writing=writing)
+                return await self._run(function, writing=writing)
             except PluginError as error:
-                if isinstance(error, NotBefore) or not again(error):
+                if isinstance(error, NotBefore | Overloaded) or not again(error):
                     raise
             await backoff.wait()
-        return await self.threads.run(self.provider, function, writing=writing)
+        return await self._run(function, writing=writing)
 
 
 def check_still_wanted(method: str) -> None:
@@ -139,9 +157,7 @@ def unanswered(service: str, error: Exception) -> PluginError:
 
 def excerpt(text: object, secrets: Iterable[str | None] = ()) -> str:
     """One short line of what somebody else wrote."""
-    line = str(text).strip()
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
-        line = line.replace(secret, "[redacted]")
+    line = mask_values(cut(str(text).strip(), 8192), filter(None, secrets))
     # AWS follows a complaint about a signature with the whole request.
     line = " ".join(line.partition("\n")[0].split())
     return line if len(line) <= _LONGEST_EXCERPT else line[:_LONGEST_EXCERPT] + "..."

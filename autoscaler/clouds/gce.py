@@ -57,7 +57,8 @@ class _Gce:
 
     def group(self, config: Config, /) -> NodeGroup:
         policy = gce_policy(self.config, config)
-        return _Mig(self, policy, Api(self.regional if policy.regional else self.zonal, policy))
+        api = Api(self.regional if policy.regional else self.zonal, policy)
+        return _Mig(self, policy, api, self.calls.on(policy))
 
     def cannot_poll(self, error: Forbidden) -> None:
         if not self._warned:
@@ -75,6 +76,7 @@ class _Mig:
     cloud: _Gce
     policy: GcePolicy
     api: Api
+    calls: Calls
 
     @property
     def name(self) -> str:
@@ -93,7 +95,7 @@ class _Mig:
     async def describe(self, *, before_write: bool) -> Group | None:
         try:
             # In this order, a removal between the two never shows as an instance to spare.
-            manager = await self.cloud.calls.read(self.api.manager)
+            manager = await self.calls.read(self.api.manager)
             return gce_state.group(manager, await self._members())
         except NotFound:
             return None
@@ -108,7 +110,7 @@ class _Mig:
         members: list[Any] = []
         token = None
         for _ in range(_MOST_PAGES):
-            page = await self.cloud.calls.read(partial(self.api.instances, token))
+            page = await self.calls.read(partial(self.api.instances, token))
             members += page.managed_instances
             if not (token := page.next_page_token):
                 return members
@@ -116,14 +118,14 @@ class _Mig:
 
     async def _write(self, send: Callable[[str], Any]) -> None:
         # Not drawn from `chance`: a seed would repeat an ID, and that write would be ignored.
-        operation = await self.cloud.calls.write(partial(send, str(uuid.uuid4())))
+        operation = await self.calls.write(partial(send, str(uuid.uuid4())))
         if not operation.name:
             raise PluginError("Compute Engine answered the change with no operation")
         poll = partial(self.api.operation, operation.name)
         while operation.status != Operation.Status.DONE:
             await trio.sleep(_POLL_INTERVAL)
             try:
-                operation = await self.cloud.calls.read(poll, part_of_write=True)
+                operation = await self.calls.read(poll, part_of_write=True)
             except Forbidden as error:
                 # The Go agent reads no operations, so roles that were made for it may not.
                 self.cloud.cannot_poll(error)

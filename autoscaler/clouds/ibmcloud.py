@@ -43,8 +43,8 @@ class _Ibm:
     resizes_without_a_pool: bool = True
 
     def group(self, config: Config, /) -> NodeGroup:
-        api = Api(self.clients, ibm_policy(self.config, config))
-        return _InstanceGroup(self.agent.attempts, api, self.calls)
+        policy = ibm_policy(self.config, config)
+        return _InstanceGroup(self.agent.attempts, Api(self.clients, policy), self.calls.on(policy))
 
 
 @define

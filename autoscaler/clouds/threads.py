@@ -1,32 +1,26 @@
-"""Worker threads for the clouds' SDKs, which block. Importing this imports no SDK."""
+"""Worker threads for the clouds' SDKs and for plugins, which block. This imports no SDK."""
 
-from collections import defaultdict
-from collections.abc import Callable
-from typing import TypeVar
-
-import trio
-
-T = TypeVar("T")
+from autoscaler.net.limiter import Limiter
+from autoscaler.net.threads import ThreadPool
 
 READERS = 32
 WRITERS = 16
 
 
 class Threads:
-    """One per agent: an abandoned thread keeps its place until it ends, even across a reload.
-
-    Cancelling a call stops the wait and leaves the thread to the SDK's timeouts. A call that is
-    cancelled while it waits for a place never starts.
-    """
+    """One per agent, so that the limits hold across reloads. Each provider has its own pools."""
 
     def __init__(self) -> None:
-        self._readers = _limiters(READERS)
-        self._writers = _limiters(WRITERS)
+        self._pools: dict[str, ThreadPool] = {}
 
-    async def run(self, provider: str, function: Callable[[], T], /, *, writing: bool) -> T:
-        limiter = (self._writers if writing else self._readers)[provider]
-        return await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
+    def readers(self, provider: str, size: int = READERS) -> ThreadPool:
+        return self._pool(f"threads for reads by {provider}", size)
 
+    def writers(self, provider: str) -> ThreadPool:
+        return self._pool(f"threads for writes by {provider}", WRITERS)
 
-def _limiters(size: int) -> defaultdict[str, trio.CapacityLimiter]:
-    return defaultdict(lambda: trio.CapacityLimiter(size))
+    def _pool(self, what: str, size: int) -> ThreadPool:
+        if (pool := self._pools.get(what)) is None:
+            pool = self._pools[what] = ThreadPool(Limiter(size, what))
+        pool.limiter.resize(size)
+        return pool

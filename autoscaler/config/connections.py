@@ -22,7 +22,10 @@ PROMETHEUS_KEYS = (
     "header_*",
     "ca_cert",
     "skip_verify",
+    "max_connections",
 )
+# Enough for 1,000 policies at 10 s whose queries take 7 s, or for 10,000 at 1 s.
+MAX_CONNECTIONS = 1024
 SINKS = ("statsd_address", "statsite_address", "dogstatsd_address")
 
 
@@ -90,6 +93,10 @@ def prometheus_connection(config: Config) -> Connection:
     headers = own_headers(config)
     tls = Tls(ca_cert=config.get("ca_cert", ""), skip_verify=settings.flag(config, "skip_verify"))
     return Connection(address=parse_address(config["address"]), tls=tls, headers=headers)
+
+
+def max_connections(config: Config, default: int = MAX_CONNECTIONS) -> int:
+    return settings.integer(config, "max_connections", least=1) or default
 
 
 def own_headers(config: Config) -> dict[str, str]:

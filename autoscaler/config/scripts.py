@@ -10,7 +10,9 @@ from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
 
 DRIVER = "exec"
-AGENT_KEYS = {"apm": ("command", "env_*"), "target": ("command", "env_*", "instance_attribute")}
+_REQUIRED = {"apm": ("command",), "target": ("command", "instance_attribute")}
+AGENT_KEYS = {kind: (*keys, "env_*", "max_processes") for kind, keys in _REQUIRED.items()}
+_MAX_PROCESSES = 128
 GROUP_KEY = "group"
 
 
@@ -19,11 +21,12 @@ class Settings:
     command: str
     env: Mapping[str, str] = field(repr=False)
     instance_attribute: str
+    max_processes: int
 
 
 def parse(kind: str, config: Config) -> Settings:
-    for key in AGENT_KEYS[kind]:
-        if not (key.endswith("*") or config.get(key)):
+    for key in _REQUIRED[kind]:
+        if not config.get(key):
             raise settings.required(key)
     env = {}
     for key, value in config.items():
@@ -31,8 +34,12 @@ def parse(kind: str, config: Config) -> Settings:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or "\0" in value:
                 raise BadSetting(key, "is not a variable that an environment can hold")
             env[name] = value
-    attribute = config.get("instance_attribute", "")
-    return Settings(command=config["command"], env=env, instance_attribute=attribute)
+    return Settings(
+        command=config["command"],
+        env=env,
+        instance_attribute=config.get("instance_attribute", ""),
+        max_processes=settings.integer(config, "max_processes", least=1) or _MAX_PROCESSES,
+    )
 
 
 def group_in(policy: Config) -> str:

@@ -5,15 +5,18 @@ import re
 from attrs import frozen
 
 from autoscaler.config import clouds
+from autoscaler.config.connections import max_connections
 from autoscaler.config.duration import parse_duration
-from autoscaler.config.source_common import RATE_KEYS, Rate, rate
+from autoscaler.config.source_common import LOAD_KEYS, Rate, rate
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
 
 _AWS_KEYS = tuple(key for key in clouds.AGENT_KEYS["aws-asg"] if key.startswith("aws_"))
-KEYS = (*_AWS_KEYS, "period", *RATE_KEYS)
+KEYS = (*_AWS_KEYS, "period", *LOAD_KEYS)
 
 _LONGEST_EXPRESSION = 2048
+# Each takes a thread.
+_MAX_CONNECTIONS = 256
 
 
 @frozen(kw_only=True)
@@ -21,6 +24,7 @@ class Settings:
     aws: clouds.AwsAgent
     period: int
     rate: Rate
+    max_connections: int
 
 
 def parse(config: Config) -> Settings:
@@ -31,7 +35,8 @@ def parse(config: Config) -> Settings:
     if period not in (1, 5, 10, 20, 30) and (period <= 0 or period % 60):
         raise BadSetting("period", "must be 1s, 5s, 10s, 20s, 30s or a whole number of minutes")
     aws = clouds.aws_agent({key: config[key] for key in _AWS_KEYS if key in config})
-    return Settings(aws=aws, period=int(period), rate=rate(config))
+    most = max_connections(config, _MAX_CONNECTIONS)
+    return Settings(aws=aws, period=int(period), rate=rate(config), max_connections=most)
 
 
 def check_query(text: str) -> None:

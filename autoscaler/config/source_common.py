@@ -5,13 +5,13 @@ from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from autoscaler.config.connections import Connection, header_value, parse_address
+from autoscaler.config.connections import Connection, header_value, max_connections, parse_address
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net.tls import Tls
 from autoscaler.sdk import Config
 
-RATE_KEYS = ("rate_per_sec", "rate_burst")
+LOAD_KEYS = ("rate_per_sec", "rate_burst", "max_connections")
 TLS_KEYS = ("ca_cert", "client_cert", "client_key", "skip_verify")
 # Quoting can triple it, and a URL holds 64 KiB.
 _LONGEST_QUERY = 16 * 2**10
@@ -30,6 +30,7 @@ class Server:
     parameters: tuple[str, ...] = field(repr=False)
     """Each `name=value` in the address, as written."""
     rate: Rate
+    max_connections: int
     secrets: tuple[str, ...] = field(repr=False)
 
 
@@ -66,6 +67,7 @@ def server(
         connection=Connection(address=address, tls=tls, headers=headers),
         parameters=parameters,
         rate=rate(config, rate_key),
+        max_connections=max_connections(config),
         secrets=(*secrets, *(each.partition("=")[2] for each in parameters)),
     )
 

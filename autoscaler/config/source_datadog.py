@@ -9,6 +9,7 @@ from autoscaler.sdk import Config
 
 KEYS = (
     *("dd_api_key", "dd_app_key", "site", "endpoint", "dd_api_rate_per_sec", "rate_burst"),
+    "max_connections",
     *TLS_KEYS,
 )
 

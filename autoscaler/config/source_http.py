@@ -9,7 +9,7 @@ import jmespath
 from attrs import frozen
 
 from autoscaler.config.connections import own_headers
-from autoscaler.config.source_common import RATE_KEYS, TLS_KEYS, Server, server
+from autoscaler.config.source_common import LOAD_KEYS, TLS_KEYS, Server, server
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
@@ -17,7 +17,7 @@ from autoscaler.sdk import Config
 KEYS = (
     *("address", "basic_auth_user", "basic_auth_password", "header_*"),
     *("allow_paths", "allow_params"),
-    *RATE_KEYS,
+    *LOAD_KEYS,
     *TLS_KEYS,
 )
 

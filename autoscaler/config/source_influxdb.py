@@ -4,7 +4,7 @@ import re
 
 from attrs import evolve, field, frozen
 
-from autoscaler.config.source_common import RATE_KEYS, TLS_KEYS, Server, server
+from autoscaler.config.source_common import LOAD_KEYS, TLS_KEYS, Server, server
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net.address import basic_auth
@@ -12,7 +12,7 @@ from autoscaler.sdk import Config
 
 KEYS = (
     *("address", "database", "db", "version", "username", "password", "shared_secret"),
-    *RATE_KEYS,
+    *LOAD_KEYS,
     *TLS_KEYS,
 )
 

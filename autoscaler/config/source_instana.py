@@ -3,11 +3,11 @@
 import json
 from collections.abc import Mapping
 
-from autoscaler.config.source_common import RATE_KEYS, TLS_KEYS, Server, credential, server
+from autoscaler.config.source_common import LOAD_KEYS, TLS_KEYS, Server, credential, server
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
 
-KEYS = ("endpoint", "api_token", *RATE_KEYS, *TLS_KEYS)
+KEYS = ("endpoint", "api_token", *LOAD_KEYS, *TLS_KEYS)
 
 _FIELDS = {"plugin": str, "metrics": list, "query": str, "snapshotIds": list, "rollup": int}
 _KINDS = {str: "a string", list: "a list of strings", int: "a whole number"}

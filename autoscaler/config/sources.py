@@ -25,7 +25,10 @@ AGENT_KEYS: Mapping[str, tuple[str, ...]] = {
 """A key that ends in * stands for all that begin so."""
 
 _SETTINGS: Mapping[str, Callable[[Config], object]] = {
-    "prometheus": connections.prometheus_connection,
+    "prometheus": lambda config: (
+        connections.prometheus_connection(config),
+        connections.max_connections(config),
+    ),
     "cloudwatch": source_cloudwatch.parse,
     "datadog": source_datadog.parse,
     "http": source_http.parse,

@@ -4,18 +4,15 @@ httpx's stock transport parses in Python and yields to the scheduler a dozen tim
 was most of the agent's CPU. This one leaves the protocol to httptools, and only moves the bytes.
 """
 
-import math
 from collections.abc import AsyncIterator
 
 import httptools
 import httpx
-import trio
 
 from autoscaler.net import fence
 from autoscaler.net.address import Route
 from autoscaler.net.sockets import Connection, connect
 
-IDLE_SECONDS = 60.0
 _MOST_WITHOUT_BODY = 100 * 1024
 
 
@@ -97,7 +94,6 @@ class Direct(httpx.AsyncBaseTransport):
         self._route = route
         self._connection: Connection | None = None
         self._last: _Incoming | None = None
-        self._last_used = -math.inf
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         message, connection = _message(request), self._connection
@@ -110,7 +106,6 @@ class Direct(httpx.AsyncBaseTransport):
         await connection.send(message)
         while not incoming.status:
             await incoming.receive()
-        self._last_used = trio.current_time()
         return httpx.Response(incoming.status, headers=incoming.headers, stream=incoming)
 
     async def aclose(self) -> None:
@@ -121,8 +116,7 @@ class Direct(httpx.AsyncBaseTransport):
         self._connection = self._last = None
 
     def _may_reuse(self, connection: Connection) -> bool:
-        recent = trio.current_time() - self._last_used < IDLE_SECONDS
-        return bool(recent and self._last and self._last.reusable) and connection.is_quiet()
+        return bool(self._last and self._last.reusable) and connection.is_quiet()
 
     async def _connect(self, url: httpx.URL) -> Connection:
         port = url.port or (443 if url.scheme == "https" else 80)

@@ -1,5 +1,6 @@
 """The HTTP client. Callers set the deadlines, with cancel scopes."""
 
+import contextlib
 import functools
 import json
 import re
@@ -10,20 +11,20 @@ from urllib.parse import quote
 
 import httpx
 import trio
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler import __version__
-from autoscaler.net import fence
+from autoscaler.net import fence, slices
 from autoscaler.net.address import Route, basic_auth
 from autoscaler.net.frames import drop_frames
-from autoscaler.net.pools import Budget, Lane, Pools
+from autoscaler.net.pools import Budget, NoReply, Pools, Transport
 from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
 
 MAX_REPLY_BYTES = 64 * 2**20
 _EXCERPT = 300
-_SLOW_AFTER = 0.5
-_MOST_APART = 50_000
+_LONGEST_CACHED_URL = 256
+_NOT_JSON = object()
 
 
 @frozen
@@ -32,15 +33,21 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes = field(repr=False)
     sender: str
+    _decoded: object = field(default=_NOT_JSON, repr=False)
+    """For a body that is too large to decode at once."""
 
     def json(self) -> Any:
-        try:
-            return json.loads(self.body.decode(errors="replace"))
-        except (ValueError, RecursionError):
-            raise PluginError(f"{self.sender} did not answer in JSON: {self.excerpt()}") from None
+        if len(self.body) <= slices.JSON_AT_ONCE:
+            with contextlib.suppress(ValueError, RecursionError):
+                return json.loads(self.body.decode(errors="replace"))
+        if self._decoded is _NOT_JSON:
+            raise PluginError(f"{self.sender} did not answer in JSON: {self.excerpt()}")
+        return self._decoded
 
     def excerpt(self) -> str:
         words = self.body[: 4 * _EXCERPT].decode(errors="replace").split()
+        if len(self.body) > 4 * _EXCERPT:
+            words[-1:] = ["..."]  # It may be half of a secret.
         return cut(" ".join(words), _EXCERPT)
 
     def describe(self) -> str:
@@ -57,8 +64,6 @@ class Client:
     pools: Pools
     route: Route
     headers: Mapping[str, str] = field(factory=dict, repr=False)
-    _apart: dict[str, Budget] = field(factory=dict, repr=False)
-    """The calls that hung or were slow last time, each with the budget that it gets instead."""
 
     async def request(
         self,
@@ -70,6 +75,7 @@ class Client:
         json_body: object = None,
         form: Mapping[str, str] | None = None,
         about: str = "",
+        read_only: bool = False,
         once: bool = False,
         header: tuple[str, str] | None = None,
         largest: int | None = None,
@@ -77,11 +83,12 @@ class Client:
     ) -> Reply:
         """Raise Refused if nothing was sent, and PluginError if no whole reply came.
 
-        `about` tells which requests are the same call, where the URL does not. `once` says that
-        this URL will not be asked for again. `largest` replaces the limit on the reply's bytes.
-        `listen` is given the body of a 200 as it arrives, in place of the reply.
+        `about` names a call that comes again, so that its pool can tell those that hang.
+        `read_only` says that it changes nothing, though it is no GET. `once` says that this URL
+        will not be asked for again. `largest` replaces the limit on the reply's bytes. `listen` is
+        given the body of a 200 as it arrives, in place of the reply.
         """
-        sender = str(self.route.address)
+        sender, reading = str(self.route.address), read_only or method == "GET"
         headers, body = self._headers, b""
         if header:
             headers = [*headers, (header[0].encode(), header[1].encode())]
@@ -90,23 +97,19 @@ class Client:
             body = (_encode(form) if form else json.dumps(json_body)).encode()
             headers = [*headers, (b"Content-Type", kind), (b"Content-Length", b"%d" % len(body))]
         target = path + (f"{'&' if '?' in path else '?'}{_encode(params)}" if params else "")
-        url = (httpx.URL if once else _url)(self.route.address.base + target)
-        call = f"{budget.name} {about or target}"
+        url = self._url(target, once=once)
         # Given a stream, httpx takes the rest as it is, at a fraction of the cost.
         request = httpx.Request(method, url, headers=headers, stream=httpx.ByteStream(body))
 
-        async def exchange(lane: Lane) -> Reply:
-            if method != "GET":
+        async def exchange(transport: Transport) -> Reply:
+            if not reading:
                 fence.check()
-            sent = trio.current_time()
             try:
-                response = await lane.transport.handle_async_request(request)
-            except trio.Cancelled:
-                if trio.current_time() - sent >= _SLOW_AFTER:
-                    self._set_apart(call, budget.for_hung)
+                response = await transport.handle_async_request(request)
+            except (httpx.ConnectError, httpx.ProxyError):
                 raise
-            slow = trio.current_time() - sent >= _SLOW_AFTER
-            self._set_apart(call, budget.for_slow if slow else None)
+            except (httpx.TransportError, OSError) as error:
+                raise NoReply(_broke(sender, error)) from None
             stream = response.stream
             assert isinstance(stream, httpx.AsyncByteStream)
             try:
@@ -121,23 +124,32 @@ class Client:
                 await stream.aclose()
 
         try:
-            return await self.pools.use(self.route, self._apart.get(call, budget), exchange)
+            reply = await self.pools.use(self.route, budget, exchange, about=about, reading=reading)
         except (httpx.ConnectError, httpx.ProxyError) as error:
             drop_frames(error)
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
         except (httpx.TransportError, OSError) as error:
-            raise PluginError(f"the connection to {sender} broke: {_cause(error)}") from None
+            raise PluginError(_broke(sender, error)) from None
+        if len(reply.body) > slices.JSON_AT_ONCE:
+            with contextlib.suppress(ValueError, RecursionError):
+                decoded = await slices.decode_json(reply.body.decode(errors="replace"))
+                return evolve(reply, decoded=decoded)
+        return reply
 
-    def _set_apart(self, call: str, budget: Budget | None) -> None:
-        if budget is None:
-            self._apart.pop(call, None)
-        elif len(self._apart) < _MOST_APART:
-            self._apart[call] = budget
+    def expected_seconds(self, budget: Budget, about: str) -> float:
+        return self.pools.expected_seconds(self.route, budget, about)
+
+    def _url(self, target: str, *, once: bool) -> httpx.URL:
+        parse = httpx.URL if once or len(target) > _LONGEST_CACHED_URL else _cached_url
+        try:
+            return parse(self.route.address.base + target)
+        except httpx.InvalidURL as error:
+            raise Refused(f"cannot make a URL for {self.route.address}: {error}") from None
 
     @functools.cached_property
     def _headers(self) -> list[tuple[bytes, bytes]]:
         headers = httpx.Headers(encoding="utf-8")
-        headers["Host"] = _url(self.route.address.base).netloc.decode()
+        headers["Host"] = _cached_url(self.route.address.base).netloc.decode()
         headers["User-Agent"] = f"autoscaler-for-nomad/{__version__}"
         # Without compression, the limit on a reply's size is also a limit on memory.
         headers["Accept-Encoding"] = "identity"
@@ -149,14 +161,13 @@ class Client:
 
 
 # A policy asks the same things on every tick, and parsing a URL costs more than sending it.
-_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
-_quoted = functools.lru_cache(maxsize=32_768)(functools.partial(quote, safe=""))
+_cached_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
 _is_plain = re.compile(r"[\w.-]*", re.ASCII).fullmatch
 
 
 def _quote(text: str) -> str:
-    # Times are plain, and would crowd the queries out of the cache.
-    return text if _is_plain(text) else _quoted(text)
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
+    return text if _is_plain(text) else quote(text, safe="", errors="surrogatepass")
 
 
 def _encode(pairs: Mapping[str, str]) -> str:
@@ -187,6 +198,10 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
 
 def _too_large(sender: str, largest: int) -> PluginError:
     return PluginError(f"{sender} sent a reply larger than {largest >> 20} MiB")
+
+
+def _broke(sender: str, error: Exception) -> str:
+    return f"the connection to {sender} broke: {_cause(error)}"
 
 
 def _cause(error: BaseException) -> str:

@@ -1,28 +1,41 @@
 """Bounded pools of connections that outlive reloads.
 
 httpx's own pool slows down with the square of its callers and loses slots to cancellation. So a
-pool here is a semaphore in front of a stack of "lanes": transports of one connection each.
+pool here is a `Limiter` in front of a stack of transports that have one connection each.
 """
 
 import contextlib
+from collections import deque
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import httpx
 import trio
-from attrs import define, field, frozen
+from attrs import field, frozen
 
 from autoscaler.net.address import Route
 from autoscaler.net.direct import Direct
+from autoscaler.net.limiter import Limiter
 from autoscaler.net.proxied import Proxied
+from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
-Connect = Callable[[Route], httpx.AsyncBaseTransport]
+Transport = httpx.AsyncBaseTransport
+Connect = Callable[[Route], Transport]
+
+_IDLE_SECONDS = 60.0
+# A server may close an idle connection just as a request sets out, which shows within this long.
+# A read is then sent again. A write cannot be, so it takes no connection that has been idle longer.
+_CLOSING_RACE = 1.0
 
 
-def connect(route: Route) -> httpx.AsyncBaseTransport:
-    """A lane over a real socket."""
+def connect(route: Route) -> Transport:
+    """Over a real socket, which is opened by the first request."""
     return Proxied(route) if route.proxy else Direct(route)
+
+
+class NoReply(PluginError):
+    """The connection broke before a reply began."""
 
 
 @frozen
@@ -31,27 +44,21 @@ class Budget:
 
     name: str
     size: int
-    for_hung: "Budget | None" = None
-    """For calls that hung last time, so that those that keep hanging crowd out no others."""
-    for_slow: "Budget | None" = None
-    """The same for calls that were answered last time, but slowly."""
+    advice: str = ""
+    """Ends the message of a call that is shed."""
 
 
-@define(eq=False)
-class Lane:
+class _Idle(NamedTuple):
     route: Route
-    transport: httpx.AsyncBaseTransport
-
-    async def close(self) -> None:
-        with trio.move_on_after(1, shield=True), contextlib.suppress(Exception):
-            await self.transport.aclose()
+    transport: Transport
+    since: float
 
 
-@define
+@frozen
 class _Pool:
-    slots: trio.Semaphore
-    idle: list[Lane] = field(factory=list)
-    users: int = 0
+    limiter: Limiter
+    idle: deque[_Idle] = field(factory=deque)
+    """The most recently used is last, and is used first, so those that are not needed expire."""
 
 
 class Pools:
@@ -61,46 +68,75 @@ class Pools:
         self._connect = connect
         self._pools: dict[tuple[str, str], _Pool] = {}
 
-    async def use(self, route: Route, budget: Budget, call: Callable[[Lane], Awaitable[T]]) -> T:
+    async def use(
+        self,
+        route: Route,
+        budget: Budget,
+        call: Callable[[Transport], Awaitable[T]],
+        *,
+        about: str,
+        reading: bool,
+    ) -> T:
         """Lend `call` a connection, which is closed if the call raises or is cancelled."""
-        key = (str(route.address), budget.name)
-        if (pool := self._pools.get(key)) is None:
-            pool = self._pools[key] = _Pool(trio.Semaphore(budget.size))
-        pool.users += 1
-        try:
-            if pool.slots.value:
-                # No need to yield to other tasks here, since the call is about to.
-                await trio.lowlevel.checkpoint_if_cancelled()
-                pool.slots.acquire_nowait()
-            else:
-                await pool.slots.acquire()
-            try:
-                lane = await self._take(pool, route)
+        pool = self._pool(route, budget)
+        with await pool.limiter.acquire(about):
+            if used := await self._take(pool, route, _IDLE_SECONDS if reading else _CLOSING_RACE):
+                began = trio.current_time()
                 try:
-                    result = await call(lane)
-                except BaseException:
-                    await lane.close()
-                    raise
-                pool.idle.append(lane)
-                return result
-            finally:
-                pool.slots.release()
-        finally:
-            pool.users -= 1
+                    return await self._lend(pool, route, used, call)
+                except NoReply:
+                    if not reading or trio.current_time() - began >= _CLOSING_RACE:
+                        raise
+            return await self._lend(pool, route, self._connect(route), call)
 
-    async def _take(self, pool: _Pool, route: Route) -> Lane:
-        for index in reversed(range(len(pool.idle))):
-            if pool.idle[index].route is route or pool.idle[index].route == route:
-                return pool.idle.pop(index)
-        if len(pool.idle) > pool.slots.value:
-            # Every free slot has an idle lane on another route, so one must make way.
-            await pool.idle.pop(0).close()
-        return Lane(route, self._connect(route))
+    def expected_seconds(self, route: Route, budget: Budget, about: str) -> float:
+        return self._pool(route, budget).limiter.expected_seconds(about)
 
     async def close_idle(self) -> None:
-        """Close what is not in use. Requests in flight go on."""
+        """Close what is not in use. Requests in flight go on, and none is forgotten."""
         for key, pool in list(self._pools.items()):
             while pool.idle:
-                await pool.idle.pop().close()
-            if pool.users == 0:
+                await _close(pool.idle.pop().transport)
+            if pool.limiter.is_unused():
                 self._pools.pop(key, None)
+
+    def _pool(self, route: Route, budget: Budget) -> _Pool:
+        key = (str(route.address), budget.name)
+        if (pool := self._pools.get(key)) is None:
+            what = f"connections to {route.address} for {budget.name}"
+            pool = self._pools[key] = _Pool(Limiter(budget.size, what, budget.advice))
+        pool.limiter.resize(budget.size)
+        return pool
+
+    async def _take(self, pool: _Pool, route: Route, longest_idle: float) -> Transport | None:
+        """If it returns None, there is room for a new connection."""
+        idle, limiter, now = pool.idle, pool.limiter, trio.current_time()
+        while idle and now - idle[0].since >= longest_idle:
+            await _close(idle.popleft().transport)
+        for back, each in enumerate(reversed(idle), 1):
+            if each.route is route or each.route == route:
+                del idle[-back]
+                return each.transport
+        while idle and len(idle) + limiter.in_use > limiter.size:
+            await _close(idle.popleft().transport)
+        return None
+
+    async def _lend(
+        self,
+        pool: _Pool,
+        route: Route,
+        transport: Transport,
+        call: Callable[[Transport], Awaitable[T]],
+    ) -> T:
+        try:
+            result = await call(transport)
+        except BaseException:
+            await _close(transport)
+            raise
+        pool.idle.append(_Idle(route, transport, trio.current_time()))
+        return result
+
+
+async def _close(transport: Transport) -> None:
+    with trio.move_on_after(1, shield=True), contextlib.suppress(Exception):
+        await transport.aclose()

@@ -8,9 +8,8 @@ from typing import Any
 import httpx
 import trio
 
-from autoscaler.net import fence
+from autoscaler.net import fence, resolver
 from autoscaler.net.address import Route
-from autoscaler.net.direct import IDLE_SECONDS
 
 
 class Proxied(httpx.AsyncBaseTransport):
@@ -22,7 +21,7 @@ class Proxied(httpx.AsyncBaseTransport):
             verify=route.context or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             proxy=route.proxy,
             trust_env=False,
-            limits=httpx.Limits(max_connections=1, keepalive_expiry=IDLE_SECONDS),
+            limits=httpx.Limits(max_connections=1, keepalive_expiry=None),
             socket_options=[(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)],
         )
 
@@ -30,6 +29,7 @@ class Proxied(httpx.AsyncBaseTransport):
         request.extensions["trace"], self._writing = self._trace, request.method != "GET"
         if self._server_name:
             request.extensions["sni_hostname"] = self._server_name
+        resolver.install()
         return await self._stock.handle_async_request(request)
 
     async def aclose(self) -> None:

@@ -12,6 +12,7 @@ import ssl
 import trio
 from attrs import frozen
 
+from autoscaler.net import resolver
 from autoscaler.net.address import Route
 
 _AT_ONCE = 64 * 1024
@@ -68,6 +69,7 @@ async def connect(route: Route, host: str, port: int) -> Connection:
     if route.address.socket:
         stream = await trio.open_unix_socket(route.address.socket)
     else:
+        resolver.install()
         stream = await trio.open_tcp_stream(host, port)
     with contextlib.ExitStack() as unless_it_works:
         plain = unless_it_works.enter_context(socket.socket(fileno=stream.socket.detach()))

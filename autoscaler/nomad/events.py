@@ -11,7 +11,9 @@ import structlog
 import trio
 from attrs import define
 
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
+from autoscaler.net.limiter import Overloaded
 from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.nomad.readings import Readings
 from autoscaler.sdk import PluginError
@@ -25,7 +27,8 @@ _REST = 600.0
 _REVIEW_EVERY = 60.0
 # Roughly the bytes of events that cost as much to take in as one request does to make.
 _BYTES_PER_READ = 10_000
-_LONGEST_LINE = 8 * 2**20
+# Decoding one holds up every policy, for about 10 ms a megabyte.
+_LONGEST_LINE = 2 * 2**20
 
 
 class _NotWorthIt(PluginError):
@@ -54,7 +57,7 @@ class EventStream:
                 await trio.sleep(_REST)
             except* Exception as group:
                 # The readings that take its place report an outage.
-                log.debug("the event stream ended", error=str(group.exceptions[0]))
+                log.debug("the event stream ended", error=bugs.explain(group))
             if trio.current_time() - began > _SILENCE:
                 backoff.reset()
             await backoff.wait()
@@ -74,7 +77,7 @@ class EventStream:
             if b"\n" in chunk:
                 *lines, pending[:] = pending.split(b"\n")
                 for line in lines:
-                    self._note(json.loads(line))
+                    self._note(line)
                 if not greeted:
                     greeted = True
                     self.readings.follow(followed)
@@ -87,10 +90,7 @@ class EventStream:
                 if silence.cancelled_caught and not greeted:
                     # Nomad answers 200 before it checks the token, and then says nothing.
                     where = "the jobs' namespace" if len(followed) == 1 else "every namespace"
-                    raise _NotWorthIt(
-                        f"no events came; the token may lack read-job in {where}, "
-                        "or another target has the one stream from this address"
-                    )
+                    raise _NotWorthIt(f"no events came; the token may lack read-job in {where}")
                 nursery.cancel_scope.cancel()
         finally:
             self.readings.follow(frozenset())
@@ -98,6 +98,8 @@ class EventStream:
     async def _open(self, namespace: str, take: Callable[[bytes], None]) -> None:
         try:
             await self.client.events(namespace, take)
+        except Overloaded:
+            raise _NotWorthIt("another target has the one stream from this address") from None
         except NomadError as error:
             if error.status in (403, 404, 405):
                 raise _NotWorthIt(str(error)) from None
@@ -111,7 +113,10 @@ class EventStream:
                 raise _NotWorthIt("Nomad's events cost more than the requests that they save")
         stream.cancel()
 
-    def _note(self, line: dict[str, list[dict[str, str]]]) -> None:
-        for event in line.get("Events") or ():
-            job = event["Key"] if event["Topic"] == "Job" else event["FilterKeys"][0]
-            self.readings.touch(event["Namespace"], job)
+    def _note(self, line: bytearray) -> None:
+        try:
+            for event in json.loads(line).get("Events") or ():
+                job = event["Key"] if event["Topic"] == "Job" else event["FilterKeys"][0]
+                self.readings.touch(event["Namespace"], job)
+        except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+            raise PluginError("Nomad sent an event in an unexpected form") from None

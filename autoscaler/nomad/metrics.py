@@ -30,7 +30,7 @@ _COMBINE: Mapping[str, Callable[[Sequence[float]], float]] = {
 @frozen
 class NomadMetrics:
     client: NomadClient
-    _stats: StatsReader = Factory(lambda self: StatsReader(self.client), takes_self=True)
+    _stats: StatsReader = Factory(StatsReader)
 
     async def measure(self, asked: GroupQuery, now: float) -> Sequence[Series]:
         running = [
@@ -71,7 +71,7 @@ class NomadMetrics:
 
         async def read(allocation: api.Allocation) -> None:
             try:
-                stats = await self._stats.read(asked.namespace, allocation)
+                stats = await self._stats.read(self.client, asked.namespace, allocation)
                 value = _value(asked.metric, allocation, stats) if stats else "it is gone"
             except PluginError as error:
                 value = str(error)

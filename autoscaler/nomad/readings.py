@@ -21,7 +21,7 @@ FEWEST_JOBS = 50
 OLDEST = 120.0
 # Nomad records who scaled a job just after the job's event, and sends no second one.
 _AFTERMATH = 2.0
-_MOST_JOBS = 50_000
+_FORGOTTEN_AFTER = 600.0
 
 
 class Reading(NamedTuple):
@@ -47,6 +47,7 @@ class Readings:
     """For each job that is of interest."""
     _followed: frozenset[str] = frozenset()
     _followed_since: float = math.inf
+    _tidied: float = -math.inf
 
     def unchanged(self, key: Key) -> Status | None:
         """The last status, if nothing says that it may be out of date."""
@@ -59,11 +60,19 @@ class Readings:
 
     def about_to_read(self, key: Key) -> Reading | None:
         """Take the last reading out, so that a read that fails leaves nothing to go by."""
-        if len(self._unsettled_until) + len(self._last) >= 2 * _MOST_JOBS:
-            self._unsettled_until.clear()
-            self._last.clear()
-        self._unsettled_until.setdefault(key[:2], trio.current_time())
+        now = trio.current_time()
+        if now - self._tidied >= _FORGOTTEN_AFTER:
+            self._tidied = now
+            self._forget(now - _FORGOTTEN_AFTER)
+        self._unsettled_until.setdefault(key[:2], now)
         return self._last.pop(key, None)
+
+    def _forget(self, before: float) -> None:
+        """Jobs that are no longer read. One that still is gets read once more, at worst."""
+        self._last = {key: each for key, each in self._last.items() if each.began > before}
+        read = {key[:2] for key in self._last}
+        known = self._unsettled_until.items()
+        self._unsettled_until = {job: at for job, at in known if job in read or at > before}
 
     def keep(self, key: Key, status: Status, digest: int, began: float) -> None:
         self.namespaces.add(key[0])

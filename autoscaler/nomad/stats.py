@@ -1,9 +1,11 @@
 """Reads allocations' stats so that a hung node costs only its own allocations."""
 
+from collections import Counter
+
 import trio
 from attrs import define, field
 
-from autoscaler.net.limits import Semaphores
+from autoscaler.net.limiter import Limiter
 from autoscaler.nomad import api
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.sdk import PluginError
@@ -15,23 +17,44 @@ _LEFT_ALONE_FOR = 30.0
 
 @define
 class StatsReader:
-    client: NomadClient
+    """One for each cluster. Keep it across reloads, or it forgets which nodes hang."""
+
     # Taken before the clock starts, so that waiting for a connection is not blamed on the node.
-    _slots: trio.Semaphore = field(factory=lambda: trio.Semaphore(STATS.size))
-    _per_node: Semaphores = field(factory=lambda: Semaphores(_PER_NODE))
+    _slots: Limiter = field(factory=lambda: Limiter(STATS.size, "connections to Nomad for stats"))
+    _per_node: dict[str, Limiter] = field(factory=dict)
+    _readers: Counter[str] = field(factory=Counter)
     _silent_until: dict[str, float] = field(factory=dict)
 
-    async def read(self, namespace: str, allocation: api.Allocation) -> api.Stats | None:
-        name = allocation.node_id or allocation.id
-        with self._per_node.using(name) as node_slots:
-            async with node_slots, self._slots:
-                if self._silent_until.get(name, 0) <= trio.current_time():
-                    with trio.move_on_after(_ANSWER_WITHIN):
-                        return await self.client.stats(namespace, allocation.id)
-                    self._leave_alone(name)
-        raise PluginError(f"node {name[:8]} did not answer in {_ANSWER_WITHIN:g}s")
+    async def read(
+        self, client: NomadClient, namespace: str, allocation: api.Allocation
+    ) -> api.Stats | None:
+        node = allocation.node_id or allocation.id
+        self._check_not_silent(node)
+        if node not in self._per_node:
+            self._per_node[node] = Limiter(_PER_NODE, f"connections to node {node[:8]}")
+        self._readers[node] += 1
+        try:
+            with await self._per_node[node].acquire():
+                self._check_not_silent(node)
+                with trio.CancelScope() as answer, await self._slots.acquire(node):
+                    answer.relative_deadline = _ANSWER_WITHIN
+                    return await client.stats(namespace, allocation.id)
+                self._leave_alone(node)
+        finally:
+            self._readers[node] -= 1
+            if not self._readers[node]:
+                del self._readers[node], self._per_node[node]
+        raise _silent(node)
 
-    def _leave_alone(self, name: str) -> None:
+    def _check_not_silent(self, node: str) -> None:
+        if self._silent_until.get(node, 0) > trio.current_time():
+            raise _silent(node)
+
+    def _leave_alone(self, node: str) -> None:
         now = trio.current_time()
         self._silent_until = {key: time for key, time in self._silent_until.items() if time > now}
-        self._silent_until[name] = now + _LEFT_ALONE_FOR
+        self._silent_until[node] = now + _LEFT_ALONE_FOR
+
+
+def _silent(node: str) -> PluginError:
+    return PluginError(f"node {node[:8]} did not answer in {_ANSWER_WITHIN:g}s")

@@ -3,28 +3,32 @@
 import contextlib
 import inspect
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import trio
 from attrs import field, frozen
 
 from autoscaler.clouds.threads import Threads
 from autoscaler.net import fence
-from autoscaler.runtime.steps import describe
-from autoscaler.sdk import Busy, PluginError
+from autoscaler.net.bugs import describe
+from autoscaler.net.threads import ThreadPool
+from autoscaler.sdk import Busy, NotReady, PluginError, Refused
 
-_FIRST_PAUSE = 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 30.0, 600.0
+_KINDS = (Busy, Refused, NotReady, PluginError)
+_Call = tuple[float, threading.Event]
 
 
 @frozen
 class GivenUp:
     """Threads that nobody waits for any more. They outlive reloads, and so does this."""
 
-    write_locks: dict[str, threading.Lock] = field(factory=dict)
-    """By target."""
-    reads: dict[Hashable, list[tuple[float, threading.Event]]] = field(factory=dict)
-    """By request: when each was given up, and whether it still runs."""
+    write_locks: WeakValueDictionary[str, threading.Lock] = field(factory=WeakValueDictionary)
+    """By target, for as long as a call has it."""
+    reads: dict[int, list[_Call]] = field(factory=dict)
+    """By the hash of the request: when each was given up, and whether it still runs."""
 
 
 @frozen
@@ -36,7 +40,7 @@ class Caller:
 
     async def read(self, request: Hashable, method: Callable[..., Any], *arguments: object) -> Any:
         """`request` tells which calls ask the same."""
-        key, running = (self.name, request), threading.Event()
+        key, running = hash((self.name, request)), threading.Event()
 
         def call() -> Any:
             running.set()
@@ -52,7 +56,7 @@ class Caller:
                 return await method(*arguments)
             self._spare_the_threads(key)
             try:
-                return await self._in_thread(call, writing=False)
+                return await _in_thread(self.threads.readers(self.name), call, str(request))
             except trio.Cancelled:
                 if running.is_set():
                     self.given_up.reads.setdefault(key, []).append((trio.current_time(), running))
@@ -73,19 +77,28 @@ class Caller:
         with contained():
             if inspect.iscoroutinefunction(method):
                 return await call()
-            return await self._in_thread(call, writing=True)
+            return await _in_thread(self.threads.writers(self.name), call, target)
 
-    def _spare_the_threads(self, key: Hashable) -> None:
+    def _spare_the_threads(self, key: int) -> None:
         """A request that hangs on every tick would soon take them from all other policies."""
-        if hung := [each for each in self.given_up.reads.pop(key, ()) if each[1].is_set()]:
-            self.given_up.reads[key] = hung
-        if hung[1:] and trio.current_time() - hung[-1][0] < _FIRST_PAUSE * 2 ** (len(hung) - 2):
+        reads = self.given_up.reads
+        for known in [known for known, calls in reads.items() if not _running(calls)]:
+            del reads[known]
+        if hung := _running(reads.get(key, ())):
+            reads[key] = hung
+        pause = min(_FIRST_PAUSE * 2 ** (len(hung) - 2), _LONGEST_PAUSE)
+        if hung[1:] and trio.current_time() - hung[-1][0] < pause:
             raise PluginError(f"the plugin has yet to return from {len(hung)} calls like this one")
 
-    async def _in_thread(self, call: Callable[[], Any], *, writing: bool) -> Any:
-        # A decorator can hide that a method is async, and trio takes no bare coroutine back.
-        (result,) = await self.threads.run(self.name, lambda: [call()], writing=writing)
-        return await result if inspect.isawaitable(result) else result
+
+def _running(calls: Iterable[_Call]) -> list[_Call]:
+    return [each for each in calls if each[1].is_set()]
+
+
+async def _in_thread(pool: ThreadPool, call: Callable[[], Any], about: str) -> Any:
+    # A decorator can hide that a method is async, and trio takes no bare coroutine back.
+    (result,) = await pool.run(lambda: [call()], about=about)
+    return await result if inspect.isawaitable(result) else result
 
 
 @contextlib.contextmanager
@@ -93,8 +106,12 @@ def contained() -> Iterator[None]:
     """Whatever a plugin raises becomes a PluginError, even asyncio's CancelledError."""
     try:
         yield
-    except (PluginError, trio.Cancelled, GeneratorExit):
+    except (trio.Cancelled, GeneratorExit):
         raise
+    except PluginError as error:
+        # As one of our own classes, since the plugin's may have a `__str__` that fails.
+        kind = next(each for each in _KINDS if isinstance(error, each))
+        raise kind(describe(error)) from None
     except BaseException as error:
         if isinstance(error, BaseExceptionGroup) and (cancels := error.subgroup(trio.Cancelled)):
             raise cancels from None

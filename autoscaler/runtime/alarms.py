@@ -9,6 +9,7 @@ import contextvars
 import trio
 from attrs import define, field
 
+from autoscaler.net import bugs
 from autoscaler.runtime.troubles import Troubles
 
 # For each of the scheduler's rounds. It is about what a source's connections can take in one.
@@ -56,7 +57,8 @@ class Alarms:
             sleepers = self._shared.pop(min(self._shared))
             while sleepers.unpark(count=_AT_ONCE):
                 await trio.lowlevel.checkpoint()
-        self._note_waking(due, asked)
+        with bugs.contained():
+            self._note_waking(due, asked)
 
     def _note_waking(self, due: float, asked: float) -> None:
         self.troubles.clear_if_quiet("late", _OVER_AFTER)

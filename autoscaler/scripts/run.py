@@ -12,11 +12,11 @@ from autoscaler.config.scripts import Settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net import fence
 from autoscaler.net.children import child
+from autoscaler.net.limiter import Limiter
 from autoscaler.sdk import Busy, PluginError
 
 TRY_AGAIN = 75
 """EX_TEMPFAIL, by which a script says that it changed nothing."""
-_READS_AT_ONCE = 32
 _MOST_OUTPUT = 4 << 20
 _STDERR_KEPT = 4096
 _PIPES_CLOSE_WITHIN = 1.0
@@ -27,21 +27,34 @@ class Script:
     command: str
     _args: Sequence[str] = field(repr=False)
     _env: Mapping[str, str] = field(repr=False)
-    _reads: trio.Semaphore = field(factory=lambda: trio.Semaphore(_READS_AT_ONCE))
+    _reads: Limiter
+    _max_processes: int
 
     @classmethod
-    def find(cls, settings: Settings, args: Sequence[str], env: Mapping[str, str]) -> Self:
-        """It blocks on the disk."""
+    def find(
+        cls,
+        settings: Settings,
+        args: Sequence[str],
+        env: Mapping[str, str],
+        kept: dict[object, object],
+    ) -> Self:
+        """It blocks on the disk. `kept` outlives reloads."""
         env = {**env, **settings.env}
         if "\0" in settings.command or not (
             path := shutil.which(settings.command, path=env.get("PATH"))
         ):
             hint = "; its arguments go in the block's args" if " " in settings.command else ""
             raise BadSetting("command", f"names no executable file{hint}")
-        return cls(str(Path(path).absolute()), args, env)
+        command, most = str(Path(path).absolute()), settings.max_processes
+        fresh = Limiter(most, f"processes for {command}", "; raise its max_processes")
+        reads = kept.setdefault((cls, command, *args), fresh)
+        assert isinstance(reads, Limiter)
+        return cls(command, args, env, reads, most)
 
-    async def read(self, *arguments: str, **variables: str) -> str:
-        async with self._reads:
+    async def read(self, *arguments: str, about: str = "", **variables: str) -> str:
+        """`about` tells which calls are the same, where the arguments do not."""
+        self._reads.resize(self._max_processes)
+        with await self._reads.acquire(about or " ".join(arguments)):
             output = await self._run(arguments, variables)
         try:
             return output.decode("utf-8-sig")
@@ -79,7 +92,9 @@ class Script:
         if len(output) > _MOST_OUTPUT:
             raise PluginError(f"{self.command} printed more than {_MOST_OUTPUT >> 20} MiB")
         if code := started.process.returncode:
-            last = errors.decode(errors="replace").strip().rpartition("\n")[2]
+            _, newline, last = errors.decode(errors="replace").strip().rpartition("\n")
+            if len(errors) == _STDERR_KEPT and not newline:
+                last = f"... {last.partition(' ')[2]}"  # It may begin with half of a secret.
             failure = Busy if code == TRY_AGAIN else PluginError
             raise failure(f"{self.command} {ending}: {last}".removesuffix(": "))
         return bytes(output)

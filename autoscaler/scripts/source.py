@@ -2,8 +2,10 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
+from autoscaler.apm.limits import MOST_POINTS
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
+from autoscaler.net import slices
 from autoscaler.net.text import cut
 from autoscaler.scripts.run import Script
 from autoscaler.sdk import PluginError, Point, Query, Series
@@ -16,24 +18,28 @@ class ScriptSource:
     async def query(self, query: Query) -> Sequence[Series]:
         # Not as an argument, where a job's author could make it an option.
         output = await self.script.read(
+            about=query.text,
             AUTOSCALER_QUERY=query.text,
             AUTOSCALER_QUERY_START=f"{query.start:.0f}",
             AUTOSCALER_QUERY_END=f"{query.end:.0f}",
         )
-        lines = {
-            n: words for n, line in enumerate(output.splitlines(), 1) if (words := line.split())
-        }
-        points = []
-        for number, words in lines.items():
+        if max(output.count("\n"), output.count("\r")) > MOST_POINTS:
+            raise PluginError(f"{self.script.command} printed more than {MOST_POINTS:,} lines")
+        is_one_number = len(output.split(maxsplit=1)) == 1
+
+        def point(numbered: tuple[int, str]) -> Point | None:
+            number, line = numbered
             try:
-                points.append(
-                    _point([str(query.end), *words] if len(lines) == len(words) == 1 else words)
-                )
+                words = line.split(maxsplit=2)
+                return _point([str(query.end)] * is_one_number + words) if words else None
             except (BadSetting, ValueError):
                 expected = 'one number, or lines of "TIME VALUE"'
-                found = f"line {number} is {cut(' '.join(words), 80)!r}"
+                found = f"line {number} is {cut(' '.join(cut(line, 200).split()), 80)!r}"
                 raise PluginError(f"{self.script.command} must print {expected}; {found}") from None
-        return [Series(points=tuple(points))]
+
+        lines = output.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        points = await slices.mapped(list(enumerate(lines, 1)), point)
+        return [Series(points=tuple(filter(None, points)))]
 
 
 def _point(words: Sequence[str]) -> Point:

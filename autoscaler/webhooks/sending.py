@@ -10,6 +10,7 @@ import trio
 from attrs import define, field, frozen
 
 from autoscaler.config.agent import Webhook
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
 from autoscaler.net.http import Client, Reply
 from autoscaler.net.pools import Budget
@@ -85,7 +86,8 @@ class Webhooks:
                 await outbox.filled.wait()
                 outbox.filled, outbox.sending = trio.Event(), True
                 while outbox.waiting:
-                    await self._deliver(name, outbox, outbox.waiting.popleft())
+                    with bugs.contained():
+                        await self._deliver(name, outbox, outbox.waiting.popleft())
                 outbox.sending = False
 
     async def _deliver(self, name: str, outbox: _Outbox, notice: Notice) -> None:

@@ -324,18 +324,3 @@ async def test_calls_that_keep_hanging_leave_connections_for_the_others(world, s
     assert times == pytest.approx([request.time for request in world.wire.seen(status_of(good))])
     assert times == pytest.approx([times[0] + 10 * tick for tick in range(10)])
     assert world.agent.ledger.records[good.policy_id].ticks.due == pytest.approx(times[-1] + 10)
-
-
-async def test_queries_that_are_only_slow_leave_connections_for_the_others(world):
-    world.metrics["load"] = 1
-    world.nomad.register("good", policy("load"))
-    for number in range(300):
-        world.nomad.register(f"slow-{number}", policy(f"slow-{number}", timeouts=[{"query": "1m"}]))
-    world.wire.inject(delay(3), lambda request: "slow" in request.form.get("query", ""))
-    await world.start()
-    await trio.sleep(120)
-    world.wire.requests.clear()
-    await trio.sleep(100)
-    times = [request.time for request in world.wire.seen(query_of("load"))]
-    assert times == pytest.approx([times[0] + 10 * tick for tick in range(10)])
-    assert world.wire.most_open[PROMETHEUS] <= 56

@@ -14,7 +14,7 @@ from autoscaler.apm.prometheus import Prometheus
 from autoscaler.apm.promql import ignores_its_range
 from autoscaler.decide.votes import usable_series
 from autoscaler.sdk import PluginError, Query
-from tests.support.clients import http_client
+from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer, delay
 from tests.support.world import PROMETHEUS, check, policy, query_of
 
@@ -74,7 +74,7 @@ def test_gaps_nans_and_other_series_come_to_the_same(stretches, asks):
         end = 250
         for later, window in asks:
             end += later
-            whole = [each.series() for each in store.whole(end - window, end)]
+            whole = [await each.series() for each in store.whole(end - window, end)]
             assert outcome(await store.newest(newest, end, window)) == outcome(whole)
 
     trio.run(compare)
@@ -91,7 +91,7 @@ async def test_only_the_new_part_is_asked_for_and_an_answer_of_just_now_is_share
 async def test_policies_that_ask_together_share_a_prompt_answer(world, takes, requests):
     world.metrics["load"] = 7
     world.wire.inject(delay(takes), bool)
-    source, found = Prometheus(http_client(world, PROMETHEUS)), []
+    source, found = Prometheus(http_client(world, PROMETHEUS), QUERIES), []
 
     async def ask():
         found.append(await source.query(Query(text="load", start=40, end=100, newest_only=True)))
@@ -107,7 +107,7 @@ async def test_policies_that_ask_together_share_a_prompt_answer(world, takes, re
 async def test_waiting_for_anothers_answer_leaves_time_to_ask(world):
     world.metrics["load"] = 7
     world.wire.inject(delay(0.7), bool)
-    source = Prometheus(http_client(world, PROMETHEUS))
+    source = Prometheus(http_client(world, PROMETHEUS), QUERIES)
     query = Query(text="load", start=40, end=100, newest_only=True)
     world.nursery.start_soon(source.query, query)
     await trio.sleep(0.01)
@@ -153,7 +153,7 @@ async def test_malformed_points_are_an_error(world, values, newest_only):
     world.wire.inject(answer(200, json.dumps({"status": "success", "data": data})), bool)
     query = evolve(Query(text="load", start=40, end=100), newest_only=newest_only)
     with pytest.raises(PluginError, match="sent no query result"):
-        await Prometheus(http_client(world, PROMETHEUS)).query(query)
+        await Prometheus(http_client(world, PROMETHEUS), QUERIES).query(query)
 
 
 async def test_a_threshold_gets_the_whole_window_even_when_it_shares_its_query(world):

@@ -6,7 +6,7 @@ from structlog.testing import capture_logs
 from autoscaler.apm.prometheus import Prometheus
 from autoscaler.config.connections import prometheus_connection
 from autoscaler.sdk import PluginError, Point, Query
-from tests.support.clients import http_client
+from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer
 from tests.support.world import PROMETHEUS
 
@@ -21,7 +21,7 @@ def reply(world, kind, result, **more):
 
 @pytest.fixture
 async def source(world):
-    return Prometheus(http_client(world, PROMETHEUS))
+    return Prometheus(http_client(world, PROMETHEUS), QUERIES)
 
 
 async def test_a_range_and_an_instant_query(world, source):
@@ -77,5 +77,5 @@ async def test_a_warning_is_logged_once(world, source):
 async def test_an_authorization_header_beats_basic_auth(world):
     config = {"address": PROMETHEUS, "basic_auth_user": "a", "header_authorization": "Bearer t"}
     headers = prometheus_connection(config).headers
-    await Prometheus(http_client(world, PROMETHEUS, headers)).query(RANGE)
+    await Prometheus(http_client(world, PROMETHEUS, headers), QUERIES).query(RANGE)
     assert world.wire.requests[0].headers.get_list("Authorization") == ["Bearer t"]

@@ -17,7 +17,7 @@ async def test_abandoned_reads_keep_their_places_but_starve_no_write_and_no_othe
         started.release()
         released.wait(60)
 
-    read = partial(threads.run, "aws", writing=False)
+    read = threads.readers("aws").run
     try:
         async with trio.open_nursery() as nursery:
             for _ in range(READERS):
@@ -29,8 +29,8 @@ async def test_abandoned_reads_keep_their_places_but_starve_no_write_and_no_othe
         async with trio.open_nursery() as nursery:
             nursery.start_soon(read, partial(ran.append, "read"))
             await trio.testing.wait_all_tasks_blocked()
-            await threads.run("aws", partial(ran.append, "write"), writing=True)
-            await threads.run("gce", partial(ran.append, "other cloud"), writing=False)
+            await threads.writers("aws").run(partial(ran.append, "write"))
+            await threads.readers("gce").run(partial(ran.append, "other cloud"))
             assert ran == ["write", "other cloud"]
             released.set()
     finally:
@@ -47,3 +47,24 @@ def test_the_settings_and_the_threads_import_no_sdk():
     assert "autoscaler" in loaded
     assert not loaded & {"boto3", "botocore", "google", "grpc", "requests", "urllib3"}
     assert not loaded & {"azure", "ibm_cloud_sdk_core", "ibm_vpc", "msal"}
+
+
+async def test_threads_that_never_return_give_up_their_places_after_a_minute(mock_clock):
+    pool, released = Threads().readers("plugin", 2), threading.Event()
+    started = threading.Semaphore(0)
+
+    def hang():
+        started.release()
+        released.wait(60)
+
+    try:
+        async with trio.open_nursery() as nursery:
+            for _ in range(2):
+                nursery.start_soon(pool.run, hang)
+                assert await trio.to_thread.run_sync(partial(started.acquire, timeout=60))
+            nursery.cancel_scope.cancel()
+        assert pool.limiter.in_use == 2
+        mock_clock.jump(60)
+        assert await pool.run(lambda: "answered") == "answered"
+    finally:
+        released.set()

@@ -117,3 +117,40 @@ async def test_a_header_that_would_break_its_line_is_neither_sent_nor_quoted(ser
     with pytest.raises(PluginError, match="line break") as caught:
         await client.request("GET", "/", ONE, header=("X-Token", f"s3cret{value}"))
     assert (made, "s3cret" in str(caught.value)) == ([], False)
+
+
+def closing_as_the_second_request_comes(heard):
+    """As nginx does when its keepalive_timeout ends at that moment."""
+
+    async def handler(stream):
+        heard.append(await stream.receive_some())
+        await stream.send_all(OK)
+        if request := await stream.receive_some():
+            heard.append(request)
+        await trio.aclose_forcefully(stream)
+
+    return handler
+
+
+@pytest.mark.parametrize(("method", "read_only"), [("GET", False), ("POST", True)])
+async def test_a_read_that_got_no_byte_is_sent_again(serve, mock_clock, method, read_only):
+    client, made = await serve(closing_as_the_second_request_comes(heard := []))
+    for _ in range(2):
+        assert (await client.request(method, "/", ONE, read_only=read_only)).body == b"ok"
+    assert (len(made), len(heard)) == (2, 3)
+
+
+async def test_a_write_is_not(serve, mock_clock):
+    client, made = await serve(closing_as_the_second_request_comes(heard := []))
+    await client.request("PUT", "/", ONE)
+    with pytest.raises(PluginError, match="broke"):
+        await client.request("PUT", "/", ONE)
+    assert (len(made), len(heard)) == (1, 2)
+
+
+async def test_so_a_write_takes_no_connection_that_has_been_idle(serve, mock_clock):
+    client, made = await serve(closing_as_the_second_request_comes([]))
+    await client.request("PUT", "/", ONE)
+    mock_clock.jump(2)
+    assert (await client.request("PUT", "/", ONE)).body == b"ok"
+    assert len(made) == 2

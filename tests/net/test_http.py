@@ -1,7 +1,9 @@
 """The client over real loopback sockets."""
 
 import gc
+import socket
 import ssl
+import threading
 
 import psutil
 import pytest
@@ -207,3 +209,34 @@ def test_bad_tls_settings(tls, cause):
 def test_which_addresses_are_proxied(url, no_proxy, expected):
     env = {"HTTP_PROXY": "plain:1", "https_proxy": "http://secure:2", "NO_PROXY": no_proxy}
     assert proxy_for(Address.parse(url), env) == expected
+
+
+async def test_a_name_that_hangs_in_dns_holds_up_no_other(server, pools, nursery, monkeypatch):
+    port = (await server.start()).base.rpartition(":")[2]
+    released, real = threading.Event(), socket.getaddrinfo
+
+    def look_up(host, port, family=0, type=0, proto=0, flags=0):
+        if flags & socket.AI_NUMERICHOST:
+            raise socket.gaierror(socket.EAI_NONAME, "not a number")
+        if host == b"source.invalid":
+            released.wait(60)
+            raise socket.gaierror(socket.EAI_AGAIN, "no answer")
+        return real("127.0.0.1", port, family, type, proto, flags)
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    source = Client(pools, Route(address=Address.parse(f"http://source.invalid:{port}")))
+    try:
+        async with trio.open_nursery() as queries:
+            for _ in range(100):
+                queries.start_soon(source.request, "GET", "/", Budget("source", 100))
+            await trio.testing.wait_all_tasks_blocked()
+            assert (await get(pools, Address.parse(f"http://nomad.invalid:{port}"))).body == b"ok"
+            queries.cancel_scope.cancel()
+    finally:
+        released.set()
+
+
+async def test_a_url_that_is_too_long_is_refused_unsent(server, pools):
+    client = Client(pools, Route(address=await server.start()))
+    with pytest.raises(Refused, match="URL too long"):
+        await client.request("GET", "/" + "x" * 70_000, TWO)

@@ -132,7 +132,7 @@ async def test_a_write_that_was_given_up_holds_its_target_even_across_a_reload(p
         await reloaded.scale(action(2), {"name": "a"})
 
     plugin.gate.set()
-    await until(lambda: not locks.write_locks["a"].locked())
+    await until(lambda: not any(lock.locked() for lock in locks.write_locks.values()))
     await reloaded.scale(action(3), {"name": "a"})
     assert plugin.ended == [1, 3]
 

@@ -26,7 +26,9 @@ def script(tmp_path):
     def script(text, *args, **config):
         (path := tmp_path / "script").write_text(f"#!/bin/sh\ncd {tmp_path}\n{text}")
         path.chmod(0o700)
-        return Script.find(scripts.parse("apm", {"command": str(path)} | config), args, os.environ)
+        return Script.find(
+            scripts.parse("apm", {"command": str(path)} | config), args, os.environ, {}
+        )
 
     return script
 

@@ -3,13 +3,15 @@ from autoscaler.cluster.source import NomadSource
 from autoscaler.config.pools import Filters
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Pools
+from autoscaler.net.pools import Budget, Pools
 from autoscaler.net.threads import inline
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Query
 from tests.support.world import NOMAD
+
+QUERIES = Budget("queries", 24)
 
 
 def http_client(world, address, headers=None):

@@ -84,6 +84,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 def source_kit(pools, *, now=time.time, env=None):
     return Kit(
+        name="test",
         client=lambda each: Client(pools, Route(address=each.address), each.headers),
         env=env or {},
         now=now,

@@ -1,0 +1,216 @@
+"""Shares a fixed number of slots, such as connections or threads, among calls with deadlines.
+
+A plain semaphore collapses under overload: each call gets its slot just before its deadline, is
+cancelled, and so nothing is ever answered. Three rules prevent that.
+
+- A call waits for at most half of its time, and less if it needs more than the other half.
+- Calls that hung last time go last, and together hold at most half of the slots.
+- Among the rest, those that have lately used the least go first, so an overload is shared in turn.
+
+What is remembered of a call only orders the queue and shortens its wait. A call that finds a free
+slot is never turned away twice running, so no memory of a fault outlasts the fault.
+"""
+
+import bisect
+import itertools
+import math
+from collections import OrderedDict
+from typing import NamedTuple, Self
+
+import trio
+from attrs import define, field
+
+from autoscaler.sdk import Busy
+
+# A call that is cancelled sooner, as by a reload, has shown nothing.
+_HUNG_AFTER = 0.5
+# One that is answered after this long keeps others waiting just as one that hangs does.
+_VERY_SLOW = 10.0
+_HALF_LIFE = 600.0
+_REMEMBERED_FOR = 3600.0
+_MOST_REMEMBERED = 50_000
+
+
+class Overloaded(Busy):
+    """The call was shed before it began."""
+
+
+class _History(NamedTuple):
+    """How one call has gone. The default stands for a call that is new."""
+
+    seconds: float = 0.0
+    """How long its answer is expected to take."""
+    hung: bool = False
+    usage: float = 0.0
+    """The time for which it has held slots since it began or ceased to hang, as of `at`."""
+    at: float = 0.0
+
+    def usage_at(self, now: float) -> float:
+        return self.usage and self.usage * math.exp2((self.at - now) / _HALF_LIFE)
+
+    def after(self, held: float, now: float, *, cancelled: bool) -> "_History":
+        if not cancelled:
+            seconds, hung = held, False
+        else:
+            # It may have been sent too late, so it is sent sooner each time. The steps leave a
+            # call that an outage caught once its full wait.
+            seconds = max(self.seconds, min(held, 2 * self.seconds + _HUNG_AFTER))
+            hung = self.hung or held >= _HUNG_AFTER
+        return _History(seconds, hung, held + (self.usage_at(now) if hung == self.hung else 0), now)
+
+
+_NEW = _History()
+
+
+@define(eq=False)
+class Slot:
+    """Release it, or leave a `with` block on it."""
+
+    _limiter: "Limiter"
+    key: int | None
+    is_long: bool
+    since: float | None = None
+    """None unless it is held."""
+
+    def release(self, *, cancelled: bool = False) -> None:
+        """Only the first call counts."""
+        self._limiter.release(self, cancelled=cancelled)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.release(cancelled=error is not None and not isinstance(error, Exception))
+
+
+class _Waiter(NamedTuple):
+    hung: bool
+    usage: float
+    arrival: int
+    slot: Slot
+    task: trio.lowlevel.Task
+
+
+@define(eq=False)
+class Limiter:
+    """Keep it across reloads, or it forgets which calls hang."""
+
+    size: int
+    what: str
+    """Names the slots in a message, such as "connections to Nomad"."""
+    advice: str = ""
+    """How an operator gets more of them."""
+    in_use: int = 0
+    _long_in_use: int = 0
+    _queues: tuple[list[_Waiter], list[_Waiter]] = field(factory=lambda: ([], []))
+    """Sorted. The second is for the calls that are expected to hold their slots for long."""
+    _arrivals: "itertools.count[int]" = field(factory=itertools.count)
+    _histories: OrderedDict[int, _History] = field(factory=OrderedDict)
+    """By the hash of a call's name, which a job's author may have made long. Oldest first."""
+
+    async def acquire(self, about: str = "") -> Slot:
+        """Raise Overloaded if there is no slot in time. It yields only if it has to wait.
+
+        `about` names the call, so that the next of that name is judged by how this one went.
+        """
+        await trio.lowlevel.checkpoint_if_cancelled()
+        now, key = trio.current_time(), hash(about) if about else None
+        history = self._history(key)
+        left = trio.current_effective_deadline() - now
+        # One that hung has had all of its time before, and must get it again to show that it works.
+        if left < history.seconds * (0.5 if history.hung else 1):
+            self._remember(key, history._replace(seconds=0.0), now)
+            raise Overloaded("not sent, since it last took longer than the time that is left")
+        slot = Slot(self, key, history.hung or history.seconds > _VERY_SLOW)
+        if self._has_room(slot):
+            self._grant(slot, now)
+            return slot
+        with trio.move_on_after(patience(left, history.seconds, usual=left / 2)):
+            await self._wait(slot, history, now)
+            return slot
+        # It is still being asked for, so it must not be forgotten and pass for a new one.
+        now, history = trio.current_time(), self._history(key)
+        self._remember(key, history._replace(usage=history.usage_at(now), at=now), now)
+        raise Overloaded(self._why_not(slot))
+
+    def release(self, slot: Slot, *, cancelled: bool) -> None:
+        if slot.since is None:
+            return
+        now = trio.current_time()
+        history = self._history(slot.key).after(now - slot.since, now, cancelled=cancelled)
+        self._remember(slot.key, history, now)
+        slot.since = None
+        self.in_use -= 1
+        self._long_in_use -= slot.is_long
+        self._admit(now)
+
+    def resize(self, size: int) -> None:
+        """Slots that are held beyond the new size stay held."""
+        if size != self.size:
+            self.size = size
+            self._admit(trio.current_time())
+
+    def expected_seconds(self, about: str) -> float:
+        return self._history(hash(about)).seconds
+
+    def is_unused(self) -> bool:
+        """Whether dropping it would lose nothing."""
+        self._forget(trio.current_time())
+        return not (self.in_use or self._histories)
+
+    def _has_room(self, slot: Slot) -> bool:
+        return self.in_use < self.size and not (slot.is_long and 2 * self._long_in_use >= self.size)
+
+    def _grant(self, slot: Slot, now: float) -> None:
+        slot.since = now
+        self.in_use += 1
+        self._long_in_use += slot.is_long
+
+    async def _wait(self, slot: Slot, history: _History, now: float) -> None:
+        queue, task = self._queues[slot.is_long], trio.lowlevel.current_task()
+        waiter = _Waiter(history.hung, history.usage_at(now), next(self._arrivals), slot, task)
+        bisect.insort(queue, waiter)
+
+        def leave(_: object) -> trio.lowlevel.Abort:
+            del queue[bisect.bisect_left(queue, waiter)]
+            return trio.lowlevel.Abort.SUCCEEDED
+
+        await trio.lowlevel.wait_task_rescheduled(leave)
+
+    def _admit(self, now: float) -> None:
+        for queue in self._queues:
+            while queue and self._has_room(queue[0].slot):
+                waiter = queue.pop(0)
+                self._grant(waiter.slot, now)
+                trio.lowlevel.reschedule(waiter.task)
+
+    def _why_not(self, slot: Slot) -> str:
+        if slot.is_long:
+            share = f"such calls have taken their half of the {self.size:,} {self.what}"
+            return f"not sent, since it hung or was very slow last time, and {share}"
+        return f"not sent, since all {self.size:,} {self.what} are in use{self.advice}"
+
+    def _history(self, key: int | None) -> _History:
+        return _NEW if key is None else self._histories.get(key, _NEW)
+
+    def _remember(self, key: int | None, history: _History, now: float) -> None:
+        if key is not None:
+            self._histories[key] = history
+            self._histories.move_to_end(key)
+            self._forget(now)
+
+    def _forget(self, now: float) -> None:
+        known = self._histories
+        while known and (
+            len(known) > _MOST_REMEMBERED or now - next(iter(known.values())).at > _REMEMBERED_FOR
+        ):
+            known.popitem(last=False)
+
+
+def patience(left: float, expected: float, *, usual: float) -> float:
+    """How long a call may wait for its turn: the `usual`, unless its answer needs more time.
+
+    With 7.5 s left and an answer expected in 4 s, it waits 2.5 s. It always waits a little, or a
+    call that needs nearly all of its time would never get a turn in a queue that keeps moving.
+    """
+    return max(min(usual, left - 1.25 * expected), left / 20, 0)

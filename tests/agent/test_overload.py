@@ -1,0 +1,172 @@
+"""Slow and hung servers under hundreds of policies. Overload sheds work, and always ends."""
+
+import pytest
+import trio
+
+from autoscaler.sim import wire
+from tests.support.fake_nomad import usage
+from tests.support.wire import delay, hang
+from tests.support.world import (
+    PROMETHEUS,
+    check,
+    policy,
+    query_of,
+    to_nomad,
+    to_prometheus,
+)
+
+
+class _Silence:
+    async def next(self):
+        await trio.sleep_forever()
+
+
+async def stall(request, proceed):
+    """The headers come, and then nothing."""
+    return wire.streamed(_Silence())
+
+
+def limited(most):
+    config = f'address = "{PROMETHEUS}", max_connections = {most}'
+    return f'apm "prometheus" {{\n driver = "prometheus"\n config = {{ {config} }}\n}}'
+
+
+def crowd(world, prefix, size, **keys):
+    names = [f"{prefix}-{number}" for number in range(size)]
+    world.metrics.update(dict.fromkeys(names, 1))
+    return [world.nomad.register(name, policy(name, **keys), count=1) for name in names]
+
+
+def queries(prefix):
+    return lambda request: to_prometheus(request) and request.form["query"].startswith(prefix)
+
+
+def oldest_success(world, jobs):
+    """In seconds before now."""
+    records = world.agent.ledger.records
+    return max(world.now() - records[job.policy_id].last_success for job in jobs)
+
+
+async def assert_no_tick_is_missed(world, jobs, seconds, *, late=0.0):
+    for _ in range(seconds):
+        await trio.sleep(1)
+        assert oldest_success(world, jobs) <= 10.001 + late
+
+
+@pytest.fixture(autouse=True)
+def _read_on_every_tick(monkeypatch):
+    monkeypatch.setattr("autoscaler.nomad.readings.FEWEST_JOBS", 10**6)
+
+
+@pytest.mark.parametrize(
+    ("server", "takes", "config"),
+    [
+        (to_prometheus, 1, ""),
+        (to_prometheus, 7, ""),
+        (to_prometheus, 1, limited(24)),
+        (lambda request: to_nomad(request) and request.path.endswith("/scale"), 0.4, ""),
+    ],
+    ids=["source", "very slow source", "source near its limit", "nomad near its limit"],
+)
+async def test_all_are_answered_within_two_intervals_of_a_hang(world, server, takes, config):
+    jobs = crowd(world, "load", 200)
+    heal = world.wire.inject(delay(takes), server)
+    await world.start(config)
+    await trio.sleep(30)
+    await assert_no_tick_is_missed(world, jobs, 10, late=1)
+    heal()
+    heal = world.wire.inject(hang, server)
+    await trio.sleep(30)
+    heal()
+    world.wire.inject(delay(takes), server)
+    # Near the limit, the calls that still hang use up most of the first interval.
+    await trio.sleep(30 if config or takes < 1 else 20)
+    await assert_no_tick_is_missed(world, jobs, 20, late=3)
+
+
+@pytest.mark.parametrize("fault", [hang, stall])
+@pytest.mark.parametrize("config", ["", limited(60)], ids=["default", "limited"])
+async def test_queries_that_hang_for_good_delay_no_other_even_across_reloads(world, fault, config):
+    healthy, _ = crowd(world, "good", 200), crowd(world, "bad", 200)
+    world.wire.inject(fault, queries("bad"))
+    world.wire.inject(delay(0.7), queries("good"))
+    await world.start(config)
+    await trio.sleep(60)
+    await assert_no_tick_is_missed(world, healthy, 20)
+    await world.agent.reload()
+    # A tick that the reload cut short is begun again.
+    await assert_no_tick_is_missed(world, healthy, 25, late=0.7)
+    assert world.wire.most_open[PROMETHEUS] <= (60 if config else 1024)
+
+
+async def test_queries_that_are_only_slow_are_all_answered(world):
+    jobs = crowd(world, "slow", 300)
+    world.wire.inject(delay(3), to_prometheus)
+    await world.start()
+    await trio.sleep(15)
+    await assert_no_tick_is_missed(world, jobs, 20)
+    assert not world.complaints()
+
+
+async def test_answers_that_take_minutes_leave_connections_for_the_others(world):
+    healthy = crowd(world, "good", 5)
+    crowd(world, "bad", 20, timeouts=[{"query": "2m"}])
+    world.wire.inject(delay(110), queries("bad"))
+    await world.start(limited(10))
+    await trio.sleep(250)
+    await assert_no_tick_is_missed(world, healthy, 240)
+
+
+async def test_past_its_limit_a_source_is_kept_busy_and_the_policies_take_turns(world):
+    jobs = crowd(world, "load", 100)
+    world.wire.inject(delay(2), to_prometheus)
+    await world.start(limited(10))
+    await trio.sleep(60)
+    world.wire.requests.clear()
+    timeouts = world.metric("policy.step.timeout_count")
+    await trio.sleep(100)
+    assert len(world.wire.seen(to_prometheus)) >= 495
+    assert world.metric("policy.step.timeout_count") == timeouts == 0
+    assert oldest_success(world, jobs) <= 50
+    assert world.wire.most_open[PROMETHEUS] == 10
+    assert world.complaints("raise its max_connections")
+
+    world.configure(limited(40))
+    await world.agent.reload()
+    await trio.sleep(12)
+    await assert_no_tick_is_missed(world, jobs, 20)
+
+
+async def test_a_query_with_too_little_time_left_is_not_sent(world):
+    names = [f"load-{number}" for number in range(9)]
+    world.metrics.update(dict.fromkeys(names, 1))
+    world.nomad.register("web", policy(*names, timeouts=[{"query": "9s"}]))
+    heal = world.wire.inject(delay(4), to_prometheus)
+    await world.start()
+    await trio.sleep(40)
+    world.nomad.register("web", policy(*names, timeouts=[{"query": "6s"}]))
+    await trio.sleep(20)
+    assert world.complaints("not sent, since it last took longer than the time that is left")
+    heal()
+    await trio.sleep(20)
+    world.wire.requests.clear()
+    await trio.sleep(10)
+    assert all(world.wire.seen(query_of(name)) for name in names)
+
+
+async def test_nodes_that_hang_delay_no_job_on_other_nodes_even_across_reloads(world):
+    by_cpu = policy(check("avg_cpu", source="nomad-apm"))
+    good = [
+        world.nomad.register(f"good-{n}", by_cpu, count=1, stats=[usage(percent=1)])
+        for n in range(5)
+    ]
+    for number in range(5):
+        world.nomad.register(f"bad-{number}", by_cpu, count=4, stats=[usage(percent=4)] * 30)
+    # A job's nth allocation is on the nth node, and only the first node answers.
+    world.wire.inject(hang, lambda r: r.path.endswith("/stats") and "-0/" not in r.path)
+    await world.start()
+    await trio.sleep(200)
+    await assert_no_tick_is_missed(world, good, 40)
+    await world.agent.reload()
+    await assert_no_tick_is_missed(world, good, 40)
+    assert world.complaints("29 of 30 allocations")
