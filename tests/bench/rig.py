@@ -121,8 +121,9 @@ class Rig:
         return (self.nomad.group(name)["Events"] or [])[::-1]
 
     @contextlib.contextmanager
-    def agent(self, command, more_config=""):
-        agent = Agent(self, command, more_config)
+    def agent(self, command, more_config="", source=None):
+        """`source` is an address to ask in place of Prometheus's own."""
+        agent = Agent(self, command, more_config, source or self.prometheus.address)
         try:
             yield agent
         finally:
@@ -137,7 +138,7 @@ class Rig:
 class Agent:
     """Both agents get the same config, and are watched only from outside."""
 
-    def __init__(self, rig, command, more_config):
+    def __init__(self, rig, command, more_config, source):
         port, self._rig = free_port(), rig
         config = rig.directory / f"agent-{port}.hcl"
         config.write_text(f"""
@@ -146,7 +147,7 @@ nomad {{ address = "{rig.nomad.address}" }}
 telemetry {{ prometheus_metrics = true }}
 apm "prometheus" {{
   driver = "prometheus"
-  config = {{ address = "{rig.prometheus.address}" }}
+  config = {{ address = "{source}" }}
 }}
 {more_config}
 """)
