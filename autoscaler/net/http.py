@@ -22,6 +22,8 @@ from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
 
 MAX_REPLY_BYTES = 64 * 2**20
+# A reply full of tiny values costs many times what a real one of its size does.
+_BYTES_PER_VALUE = 16
 _EXCERPT = 300
 _LONGEST_CACHED_URL = 256
 _NOT_JSON = object()
@@ -89,7 +91,7 @@ class Client:
         given the body of a 200 as it arrives, in place of the reply.
         """
         sender, reading = str(self.route.address), read_only or method == "GET"
-        headers, body = self._headers, b""
+        headers, body, largest = self._headers, b"", largest or MAX_REPLY_BYTES
         if header:
             headers = [*headers, (header[0].encode(), header[1].encode())]
         if method != "GET":
@@ -118,7 +120,7 @@ class Client:
                         listen(chunk)
                     content = b""
                 else:
-                    content = await _read(response, sender, largest or MAX_REPLY_BYTES)
+                    content = await _read(response, sender, largest)
                 return Reply(response.status_code, response.headers, content, sender)
             finally:
                 await stream.aclose()
@@ -131,9 +133,7 @@ class Client:
         except (httpx.TransportError, OSError) as error:
             raise PluginError(_broke(sender, error)) from None
         if len(reply.body) > slices.JSON_AT_ONCE:
-            with contextlib.suppress(ValueError, RecursionError):
-                decoded = await slices.decode_json(reply.body.decode(errors="replace"))
-                return evolve(reply, decoded=decoded)
+            return await _with_its_json(reply, largest // _BYTES_PER_VALUE)
         return reply
 
     def expected_seconds(self, budget: Budget, about: str) -> float:
@@ -194,6 +194,15 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
                     pass
             raise _too_large(sender, largest)
     return bytes(body)
+
+
+async def _with_its_json(reply: Reply, most_values: int) -> Reply:
+    if reply.body.count(b",") + reply.body.count(b"[[") > most_values:
+        raise PluginError(f"{reply.sender} sent a reply with more than {most_values:,} values")
+    try:
+        return evolve(reply, decoded=await slices.decode_json(reply.body.decode(errors="replace")))
+    except (ValueError, RecursionError):
+        return reply
 
 
 def _too_large(sender: str, largest: int) -> PluginError:

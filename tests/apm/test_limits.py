@@ -63,3 +63,9 @@ async def test_too_many_points_or_series(world, driver, series, points, message)
 async def test_a_reply_that_is_too_large(world, driver, before, mib):
     with pytest.raises(PluginError, match=f"larger than {mib} MiB"):
         await ask(world, driver, *before, (200, " " * mib * 2**20 + "{}"))
+
+
+@EACH
+async def test_a_reply_full_of_tiny_values_is_refused_undecoded(world, driver):
+    with pytest.raises(PluginError, match=r"more than (262,144|524,288) values"):
+        await ask(world, driver, (200, f"[{'0,' * 600_000}0]"))
