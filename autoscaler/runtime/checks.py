@@ -18,6 +18,8 @@ from autoscaler.sdk import Direction, Proposal, Query, Series, Status, Strategy,
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
+# A built-in strategy never waits, and a hundred checks may each go through the same points.
+_POINTS_WORTH_A_YIELD = 500
 
 
 @frozen
@@ -44,6 +46,8 @@ class Checks:
             found = await self._query(checks[0], now, slots, newest_only)
             for index in indexes:
                 ballots[index] = await self._vote(self.policy.checks[index], status, found)
+                if isinstance(found, Series) and len(found.points) > _POINTS_WORTH_A_YIELD:
+                    await trio.lowlevel.checkpoint()
 
         if len(by_query) == 1:
             await share_a_query(*by_query.values())
