@@ -1,3 +1,3 @@
 """An autoscaler for HashiCorp Nomad. Only `autoscaler.sdk` is public; the rest is internal."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
