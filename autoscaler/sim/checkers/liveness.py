@@ -40,7 +40,8 @@ class EveryWaitEnds(Checker):
         self._open[call] = None
 
     def ended(self, call: Call) -> None:
-        self._judge(call)
+        if trio.current_time() > call.started:
+            self._judge(call)
         del self._open[call]
 
     def sweep(self) -> None:

@@ -44,7 +44,9 @@ class QueriesAreAnswered:
             # A query's range ends at the moment of its evaluation, less the check's offset.
             end = float(form.get("end") or form["time"]) - self.world.scenario.start
             wanted = end + self._offsets.get(form["query"], 0)
-            if call.started - wanted > SLACK:
+            # An answer about part of a window can lead to a query about all of it.
+            follows = self._answered.get(form["query"]) == call.started
+            if call.started - wanted > SLACK and not follows:
                 self._late[form["query"]] = wanted, call.started - wanted
 
     def answered(self, call: Call) -> None:
@@ -76,8 +78,8 @@ class QueriesAreAnswered:
         self, subject: Subject, since: float, now: float, wanted: float, waited: float
     ) -> None:
         troubled = max(subject.troubled_until(now), self.crowding.source)
-        # It may follow the policy's own slow queries.
-        if wanted > max(since, troubled) and waited > 2 * subject.slowness + SLACK:
+        own = 2 * subject.slowness if subject.takes_turns else 0
+        if wanted > max(since, troubled) and waited > own + SLACK:
             self.report("isolation", f'a query of "{subject.name}" had to wait behind others')
 
     def _check_answer(self, subject: Subject, since: float, now: float, answered: float) -> None:

@@ -39,6 +39,11 @@ class Subject:
         return max(ends, default=-math.inf)
 
     @property
+    def takes_turns(self) -> bool:
+        """Whether a policy has so many queries that some wait for its others."""
+        return any(len(policy.checks) > _QUERIES_AT_ONCE for policy in self.policies)
+
+    @property
     def recovery(self) -> float:
         """From the end of an outage until it is answered again: two intervals, or more if a call
         that hung as the outage ended has a deadline of over one."""
