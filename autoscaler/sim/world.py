@@ -9,7 +9,7 @@ import trio
 
 from autoscaler.agent.showing import Showing
 from autoscaler.config.agent import AgentConfig
-from autoscaler.sdk import Config
+from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
 from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
@@ -103,7 +103,8 @@ class World:
             try:
                 if "plugin-hangs" in kinds:
                     await trio.sleep_forever()
-                raise RuntimeError("a simulated bug in a plugin")
+                # As the adapter of an installed plugin passes on whatever it raises.
+                raise PluginError("RuntimeError: a simulated bug in a plugin")
             finally:
                 self._ended(call)
 
