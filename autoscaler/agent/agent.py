@@ -23,6 +23,7 @@ from autoscaler.config.problems import Place, Problem
 from autoscaler.decide.policy import Policy
 from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
+from autoscaler.net import bugs
 from autoscaler.net.pools import Pools
 from autoscaler.nomad.variables import Variables
 from autoscaler.runtime.context import Runtime
@@ -47,6 +48,7 @@ WRITE_GRACE = 3.0
 _WEBHOOK_GRACE = 1.0
 STARVATION_PATIENCE = 10.0
 _SHORTEST_GENERATION = 0.1
+_RESTART_AFTER = 10.0
 
 
 def _identity(inputs: Inputs, host: Host) -> str:
@@ -114,8 +116,9 @@ class Agent:
         )
 
     async def log_dump(self) -> None:
-        async for part in self._dump():
-            self._logs.dump(part, self.config)
+        with bugs.contained():
+            async for part in self._dump():
+                self._logs.dump(part, self.config)
 
     async def load(self) -> Loaded | Rejected:
         read = functools.partial(load, self._inputs, self._shared, self._host)
@@ -165,14 +168,14 @@ class Agent:
                 chance=self._host.chance,
                 on_policy=self._learn_secrets_of,
                 announce=self._webhooks.announce,
+                redact=self.redact.within,
                 shadow=loaded.config.shadow,
             )
             with self._running:
                 async with trio.open_nursery() as nursery:
                     if leadership := self._health.leadership:
-                        nursery.start_soon(
-                            leadership.run, self._health.is_of_use, name="leadership"
-                        )
+                        lead = functools.partial(leadership.run, self._health.is_of_use)
+                        nursery.start_soon(bugs.keep_running, lead, name="leadership")
                     await self._run_generations(loaded, runtime, lasting)
             writes.cancel_scope.deadline = last_call = trio.current_time() + WRITE_GRACE
         if writes.cancel_scope.cancelled_caught:
@@ -221,51 +224,79 @@ class Agent:
         first = loaded.config
         request: Request | None = None
         while True:
-            self.adopt(loaded)
-            self._shared.binaries.switch_to(loaded.keepers, lasting, self.metrics, runtime.chance)
-            self._shared.following.switch_to(loaded.streams, lasting)
-            self._webhooks.switch_to(loaded.webhooks, lasting)
-            self.status.refused_reload = ""
-            async with trio.open_nursery() as nursery:
-                supervisor, errors = start_generation(
-                    nursery, loaded, runtime, self._catalogs, self._host, self._note_files
-                )
-                self._supervisor, self._health.started = supervisor, True
-                self.metrics.derived = functools.partial(gauges.policy_gauges, supervisor)
+            with bugs.contained() as bug:
+                async with trio.open_nursery() as nursery:
+                    errors = self._start_generation(nursery, loaded, runtime, lasting)
+                    if request:
+                        for block in needing_a_restart(first, loaded.config):
+                            log.warning(f"the change to the {block} block needs a restart")
+                        log.info("reloaded")
+                        self._answer(request, applied=True, errors=errors)
+                        request = None
+                    loaded, request = await self._next_good_config()
+                    nursery.cancel_scope.cancel()
+            if bug.error:
+                self._health.started = False
                 if request:
-                    for block in needing_a_restart(first, loaded.config):
-                        log.warning(f"the change to the {block} block needs a restart")
-                    log.info("reloaded")
-                    self._answer(request, applied=True, errors=errors)
-                loaded, request = await self._next_good_config(supervisor)
-                nursery.cancel_scope.cancel()
+                    problem = Problem(Place("config"), f"cannot start it: {bug.error}")
+                    self._answer(request, applied=False, errors=[problem])
+                # The same config is tried again, unless a reload brings one that may spare us.
+                request = None
+                with trio.move_on_after(_RESTART_AFTER) as waiting:
+                    await self._reloads.wait()
+                if not waiting.cancelled_caught:
+                    loaded, request = await self._reload() or (loaded, None)
             await self._pools.close_idle()
 
-    async def _next_good_config(self, supervisor: Supervisor) -> tuple[Loaded, Request]:
+    def _start_generation(
+        self, nursery: trio.Nursery, loaded: Loaded, runtime: Runtime, lasting: trio.Nursery
+    ) -> Sequence[Problem]:
+        """Return the errors in the policy files."""
+        self.adopt(loaded)
+        self._shared.binaries.switch_to(loaded.keepers, lasting, self.metrics, runtime.chance)
+        self._shared.following.switch_to(loaded.streams, lasting)
+        self._webhooks.switch_to(loaded.webhooks, lasting)
+        self.status.refused_reload = ""
+        supervisor, errors = start_generation(
+            nursery, loaded, runtime, self._catalogs, self._host, self._note_files
+        )
+        self._supervisor, self._health.started = supervisor, True
+        self.metrics.derived = functools.partial(gauges.policy_gauges, supervisor)
+        return errors
+
+    async def _next_good_config(self) -> tuple[Loaded, Request]:
         """The running generation goes on undisturbed until there is one."""
+        assert self._supervisor is not None
         while True:
             await trio.sleep(_SHORTEST_GENERATION)
             await self._reloads.wait()
             # In a storm of reloads, let the policies that keep being interrupted finish a tick.
             with trio.move_on_after(STARVATION_PATIENCE):
-                while supervisor.is_starving():  # noqa: ASYNC110 - rare, and bounded above
+                while self._supervisor.is_starving():  # noqa: ASYNC110 - rare, and bounded above
                     await trio.sleep(_SHORTEST_GENERATION)
-            request = self._reloads.take()
-            self._host.notify("RELOADING=1")
+            if found := await self._reload():
+                return found
+
+    async def _reload(self) -> tuple[Loaded, Request] | None:
+        """Load the config for those who asked. If it is refused, they have their answer."""
+        request = self._reloads.take()
+        self._host.notify("RELOADING=1")
+        with bugs.contained() as bug:
             result = await self.load()
-            if isinstance(result, Loaded):
-                if not (refusals := refused_without_a_restart(self.config, result.merged)):
-                    return result, request
-                result = Rejected(refusals)
-            for problem in result.errors:
-                message = "reload failed; the previous config is still in use"
-                log.error(message, error=problem.message, at=str(problem.place))
-            self.metrics.gauge("agent.reload.last_ok", 0)
-            self.status.refused_reload = cause = (
-                f"{result.errors[0].place}: {result.errors[0].message}"
-            )
-            self._tell_of_failure("reload failed", cause)
-            self._answer(request, applied=False, errors=result.errors)
+            if isinstance(result, Rejected):
+                errors = result.errors
+            elif not (errors := refused_without_a_restart(self.config, result.merged)):
+                return result, request
+        if bug.error:
+            errors = [Problem(Place("config"), f"cannot load it: {bug.error}")]
+        self._answer(request, applied=False, errors=errors)
+        for problem in errors:
+            message = "reload failed; the previous config is still in use"
+            log.error(message, error=problem.message, at=str(problem.place))
+        self.metrics.gauge("agent.reload.last_ok", 0)
+        self.status.refused_reload = cause = f"{errors[0].place}: {errors[0].message}"
+        self._tell_of_failure("reload failed", cause)
+        return None
 
     def _note_files(self, errors: Sequence[Problem]) -> None:
         self._health.lacks_policies = self._catalogs.files.lacks_policies()

@@ -20,13 +20,14 @@ from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.catalog import Catalog
 from autoscaler.config.policy import Draft
 from autoscaler.decide.policy import Policy
+from autoscaler.net import bugs
 from autoscaler.runtime.actions import Actor
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.evaluation import Evaluator
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.ledger import Ledger
 from autoscaler.runtime.pauses import pause_key
-from autoscaler.runtime.steps import Failed, bounded, describe
+from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.runtime.upkeep import tend_once
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import PluginError
@@ -94,14 +95,15 @@ async def _evaluate_one(policy: Policy, loaded: Loaded, runtime: Runtime) -> Non
     try:
         record = runtime.ledger.open(policy, target.identify(policy.target_config))
     except Exception as error:
-        runtime.ledger.refused[policy.id] = describe(error)
+        runtime.ledger.refuse(policy, bugs.explain(error))
         return
     record.begin_term(None, runtime.now(), shared=False)
     key, store = pause_key(policy.origin, policy.name), pause_store(loaded.config, loaded.nomad)
-    if isinstance(pause := await bounded(_FIRST_STATUS, lambda: store.read(key)), Failed):
+    pause = await bounded(_FIRST_STATUS, lambda: store.read(key)) if store.prefix else None
+    if isinstance(pause, Failed):
         record.troubles.report("pause", "cannot tell whether it is paused", pause.reason)
     elif pause:
-        runtime.ledger.pauses.by_key = {**runtime.ledger.pauses.by_key, key: pause}
+        runtime.ledger.pauses.by_key[key] = pause
     timeouts = evolve(policy.timeouts, status=max(policy.deadline("status"), _FIRST_STATUS))
     rehearsed = evolve(policy, dry_run=True, timeouts=timeouts)
     evaluator = Evaluator(rehearsed, record, loaded.plugins, runtime)

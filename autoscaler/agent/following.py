@@ -7,6 +7,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.config.agent import Nomad
+from autoscaler.net import bugs
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.events import EventStream
 
@@ -38,4 +39,4 @@ class Following:
 
 async def _run(stream: EventStream, scope: trio.CancelScope) -> None:
     with scope:
-        await stream.run()
+        await bugs.keep_running(stream.run)

@@ -15,6 +15,7 @@ from autoscaler.config.agent import AgentConfig
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
+from autoscaler.net.bugs import keep_running
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
@@ -22,6 +23,7 @@ from autoscaler.nomad.policies import Known, NomadPolicies
 from autoscaler.nomad.variables import Variables
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.upkeep import RuntimeDesk
 from autoscaler.webhooks.stalls import look_for_stalls
@@ -64,26 +66,30 @@ def start_generation(
     if loaded.policy_stamps is not None:
         as_loaded = (loaded.policy_stamps, loaded.policy_files)
         arguments = (config.policy.dir, *as_loaded, deliver, troubles, host)
-        nursery.start_soon(watch_policies, *arguments, name="policy files")
+        nursery.start_soon(keep_running, watch_policies, *arguments, name="policy files")
 
     feed = supervisor.feed("nomad")
     if config.policy.source.nomad.enabled:
         watch = NomadPolicies(
             loaded.nomad, config.nomad, rules, catalogs.nomad, feed, runtime.chance
         )
+        runtime.ledger.confirmers["nomad"] = watch.confirm
         runtime.ledger.readable.setdefault("nomad", False)
-        nursery.start_soon(watch.run, name="nomad policies")
+        nursery.start_soon(keep_running, watch.run, name="nomad policies")
     else:
         catalogs.nomad = Known()
         feed.retain(())
         runtime.ledger.readable.pop("nomad", None)
 
-    pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.ledger.pauses)
-    runtime.ledger.pauses.ask = pauses.ask
-    wait = config.nomad.block_query_wait_time
-    nursery.start_soon(pauses.run, wait, troubles, runtime.chance, name="pauses")
+    if config.policy.pause_path:
+        pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.ledger.pauses, troubles)
+        runtime.ledger.pauses.ask = pauses.ask
+        wait = config.nomad.block_query_wait_time
+        nursery.start_soon(keep_running, pauses.run, wait, runtime.chance, name="pauses")
+    else:
+        runtime.ledger.pauses = Pauses(readable=False)
     if loaded.webhooks:
-        nursery.start_soon(look_for_stalls, runtime, catalogs.stalled, name="stalls")
+        nursery.start_soon(keep_running, look_for_stalls, runtime, catalogs.stalled, name="stalls")
     if not runtime.shadow:
         _watch_for_strays(nursery, loaded, runtime, catalogs)
     return supervisor, errors
@@ -115,4 +121,4 @@ def _watch_for_strays(
             desk=RuntimeDesk(runtime, runtime.ledger.troubles),
             now=runtime.now,
         )
-        nursery.start_soon(strays.run, name="stray drains")
+        nursery.start_soon(keep_running, strays.run, name="stray drains")

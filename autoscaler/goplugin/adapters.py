@@ -8,6 +8,7 @@ from typing import Any
 import trio
 from attrs import frozen
 
+from autoscaler.apm.limits import check_size
 from autoscaler.config.pools import POOL_KEYS
 from autoscaler.goplugin import messages
 from autoscaler.goplugin.channel import Aborted
@@ -28,6 +29,7 @@ from autoscaler.sdk import (
     Skipped,
     Status,
     StrategyInput,
+    _checks,
 )
 
 _NUMBERS = {Direction.NONE: 1, Direction.DOWN: 2, Direction.UP: 3}
@@ -44,7 +46,8 @@ class BinarySource:
     async def query(self, query: Query) -> Sequence[Series]:
         span = {"start": messages.time(query.start), "end": messages.time(query.end)}
         reply = await (await self.keeper.process()).call("Query", query=query.text, range=span)
-        points = (Point(m.time.seconds + m.time.nanos / 1e9, m.value) for m in reply.metrics)
+        check_size([reply.metrics])
+        points = (Point(_time(m.time.seconds + m.time.nanos / 1e9), m.value) for m in reply.metrics)
         return [Series(points=tuple(points))]
 
 
@@ -63,7 +66,9 @@ class BinaryStrategy:
                 "window": messages.time(given.window),
                 "strategy": {"name": given.strategy, "config": messages.entries(given.config)},
             },
-            metrics=[{"time": messages.time(time), "value": value} for time, value in given.points],
+            metrics=[
+                {"time": messages.time(_time(time)), "value": value} for time, value in given.points
+            ],
             count=given.running,
         )
         action = reply.action
@@ -107,10 +112,11 @@ class BinaryTarget:
         return Status(desired=reply.count, running=reply.count, last_event=event)
 
     async def scale(self, action: Action, config: Config) -> Skipped | None:
-        name, process = self.identify(config), await self.keeper.process()
-        if name in self.given_up and not self.given_up[name].ended:
+        name, process = self.identify(config), await self._in_good_time()
+        for over in [key for key, each in self.given_up.items() if each.ended]:
+            del self.given_up[over]
+        if name in self.given_up:
             raise Refused("the plugin is still at a scale call that was given up")
-        self.given_up.pop(name, None)
         sent = {
             "count": _DRY_RUN_COUNT if action.dry_run else action.count,
             "direction": _NUMBERS[Direction.NONE if action.dry_run else action.direction],
@@ -125,6 +131,16 @@ class BinaryTarget:
             self.given_up[name] = process
             raise
         return None
+
+    async def _in_good_time(self) -> Process:
+        """A call with little time left would be given up, which restarts the plugin once more."""
+        with trio.move_on_at((trio.current_time() + trio.current_effective_deadline()) / 2):
+            return await self.keeper.process()
+        raise Refused("the plugin is still starting, so nothing was sent")
+
+
+def _time(seconds: float) -> float:
+    return _checks.time(seconds, "a point's time")
 
 
 def _meta(text: bytes) -> dict[str, Any]:

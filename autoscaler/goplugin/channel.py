@@ -10,7 +10,7 @@ import trio
 
 from autoscaler.goplugin.messages import MESSAGES, METHODS
 from autoscaler.net.text import cut
-from autoscaler.sdk import PluginError
+from autoscaler.sdk import PluginError, Refused
 
 # Read as grpcio loads. It would write to our log around each child that we start, and in its own
 # format.
@@ -83,7 +83,11 @@ class Channel:
     def _stub(self, make: Any, method: str, fields: dict[str, object]) -> tuple[Any, Any]:
         path, request, reply = METHODS[method]
         stub = make(path, MESSAGES[request].SerializeToString, MESSAGES[reply].FromString)
-        return stub, MESSAGES[request](**fields)
+        try:
+            return stub, MESSAGES[request](**fields)
+        except ValueError as error:
+            # Such as a config value that is not valid Unicode.
+            raise Refused(f"the plugin protocol cannot carry it: {type(error).__name__}") from None
 
 
 def _failure(code: grpc.StatusCode, details: str) -> PluginError:

@@ -8,6 +8,7 @@ from attrs import define, field
 
 from autoscaler.goplugin.process import Process
 from autoscaler.goplugin.spec import Spec
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
 from autoscaler.runtime.context import Meter
 from autoscaler.runtime.troubles import Troubles
@@ -48,27 +49,26 @@ class Keeper:
         self._started.set()
 
     async def run(self, meter: Meter, chance: random.Random) -> None:
-        spec, backoff = self.spec, Backoff(chance)
         # A spent process may be finishing a scale call while the next one serves.
         async with trio.open_nursery() as processes:
             with self._wanted:
-                while True:
-                    process = Process(spec)
-                    processes.start_soon(process.run, name="process")
-                    try:
-                        await self._use(process)
-                    finally:
-                        process.retire("it was replaced by a reload")
-                    message = "restarting a plugin" if process.ready_at else "cannot start a plugin"
-                    self._troubles.report(
-                        "down", message, process.cause, level="error", plugin=spec.name
-                    )
-                    meter.count(
-                        "plugin.restart_count", plugin_name=spec.name, plugin_type=spec.kind
-                    )
-                    if process.has_lasted():
-                        backoff.reset()
-                    await backoff.wait()
+                await bugs.keep_running(self._restart_forever, processes, meter, Backoff(chance))
+
+    async def _restart_forever(self, nursery: trio.Nursery, meter: Meter, backoff: Backoff) -> None:
+        spec = self.spec
+        while True:
+            process = Process(spec)
+            nursery.start_soon(process.run, name="process")
+            try:
+                await self._use(process)
+            finally:
+                process.retire("it was replaced by a reload")
+            message = "restarting a plugin" if process.ready_at else "cannot start a plugin"
+            self._troubles.report("down", message, process.cause, level="error", plugin=spec.name)
+            meter.count("plugin.restart_count", plugin_name=spec.name, plugin_type=spec.kind)
+            if process.has_lasted():
+                backoff.reset()
+            await backoff.wait()
 
     async def _use(self, process: Process) -> None:
         self._reloaded = trio.Event()

@@ -12,8 +12,8 @@ from autoscaler.goplugin import handshake
 from autoscaler.goplugin.channel import Channel
 from autoscaler.goplugin.output import Output
 from autoscaler.goplugin.spec import Spec
+from autoscaler.net.bugs import innermost
 from autoscaler.net.children import Child, child
-from autoscaler.runtime.steps import innermost
 from autoscaler.sdk import PluginError
 
 START_WITHIN = 60.0

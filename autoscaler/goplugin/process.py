@@ -11,8 +11,7 @@ from attrs import define, field
 from autoscaler.goplugin import messages
 from autoscaler.goplugin.launch import Launched, launched
 from autoscaler.goplugin.spec import Spec
-from autoscaler.net import fence
-from autoscaler.runtime.steps import describe
+from autoscaler.net import bugs, fence
 from autoscaler.sdk import PluginError, Refused
 
 SET_UP_WITHIN = 30.0
@@ -48,8 +47,10 @@ class Process:
                     self.ready_at = trio.current_time()
                     self.settled.set()
                     await trio.sleep_forever()
+        except* OSError as errors:
+            self.retire(bugs.describe(errors))
         except* Exception as errors:
-            self.retire(describe(errors))
+            self.retire(bugs.explain(errors))
         finally:
             self.ended = True
             self.retire("it was stopped")

@@ -1,32 +1,54 @@
 """Follows the scaling policies of Nomad's jobs, with one blocking query for all of them."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import Protocol, TypeVar
 
 import structlog
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from autoscaler.config.agent import Nomad
 from autoscaler.config.catalog import Catalog, Feed, Listed
 from autoscaler.config.jobspec import fetched_draft
 from autoscaler.config.policy import Draft, job_policy_name
 from autoscaler.config.rules import Rules
+from autoscaler.net import bugs
 from autoscaler.net.backoff import Backoff
 from autoscaler.net.limits import for_each
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.ownership import check_owner
 from autoscaler.sdk import PluginError
 
 log = structlog.get_logger(module="policy")
 
+T = TypeVar("T")
+
 _LIST_DEADLINE = 30.0
 _FETCH_DEADLINE = 10.0
 _FETCHES_AT_ONCE = 4
+_RETRIES_AT_ONCE = 2
+_COMPARED_AT_ONCE = 1000
 _RESUMED_AT_ONCE = 25
 _PACE = 0.25
 _AUDIT_EVERY = 120.0
 _AUDITED_AT_ONCE = 20
+
+
+class WatchFeed(Feed, Protocol):
+    def unreadable(self, cause: str, /) -> None:
+        """One policy cannot be fetched, though others can. An empty cause ends that."""
+
+
+@define
+class _Version:
+    modify_index: int
+    draft: Draft
+    """As fetched, even if it is invalid and an earlier one runs."""
+    owned_at: int | None = None
+    """The index at which its job was seen to hold it."""
 
 
 @define
@@ -34,15 +56,18 @@ class Known:
     """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
 
     catalog: Catalog = field(factory=Catalog)
-    versions: dict[str, int] = field(factory=dict)
-    """The ModifyIndex of each policy in the catalog."""
+    versions: dict[str, _Version] = field(factory=dict)
+    """Of each policy in the catalog."""
     cluster: tuple[str, str] | None = field(default=None, repr=False)
     """The address and region that last confirmed them."""
     checked_with: Nomad | None = None
+    parsed_with: Rules | None = None
     index: int = 0
     """That of the latest list."""
     doubted: set[str] = field(factory=set)
     """To be fetched again: after a restore, an index that we know can mean another version."""
+    failing: dict[str, PolicyStub] = field(factory=dict)
+    """Those whose last fetch failed. The one that was tried longest ago is first."""
     disabled: dict[str, PolicyStub] = field(factory=dict)
     """These are never fetched."""
     audit_at: float | None = None
@@ -70,7 +95,7 @@ class Known:
 
     def retain(self, policy_ids: set[str]) -> None:
         self.catalog.retain(policy_ids)
-        self.versions = {key: index for key, index in self.versions.items() if key in policy_ids}
+        self.versions = {key: each for key, each in self.versions.items() if key in policy_ids}
 
 
 @define
@@ -79,8 +104,17 @@ class NomadPolicies:
     config: Nomad
     rules: Rules
     known: Known
-    feed: Feed
+    feed: WatchFeed
     chance: random.Random
+    _queue: OrderedDict[str, PolicyStub] = field(factory=OrderedDict)
+    """To be fetched. Those that are known to have changed are at the front."""
+    _fetching: dict[str, PolicyStub] = field(factory=dict)
+    _idle: trio.lowlevel.ParkingLot = field(factory=trio.lowlevel.ParkingLot)
+    _failed: trio.Event = field(factory=trio.Event)
+    _long_poll: trio.CancelScope = field(factory=trio.CancelScope)
+    _outdated: bool = False
+    """A read before a write has found what the list has not told."""
+    _is_listed: bool = False
 
     @property
     def _cluster(self) -> tuple[str, str]:
@@ -93,8 +127,44 @@ class NomadPolicies:
             await self._resume()
         else:
             self.known.cluster = None
+        async with trio.open_nursery() as nursery:
+            for _ in range(_FETCHES_AT_ONCE):
+                nursery.start_soon(bugs.keep_running, self._fetch_forever, name="fetch")
+            nursery.start_soon(bugs.keep_running, self._retry_forever, name="fetch again")
+            await self._list_forever()
+
+    async def confirm(self, policy_id: str) -> bool:
+        """Whether Nomad has what we last fetched. If not, the watch catches up at once.
+
+        It compares content, since a restore from a snapshot can reuse an index.
+        """
+        if (ours := self.known.versions.get(policy_id)) is None:
+            return False
+        owner = ours.draft.owner
+        found = await self.client.policy(owner["Namespace"], policy_id)
+        if not isinstance(index := (found or {}).get("ModifyIndex", 0), int):
+            raise PluginError("Nomad's scaling policy has an unexpected form: its ModifyIndex")
+        if found is not None and fetched_draft(policy_id, owner, found) == ours.draft:
+            if ours.owned_at != index:
+                await check_owner(self.client, owner, found)
+                ours.owned_at = index
+            return True
+        if policy_id in self.known.versions and policy_id not in self.known.doubted:
+            self.known.doubted.add(policy_id)
+            # More may have changed, which only the list can tell.
+            self._outdated = True
+            self._long_poll.cancel()
+            stub = PolicyStub(id=policy_id, enabled=True, modify_index=index, target=dict(owner))
+            self._enqueue(stub, first=True)
+        elif policy_id in self._queue:
+            self._queue.move_to_end(policy_id, last=False)
+        return False
+
+    async def _list_forever(self) -> None:
         backoff, started, index = Backoff(self.chance), trio.current_time(), 0
         while True:
+            if self._outdated:
+                self._outdated, started, index = False, trio.current_time(), 0
             try:
                 stubs, index = await self._list(index, trio.current_time() - started)
                 if index < self.known.index:
@@ -107,11 +177,12 @@ class NomadPolicies:
                     self.known.checked_with = self.config
                 del stubs  # Megabytes, and the next list may be minutes away.
             except Exception as error:
+                self._is_listed, index = False, 0
                 self.feed.failed(error)
-                index = 0
                 await backoff.wait()
             else:
-                self.feed.recovered()
+                self._is_listed = True
+                self._report()
                 backoff.reset()
                 await trio.sleep(_PACE if index else 1)
 
@@ -123,21 +194,24 @@ class NomadPolicies:
         self.feed.retain(self.known.versions)
         # Those that are due first, and a few at a time, so that their ticks are not kept waiting.
         drafts.sort(key=lambda draft: self.feed.due(draft.id))
-        for count, draft in enumerate(drafts, 1):
+        # Under other rules each is parsed again, which can take long.
+        at_once = _RESUMED_AT_ONCE if self.known.parsed_with == self.rules else 1
+        self.known.parsed_with = self.rules if at_once > 1 else None
+        async for draft in _in_slices(drafts, at_once):
             self.feed.put(draft.id, self.known.catalog.admit(draft, self.rules))
-            if count % _RESUMED_AT_ONCE == 0:
-                await trio.lowlevel.checkpoint()
+        self.known.parsed_with = self.rules
 
     async def _list(self, index: int, age: float) -> tuple[Sequence[PolicyStub], int]:
         names = self.config.namespaces
         namespace = names[0] if len(names) == 1 else "*"
-        if index:
+        if index and not self._outdated:
             # Nomad counts a blocking query against its connection limit until the wait is over,
             # even after we hang up. A young watch waits briefly, so reloads cannot pile them up.
             wait = min(self.config.block_query_wait_time, max(age, 1))
             asked = trio.current_time()
             # Nomad adds up to a sixteenth.
-            with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE) as deadline:
+            self._long_poll = trio.CancelScope()
+            with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE) as deadline, self._long_poll:
                 try:
                     return await self.client.policies(namespace, after=index, wait=wait)
                 except PluginError:
@@ -156,31 +230,77 @@ class NomadPolicies:
             raise
 
     async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
-        watched = [stub for stub in stubs if self.config.watches(_namespace(stub))]
-        wanted = [stub for stub in watched if stub.enabled]
-        self.known.disabled = {stub.id: stub for stub in watched if not stub.enabled}
-        ids = {stub.id for stub in wanted}
-        self.known.retain(ids)
+        known = self.known
+        wanted: dict[str, PolicyStub] = {}
+        disabled: dict[str, PolicyStub] = {}
+        async for stub in _in_slices(stubs, _COMPARED_AT_ONCE):
+            if self.config.watches(_namespace(stub)):
+                (wanted if stub.enabled else disabled)[stub.id] = stub
+        ids, known.disabled = set(wanted), disabled
+        known.doubted &= ids
+        for by_id in (self._queue, self._fetching, known.failing):
+            for key in by_id.keys() - ids:
+                del by_id[key]
+        gone = [key for key in known.versions if key not in ids]
+        known.retain(ids)
+        async for key in _in_slices(gone, _RESUMED_AT_ONCE):
+            self.feed.put(key, None)
         self.feed.retain(ids)
-        if self.known.cluster != self._cluster:
-            self.known.cluster = self._cluster
+        if known.cluster != self._cluster:
+            known.cluster = self._cluster
             await self._resume()
-        # "Differs", not "is higher": a restore from a snapshot moves indexes back.
-        changed = [s for s in wanted if self.known.versions.get(s.id) != s.modify_index]
-        doubted = self.known.doubted.intersection(ids).difference(stub.id for stub in changed)
-        self.known.doubted = doubted.union(stub.id for stub in changed)
-        changed += [stub for stub in wanted if stub.id in doubted]
-        errors: list[str] = []
+        # Backwards, so that those put at the front end up in the list's order.
+        async for stub in _in_slices(list(wanted.values())[::-1], _COMPARED_AT_ONCE):
+            if stub.id in known.failing:
+                known.failing[stub.id] = stub
+                continue
+            ours = self._fetching.get(stub.id) or known.versions.get(stub.id)
+            # "Differs", not "is higher": a restore from a snapshot moves indexes back.
+            changed = ours is None or ours.modify_index != stub.modify_index
+            if changed or stub.id in known.doubted:
+                self._enqueue(stub, first=changed and stub.id not in self._queue)
 
-        async def fetch(stub: PolicyStub) -> None:
-            try:
-                await self._fetch(stub)
-            except PluginError as error:
-                errors.append(f"cannot read the policy of {job_policy_name(stub.target)}: {error}")
+    def _enqueue(self, stub: PolicyStub, *, first: bool) -> None:
+        self._queue[stub.id] = stub
+        if first:
+            self._queue.move_to_end(stub.id, last=False)
+        self._idle.unpark()
 
-        await for_each(changed, _FETCHES_AT_ONCE, fetch)
-        if errors:
-            raise PluginError(errors[0])
+    async def _fetch_forever(self) -> None:
+        while True:
+            if self._queue:
+                await self._fetch(self._queue.popitem(last=False)[1])
+            else:
+                await self._idle.park()
+
+    async def _retry_forever(self) -> None:
+        """Apart from the queue, so that a policy that hangs each time keeps no other waiting."""
+        backoff = Backoff(self.chance)
+
+        async def retry(policy_id: str) -> None:
+            # Only a list shows that it is still one of ours.
+            if self._is_listed and (failing := self.known.failing.get(policy_id)):
+                await self._fetch(failing)
+
+        while True:
+            if not self.known.failing:
+                backoff.reset()
+                self._failed = trio.Event()
+                await self._failed.wait()
+            await backoff.wait()
+            await for_each(list(self.known.failing), _RETRIES_AT_ONCE, retry)
+
+    def _report(self, cause: str = "") -> None:
+        """The source as a whole has failed only if it lists policies and gives none."""
+        if not self._is_listed or self._queue:
+            return
+        known = self.known
+        if known.versions or not (self._fetching or known.failing):
+            self.feed.recovered()
+            if cause or not known.failing:
+                self.feed.unreadable(cause)
+        elif cause:
+            self.feed.failed(PluginError(cause))
 
     async def _check_access(self, stubs: Sequence[PolicyStub]) -> None:
         """Asked for every namespace, Nomad does not refuse a token. It just shows it less."""
@@ -199,11 +319,43 @@ class NomadPolicies:
                     )
 
     async def _fetch(self, stub: PolicyStub) -> None:
-        if (draft := await fetch_draft(self.client, stub)) is None:
-            return  # Deleted since the list, which will now say so.
-        self.feed.put(stub.id, self.known.catalog.admit(draft, self.rules))
-        self.known.versions[stub.id] = stub.modify_index
-        self.known.doubted.discard(stub.id)
+        known, key, cause = self.known, stub.id, ""
+        # A copy, by which to tell if the policy has since gone or a later fetch has begun.
+        self._fetching[key] = stub = evolve(stub)
+        try:
+            draft = await fetch_draft(self.client, stub)
+            if self._fetching.get(key) is stub and draft:
+                self._admit(stub, draft)
+        except Exception as error:
+            name = job_policy_name(stub.target)
+            cause = f"cannot read the policy of {name}: {bugs.explain(error)}"
+        finally:
+            if is_latest := self._fetching.get(key) is stub:
+                del self._fetching[key]
+        if is_latest:
+            known.failing.pop(key, None)
+            if cause:
+                known.failing[key] = stub
+                self._failed.set()
+        self._report(cause)
+
+    def _admit(self, stub: PolicyStub, draft: Draft) -> None:
+        known, before = self.known, self.known.versions.get(stub.id)
+        if before and before.draft == draft:
+            draft = before.draft  # The catalog has this one, and two would take twice the memory.
+        elif before and stub.modify_index <= before.modify_index:
+            # A restore has undone what we had, so that is no last good version to fall back on.
+            known.catalog.forget(stub.id)
+        self.feed.put(stub.id, known.catalog.admit(draft, self.rules))
+        known.versions[stub.id] = _Version(stub.modify_index, draft)
+        known.doubted.discard(stub.id)
+
+
+async def _in_slices(items: Iterable[T], size: int) -> AsyncIterator[T]:
+    for count, item in enumerate(items, 1):
+        yield item
+        if count % size == 0:
+            await trio.lowlevel.checkpoint()
 
 
 async def fetch_draft(client: NomadClient, stub: PolicyStub) -> Draft | None:

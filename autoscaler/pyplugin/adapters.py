@@ -1,24 +1,31 @@
 """An installed plugin as a source, a strategy or a target."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from attrs import evolve, field, frozen
+import trio
+from attrs import AttrsInstance, evolve, field, fields, frozen
 
+from autoscaler.apm.limits import check_size
 from autoscaler.config.origins import Installed
 from autoscaler.pyplugin.calls import Caller, contained
 from autoscaler.sdk import (
     Action,
     Config,
     PluginError,
+    Point,
     Proposal,
     Query,
     Series,
     Skipped,
     Status,
     StrategyInput,
+    _checks,
 )
 
+T = TypeVar("T", bound=AttrsInstance)
+
+_POINTS_A_SLICE = 5000
 _NEEDED = {
     "apm": ("query",),
     "strategy": ("run",),
@@ -34,8 +41,12 @@ def build(kind: str, origin: Installed, config: Config) -> Any:
         needed = _NEEDED["cloud" if origin.is_cloud else kind]
         if lacking := [name for name in needed if not getattr(plugin, name, None)]:
             raise PluginError(f"the plugin lacks {', '.join(lacking)}")
-        if origin.is_cloud and isinstance(plugin.GROUP_KEYS, str):
-            raise PluginError("the plugin's GROUP_KEYS must be a tuple")
+        if origin.is_cloud:
+            if isinstance(plugin.GROUP_KEYS, str):
+                raise PluginError("the plugin's GROUP_KEYS must be a tuple")
+            for key in _checks.sequence(plugin.GROUP_KEYS, "the plugin's GROUP_KEYS"):
+                _checks.identifier(key, "each of the plugin's GROUP_KEYS")
+            _checks.identifier(plugin.INSTANCE_ATTRIBUTE, "the plugin's INSTANCE_ATTRIBUTE")
     return plugin
 
 
@@ -54,10 +65,13 @@ class Adapter:
         )
         if not isinstance(found, list | tuple):
             raise PluginError(f"query returned a {type(found).__name__}, not a list of Series")
-        return [checked(each, Series, "query") for each in found]
+        check_size([None] * len(found))
+        series = [checked(each, Series, "query") for each in found]
+        check_size([each.points for each in series])
+        return [evolve(each, points=await plain_points(each.points)) for each in series]
 
     async def run(self, given: StrategyInput) -> Proposal:
-        proposal: Proposal = checked(
+        return checked(
             await self.caller.read(
                 (given.check, *given.config.items()),
                 self.plugin.run,
@@ -66,11 +80,10 @@ class Adapter:
             Proposal,
             "run",
         )
-        return proposal
 
     def identify(self, config: Config) -> str:
         with contained():
-            return str(self.plugin.identify(dict(config)))
+            return _checks.encodable(str(self.plugin.identify(dict(config))))
 
     async def status(self, config: Config) -> Status | None:
         return await self._read(self.plugin.status, config)
@@ -85,14 +98,30 @@ class Adapter:
         result = await self.caller.write(
             self.identify(config), self.plugin.scale, action, dict(config)
         )
-        return result if isinstance(result, Skipped) else None
+        return checked(result, Skipped, "scale") if isinstance(result, Skipped) else None
 
     async def _read(self, method: Any, config: Config) -> Status | None:
-        status: Status | None = await self.caller.read(self.identify(config), method, dict(config))
-        return status
+        status = await self.caller.read(self.identify(config), method, dict(config))
+        return None if status is None else checked(status, Status, "status")
 
 
-def checked(value: Any, expected: type, method: str) -> Any:
+async def plain_points(points: Sequence[Any]) -> tuple[Point, ...]:
+    """A Point checks nothing itself, since the built-in sources make so many."""
+    plain = []
+    with contained():
+        for number, point in enumerate(points, 1):
+            if not isinstance(point, Point):
+                raise _checks.wrong(point, "a series' points", "Points")
+            time = _checks.time(point.time, "Point.time")
+            plain.append(Point(time, _checks.real(point.value, "Point.value")))
+            if number % _POINTS_A_SLICE == 0:
+                await trio.lowlevel.checkpoint()
+    return tuple(plain)
+
+
+def checked(value: Any, expected: type[T], method: str) -> T:
+    """A copy that has passed its checks, which a subclass or a later change could get round."""
     if not isinstance(value, expected):
         raise PluginError(f"{method} returned a {type(value).__name__}, not a {expected.__name__}")
-    return value
+    with contained():
+        return expected(**{each.name: getattr(value, each.name) for each in fields(expected)})

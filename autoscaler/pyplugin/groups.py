@@ -40,7 +40,7 @@ class _Group:
         found = await self.caller.read(self.name, self.plugin.describe, dict(self.config))
         if found is None:
             return None
-        group: Group = checked(found, Group, "describe")
+        group = checked(found, Group, "describe")
         if len({each.id for each in group.instances}) < len(group.instances):
             raise PluginError("describe lists an instance twice")
         return group

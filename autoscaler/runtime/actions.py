@@ -6,13 +6,14 @@ from typing import Any
 
 import structlog
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.config.duration import format_duration
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
 from autoscaler.net import bugs, objections
+from autoscaler.runtime import clearance
 from autoscaler.runtime.context import Runtime, Timer, count_failure
 from autoscaler.runtime.evaluation import Evaluator, compare
 from autoscaler.runtime.journal import Entry, Kind
@@ -50,7 +51,7 @@ class Actor:
         async with contextlib.AsyncExitStack() as stack:
             with self.record.waits.on("its turn at the target"):
                 waiting = self.runtime.writes.turn(
-                    self.record.target, kind, _PATIENCE, self.policy.id
+                    self.record.target, kind, _PATIENCE, self.policy.id, self.record.pace
                 )
                 turn = await stack.enter_async_context(waiting)
             if turn is None:
@@ -60,6 +61,13 @@ class Actor:
             decision = await self.evaluator.confirm(decision if fresh else None)
             if decision.action is None:
                 log.debug("action withdrawn", reason=decision.reason)
+                return
+            with self.record.waits.on("Nomad's word on its version and its pause"):
+                found = await clearance.obstacle(
+                    self.policy, decision.action.direction, self.runtime
+                )
+            if found:
+                self._blocked(found.reason if isinstance(found, Failed) else str(found))
                 return
             await turn.write(functools.partial(self._write, turn, decision.action))
 
@@ -95,6 +103,9 @@ class Actor:
     async def _scale(self, turn: Turn, action: Action) -> None:
         policy, meter = self.policy, self.runtime.meter
         labels = {"policy_id": policy.id, "target_name": policy.target}
+        # A source's error page may be quoted here, and a job's author can read the scaling event.
+        reason, meta = self.runtime.redact((action.reason, action.meta), policy.id)
+        sent = evolve(action, reason=reason, meta=meta)
         with (
             Timer(meter, "scale.invoke_ms", **labels),
             Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
@@ -102,7 +113,7 @@ class Actor:
             objections.raised_by(functools.partial(self._pause_against, action)),
         ):
             result = await turn.bounded(
-                policy.deadline("scale"), lambda: self.target.scale(action, policy.target_config)
+                policy.deadline("scale"), lambda: self.target.scale(sent, policy.target_config)
             )
         count_failure(meter, policy.id, "scale", result)
         if isinstance(result, Skipped):

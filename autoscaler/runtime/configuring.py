@@ -6,6 +6,7 @@ import trio
 from attrs import evolve
 
 from autoscaler.net.backoff import Backoff
+from autoscaler.net.bugs import keep_running
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.steps import Failed, bounded
 
@@ -27,7 +28,8 @@ def start_configuring(nursery: trio.Nursery, plugins: Plugins, runtime: Runtime)
             labels = {"plugin_name": name, "plugin_type": kind}
             if isinstance(plugin, Configurable):
                 configured[id(plugin)] = done = trio.Event()
-                nursery.start_soon(_configure, labels, plugin, done, runtime, name=f"plugin {name}")
+                given = (labels, plugin, done, runtime)
+                nursery.start_soon(keep_running, _configure, *given, name=f"plugin {name}")
             else:
                 runtime.meter.time(_WAIT_FOR_ACCESS, 0, labels)
     return evolve(plugins, configured=configured)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import trio
 from attrs import field, frozen
@@ -64,8 +64,8 @@ class Plugins:
     """The names under which the built-in `adaptive` strategy goes."""
     newest_only: frozenset[str] = frozenset()
     """Those of the strategies that are known to use only the newest point."""
-    history_turns: dict[str, trio.Lock] = field(factory=dict)
-    """By source, for the queries that warm those strategies up."""
+    history_turns: dict[tuple[str, bool], trio.Lock] = field(factory=dict)
+    """For the queries that warm those strategies up, by source and by whether the last failed."""
 
     async def ready(self, plugin: T) -> T:
         """Wait, within the caller's deadline, until the plugin may be called."""
@@ -90,4 +90,6 @@ class Runtime:
     """Called before a version of a policy starts."""
     announce: Callable[[Notice], None] = lambda notice: None
     """It never waits."""
+    redact: Callable[[Any, str], Any] = lambda value, policy_id: value
+    """Masks the secrets in a string, or in a value that is about to become JSON."""
     shadow: bool = False

@@ -15,9 +15,9 @@ from autoscaler.decide.votes import Ballot, Failure, as_found
 from autoscaler.runtime.checks import Checks
 from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer, count_failure
 from autoscaler.runtime.journal import Entry, Kind, room
-from autoscaler.runtime.ledger import Record
+from autoscaler.runtime.ledger import CheckKey, Record
 from autoscaler.runtime.steps import Failed, bounded
-from autoscaler.sdk import ConfirmingTarget, NotReady, PluginError, Status
+from autoscaler.sdk import ConfirmingTarget, NotReady, Status
 from autoscaler.sdk._upkeep import Tended
 
 log = structlog.get_logger(module="runtime")
@@ -78,12 +78,8 @@ class Evaluator:
         elif needs_checks(self.policy, status):
             ballots = await self._checks(policy).run(status, self.runtime.now())
             self._report(ballots)
-        pauses = self.runtime.ledger.pauses
-        if before_write:
-            pause = await pauses.before_write(self.policy, self.runtime.now())
-        else:
-            pause = pauses.in_force(self.policy, self.runtime.now())
         now = self.runtime.now()
+        pause = self.runtime.ledger.pauses.of(self.policy, now)
         # A tick that is decided again must not count twice.
         again = earlier is not None and self.record.trail is earlier.trail
         trail = self.record.earlier_trail if again else self.record.trail
@@ -144,12 +140,8 @@ class Evaluator:
         async def call() -> Status | None:
             await self.plugins.ready(target)
             if before_write and isinstance(target, ConfirmingTarget):
-                status = await target.confirm(policy.target_config)
-            else:
-                status = await target.status(policy.target_config)
-            if not isinstance(status, Status | None):
-                raise PluginError(f"the target returned a {type(status).__name__} as its status")
-            return status
+                return await target.confirm(policy.target_config)
+            return await target.status(policy.target_config)
 
         labels = {"plugin_name": policy.target, "policy_id": policy.id}
         with (
@@ -202,8 +194,7 @@ class Evaluator:
     def _report(self, ballots: Sequence[Ballot]) -> None:
         for ballot in ballots:
             check = ballot.check
-            # Two checks in a file may share a name.
-            key = ("check", check.name, check.query)
+            key = CheckKey.of(check)
             if isinstance(ballot, Failure):
                 self.record.troubles.report(
                     key, "check failed", ballot.reason, check=check.name, query=check.query

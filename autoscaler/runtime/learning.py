@@ -14,6 +14,7 @@ from autoscaler.decide.adaptive.profile import DAY
 from autoscaler.decide.duration import format_duration
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.strategies import Adaptive
+from autoscaler.net.bugs import keep_running
 from autoscaler.runtime.context import Plugins
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import PluginError, Point, Query
@@ -23,6 +24,8 @@ log = structlog.get_logger(module="runtime")
 HISTORY = 7 * DAY
 _POINTS_A_SLICE = 50
 _FIRST_RETRY, _LONGEST_RETRY = 60.0, 3600.0
+# Whatever a policy allows its own queries, since others wait for their turn.
+_LONGEST_READ = 30.0
 _STALE_AFTER = 3600.0
 # A Prometheus plugin binary asks for a point a second, and may have 11,000.
 _SHORT_PAGE = 3 * 3600.0
@@ -45,6 +48,7 @@ class _Replay:
     """Kept, so that neither a failure nor a storm of reloads makes it start again."""
     page: float = DAY
     """A day at a time is light on the source, and quick to parse."""
+    is_failing: bool = False
 
 
 @define
@@ -55,6 +59,10 @@ class Learning:
     warmed_with_lead: int | None = None
     is_done: bool = False
     replay: _Replay | None = None
+    backoff: float = 0.0
+    """The wait after the latest attempt, if that failed."""
+    retry_at: float = -math.inf
+    """On trio's clock."""
 
 
 def learning_of(policy: Policy, check: Check, learned: dict[object, object]) -> Learning:
@@ -88,7 +96,7 @@ class WarmUp:
             if isinstance(key, _Key) and key not in checks:
                 del self.learned[key]
         for check in checks.values():
-            nursery.start_soon(self._run, check, name="warm-up")
+            nursery.start_soon(keep_running, self._run, check, name="warm-up")
 
     async def _run(self, check: Check) -> None:
         learning = learning_of(self.policy, check, self.learned)
@@ -108,13 +116,14 @@ class WarmUp:
                 await trio.sleep(learning.model.step)
 
     async def _until_warm(self, check: Check, learning: Learning) -> None:
-        pause, lead = _FIRST_RETRY, learning.model.lead
+        lead = learning.model.lead
         while failed := await self._replay(check, learning):
             learning.expects_history = False
-            if pause == _FIRST_RETRY:
+            if not learning.backoff:
                 log.warning("cannot read history to warm up", check=check.name, error=failed.reason)
-            await trio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_RETRY)
+            learning.backoff = min(2 * learning.backoff or _FIRST_RETRY, _LONGEST_RETRY)
+            learning.retry_at = trio.current_time() + learning.backoff
+        learning.backoff = 0.0
         assert learning.replay is not None
         model, learning.replay = learning.replay.model, None
         learning.expects_history, learning.warmed_with_lead = False, lead
@@ -124,6 +133,7 @@ class WarmUp:
             log.info("warmed up", check=check.name, history=history)
 
     async def _replay(self, check: Check, learning: Learning) -> Failed | None:
+        await trio.sleep_until(learning.retry_at)
         step, rule = learning.model.step, Adaptive.parse(check.strategy_config)
         oldest = self.now() - check.offset - HISTORY
         if learning.replay is None or learning.replay.read_until < oldest - DAY:
@@ -134,13 +144,18 @@ class WarmUp:
         while (left := (self.now() - check.offset - replay.read_until) // step) > 0:
             end = replay.read_until + min(left, math.ceil(replay.page / step)) * step
             # One at a time, so that a restart leaves the source's connections to the ticks.
-            async with self.plugins.history_turns.setdefault(check.source, trio.Lock()):
+            # Those whose last read failed queue apart, so that they keep no other waiting.
+            queue = check.source, replay.is_failing
+            async with self.plugins.history_turns.setdefault(queue, trio.Lock()):
+                # Until it is answered, so that a reload does not put a hung read back in front.
+                replay.is_failing = True
                 points = await self._read(check, replay.read_until, end, step)
                 if isinstance(points, Failed):
                     if replay.page == _SHORT_PAGE:
                         return points
                     replay.page = _SHORT_PAGE
                     continue
+                replay.is_failing = False
                 await _feed(replay.model, points)
             replay.read_until = end
             if left * step <= replay.page:
@@ -168,7 +183,7 @@ class WarmUp:
             # A source that knows only the present answers with one point, whatever is asked.
             return series.points if series and len(series.points) > 1 else ()
 
-        return await bounded(self.policy.deadline("query"), call)
+        return await bounded(min(self.policy.deadline("query"), _LONGEST_READ), call)
 
 
 async def _feed(model: Model, points: Sequence[Point]) -> None:

@@ -31,6 +31,9 @@ class Lease:
         # trio's clock stands still while the machine is suspended, and the wall clock does not.
         return self._clock() < self._until and self._now() < self._until_on_the_wall
 
+    def seconds_left(self) -> float:
+        return min(self._until - self._clock(), self._until_on_the_wall - self._now())
+
     def extend(self, until: float) -> None:
         self._until, self._until_on_the_wall = until, self._now() + until - self._clock()
         for scope in self._scopes:

@@ -1,24 +1,38 @@
 """What is kept of each policy above the generations, so that a reload loses nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from attrs import define, field
 
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import History
-from autoscaler.decide.policy import Policy
+from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.trail import Trail
 from autoscaler.runtime.journal import Journal
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.runtime.waits import Waits
+from autoscaler.runtime.writes import Pace
 from autoscaler.sdk import Status
 from autoscaler.sdk._upkeep import Drain
 
 _RECENT = 4
+_SLOW_TURN = 5.0
 _STALLED_AFTER = 60.0
+
+
+class CheckKey(NamedTuple):
+    """Of a check's trouble. Two checks in a file may share a name."""
+
+    name: str
+    query: str | None
+
+    @classmethod
+    def of(cls, check: Check) -> "CheckKey":
+        return cls(check.name, check.query)
 
 
 @define
@@ -43,6 +57,7 @@ class Record:
     last_success: float = 0.0
     """The Unix time of the last evaluation in which nothing failed, or else of the term's start."""
     writing: bool = False
+    pace: Pace = field(factory=Pace)
     warned_of_overlap: bool = False
     blocked_since: float | None = None
     """On trio's clock."""
@@ -90,8 +105,12 @@ class Ledger:
     readable: dict[str, bool] = field(factory=dict)
     """Whether each policy source that has to be waited for could last be read."""
     pauses: Pauses = field(factory=Pauses)
+    confirmers: dict[str, Callable[[str], Awaitable[bool]]] = field(factory=dict)
+    """By policy source: asks it, for a policy ID, whether it still has what it last gave us."""
     refused: dict[str, str] = field(factory=dict)
     """By policy ID, why its target would not have it."""
+    origins: dict[str, str] = field(factory=dict)
+    """By policy ID, the source of each that has a record or was refused."""
 
     def open(self, policy: Policy, target: str) -> Record:
         """The policy's record, brought up to date with this version of it."""
@@ -99,5 +118,20 @@ class Ledger:
         if record is None or record.target != target:
             record = self.records[policy.id] = Record(policy, target, ticks)
         record.ticks.resume(ticks)
-        record.policy = policy
+        if record.policy is not policy:
+            record.troubles.retain(CheckKey, {CheckKey.of(each) for each in policy.checks})
+        record.policy, self.origins[policy.id] = policy, policy.origin
+        record.pace.slow_after = min(
+            _SLOW_TURN, policy.deadline("status"), policy.deadline("scale")
+        )
+        self.refused.pop(policy.id, None)
         return record
+
+    def refuse(self, policy: Policy, cause: str) -> None:
+        self.refused[policy.id], self.origins[policy.id] = cause, policy.origin
+
+    def forget(self, policy_id: str) -> Record | None:
+        self.refused.pop(policy_id, None)
+        self.origins.pop(policy_id, None)
+        self.pauses.forget(policy_id)
+        return self.records.pop(policy_id, None)

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 
 import trio
 from attrs import define, field
@@ -11,62 +11,87 @@ from attrs import define, field
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import Policy
 from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.sdk import Direction, PluginError
 
 LONGEST_KEY = 87
 """With the longest prefix and a slash, the 128 characters that Nomad allows a path."""
-_WAIT_TO_KNOW = 60.0
+_UNSAFE, _UNSAFE_OR_SLASH = re.compile(r"[^A-Za-z0-9_/-]+"), re.compile(r"[^A-Za-z0-9_-]+")
+_GROWTH_WAITS = 60.0
 _ASK_DEADLINE = 5.0
-UNKNOWN = Pause(reason="the agent has yet to read its pauses from Nomad")
+_RESTORE_THE_RIGHT = "its token may read pauses again, or it is restarted to run without them"
+_MEND_OR_TURN_OFF = 'Nomad answers, or policy.pause_path = "" turns pausing off'
 
 
-@functools.lru_cache(maxsize=16_384)
 def pause_key(origin: str, name: str) -> str:
     """Readable, so that an ACL's path can cover one namespace or job. It must never change."""
-    plain = r"[^A-Za-z0-9_/-]" if all(name.split("/")) else r"[^A-Za-z0-9_-]"
+    unsafe = _UNSAFE if all(name.split("/")) else _UNSAFE_OR_SLASH
 
     def escape(found: re.Match[str]) -> str:
-        return "".join(f"~{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
+        return "~" + found[0].encode(errors="surrogatepass").hex("~").upper()
 
-    key = f"{origin}/{re.sub(plain, escape, name) or '~'}"
+    key = f"{origin}/{unsafe.sub(escape, name) or '~'}"
     if len(key) <= LONGEST_KEY:
         return key
     return f"{key[: LONGEST_KEY - 18]}~~{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
 
+class Denied(PluginError):
+    """Nomad itself says that the token may not read a pause."""
+
+
 @define
 class Pauses:
-    by_key: Mapping[str, Pause] = field(factory=dict)
+    by_key: dict[str, Pause] = field(factory=dict)
     readable: bool | None = None
-    """None until Nomad has said. False if it refuses, which turns pausing off."""
-    watching: bool = False
-    """The last look at them worked."""
+    """None until Nomad has said. False if the token has never had the right, so pausing is off."""
     ask: Callable[[str], Awaitable[Pause | None]] | None = None
-    """Reads one from Nomad. A refusal gives None."""
-    _unanswered_since: float | None = None
+    """Reads one from Nomad. None if the config turns pausing off."""
+    _answered: set[str] = field(factory=set)
+    """The IDs of the policies whose own pause has been read: a token may cover only some."""
+    _first_failure: float | None = None
 
     def of(self, policy: Policy, now: float) -> Pause | None:
+        """As the watch last saw it."""
         pause = self.by_key.get(pause_key(policy.origin, policy.name)) if self.by_key else None
         return pause if pause and pause.is_active(now) else None
 
-    def in_force(self, policy: Policy, now: float) -> Pause | None:
-        """A new agent must not write blind, nor wait for ever if Nomad is down."""
-        since = self._unanswered_since if self.readable is None else None
-        waiting = since is not None and trio.current_time() - since < _WAIT_TO_KNOW
-        return UNKNOWN if waiting else self.of(policy, now)
+    async def afresh(
+        self, policy: Policy, direction: Direction, now: Callable[[], float]
+    ) -> Pause | Failed | None:
+        """The pause that holds this change back, or why it must wait until that is known.
 
-    async def before_write(self, policy: Policy, now: float) -> Pause | None:
-        """While the watch does not work, Nomad is asked: it may be back, or the token mended."""
-        return self.of(policy, now) if self.watching else await self.afresh(policy, now)
-
-    async def afresh(self, policy: Policy, now: float) -> Pause | None:
-        if self.ask is None:
-            return self.of(policy, now)
-        found = await bounded(
-            _ASK_DEADLINE, functools.partial(self.ask, pause_key(policy.origin, policy.name))
-        )
+        Nomad is asked each time, since a watch that seems to work may be on a dead connection.
+        """
+        found = await self._read(policy)
+        for pause in (found, self.of(policy, now())):
+            if isinstance(pause, Pause) and pause.is_active(now()) and pause.holds(direction):
+                return pause
         if not isinstance(found, Failed):
-            self._unanswered_since = None
-            return found if found and found.is_active(now) else self.of(policy, now)
-        if self._unanswered_since is None:
-            self._unanswered_since = trio.current_time()
-        return self.in_force(policy, now)
+            return None
+        if direction is Direction.DOWN:
+            lifts = _RESTORE_THE_RIGHT if isinstance(found.error, Denied) else _MEND_OR_TURN_OFF
+            why = "the agent cannot learn whether the policy is paused"
+            return Failed(f"{why}, so it shrinks nothing until {lifts}: {found.reason}")
+        # Too little capacity does harm too, so only a new agent waits, and not for long.
+        if self.readable is None and policy.id not in self._answered:
+            if self._first_failure is None:
+                self._first_failure = trio.current_time()
+            if trio.current_time() - self._first_failure < _GROWTH_WAITS:
+                why = f"the agent has yet to read its pauses, and waits up to {_GROWTH_WAITS:g}s"
+                return Failed(f"{why}: {found.reason}")
+        return None
+
+    def forget(self, policy_id: str) -> None:
+        self._answered.discard(policy_id)
+
+    async def _read(self, policy: Policy) -> Pause | Failed | None:
+        if self.ask is None:
+            return None
+        key = pause_key(policy.origin, policy.name)
+        found = await bounded(_ASK_DEADLINE, functools.partial(self.ask, key))
+        if not isinstance(found, Failed):
+            self._answered.add(policy.id)
+        # A token that has never had the right is how an agent is run without pauses.
+        elif isinstance(found.error, Denied) and not (self.readable or policy.id in self._answered):
+            return None
+        return found

@@ -9,11 +9,11 @@ import trio
 from attrs import Factory, define, evolve, field, frozen
 
 from autoscaler.decide.policy import Policy
+from autoscaler.net import bugs
 from autoscaler.runtime.alarms import Alarms
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.loop import run_policy
-from autoscaler.runtime.steps import describe
 
 log = structlog.get_logger(module="runtime")
 
@@ -55,11 +55,14 @@ class Supervisor:
         elif running is None or running.policy != policy:
             self._stop(policy_id)
             with structlog.contextvars.bound_contextvars(policy=policy.name, policy_id=policy.id):
-                self._start(policy)
+                try:
+                    self._start(policy)
+                except Exception as error:
+                    self._refuse(policy, bugs.explain(error))
 
     def retain(self, origin: str, policy_ids: Collection[str]) -> None:
-        for key, record in list(self.runtime.ledger.records.items()):
-            if record.policy.origin == origin and key not in policy_ids:
+        for key, its_origin in list(self.runtime.ledger.origins.items()):
+            if its_origin == origin and key not in policy_ids:
                 self._remove(key)
 
     def is_starving(self) -> bool:
@@ -67,13 +70,7 @@ class Supervisor:
 
     def _start(self, policy: Policy) -> None:
         self.runtime.on_policy(policy)
-        try:
-            target = str(self.plugins.targets[policy.target].identify(policy.target_config))
-        except Exception as error:
-            log.error("policy is not run: its target refuses it", error=describe(error))
-            self._remove(policy.id)
-            self.runtime.ledger.refused[policy.id] = describe(error)
-            return
+        target = self.plugins.targets[policy.target].identify(policy.target_config)
         known = self.runtime.ledger.records.get(policy.id)
         if known is None or known.policy != policy:
             log.info(
@@ -83,50 +80,58 @@ class Supervisor:
                 max=policy.max,
             )
         record = self.runtime.ledger.open(policy, target)
-        self._note_target(policy, record)
         record.shard = self.runtime.leases.shard(target)
+        self._note_target(policy, record)
         running = self._running[policy.id] = _Running(policy, record, trio.CancelScope())
         # The task inherits the log context, so every line from it names the policy.
         self.nursery.start_soon(self._run, running, name=f"policy {policy.name}")
 
+    def _refuse(self, policy: Policy, cause: str) -> None:
+        log.error("policy is not run: its target refuses it", error=cause)
+        self._remove(policy.id)
+        self.runtime.ledger.refuse(policy, cause)
+
     async def _run(self, running: _Running) -> None:
-        policy, record, runtime = running.policy, running.record, self.runtime
         with running.scope:
-            while True:
-                with record.waits.on("the lease"):
-                    lease = await runtime.leases.wait_for(record.target)
-                await trio.lowlevel.checkpoint_if_cancelled()
-                if record.term is not lease:
-                    record.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
-                # Without high availability it never ends, and a scope takes memory.
-                with lease.scope() if runtime.leases.shards else contextlib.nullcontext():
-                    await run_policy(policy, record, self.plugins, runtime, self._alarms)
-                # Its metrics are now another agent's to report.
-                record.ticks.settle()
-                runtime.meter.forget(policy.id)
+            await bugs.keep_running(self._run_while_leased, running.policy, running.record)
+
+    async def _run_while_leased(self, policy: Policy, record: Record) -> None:
+        runtime = self.runtime
+        while True:
+            with record.waits.on("the lease"):
+                lease = await runtime.leases.wait_for(record.target)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            if record.term is not lease:
+                record.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
+            # Without high availability it never ends, and a scope takes memory.
+            with lease.scope() if runtime.leases.shards else contextlib.nullcontext():
+                await run_policy(policy, record, self.plugins, runtime, self._alarms)
+            # Its metrics are now another agent's to report.
+            record.ticks.settle()
+            runtime.meter.forget(policy.id)
 
     def _note_target(self, policy: Policy, record: Record) -> None:
+        if policy.dry_run:
+            return
         sharing = self._by_target.setdefault(record.target, {})
-        rivals = [other for other in sharing.values() if not (other.dry_run or policy.dry_run)]
-        if rivals and not record.warned_of_overlap:
+        rival = next(iter(sharing.values()), None)
+        if rival and not record.warned_of_overlap:
             message = "another policy has the same target; they act in turn and may fight"
-            log.warning(message, other=rivals[0].name, target=record.target)
-            for each in (policy, *rivals):
+            log.warning(message, other=rival.name, target=record.target)
+            for each in (policy, rival):
                 self.runtime.ledger.records[each.id].warned_of_overlap = True
         sharing[policy.id] = policy
 
     def _stop(self, policy_id: str) -> None:
         if running := self._running.pop(policy_id, None):
             running.scope.cancel()
-            sharing = self._by_target[running.record.target]
-            del sharing[policy_id]
-            if not sharing:
+            sharing = self._by_target.get(running.record.target, {})
+            if sharing.pop(policy_id, None) and not sharing:
                 del self._by_target[running.record.target]
 
     def _remove(self, policy_id: str) -> None:
         self._stop(policy_id)
-        self.runtime.ledger.refused.pop(policy_id, None)
-        if record := self.runtime.ledger.records.pop(policy_id, None):
+        if record := self.runtime.ledger.forget(policy_id):
             self.runtime.meter.forget(policy_id)
             log.info("policy stopped", policy=record.policy.name, policy_id=policy_id)
 
@@ -155,10 +160,19 @@ class SourceFeed:
         runtime.ledger.troubles.report(
             self._origin,
             "cannot read policies; retrying",
-            describe(error),
+            bugs.explain(error),
             level="error",
             source=self._origin,
         )
+
+    def unreadable(self, cause: str) -> None:
+        runtime, key = self._supervisor.runtime, (self._origin, "one")
+        if not cause:
+            runtime.ledger.troubles.clear(key, source=self._origin)
+            return
+        runtime.meter.count("policy.source.error_count", policy_source=self._origin)
+        message = "cannot read a policy; retrying"
+        runtime.ledger.troubles.report(key, message, cause, level="error", source=self._origin)
 
     def recovered(self) -> None:
         self._supervisor.runtime.ledger.readable[self._origin] = True

@@ -1,6 +1,6 @@
 """Logs a lasting or flapping fault without flooding."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 
 import structlog
 import trio
@@ -88,6 +88,11 @@ class Troubles:
         for trouble in self._known.values():
             if trouble.latest and trio.current_time() - trouble.latest.seen <= within:
                 yield trouble.latest
+
+    def retain(self, kind: type, keys: Container[Hashable]) -> None:
+        """Forget the other keys of this type, which nobody will report or clear again."""
+        known = self._known.items()
+        self._known = {key: each for key, each in known if key in keys or type(key) is not kind}
 
     def clear_if_quiet(self, key: Hashable, period: float) -> None:
         """For a fault that comes and goes, so that one success does not show it to be over."""

@@ -8,10 +8,10 @@ import trio
 from attrs import frozen
 
 from autoscaler.decide.policy import Policy
+from autoscaler.runtime import clearance
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.ledger import Record
 from autoscaler.runtime.notices import Notice
-from autoscaler.runtime.pauses import UNKNOWN
 from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.runtime.writes import Turn
@@ -81,15 +81,16 @@ class RuntimeDesk:
 
 async def tend_once(target: Tended, policy: Policy, record: Record, runtime: Runtime) -> None:
     pauses = runtime.ledger.pauses
+    desk = RuntimeDesk(runtime, record.troubles, policy.deadline("scale"), record)
 
     def paused() -> bool:
         pause = pauses.of(policy, runtime.now())
         return pause is not None and pause.holds(Direction.DOWN)
 
     async def paused_in_nomad() -> bool | None:
-        # Even a watch that seems to work may be waiting on a dead connection.
-        pause = await pauses.afresh(policy, runtime.now())
-        return None if pause is UNKNOWN else pause is not None and pause.holds(Direction.DOWN)
+        found = await clearance.obstacle(policy, Direction.DOWN, runtime)
+        desk.warn("a termination has to wait", found.reason if isinstance(found, Failed) else "")
+        return None if isinstance(found, Failed) else found is not None
 
     duty = Duty(
         policy_id=policy.id,
@@ -99,7 +100,7 @@ async def tend_once(target: Tended, policy: Policy, record: Record, runtime: Run
         paused=paused,
         paused_in_nomad=paused_in_nomad,
     )
-    await target.tend(duty, RuntimeDesk(runtime, record.troubles, policy.deadline("scale"), record))
+    await target.tend(duty, desk)
 
 
 async def tend_forever(

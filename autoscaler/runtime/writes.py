@@ -1,7 +1,8 @@
 """Whose turn it is to write to a target. A write that has begun belongs to the agent."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import TypeVar
 
 import trio
@@ -16,11 +17,34 @@ from autoscaler.sdk import PluginError, Refused
 T = TypeVar("T")
 
 
+# A write that the lease's end cuts short has an unknown outcome, so it is better not sent.
+_LEAST_LEASE_LEFT = 1.0
+
+
+@define
+class Pace:
+    """Whether a policy's turns are slow, as when its scale call or the read before it hangs."""
+
+    slow_after: float = math.inf
+    is_slow: bool = False
+
+    @contextlib.contextmanager
+    def timing(self, turn: "Turn") -> Iterator[None]:
+        began = trio.current_time()
+        try:
+            yield
+        finally:
+            took_long = trio.current_time() - began >= self.slow_after
+            # Only a write shows that all is well: a reload may have cut the turn short.
+            self.is_slow = took_long or (self.is_slow and not turn.has_written)
+
+
 @define(eq=False)
 class Turn:
     _nursery: trio.Nursery
     _held: contextlib.ExitStack
     _lease: Lease
+    has_written: bool = False
 
     async def write(self, call: Callable[[], Awaitable[None]]) -> None:
         """Run `call`, which must use `bounded`, to its end. A cancel stops only our waiting."""
@@ -29,6 +53,7 @@ class Turn:
             return
         held, done = self._held.pop_all(), trio.Event()
         self._lease.writes += 1
+        self.has_written = True
 
         async def run() -> None:
             with held:
@@ -49,6 +74,8 @@ class Turn:
         async def under_the_lease() -> T:
             with self._lease.scope(), fence.fenced(self._lease.holds):
                 fence.check()
+                if self._lease.seconds_left() < _LEAST_LEASE_LEFT:
+                    raise Refused("the lease is about to end, so nothing was sent")
                 return await call()
             raise PluginError("the lease ended before there was an answer")
 
@@ -65,11 +92,15 @@ class Writes:
         # Not Locks: the task that takes one is not the one that gives it back.
         self._targets = Semaphores(1)
         self._slots: dict[str, trio.CapacityLimiter] = {}
+        self._slow_slots: dict[str, trio.CapacityLimiter] = {}
 
     def set_slots(self, slots: Mapping[str, int]) -> None:
         """How many writes of each policy type may run at once. Those in flight still count."""
         for kind, total in slots.items():
             self._slots.setdefault(kind, trio.CapacityLimiter(1)).total_tokens = total
+            # Slow policies leave a quarter to the rest, who need them only for moments.
+            share = max(total * 3 // 4, 1)
+            self._slow_slots.setdefault(kind, trio.CapacityLimiter(1)).total_tokens = share
 
     def has_slots(self, kind: str) -> bool:
         return self._slots[kind].total_tokens > 0
@@ -79,7 +110,12 @@ class Writes:
 
     @contextlib.asynccontextmanager
     async def turn(
-        self, target: str, kind: str | None, patience: float, policy_id: str = ""
+        self,
+        target: str,
+        kind: str | None,
+        patience: float,
+        policy_id: str = "",
+        pace: Pace | None = None,
     ) -> AsyncIterator[Turn | None]:
         """Hold the target and a slot of `kind`, or yield None if they or the lease are lacking."""
         if self._forbidden or (lease := self._leases.of(target)) is None:
@@ -94,6 +130,10 @@ class Writes:
                     await free.acquire()
                     held.callback(free.release)
                 if kind is not None:
-                    await self._slots[kind].acquire_on_behalf_of(turn)
-                    held.callback(self._slots[kind].release_on_behalf_of, turn)
+                    share = [self._slow_slots[kind]] if pace and pace.is_slow else []
+                    for slots in (*share, self._slots[kind]):
+                        await slots.acquire_on_behalf_of(turn)
+                        held.callback(slots.release_on_behalf_of, turn)
+                if pace:
+                    held.enter_context(pace.timing(turn))
             yield None if waiting.cancelled_caught else turn

@@ -3,9 +3,11 @@
 Left alone, it would break whatever showed it later: the status, the metrics or a webhook.
 """
 
+import json
 import numbers
-from collections.abc import Callable
-from typing import Any
+import typing
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
 
 import attrs
 
@@ -16,24 +18,33 @@ LARGEST_COUNT = 2**53
 # From the year 1 to 9999, less a day at each end for time zones.
 _EARLIEST, _LATEST = -62_135_510_400, 253_402_214_400
 _LONGEST_TEXT = 8000
+_LARGEST_JSON = 2**16
 
 Check = Callable[[Any, str], Any]
 """Given a value and its name, returns it in its plain form, or raises BadValue."""
 
 
-def checked(check: Check, default: object = attrs.NOTHING) -> Any:
-    """A field. One whose default is None may be None, and None also stands for an empty text."""
+def checked(owner: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.Attribute[Any]]":
+    """A `field_transformer` that gives each field the check that its annotation calls for."""
 
-    def convert(value: Any, owner: Any, field: Any) -> Any:
-        if value is default or (value is None and default == ""):
-            return default
-        try:
-            return check(value, field.name)
-        except BadValue as error:
-            raise BadValue(f"{type(owner).__name__}.{error}") from None
+    def converter(field: "attrs.Attribute[Any]") -> Callable[[Any], Any]:
+        check, name = _check_for(field.type), f"{owner.__name__}.{field.name}"
+        default = field.default
+        if default is None or default == "":
+            return lambda value: default if value is None else check(value, name)
+        return lambda value: check(value, name)
 
-    converter = attrs.Converter(convert, takes_self=True, takes_field=True)
-    return attrs.field(default=default, converter=converter)
+    return [each.evolve(converter=converter(each)) for each in fields]
+
+
+def _check_for(kind: Any) -> Check:
+    if type(None) in typing.get_args(kind):
+        return _check_for(typing.get_args(kind)[0])
+    if typing.get_origin(kind) is Annotated:
+        check: Check = kind.__metadata__[0]
+        return check
+    plain: dict[type, Check] = {str: text, bool: flag}
+    return plain.get(kind) or one_of(kind)
 
 
 def wrong(value: object, name: str, wanted: str) -> BadValue:
@@ -60,8 +71,13 @@ def whole(value: object, name: str) -> int:
 
 def count(value: object, name: str) -> int:
     if not 0 <= (number := whole(value, name)) <= LARGEST_COUNT:
-        raise BadValue(f"{name} must be from 0 to {LARGEST_COUNT}")
+        raise BadValue(f"{name} must be >= 0 and <= {LARGEST_COUNT}")
     return number
+
+
+def capped(value: object, name: str) -> int:
+    """For a count that is only asked for. The policy's limits cap it further."""
+    return max(-LARGEST_COUNT, min(whole(value, name), LARGEST_COUNT))
 
 
 def real(value: Any, name: str) -> float:
@@ -101,6 +117,34 @@ def identifier(value: object, name: str) -> str:
     return plain
 
 
+def opaque(value: object, name: str) -> object:
+    return value
+
+
+def sequence(value: object, name: str) -> tuple[Any, ...]:
+    if not isinstance(value, Iterable):
+        raise wrong(value, name, "a tuple")
+    return tuple(value)
+
+
+def json_object(value: Any, name: str) -> object:
+    """A copy. What JSON cannot hold fails here, and not in a write."""
+    if value == {}:
+        return {}
+    try:
+        encoded = json.dumps(dict(value), allow_nan=False)
+        if len(encoded) <= _LARGEST_JSON:
+            return json.loads(encoded)
+        cause = f"it is over {_LARGEST_JSON >> 10} KiB"
+    except (TypeError, ValueError, RecursionError) as error:
+        cause = str(error)
+    raise BadValue(f"{name} must be a mapping that JSON can hold: {cause}")
+
+
 def encodable(words: str) -> str:
     """A plain str with no lone surrogate, which UTF-8 cannot hold."""
     return str.encode(words, errors="backslashreplace").decode()
+
+
+Count = Annotated[int, count]
+Time = Annotated[float, time]

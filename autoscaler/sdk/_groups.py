@@ -1,13 +1,14 @@
 """All that a cloud has to provide to get the agent's scale-in."""
 
 import enum
-from collections.abc import Awaitable, Iterable, Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Sequence
+from typing import Annotated, Protocol
 
-from attrs import field, frozen
-from attrs.validators import deep_iterable, ge, instance_of, optional
+from attrs import frozen
 
-from autoscaler.sdk._values import COUNT, Config, Event
+from autoscaler.sdk import _checks
+from autoscaler.sdk._checks import Count, checked
+from autoscaler.sdk._values import Config, Event
 
 
 class Stage(enum.StrEnum):
@@ -20,30 +21,29 @@ class Stage(enum.StrEnum):
     """In the group but no part of its size, as on standby."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Instance:
-    id: str = field(validator=instance_of(str))
-    stage: Stage = field(default=Stage.IN_SERVICE, validator=instance_of(Stage))
-    weight: int = field(default=1, validator=[instance_of(int), ge(0)])
+    id: Annotated[str, _checks.identifier]
+    stage: Stage = Stage.IN_SERVICE
+    weight: Count = 1
     protected: bool = False
     """It is never removed."""
     launched: bool = True
     """False for one that the cloud lists and has yet to make a machine for."""
 
 
-def _all(instances: Iterable[Instance]) -> tuple[Instance, ...]:
-    return tuple(instances)
+def _instances(value: object, name: str) -> tuple[Instance, ...]:
+    check = _checks.one_of(Instance)
+    return tuple(check(each, f"each of {name}") for each in _checks.sequence(value, name))
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Group:
-    size: int = field(validator=COUNT)
+    size: Count
     """What the cloud is asked to keep, in the units of the instances' weights."""
-    instances: tuple[Instance, ...] = field(
-        converter=_all, validator=deep_iterable(instance_of(Instance))
-    )
-    min: int = field(default=0, validator=COUNT)
-    max: int | None = field(default=None, validator=optional(instance_of(int)))
+    instances: Annotated[Sequence[Instance], _instances]
+    min: Count = 0
+    max: Annotated[int, _checks.capped] | None = None
     busy: str = ""
     """What the cloud is still doing, if anything."""
     launch_error: str = ""
@@ -52,7 +52,7 @@ class Group:
     """Why the group may not be scaled at all now."""
     no_removals: str = ""
     """Why no instance may be removed now. Drains in progress are then undone."""
-    last_event: Event | None = field(default=None, validator=optional(instance_of(Event)))
+    last_event: Event | None = None
     """The latest change that succeeded."""
 
 

@@ -22,7 +22,8 @@ class Duty:
     paused: Callable[[], bool]
     """Whether scale-in is known to be paused, so that what can be undone is undone."""
     paused_in_nomad: Callable[[], Awaitable[bool | None]]
-    """The same, read just before each termination. None if that has to wait for an answer."""
+    """The same, read just before each termination. None if that has to wait, because the pause
+    or the policy's version cannot be confirmed."""
 
 
 @frozen(kw_only=True)

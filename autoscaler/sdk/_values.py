@@ -1,20 +1,13 @@
 import enum
-import json
-import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from attrs import field, frozen
-from attrs.validators import ge, gt, instance_of, lt, optional
+
+from autoscaler.sdk import _checks
+from autoscaler.sdk._checks import Count, Time, checked
 
 Config = Mapping[str, str]
-
-COUNT = [instance_of(int), ge(0)]
-
-
-def _as_json(meta: Mapping[str, object]) -> Mapping[str, object]:
-    """A copy. What JSON cannot hold fails here, and not in a write."""
-    return json.loads(json.dumps(dict(meta), allow_nan=False)) if meta != {} else {}
 
 
 class Direction(enum.StrEnum):
@@ -34,9 +27,9 @@ class Point(NamedTuple):
     value: float
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Series:
-    points: tuple[Point, ...]
+    points: Annotated[tuple[Point, ...], _checks.sequence]
     missing: str = ""
     """What the points leave out, if anything. Partial data may grow a target but not shrink it."""
 
@@ -75,43 +68,43 @@ class StrategyInput:
     """The check's model, for the built-in `adaptive`. Other strategies get None."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Proposal:
     """A strategy's answer. The agent lets no "up" lower the count, and no "down" raise it."""
 
-    direction: Direction = field(validator=instance_of(Direction))
-    count: int = field(validator=instance_of(int))
-    reason: str = field(validator=instance_of(str))
-    meta: Mapping[str, object] = field(factory=dict, hash=False, converter=_as_json)
+    direction: Direction
+    count: Annotated[int, _checks.capped]
+    reason: str
+    meta: Annotated[Mapping[str, object], _checks.json_object] = field(factory=dict, hash=False)
     """JSON values, which reach the target in `Action.meta` if this proposal wins."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Event:
     """The latest scaling of a target, by anyone."""
 
-    time: float = field(validator=[gt(-math.inf), lt(math.inf)])
-    direction: Direction = field(default=Direction.NONE, validator=instance_of(Direction))
+    time: Time
+    direction: Direction = Direction.NONE
     """NONE where the target does not know."""
-    count: int | None = None
+    count: Count | None = None
     """The count that it set, if known."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Status:
-    desired: int = field(validator=COUNT)
-    running: int = field(validator=COUNT)
+    desired: Count
+    running: Count
     """A target that knows one count reports it as both."""
     settled: bool = True
     """False while capacity is arriving or leaving."""
     waiting_for: str = ""
     """What has yet to settle, for the reader of a decision."""
-    unusable: int = field(default=0, validator=COUNT)
+    unusable: Count = 0
     """The part of `desired` that exists and is no capacity, such as an ineligible node."""
     stopped: bool = False
     """A stopped target is never scaled."""
-    last_event: Event | None = field(default=None, validator=optional(instance_of(Event)))
-    revision: str = ""
+    last_event: Event | None = None
+    revision: Annotated[str, _checks.opaque] = ""
     """Opaque. It returns in `Action.basis`, so that a write can be a compare-and-set."""
 
 
@@ -130,7 +123,7 @@ class Action:
     """The policy's, for a target that holds more than `count` while some of it is leaving."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, field_transformer=checked)
 class Skipped:
     """The target cannot take the action now and changed nothing. The next tick tries again."""
 

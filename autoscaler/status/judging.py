@@ -16,8 +16,7 @@ from autoscaler.sdk import Status
 
 _ERRORS = ("invalid", "no-status", "failed-check", "scale-failed")
 _OFF = ("disabled", "standby", "stopped", "schedule")
-_FAILURES = (Hold.NO_STATUS, Hold.FAILED_CHECK)
-_MORE_THAN_A_PAUSE = (*_FAILURES, Hold.PAUSED)
+_MORE_THAN_A_PAUSE = (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PAUSED)
 # Not every fault is told when it ends.
 _OVER_AFTER = 60.0
 _SLOW_TO_CONVERGE_AFTER = 300.0
@@ -47,13 +46,9 @@ def of_one_that_runs(
     listed: Listed, record: Record, pauses: Pauses, *, leased: bool, now: float
 ) -> Verdict:
     decision = record.decision if leased else None
-    hold, pause = decision and decision.hold, pauses.of(record.policy, now)
-    # Until the agent has read its pauses, it holds back as if there were one.
-    wait = None if pause else pauses.in_force(record.policy, now)
+    pause = pauses.of(record.policy, now)
     if not leased:
         state, reason = "standby", "another agent holds the lock for it"
-    elif wait and hold not in _FAILURES:
-        state, reason = "starting", wait.reason
     else:
         state, reason = _state(record, decision, pause)
     ballots = decision.ballots if decision else ()
@@ -77,8 +72,7 @@ def of_one_that_runs(
         isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
         for vote in ballots
     )
-    held = state == "paused" or (wait and hold is Hold.PAUSED)
-    if short or held or (state == "blocked" and not record.blocked_as_expected):
+    if short or state == "paused" or (state == "blocked" and not record.blocked_as_expected):
         return Verdict(state, "warning", reason)
     if troubles := troubles_of(record):
         return Verdict(state, "warning", reason, f"{troubles[0].message}: {troubles[0].cause}")

@@ -164,7 +164,8 @@ async def test_jobspec_policies_go_on_though_nomad_cannot_list_them(world):
     world.metrics["load"] = 2
     await trio.sleep(10)
     assert job.desired == 2
-    assert len(world.wire.seen(lambda request: "/policy/" in request.path)) == 1
+    # At the start and before the write, and not for the reload.
+    assert len(world.wire.seen(lambda request: "/policy/" in request.path)) == 2
 
 
 async def test_one_clusters_policies_are_not_applied_to_another(world):

@@ -166,7 +166,7 @@ def steady(world):
         (stopped, "stopped", "off", "the target is stopped"),
         (converging, "converging", "ok", "9 are already desired while 2 run"),
         (nothing_runs, "converging", "ok", "3 are desired while 0 run"),
-        (pauses_unread, "starting", "warning", "has yet to read its pauses"),
+        (pauses_unread, "blocked", "warning", "has yet to read its pauses"),
         (no_status, "no-status", "error", "timed out after 7.5s"),
         (missing_job, "no-status", "error", "of job 'gone' in 'default' does not exist"),
         (refused_write, "scale-failed", "error", "Permission denied"),
