@@ -24,12 +24,13 @@ class Health:
     def readiness(self) -> Readiness:
         """A standby is ready if it could take over."""
         leadership, shards = self.leadership, self.leadership and self.leadership.leases.active()
+        why = f": {leadership.no_locks}" if leadership and leadership.no_locks else ""
         problems = {
             "the agent is starting": not self.started,
             "the agent is stopping": self.stopping,
             "the policies in Nomad cannot be read": not all(self.ledger.readable.values()),
             "a policy file has errors, and no good version": self.lacks_policies,
-            "the lock cannot be used": leadership
+            f"the lock cannot be used{why}": leadership
             and (leadership.contending or self.is_of_use())
             and not (leadership.answered or shards),
         }

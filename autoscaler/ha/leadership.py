@@ -14,6 +14,7 @@ from autoscaler.ha.shards import Shards
 from autoscaler.ha.single import Single
 from autoscaler.net import bugs
 from autoscaler.net.limits import for_each
+from autoscaler.nomad.variables import NoLocks
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.sdk import PluginError
@@ -46,6 +47,8 @@ class Leadership:
     contending: bool = False
     answered: bool = False
     """Whether the latest round of calls about the locks succeeded."""
+    no_locks: str = ""
+    """Why not, if it is because this Nomad has no locks."""
     _round: trio.CancelScope = field(factory=trio.CancelScope)
     _election: Election = field(init=False)
     _troubles: Troubles = field(factory=Troubles)
@@ -98,10 +101,10 @@ class Leadership:
 
     def _report(self, error: BaseException | None) -> None:
         self.answered = error is None
+        worst, why = bugs.triage(error) if error else (None, "")
+        self.no_locks = why if isinstance(worst, NoLocks) else ""
         if error:
-            self._troubles.report(
-                "lock", "cannot use the lock; retrying", bugs.explain(error), level="error"
-            )
+            self._troubles.report("lock", "cannot use the lock; retrying", why, level="error")
         else:
             self._troubles.clear("lock")
         if self.conflict:

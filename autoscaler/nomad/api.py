@@ -43,6 +43,7 @@ class ScalingEvent:
     count: int | None = None
     previous_count: int = 0
     error: bool = False
+    eval_id: str = ""
     meta: dict[str, Any] = Factory(dict)
 
 
@@ -82,10 +83,37 @@ class TaskGroup:
 
 @frozen(kw_only=True)
 class Job:
+    task_groups: list[TaskGroup] = Factory(list)
+
+
+@frozen(kw_only=True)
+class JobHead:
+    """A job without its groups, of which there may be thousands."""
+
     id: str = ""
     type: str = ""
+    version: int = 0
+    create_index: int = 0
     job_modify_index: int = 0
-    task_groups: list[TaskGroup] = Factory(list)
+
+
+@frozen(kw_only=True)
+class GroupCount:
+    name: str
+    count: int = 0
+
+
+@frozen(kw_only=True)
+class JobVersions:
+    versions: list[dict[str, Any]]
+
+
+@frozen(kw_only=True)
+class Receipt:
+    """The reply to a scale call."""
+
+    job_modify_index: int = 0
+    eval_id: str = ""
 
 
 @frozen(kw_only=True)

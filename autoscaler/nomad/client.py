@@ -74,6 +74,14 @@ class NomadClient:
     async def job(self, namespace: str, job: str) -> api.Job | None:
         return await self.find(f"/v1/job/{segment(job)}", namespace, api.Job)
 
+    async def job_head(self, namespace: str, job: str) -> api.JobHead | None:
+        return await self.find(f"/v1/job/{segment(job)}", namespace, api.JobHead)
+
+    async def versions(self, namespace: str, job: str) -> list[dict[str, Any]]:
+        """Nomad keeps the last six."""
+        found = await self.find(f"/v1/job/{segment(job)}/versions", namespace, api.JobVersions)
+        return found.versions if found else []
+
     async def is_deploying(self, namespace: str, job: str) -> bool:
         needs = capability("read-job", namespace)
         reply = await self._get(f"/v1/job/{segment(job)}/deployment", namespace, READS, needs)
@@ -95,9 +103,9 @@ class NomadClient:
         path = f"/v1/client/allocation/{segment(allocation)}/stats"
         return await self.find(path, namespace, api.Stats, STATS)
 
-    async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> None:
+    async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> Reply:
         path, needs = f"/v1/job/{segment(job)}/scale", capability("scale-job", namespace)
-        await self.send("PUT", path, namespace, WRITES, body=body, needs=needs)
+        return await self.send("PUT", path, namespace, WRITES, body=body, needs=needs)
 
     async def events(self, namespace: str, listen: Callable[[bytes], None]) -> None:
         """Hand over the lines about jobs and allocations as they come, until Nomad ends them."""

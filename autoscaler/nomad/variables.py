@@ -1,6 +1,7 @@
 """The calls that we make to Nomad about variables and their locks."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from attrs import Factory, frozen
 
@@ -10,6 +11,13 @@ from autoscaler.net.pools import Budget
 from autoscaler.nomad import api
 from autoscaler.nomad.client import LOCKS, READS, WATCHES, NomadClient, NomadError, index_of
 from autoscaler.sdk import PluginError
+
+
+class NoLocks(PluginError):
+    """Before 1.7, Nomad takes a call about a lock for a plain write, and lets everyone win."""
+
+    def __init__(self) -> None:
+        super().__init__("this Nomad has no locks; high availability needs Nomad 1.7 or later")
 
 
 @frozen(kw_only=True)
@@ -22,6 +30,12 @@ class Variable:
     items: dict[str, str] = Factory(dict)
 
 
+@frozen(kw_only=True)
+class _Granted:
+    path: str
+    lock: dict[str, Any] | None = None
+
+
 @frozen
 class Variables:
     nomad: NomadClient
@@ -32,7 +46,12 @@ class Variables:
     ) -> bool:
         times = {"TTL": format_duration(ttl), "LockDelay": format_duration(delay)}
         body = {"Path": path, "Items": items, "Lock": {"ID": lock_id, **times}}
-        return await self._send("PUT", path, {"lock-acquire": ""}, body, no=(409,)) is not None
+        if (reply := await self._send("PUT", path, {"lock-acquire": ""}, body, no=(409,))) is None:
+            return False
+        granted = api.structure(reply.json(), _Granted, "reply about a lock")
+        if granted.lock is None:
+            raise NoLocks
+        return granted.lock.get("ID") == lock_id
 
     async def renew(self, path: str, lock_id: str) -> float | None:
         """The lock's TTL, or None if it is not ours."""
@@ -106,6 +125,9 @@ class Variables:
         except NomadError as error:
             if error.status in no:
                 return None
+            # Only a plain write needs items.
+            if "missing required Items" in error.said and any("lock-" in key for key in params):
+                raise NoLocks from None
             raise
 
 

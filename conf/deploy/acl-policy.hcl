@@ -3,13 +3,16 @@
 namespace "*" {
   policy = "scale"
 
-  # For node pools that use the demand queries:
-  # capabilities = ["list-jobs"]
+  # "scale" has "read-job" only from Nomad 1.11.1. It is for nomad-apm, the event stream, and
+  # keeping a scale call from overwriting a release. For node pools that use the demand queries,
+  # add "list-jobs", here and below.
+  capabilities = ["read-job"]
 }
 
 # The lock's namespace. This block replaces the one above for it.
 namespace "default" {
-  policy = "scale"
+  policy       = "scale"
+  capabilities = ["read-job"]
 
   variables {
     # "write" holds the lock, and "read" lets a standby watch it. Shards need "list", and tidy up

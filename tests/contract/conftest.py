@@ -25,13 +25,15 @@ from autoscaler.sim.wire import Wire
 from tests.e2e.servers import Nomad
 
 LOCKING = '["write", "read", "list", "destroy"]'
+SIMULATED = (1, 11, 3)
 _numbers = itertools.count()
 
 
 class Backend:
     """Each test has a namespace of its own."""
 
-    def __init__(self, address, connect, issue, add_node, stack):
+    def __init__(self, address, connect, issue, add_node, stack, version=SIMULATED):
+        self.version = version
         self.namespace = f"test-{next(_numbers)}"
         self._route, self._connect, self._stack = (
             Route(address=Address.parse(address)),
@@ -58,9 +60,12 @@ class Backend:
 
     def agents_client(self, nodes, namespace="*"):
         """The agent's own client, with this policy for nodes, and `read` in that namespace."""
+        return self.agents_client_with(self._issue(namespace, "read", nodes))
+
+    def agents_client_with(self, token):
         connections = pools.Pools(self._connect)
         self._stack.push_async_callback(connections.close_idle)
-        headers = {"X-Nomad-Token": self._issue(namespace, "read", nodes)}
+        headers = {"X-Nomad-Token": token}
         return NomadClient(Client(connections, self._route, headers))
 
 
@@ -105,7 +110,7 @@ async def nomad(real, nursery):
                 stack.callback(real.stop_client, name)
                 return real.start_client(name, node_class=name)
 
-            yield Backend(real.address, pools.connect, issue, start_client, stack)
+            yield Backend(real.address, pools.connect, issue, start_client, stack, real.version)
             return
         timers = Timers()
         nursery.start_soon(timers.run)

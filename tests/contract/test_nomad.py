@@ -93,11 +93,12 @@ async def test_a_policy_keeps_its_id_and_only_an_edit_moves_its_index(clock, nom
     assert (second["ID"], second["ModifyIndex"] > first["ModifyIndex"]) == (first["ID"], True)
 
 
-async def test_a_stop_disables_the_policy_and_a_purge_removes_it(clock, nomad):
+async def test_a_stop_shows_in_the_status_and_a_purge_removes_the_policy(clock, nomad):
     await register(nomad)
     await nomad.http.delete("/v1/job/web")
     (stub,) = await get(nomad, LIST)
-    assert (stub["Enabled"], (await get(nomad, "/v1/job/web/scale"))["JobStopped"]) == (False, True)
+    assert stub["Enabled"] == (nomad.version < (1, 10, 2))
+    assert (await get(nomad, "/v1/job/web/scale"))["JobStopped"]
     await nomad.http.delete("/v1/job/web", params={"namespace": nomad.namespace, "purge": "true"})
     assert await get(nomad, LIST) == await get(nomad, "/v1/job/web/allocations") == []
     for path in ("/v1/job/web", "/v1/job/web/scale", f"/v1/scaling/policy/{stub['ID']}"):
@@ -179,13 +180,16 @@ async def test_scaling_a_service_either_way_starts_a_deployment(clock, nomad):
         await running_is(nomad, count)
 
 
-async def test_the_compare_and_set_takes_the_jobs_own_index(clock, nomad):
+async def test_from_1_8_2_the_compare_and_set_takes_the_jobs_own_index(clock, nomad):
     await register(nomad, count=1)
     await deployment_is(nomad, "successful")
     own, other = [
         (await get(nomad, path))["JobModifyIndex"] for path in ("/v1/job/web", "/v1/job/web/scale")
     ]
     reply = await scale(nomad, 0, JobModifyIndex=other)
+    if nomad.version < (1, 8, 2):
+        assert (reply.status_code, (await group_status(nomad))["Desired"]) == (200, 0)
+        return
     assert (reply.status_code, "conflicting job modify index" in reply.text) == (500, True)
     assert (await scale(nomad, None)).status_code == 200
     assert (await scale(nomad, 0, JobModifyIndex=own)).status_code == 200
@@ -208,6 +212,8 @@ async def test_a_job_id_may_hold_a_slash(clock, nomad):
 )
 async def test_what_a_token_may_do(clock, nomad, policy, expected):
     await register(nomad)
+    if policy == "scale" and nomad.version < (1, 11, 1):
+        expected = [200, 403, 200, 403, 200]
     token = {"": "", "unknown": str(uuid.uuid4())}.get(policy)
     client = nomad.client(nomad.token(policy) if token is None else token)
     replies = [
@@ -224,25 +230,29 @@ async def test_every_namespace_means_those_that_the_token_may_see(clock, nomad):
     assert (await scaler.get(LIST, params={"namespace": "default"})).status_code == 403
 
 
-async def test_the_event_stream_tells_a_scale_token_of_jobs_and_not_of_nodes(clock, nomad):
-    client, asked = nomad.client(nomad.token("scale")), {"namespace": nomad.namespace}
+async def test_the_event_stream_tells_a_read_token_of_jobs_and_not_of_nodes(clock, nomad):
+    client, asked = nomad.client(nomad.token("read")), {"namespace": nomad.namespace}
+    # From 1.9.6 a refusal is a 200 and then silence, and "*" needs every namespace.
+    refused, everywhere = (
+        (b"", b"") if nomad.version >= (1, 9, 6) else (b"Permission denied", b"{}")
+    )
 
     async def first_bytes(topic, patience, **more):
         with trio.move_on_after(patience):
             async with client.stream(
                 "GET", "/v1/event/stream", params=asked | {"topic": topic} | more
             ) as reply:
-                assert reply.status_code == 200
                 chunks = aiter(reply.stream)
                 received = await anext(chunks, b"")
+                assert reply.status_code == (500 if received == b"Permission denied" else 200)
                 with trio.move_on_after(0):  # Unwinds httpx's generators.
                     async for _ in chunks:
                         pass
                 return received.rstrip()  # The line's end may come on its own.
         return b""
 
-    assert (await first_bytes("Job:web", 90), await first_bytes("Node", 1)) == (b"{}", b"")
-    assert await first_bytes("Job", 1, namespace="*") == b""
+    assert (await first_bytes("Job:web", 90), await first_bytes("Node", 1)) == (b"{}", refused)
+    assert await first_bytes("Job", 1, namespace="*") == everywhere
     # Unlike a blocking query, a stream that is hung up on stops counting against the limit.
     for _ in range(120):
         assert await first_bytes("Job", 90) == b"{}"

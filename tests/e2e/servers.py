@@ -1,7 +1,9 @@
 """Real Nomad and real Prometheus, on loopback."""
 
+import functools
 import http.server
 import json
+import re
 import ssl
 import subprocess
 import threading
@@ -38,6 +40,11 @@ class Nomad:
             self.http.headers["X-Nomad-Token"] = token["SecretID"]
         # A client that registers before there is a signing key backs off for a long time.
         eventually(lambda: self.call("GET", "/v1/operator/keyring/keys"))
+
+    @functools.cached_property
+    def version(self):
+        build = self.call("GET", "/v1/agent/self")["member"]["Tags"]["build"]
+        return tuple(map(int, re.findall(r"\d+", build)[:3]))
 
     def stop_server(self):
         self.processes.pop("server").close()

@@ -1,7 +1,5 @@
 """What a lock was granted on can change under an agent: the clock, or the cluster."""
 
-import json
-
 import httpx
 import pytest
 import trio
@@ -22,11 +20,12 @@ class Locks:
         if request.path == "/v1/vars":
             return httpx.Response(200, json=[{"Path": path} for path in self.paths])
         if request.method == "GET":
-            return httpx.Response(404)
+            return httpx.Response(404, text="variable not found")
         if not (self.ours and request.server == NOMAD):
             return httpx.Response(409)
         self.paths[request.path.removeprefix("/v1/var/")] = None
-        return httpx.Response(200, text=json.dumps({"Lock": {"TTL": "1m"}}))
+        sent = request.json()
+        return httpx.Response(200, json=sent | {"Lock": sent["Lock"] | {"TTL": "1m"}})
 
 
 @pytest.fixture(params=[1, 2], ids=["one lock", "shards"])

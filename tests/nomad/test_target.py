@@ -50,6 +50,23 @@ async def test_a_system_jobs_dry_run_is_not_sent(world, target):
     assert world.wire.seen(is_write) == []
 
 
+@pytest.mark.parametrize("hidden", [answer(403), answer(404), answer(405), answer(200, "{}")])
+async def test_a_dry_run_is_not_sent_for_a_job_that_may_be_a_system_job(world, target, hidden):
+    world.wire.inject(hidden, lambda request: request.path == "/v1/job/web")
+    await grow(target, world.nomad.register("web", type="system"), dry_run=True)
+    assert world.wire.seen(is_write) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent"), [("service", [None]), ("batch", [None]), ("sysbatch", [None]), ("new", [])]
+)
+async def test_a_dry_run_is_sent_only_for_types_that_are_known_to_be_safe(
+    world, target, kind, sent
+):
+    await grow(target, job := world.nomad.register("web", type=kind), dry_run=True)
+    assert world.nomad.counts(job) == sent
+
+
 @pytest.mark.parametrize(
     ("fault", "certain"),
     [(refuse, True), (answer(400), True), (answer(429), True), (answer(504), False), (cut, False)],

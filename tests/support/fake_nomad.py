@@ -34,6 +34,8 @@ class Job:
     stats: list = Factory(list)
     """One reply for each running allocation."""
     resources: dict = Factory(lambda: {"CPU": 500, "MemoryMB": 256})
+    versions: list = Factory(list)
+    """Newest first."""
 
     @property
     def target(self):
@@ -56,6 +58,10 @@ class FakeNomad:
         self.variables = Variables(State(Timers(), now, random.Random(0)))
         self.variable_rights = "read write list destroy"
         self.changes = events.Changes()
+        self.checks_index = True
+        """Before 1.8.2, a scale call's JobModifyIndex is ignored."""
+        self.during_scale = lambda: None
+        """Runs after a scale call has copied the job, and before it registers the copy."""
 
     def register(self, name, policy=None, *, count=1, low=1, high=20, enabled=True, **details):
         namespace, group = details.pop("namespace", "default"), details.pop("group", "app")
@@ -63,8 +69,7 @@ class FakeNomad:
         self.index += 1
         job = Job(name, namespace, group, count, self.index, policy_id, **details)
         job = self.jobs.setdefault((namespace, name), job)
-        job.desired, job.index = count, self.index
-        self._publish(job, "Job")
+        self._new_version(job, count)
         if policy is not None:
             job.scaling = {
                 "ID": policy_id,
@@ -78,6 +83,16 @@ class FakeNomad:
             }
             self._policies_changed()
         return job
+
+    def release(self, job, *, cpu, count=None):
+        self.index += 1
+        job.resources = job.resources | {"CPU": cpu}
+        self._new_version(job, job.desired if count is None else count)
+
+    def _new_version(self, job, count):
+        job.desired, job.index = count, self.index
+        job.versions.insert(0, self._read(job) | {"Version": len(job.versions)})
+        self._publish(job, "Job")
 
     def purge(self, job):
         del self.jobs[job.namespace, job.id]
@@ -99,8 +114,8 @@ class FakeNomad:
         job.events.insert(0, stamp | event)
         if count is not None:
             self.index += 1
-            job.desired, job.index = count, self.index
-            self._publish(job, "Job")
+            job.events[0]["EvalID"] = f"evaluation-{self.index}"
+            self._new_version(job, count)
 
     def counts(self, job):
         return [count for _, name, count in self.writes if name == job.id]
@@ -124,7 +139,7 @@ class FakeNomad:
             job_index, number = path.split("/")[4].split("-")
             return _json(list(self.jobs.values())[int(job_index)].stats[int(number)])
         name, _, action = path.removeprefix("/v1/job/").rpartition("/")
-        if action not in ("scale", "allocations", "deployment"):
+        if action not in ("scale", "allocations", "deployment", "versions"):
             name, action = path.removeprefix("/v1/job/"), "read"
         if (job := self.jobs.get((namespace, name))) is None:
             return httpx.Response(404, text="job not found")
@@ -149,8 +164,14 @@ class FakeNomad:
         return httpx.Response(200, json=stubs, headers={"X-Nomad-Index": str(self.policy_index)})
 
     def _read(self, job):
-        groups = [{"Name": job.group, "Tasks": [{"Resources": job.resources}]}]
-        return {"ID": job.id, "Type": job.type, "JobModifyIndex": job.index, "TaskGroups": groups}
+        groups = [
+            {"Name": job.group, "Count": job.desired, "Tasks": [{"Resources": job.resources}]}
+        ]
+        numbers = {"JobModifyIndex": job.index, "Version": len(job.versions) - 1}
+        return {"ID": job.id, "Type": job.type, "TaskGroups": groups} | numbers
+
+    def _versions(self, job):
+        return {"Versions": job.versions[:6]}
 
     def _scale(self, job):
         running = job.desired if job.running is None else job.running
@@ -181,11 +202,14 @@ class FakeNomad:
                 return httpx.Response(400, text="group count was outside the scaling policy")
             if job.deploying:
                 return httpx.Response(400, text="job scaling blocked due to active deployment")
-            if body["JobModifyIndex"] not in (0, job.index):
+            if self.checks_index and body["JobModifyIndex"] not in (0, job.index):
                 return httpx.Response(500, text="job exists with conflicting job modify index: 1")
+        copied = job.resources
+        self.during_scale()
+        job.resources = copied
         self.scale(job, count, Message=body["Message"], Meta=body["Meta"])
         self.writes.append((trio.current_time(), job.id, count))
-        return _json({"JobModifyIndex": job.index})
+        return _json({"JobModifyIndex": job.index, "EvalID": job.events[0].get("EvalID", "")})
 
 
 def _json(data):

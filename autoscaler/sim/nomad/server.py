@@ -32,7 +32,7 @@ _CAPABILITIES = {
     "read": _SCALE - {"scale-job"} | {"list-jobs"},
     "write": _SCALE | {"list-jobs", "submit-job"},
 }
-_JOB_ROUTES = ("scale", "allocations", "deployment", "summary")
+_JOB_ROUTES = ("scale", "allocations", "deployment", "summary", "versions")
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
 _STUB_KEYS = ("ID", "Enabled", "Type", "Target", "ModifyIndex")
 
@@ -144,7 +144,7 @@ class Server:
     def _jobs(self, request: Request, namespace: str) -> Response:
         if request.method == "GET":
             visible = self._visible(request, namespace, "list-jobs")
-            return json_reply([_stub(j) for j in self.state.jobs.values() if visible(j.namespace)])
+            return json_reply([j.stub() for j in self.state.jobs.values() if visible(j.namespace)])
         spec = request.json()["Job"]
         self._require(request, spec.get("Namespace") or namespace, "submit-job")
         return json_reply({"JobModifyIndex": self.state.register(spec).spec_index})
@@ -176,17 +176,18 @@ class Server:
         if action == "summary":
             queued = {name: {"Queued": group.queued} for name, group in job.groups.items()}
             return json_reply({"Summary": queued, "ModifyIndex": job.index})
+        if action == "versions":
+            return json_reply({"Versions": list(job.versions)})
         if request.method == "DELETE":
             self.state.stop(job, purge=request.params.get("purge") == "true")
         elif writes:
-            self._scale(job, request.json())
+            return json_reply(self._scale(job, request.json()))
         elif action:
             job.status_reply = job.status_reply or json.dumps(_status(job)).encode()
             return reply(200, job.status_reply)
-        groups = [group.spec | {"Count": group.count} for group in job.groups.values()]
-        return json_reply(job.spec | _stub(job) | {"TaskGroups": groups})
+        return json_reply(job.versions[0])
 
-    def _scale(self, job: Job, body: Json) -> None:
+    def _scale(self, job: Job, body: Json) -> Json:
         count, name = body.get("Count"), body["Target"].get("Group")
         if (group := job.groups.get(name)) is None:
             raise _Error(400, f'task group "{name}" specified for scaling does not exist in job')
@@ -204,11 +205,7 @@ class Server:
         details = {key: body[key] for key in ("Message", "Meta", "Error") if key in body}
         self.state.scale(job, group, count, **details)
         self.on_scale(group, group.events[0])
-
-
-def _stub(job: Job) -> Json:
-    identity = {"Namespace": job.namespace, "ID": job.id, "Type": job.type}
-    return identity | {"Stop": job.stopped, "JobModifyIndex": job.spec_index}
+        return {"JobModifyIndex": job.spec_index, "EvalID": group.events[0]["EvalID"] or ""}
 
 
 def _status(job: Job) -> Json:

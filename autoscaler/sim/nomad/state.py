@@ -20,6 +20,7 @@ GroupKey: TypeAlias = tuple[str, str, str]
 """Namespace, job and group."""
 
 _TRACKED_EVENTS = 20
+_TRACKED_VERSIONS = 6
 
 
 @define(eq=False)
@@ -67,6 +68,19 @@ class Job:
     deployment: Json | None = None
     status_reply: bytes | None = None
     """Encoded once for each change, since the agent asks on every tick."""
+    versions: deque[Json] = Factory(lambda: deque(maxlen=_TRACKED_VERSIONS))
+    """Newest first."""
+
+    def stub(self) -> Json:
+        identity = {"Namespace": self.namespace, "ID": self.id, "Type": self.type}
+        return identity | {"Stop": self.stopped, "JobModifyIndex": self.spec_index}
+
+    def keep_version(self) -> None:
+        groups = [group.spec | {"Count": group.count} for group in self.groups.values()]
+        number = self.versions[0]["Version"] + 1 if self.versions else 0
+        self.versions.appendleft(
+            self.spec | self.stub() | {"Version": number, "TaskGroups": groups}
+        )
 
     @property
     def deploying(self) -> bool:
@@ -120,21 +134,29 @@ class State:
             self._set_policy(group, scaling and _policy(group, scaling))
         for group in earlier.values():
             self._retire(job, group)
+        job.keep_version()
         self._publish(job, "Job", "JobRegistered", job.id, {"ID": job.id})
         self._schedule(job, warm=warm, lasts=lasts)
         return job
 
     def scale(self, job: Job, group: Group, count: int | None, **details: object) -> None:
-        event = {"Time": round(self.now() * 1e9), "Count": count, "PreviousCount": group.count}
+        event: Json = {
+            "Time": round(self.now() * 1e9),
+            "Count": count,
+            "PreviousCount": group.count,
+        }
+        event["EvalID"] = None if count is None else f"evaluation-{self.index}"
         group.events.appendleft({"Error": False, "Message": "", "Meta": None} | details | event)
         self._advance(job)
         if count is not None:
             group.count, job.spec_index = count, job.index
+            job.keep_version()
             self._publish(job, "Job", "JobRegistered", job.id, {"ID": job.id})
             self._schedule(job)
 
     def stop(self, job: Job, *, purge: bool) -> None:
         job.stopped, job.deployment, job.spec_index = True, None, self._advance(job)
+        job.keep_version()
         for group in job.groups.values():
             policy = None if purge or not group.policy else group.policy | {"Enabled": False}
             self._set_policy(group, policy)
@@ -148,6 +170,8 @@ class State:
         self.index = self.policy_index = 1
         for job in self.jobs.values():
             job.spec_index = self._advance(job)
+            job.versions.clear()
+            job.keep_version()
             for group in job.groups.values():
                 if group.policy:
                     group.policy = group.policy | {"ModifyIndex": self.index}
