@@ -22,6 +22,8 @@ class Call:
     status: int | None = None
     """None unless the agent got a whole reply."""
     has_data: bool = False
+    abandoned: bool = False
+    """Whether the agent hung up on it."""
 
 
 @frozen(kw_only=True)

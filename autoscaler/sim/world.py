@@ -175,11 +175,15 @@ class World:
             if effect := self.faults.on_request(call):
                 response = await self._suffer(effect, call, request)
                 if stalls := effect.ending == "stall":
+                    call.abandoned = True  # It can end in no other way.
                     return wire.stalled(response, functools.partial(self._ended, call))
             else:
                 response = await self._serve(call, request)
             call.status = response.status_code
             return response
+        except trio.Cancelled:
+            call.abandoned = True
+            raise
         finally:
             if not stalls:
                 self._ended(call)

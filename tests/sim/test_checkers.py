@@ -148,14 +148,10 @@ def a_task_for_each_tick(patch):
 
 
 def a_connection_for_each_call(patch):
-    wrap(
-        patch,
-        Pools,
-        "use",
-        lambda use, self, route, _, call: use(
-            self, route, Budget(str(trio.current_time()), 1), call
-        ),
-    )
+    def use(original, self, route, _, call, **keys):
+        return original(self, route, Budget(str(trio.current_time()), 1), call, **keys)
+
+    wrap(patch, Pools, "use", use)
 
 
 def limits_are_ignored(patch):

@@ -69,10 +69,11 @@ class PoliciesKeepRunning(Checker):
     _counts_as_read: dict[str, tuple[int, int]] = field(factory=dict)
     _subjects: dict[str, Subject | None] = field(factory=dict)
     _standing: object = None
-    _crowding: Crowding = field(factory=Crowding)
+    _crowding: Crowding = field(init=False)
     _queries: QueriesAreAnswered = field(init=False)
 
     def __attrs_post_init__(self) -> None:
+        self._crowding = Crowding(self.report)
         self._queries = QueriesAreAnswered(self.world, self.knowledge, self.report, self._crowding)
 
     def began(self, call: Call) -> None:
@@ -160,6 +161,8 @@ class PoliciesKeepRunning(Checker):
         last = max(self._last_read.get(name, 0), self._kept_until.get(name, 0), since, crowded)
         if now - last <= tick:
             return
+        # While its own reads may hang, they take turns with all the others that do.
+        last = max(last, min(self._crowding.hung_reads, subject.troubled_until(now)))
         faults = [fault for fault in subject.faults if fault.at <= now]
         if any(end > last - tick for end in (crowded, *(fault.until for fault in faults))):
             steps = ("status", "query", "strategy")

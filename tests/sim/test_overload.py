@@ -1,0 +1,162 @@
+"""Hundreds of policies that share the agent's connections, and the checkers that watch them."""
+
+import re
+
+import pytest
+import trio
+
+from autoscaler.apm.prometheus import Prometheus
+from autoscaler.net.limiter import Limiter
+from autoscaler.net.pools import Pools
+from autoscaler.sim import fuzz, fuzz_crowd
+from autoscaler.sim.run import simulate
+from tests.sim.scenarios import block, run, service, web
+from tests.sim.test_checkers import wrap
+from tests.support.world import file_policy
+
+
+def crowd(name, copies):
+    """Policies at 10 s, each at the count that it needs."""
+    more = f'copies = {copies}\nmetric "load" {{ measures = "needed" }}'
+    return file_policy(name, f"{name}_load") + service(name, "base = 200", more)
+
+
+def on_metrics(kind, **keys):
+    return block(f'fault "{kind}"', on="metrics", **keys)
+
+
+AFTER_A_HANG = (
+    'duration = "70s"'
+    + crowd("web", 200)
+    + on_metrics("latency", delay="1s")
+    + on_metrics("hang", at="10s", lasts="30s")
+)
+BESIDE_HANGS = (
+    'duration = "40s"'
+    + crowd("web", 200)
+    + crowd("hung", 200)
+    + on_metrics("latency", delay="0.7s")
+    + on_metrics("hang", service="hung")
+)
+BESIDE_STALLS = (
+    'duration = "40s"'
+    + crowd("web", 20)
+    + crowd("stalled", 100)
+    + on_metrics("latency", delay="50ms")
+    + on_metrics("stall", service="stalled")
+)
+ACROSS_A_RELOAD = (
+    'duration = "60s"'
+    + crowd("web", 20)
+    + crowd("hung", 60)
+    + on_metrics("hang", service="hung")
+    + block('event "reload"', at="40s")
+)
+# Fewer than 50 jobs, so that each status is read on every tick.
+BESIDE_HUNG_READS = (
+    'duration = "150s"'
+    + crowd("web", 10)
+    + crowd("hung", 30)
+    + block('fault "hang"', on="status", service="hung", at="10s")
+    + block('event "reload"', at="120s")
+)
+
+
+def queries_in_three_fixed_pools(patch):
+    """Those that hung queue for 8 connections with their deadlines running, and so hang again."""
+    pools = {"prompt": trio.Semaphore(24), "slow": trio.Semaphore(24), "hung": trio.Semaphore(8)}
+    last_time = {}
+
+    async def use(original, self, route, budget, call, *, about, reading):
+        if not budget.name.startswith("apm"):
+            return await original(self, route, budget, call, about=about, reading=reading)
+        async with pools[last_time.get(about, "prompt")]:
+            sent, how = trio.current_time(), "hung"
+            try:
+                reply = await original(self, route, budget, call, about="", reading=reading)
+                how = "slow"
+                return reply
+            finally:
+                if trio.current_time() - sent >= 0.5:
+                    last_time[about] = how
+                elif how != "hung":
+                    last_time.pop(about, None)
+
+    wrap(patch, Pools, "use", use)
+
+
+def hung_calls_are_not_told_apart(patch):
+    wrap(patch, Limiter, "acquire", lambda acquire, self, about="": acquire(self))
+
+
+def a_reload_forgets_which_calls_hang(patch):
+    patch.setattr(Limiter, "is_unused", lambda self: self._histories.clear())
+
+
+def broken(text):
+    return {violation.invariant for violation in run(text)[0].violations}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [AFTER_A_HANG, BESIDE_HANGS, BESIDE_STALLS, ACROSS_A_RELOAD, BESIDE_HUNG_READS],
+    ids=["after-a-hang", "beside-hangs", "beside-stalls", "across-a-reload", "beside-hung-reads"],
+)
+def test_healthy_policies_are_answered_on_time(text):
+    assert run(text)[0].violations == []
+
+
+@pytest.mark.parametrize(
+    ("plant", "text", "invariants"),
+    [
+        (queries_in_three_fixed_pools, AFTER_A_HANG, {"convergence", "isolation"}),
+        (queries_in_three_fixed_pools, BESIDE_STALLS, {"isolation"}),
+        (hung_calls_are_not_told_apart, BESIDE_HUNG_READS, {"isolation"}),
+        (a_reload_forgets_which_calls_hang, BESIDE_HUNG_READS, {"isolation"}),
+    ],
+    ids=["stuck-after-a-hang", "late-beside-stalls", "late-beside-reads", "late-after-a-reload"],
+)
+def test_a_planted_overload_is_caught(monkeypatch, plant, text, invariants):
+    plant(monkeypatch)
+    assert broken(text) == invariants
+
+
+@pytest.mark.parametrize(("delay", "invariants"), [("3s", {"convergence"}), ("4s", set())])
+def test_only_a_latency_of_over_half_the_deadline_excuses_a_query(monkeypatch, delay, invariants):
+    async def hasty(query, *args):
+        with trio.move_on_after(2):
+            return await query(*args)
+        return []
+
+    wrap(monkeypatch, Prometheus, "query", hasty)
+    assert broken(web("1m") + on_metrics("latency", delay=delay)) == invariants
+
+
+def test_queries_that_wait_for_their_own_policys_others_are_not_late():
+    names, more = [f"c{number}" for number in range(9)], ""
+    for name in names:
+        keys = f'source = "prometheus"\nquery = "{name}"\nstrategy "pass-through" {{}}'
+        more += f'check "{name}" {{\n{keys}\n}}\n'
+    metrics = (f'metric "{name}" {{ measures = "needed" }}' for name in ["load", *names])
+    text = web("1m", more="\n".join(metrics)).replace('check "load"', f'{more}check "load"')
+    assert broken(text + on_metrics("latency", delay="1.5s")) == set()
+
+
+def fuzzed_crowd(seed):
+    return simulate(fuzz.fuzzed(seed, fuzz_crowd.scenario_text), seed, scored=False)
+
+
+def test_a_few_fuzzed_crowds_are_clean():
+    assert [seed for seed in (1, 2, 7, 9, 10, 11) if not fuzzed_crowd(seed).passed] == []
+
+
+def test_the_fuzzer_finds_by_itself_that_an_overload_does_not_end(monkeypatch):
+    queries_in_three_fixed_pools(monkeypatch)
+    violations = (each for seed in range(1, 30) for each in fuzzed_crowd(seed).violations)
+    assert any(each.invariant == "convergence" for each in violations)
+
+
+def test_fuzzed_crowds_have_from_50_to_500_policies():
+    texts = map(fuzz_crowd.scenario_text, range(1000))
+    sizes = [sum(map(int, re.findall(r"copies = (\d+)", text))) for text in texts]
+    assert (min(sizes), max(sizes)) == (50, 500)
