@@ -13,7 +13,7 @@ from attrs import define, field
 from autoscaler.config.connections import SINKS, sink_address
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net.backoff import Backoff
-from autoscaler.runtime.steps import describe
+from autoscaler.net.bugs import describe
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.telemetry.exposition import Exposition
 from autoscaler.telemetry.metrics import Kind, Series
