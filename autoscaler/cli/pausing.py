@@ -58,6 +58,8 @@ async def _change(
         config = evolve(config, policy=evolve(config.policy, **where))  # type: ignore[arg-type]
     except NoAgent as error:
         no_agent = str(error)
+    if not config.policy.pause_path:
+        raise PluginError('pausing is turned off by policy.pause_path = ""')
 
     store, pause, orphaned = pause_store(config, nomad), make(time.time()), False
     try:

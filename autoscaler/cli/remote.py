@@ -14,10 +14,10 @@ from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config.agent import Http
 from autoscaler.net.address import Address, Route, is_header, proxy_for
+from autoscaler.net.bugs import innermost
 from autoscaler.net.http import Client, segment
 from autoscaler.net.pools import Budget, Pools, connect
 from autoscaler.net.tls import Tls, TlsError
-from autoscaler.runtime.steps import innermost
 from autoscaler.sdk import PluginError, Refused
 from autoscaler.status import naming
 from autoscaler.status.views import AgentView, One, Page, Summary

@@ -12,8 +12,8 @@ from autoscaler.cli import amounts, remote, settings
 from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import ProgressBar, write_error
 from autoscaler.config.duration import format_duration
+from autoscaler.net.bugs import innermost
 from autoscaler.net.pools import Pools
-from autoscaler.runtime.steps import innermost
 from autoscaler.sdk import PluginError
 from autoscaler.telemetry.secrets import Redactor
 

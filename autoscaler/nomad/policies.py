@@ -49,6 +49,8 @@ class _Version:
     """As fetched, even if it is invalid and an earlier one runs."""
     owned_at: int | None = None
     """The index at which its job was seen to hold it."""
+    is_suspect: bool = False
+    """That was looked into, and not shown."""
 
 
 @define
@@ -146,8 +148,9 @@ class NomadPolicies:
             raise PluginError("Nomad's scaling policy has an unexpected form: its ModifyIndex")
         if found is not None and fetched_draft(policy_id, owner, found) == ours.draft:
             if ours.owned_at != index:
+                ours.is_suspect = True
                 await check_owner(self.client, owner, found)
-                ours.owned_at = index
+                ours.owned_at, ours.is_suspect = index, False
             return True
         if policy_id in self.known.versions and policy_id not in self.known.doubted:
             self.known.doubted.add(policy_id)
@@ -343,8 +346,8 @@ class NomadPolicies:
         known, before = self.known, self.known.versions.get(stub.id)
         if before and before.draft == draft:
             draft = before.draft  # The catalog has this one, and two would take twice the memory.
-        elif before and stub.modify_index <= before.modify_index:
-            # A restore has undone what we had, so that is no last good version to fall back on.
+        elif before and (stub.modify_index <= before.modify_index or before.is_suspect):
+            # One that a restore has undone, or that its job never held, is no last good version.
             known.catalog.forget(stub.id)
         self.feed.put(stub.id, known.catalog.admit(draft, self.rules))
         known.versions[stub.id] = _Version(stub.modify_index, draft)

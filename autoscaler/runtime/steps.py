@@ -8,7 +8,6 @@ from attrs import frozen
 
 from autoscaler.config.duration import format_duration
 from autoscaler.net.bugs import describe as describe
-from autoscaler.net.bugs import innermost as innermost
 from autoscaler.net.bugs import triage
 from autoscaler.net.frames import drop_frames
 

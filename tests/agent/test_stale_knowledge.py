@@ -92,6 +92,19 @@ async def test_a_policy_that_its_job_does_not_hold_writes_nothing(world):
     assert job.desired == 8
     assert "does not hold this policy" in (await world.shown("web"))["reason"]
 
+    world.nomad.register("web", policy("load", cooldown=5), count=8)
+    await trio.sleep(30)
+    assert job.desired == 8
+
+
+async def test_the_order_of_keys_is_no_change(world):
+    """Nomad's differs from one read to the next."""
+    job = await steady_at_8(world)
+    restore(job, Policy=dict(reversed(job.scaling["Policy"].items())))
+    world.metrics["load"] = 2
+    await trio.sleep(10)
+    assert (job.desired, world.logged("has to wait")) == (2, [])
+
 
 @pytest.mark.parametrize("trouble", [hang, answer(500)])
 async def test_nothing_is_written_while_the_version_cannot_be_confirmed(world, trouble):
