@@ -1,8 +1,10 @@
 """Follows the scaling policies of Nomad's jobs, with one blocking query for all of them."""
 
+import hashlib
+import json
 import random
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 import structlog
@@ -26,6 +28,7 @@ log = structlog.get_logger(module="policy")
 
 T = TypeVar("T")
 
+_CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
 _LIST_DEADLINE = 30.0
 _FETCH_DEADLINE = 10.0
 _FETCHES_AT_ONCE = 4
@@ -45,6 +48,7 @@ class WatchFeed(Feed, Protocol):
 @define
 class _Version:
     modify_index: int
+    digest: bytes
     draft: Draft
     """As fetched, even if it is invalid and an earlier one runs."""
     owned_at: int | None = None
@@ -146,7 +150,7 @@ class NomadPolicies:
         found = await self.client.policy(owner["Namespace"], policy_id)
         if not isinstance(index := (found or {}).get("ModifyIndex", 0), int):
             raise PluginError("Nomad's scaling policy has an unexpected form: its ModifyIndex")
-        if found is not None and fetched_draft(policy_id, owner, found) == ours.draft:
+        if found is not None and _digest(found) == ours.digest:
             if ours.owned_at != index:
                 ours.is_suspect = True
                 await check_owner(self.client, owner, found)
@@ -326,9 +330,10 @@ class NomadPolicies:
         # A copy, by which to tell if the policy has since gone or a later fetch has begun.
         self._fetching[key] = stub = evolve(stub)
         try:
-            draft = await fetch_draft(self.client, stub)
-            if self._fetching.get(key) is stub and draft:
-                self._admit(stub, draft)
+            found = await _read(self.client, stub)
+            # One that is not found was deleted since the list, which will now say so.
+            if self._fetching.get(key) is stub and found is not None:
+                self._admit(stub, found)
         except Exception as error:
             name = job_policy_name(stub.target)
             cause = f"cannot read the policy of {name}: {bugs.explain(error)}"
@@ -342,15 +347,16 @@ class NomadPolicies:
                 self._failed.set()
         self._report(cause)
 
-    def _admit(self, stub: PolicyStub, draft: Draft) -> None:
+    def _admit(self, stub: PolicyStub, found: Mapping[str, object]) -> None:
         known, before = self.known, self.known.versions.get(stub.id)
-        if before and before.draft == draft:
-            draft = before.draft  # The catalog has this one, and two would take twice the memory.
+        digest, draft = _digest(found), fetched_draft(stub.id, owner_of(stub), found)
+        if before and (before.digest, before.draft.owner) == (digest, draft.owner):
+            draft = before.draft
         elif before and (stub.modify_index <= before.modify_index or before.is_suspect):
             # One that a restore has undone, or that its job never held, is no last good version.
             known.catalog.forget(stub.id)
         self.feed.put(stub.id, known.catalog.admit(draft, self.rules))
-        known.versions[stub.id] = _Version(stub.modify_index, draft)
+        known.versions[stub.id] = _Version(stub.modify_index, digest, draft)
         known.doubted.discard(stub.id)
 
 
@@ -362,12 +368,23 @@ async def _in_slices(items: Iterable[T], size: int) -> AsyncIterator[T]:
 
 
 async def fetch_draft(client: NomadClient, stub: PolicyStub) -> Draft | None:
-    owner = owner_of(stub)
-    with trio.move_on_after(_FETCH_DEADLINE) as deadline:
-        found = await client.policy(_namespace(stub), stub.id)
-    if deadline.cancelled_caught:
-        raise PluginError(f"no answer in {_FETCH_DEADLINE:g}s")
-    return None if found is None else fetched_draft(stub.id, owner, found)
+    found = await _read(client, stub)
+    return None if found is None else fetched_draft(stub.id, owner_of(stub), found)
+
+
+async def _read(client: NomadClient, stub: PolicyStub) -> Mapping[str, object] | None:
+    with trio.move_on_after(_FETCH_DEADLINE):
+        return await client.policy(_namespace(stub), stub.id)
+    raise PluginError(f"no answer in {_FETCH_DEADLINE:g}s")
+
+
+def _digest(found: Mapping[str, object]) -> bytes:
+    """Of what the policy says. Nomad gives its keys in another order on each read."""
+    try:
+        text = json.dumps([found.get(key) for key in _CONTENT], sort_keys=True)
+    except RecursionError:
+        text = "too deep to be valid"
+    return hashlib.sha256(text.encode()).digest()
 
 
 def owner_of(stub: PolicyStub) -> dict[str, str]:
