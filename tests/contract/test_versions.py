@@ -58,7 +58,7 @@ async def test_allocations_come_whole_when_their_indexes_differ_in_length(
 ):
     """It is first, so that few writes make the index a digit longer."""
     monkeypatch.setattr("autoscaler.nomad.paging.PAGE", 2)
-    client, node_id = NodeClient(nomad.agents_client("read")), await nomad.add_node()
+    client, node_id = NodeClient(nomad.agents_client("write")), await nomad.add_node()
     await run(nomad, "a", count=2)
     await running(client, node_id, "a", "a")
     digits = len(str((await client.allocations([node_id]))[0].create_index))
@@ -77,6 +77,8 @@ async def test_allocations_come_whole_when_their_indexes_differ_in_length(
     second = await page(next_token=(await page()).headers["x-nomad-nexttoken"])
     repeats = nomad.version < (1, 10, 2)
     assert [each["JobID"] for each in second.json()] == (["a", "a"] if repeats else ["b", "b"])
+    # Its client is about to stop, and until Nomad noticed, it would be given other tests' work.
+    await client.drain(node_id, 1, False, {})
 
 
 async def test_a_release_between_the_read_and_the_write_is_spared_or_reported(clock, nomad):

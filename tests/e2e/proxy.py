@@ -1,4 +1,4 @@
-"""A proxy for one agent's calls to Nomad. It notes them, and can cut it off from the locks."""
+"""A proxy for one agent's calls to Nomad. It notes them, and can hold or cut some."""
 
 import contextlib
 import http.client
@@ -16,6 +16,8 @@ class Proxy(http.server.ThreadingHTTPServer):
             f"http://127.0.0.1:{self.server_port}",
         )
         self.locks_are_cut = False
+        self.before_scaling = lambda: None
+        """A scale call is held until this returns."""
         self.calls = []
         """(began, ended, method, path) of each that was passed on."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -35,6 +37,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if proxy.locks_are_cut and self.path.startswith("/v1/var"):
                 return
+            if self.command == "PUT" and urlsplit(self.path).path.endswith("/scale"):
+                proxy.before_scaling()
             with contextlib.closing(http.client.HTTPConnection(proxy.upstream)) as nomad:
                 nomad.request(self.command, self.path, body, dict(self.headers))
                 reply = nomad.getresponse()
