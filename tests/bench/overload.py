@@ -38,6 +38,7 @@ def failed_steps(agent):
 
 
 def watch(title, agent, proxy, queries, seconds, midway=lambda: None):
+    proxy.most_open = 0
     before, start = failed_steps(agent), time.time()
     time.sleep(seconds / 2)
     midway()
@@ -58,7 +59,6 @@ def watch(title, agent, proxy, queries, seconds, midway=lambda: None):
         f" up to {proxy.most_open} connections; {agent.rss() / 1e6:.0f} MB",
         flush=True,
     )
-    proxy.most_open = 0
 
 
 def measure(rig, load, options):
