@@ -84,7 +84,7 @@ class Endpoint:
                 found = parse(reply.json())
                 check_size([each.rows for each in found])
                 return [series for each in found if (series := await each.series()).points]
-            except (LookupError, TypeError, ValueError, AttributeError):
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 cause = f"sent no query result: {reply.excerpt()}"
                 raise PluginError(f"{self._vendor} at {reply.sender} {cause}") from None
 

@@ -37,7 +37,7 @@ class Prometheus:
             if query.newest_only and query.start < query.end and query.step is None:
                 return await self._newest.query(query, functools.partial(self._ask, query))
             return [await each.series() for each in await self._ask(query, query.start)]
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             cause = cut(str(error), 300)
             raise PluginError(f"{self.http.route.address} sent no query result: {cause}") from None
 

@@ -44,19 +44,26 @@ class _History(NamedTuple):
     usage: float = 0.0
     """The time for which it has held slots since it began or ceased to hang, as of `at`."""
     at: float = 0.0
+    answered: float = -math.inf
+
+    def rank(self, now: float) -> float:
+        """Lowest first. Of those that hang, one that worked a moment ago is likeliest to again."""
+        silent_for = min(now - self.answered, _REMEMBERED_FOR) if self.hung else 1
+        return self.usage_at(now) * silent_for
 
     def usage_at(self, now: float) -> float:
         return self.usage and self.usage * math.exp2((self.at - now) / _HALF_LIFE)
 
     def after(self, held: float, now: float, *, cancelled: bool) -> "_History":
         if not cancelled:
-            seconds, hung = held, False
+            seconds, hung, answered = held, False, now
         else:
             # It may have been sent too late, so it is sent sooner each time. The steps leave a
             # call that an outage caught once its full wait.
             seconds = max(self.seconds, min(held, 2 * self.seconds + _HUNG_AFTER))
-            hung = self.hung or held >= _HUNG_AFTER
-        return _History(seconds, hung, held + (self.usage_at(now) if hung == self.hung else 0), now)
+            hung, answered = self.hung or held >= _HUNG_AFTER, self.answered
+        usage = held + (self.usage_at(now) if hung == self.hung else 0)
+        return _History(seconds, hung, usage, now, answered)
 
 
 _NEW = _History()
@@ -85,7 +92,7 @@ class Slot:
 
 class _Waiter(NamedTuple):
     hung: bool
-    usage: float
+    rank: float
     arrival: int
     slot: Slot
     task: trio.lowlevel.Task
@@ -168,7 +175,7 @@ class Limiter:
 
     async def _wait(self, slot: Slot, history: _History, now: float) -> None:
         queue, task = self._queues[slot.is_long], trio.lowlevel.current_task()
-        waiter = _Waiter(history.hung, history.usage_at(now), next(self._arrivals), slot, task)
+        waiter = _Waiter(history.hung, history.rank(now), next(self._arrivals), slot, task)
         bisect.insort(queue, waiter)
 
         def leave(_: object) -> trio.lowlevel.Abort:

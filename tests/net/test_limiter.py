@@ -62,6 +62,20 @@ async def test_a_reload_does_not_clear_a_hang(autojump_clock, nursery):
     assert limiter.in_use == 1
 
 
+async def test_one_that_an_outage_caught_passes_those_that_have_long_hung(autojump_clock, nursery):
+    limiter, others = Limiter(2, "slots"), [f"hangs {number}" for number in range(20)]
+    for about in others:
+        await call(limiter, about, math.inf)
+    await call(limiter, "caught", 0)
+    await call(limiter, "caught", math.inf)
+    nursery.start_soon(call, limiter, others.pop(), math.inf)
+    await trio.sleep(5)
+    for about in others:
+        nursery.start_soon(call, limiter, about, math.inf)
+    await trio.testing.wait_all_tasks_blocked()
+    assert await call(limiter, "caught", 0) == "answered"
+
+
 async def test_calls_that_are_no_longer_made_are_forgotten(autojump_clock, monkeypatch):
     monkeypatch.setattr(limiters, "_MOST_REMEMBERED", 3)
     limiter = Limiter(1, "slots")
