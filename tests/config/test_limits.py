@@ -1,10 +1,11 @@
 import difflib
 import json
 
+import jmespath
 import pytest
 
 from autoscaler.apm.promql import ignores_its_range
-from autoscaler.config import limits
+from autoscaler.config import limits, source_http
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft
 from autoscaler.config.policy import parse_policy
@@ -105,6 +106,44 @@ def test_files_and_jobspecs_have_the_same_limits_and_are_told_the_line():
     found = [each for draft in drafts for each in parse_policy(draft, Rules()).problems.errors]
     assert [str(each.place) for each in found] == ["f.hcl:10", "j.hcl:11", "j.json:1"]
     assert all("query has 20,000 characters" in each.message for each in found)
+
+
+def test_thousands_of_unknown_keys_give_a_few_warnings_and_the_policy_runs(compared):
+    policy = with_checks(check("load"), **{f"k{number}": 1 for number in range(4000)})
+    parsed = parse_policy(draft_of(policy), Rules())
+    assert parsed.policy
+    assert len(parsed.problems.warnings) == limits.MOST_PROBLEMS + 1
+    assert len({word for word, _ in compared}) == limits.MOST_PROBLEMS + 1
+
+
+def test_checks_are_read_no_further_than_errors_are_shown(compared):
+    schedules = ({"start": "* * * * *", "duration": "1m", "timezone": f"z{n}"} for n in range(100))
+    found = errors(draft_of(with_checks(*(check("load", schedule=each) for each in schedules))))
+    assert found[-1] == "there are more errors; only the first 20 are shown"
+    assert len({word for word, _ in compared}) == limits.MOST_PROBLEMS + 1
+
+
+def test_jmespath_has_a_limit_for_the_whole_policy():
+    each = check("a" * 2048, source="http")
+    assert errors(draft_of(with_checks(*[each] * 6))) == []
+    assert errors(draft_of(with_checks(*[each] * 7))) == [
+        "the queries of http sources have 14,336 characters in all, and the limit is 12,288"
+    ]
+
+
+def test_a_long_jmespath_query_does_not_stay_in_the_librarys_cache():
+    source_http.parse_query(query := "a" + ".a" * 500)
+    assert query not in jmespath.parser.Parser._CACHE
+
+
+@pytest.mark.parametrize("counts", ["max = var.most", "min = var.least\nmax = 5"])
+def test_a_min_or_max_that_only_nomad_knows_is_not_taken_for_zero(counts):
+    text = file_policy("j").replace("min     = 1\n  max     = 20", counts)
+    job = 'job "j" {\ngroup "app" {' + text.replace('scaling "j"', "scaling") + "}\n}"
+    (draft,) = drafts_in(parse_document(job.encode(), "j.hcl"), Problems())
+    parsed = parse_policy(draft, Rules())
+    assert (parsed.policy, parsed.problems.errors) == (None, [])
+    assert "known only when the job is run" in parsed.problems.warnings[0].message
 
 
 def test_warnings_past_the_limit_hide_no_error():

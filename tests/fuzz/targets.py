@@ -7,6 +7,7 @@ with hypothesis.
 import contextlib
 import json
 import math
+import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -75,7 +76,9 @@ def promql(data):
 
 
 def http_query(data):
-    with contextlib.suppress(PluginError):
+    # jmespath warns of a literal without its quotes. Outside tests, Python hides such warnings.
+    quiet = warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning)
+    with quiet, contextlib.suppress(PluginError):
         select(source_http.parse_query(_text(data)).expression, REPLY, 2000)
 
 
