@@ -4,7 +4,7 @@ A plain semaphore collapses under overload: each call gets its slot just before 
 cancelled, and so nothing is ever answered. Three rules prevent that.
 
 - A call waits for at most half of its time, and less if it needs more than the other half.
-- Calls that hung last time go last, and together hold at most half of the slots.
+- Calls that hung last time go last. They, and new calls, leave slots for those known to work.
 - Among the rest, those that have lately used the least go first, so an overload is shared in turn.
 
 What is remembered of a call only orders the queue and shortens its wait. A call that finds a free
@@ -12,6 +12,7 @@ slot is never turned away twice running, so no memory of a fault outlasts the fa
 """
 
 import bisect
+import enum
 import itertools
 import math
 from collections import OrderedDict
@@ -35,6 +36,20 @@ class Overloaded(Busy):
     """The call was shed before it began."""
 
 
+class _Kind(enum.IntEnum):
+    PROMPT = 0
+    NEW = 1
+    """It has yet to be answered, or to hang."""
+    LONG = 2
+    """It hung last time, or was very slow."""
+
+
+# Of the slots, for each kind together with those after it.
+_SHARES = (1.0, 0.8, 0.5)
+# A new call has used nothing yet, and would otherwise never get a turn in an overload.
+_ORDER = (_Kind.NEW, _Kind.PROMPT, _Kind.LONG)
+
+
 class _History(NamedTuple):
     """How one call has gone. The default stands for a call that is new."""
 
@@ -45,6 +60,12 @@ class _History(NamedTuple):
     """The time for which it has held slots since it began or ceased to hang, as of `at`."""
     at: float = 0.0
     answered: float = -math.inf
+
+    @property
+    def kind(self) -> _Kind:
+        if self.hung or self.seconds > _VERY_SLOW:
+            return _Kind.LONG
+        return _Kind.PROMPT if self.answered > -math.inf else _Kind.NEW
 
     def rank(self, now: float) -> float:
         """Lowest first. Of those that hang, one that worked a moment ago is likeliest to again."""
@@ -75,7 +96,7 @@ class Slot:
 
     _limiter: "Limiter"
     key: int | None
-    is_long: bool
+    kind: _Kind
     since: float | None = None
     """None unless it is held."""
 
@@ -107,13 +128,16 @@ class Limiter:
     """Names the slots in a message, such as "connections to Nomad"."""
     advice: str = ""
     """How an operator gets more of them."""
-    in_use: int = 0
-    _long_in_use: int = 0
-    _queues: tuple[list[_Waiter], list[_Waiter]] = field(factory=lambda: ([], []))
-    """Sorted. The second is for the calls that are expected to hold their slots for long."""
+    _held: list[int] = field(factory=lambda: [0 for _ in _Kind])
+    _queues: list[list[_Waiter]] = field(factory=lambda: [[] for _ in _Kind])
+    """For each kind, sorted."""
     _arrivals: "itertools.count[int]" = field(factory=itertools.count)
     _histories: OrderedDict[int, _History] = field(factory=OrderedDict)
     """By the hash of a call's name, which a job's author may have made long. Oldest first."""
+
+    @property
+    def in_use(self) -> int:
+        return sum(self._held)
 
     async def acquire(self, about: str = "") -> Slot:
         """Raise Overloaded if there is no slot in time. It yields only if it has to wait.
@@ -128,7 +152,7 @@ class Limiter:
         if left < history.seconds * (0.5 if history.hung else 1):
             self._remember(key, history._replace(seconds=0.0), now)
             raise Overloaded("not sent, since it last took longer than the time that is left")
-        slot = Slot(self, key, history.hung or history.seconds > _VERY_SLOW)
+        slot = Slot(self, key, history.kind if about else _Kind.PROMPT)
         if self._has_room(slot):
             self._grant(slot, now)
             return slot
@@ -147,8 +171,7 @@ class Limiter:
         history = self._history(slot.key).after(now - slot.since, now, cancelled=cancelled)
         self._remember(slot.key, history, now)
         slot.since = None
-        self.in_use -= 1
-        self._long_in_use -= slot.is_long
+        self._held[slot.kind] -= 1
         self._admit(now)
 
     def resize(self, size: int) -> None:
@@ -166,15 +189,15 @@ class Limiter:
         return not (self.in_use or self._histories)
 
     def _has_room(self, slot: Slot) -> bool:
-        return self.in_use < self.size and not (slot.is_long and 2 * self._long_in_use >= self.size)
+        held, size = self._held, self.size
+        return all(sum(held[kind:]) < _SHARES[kind] * size for kind in range(slot.kind + 1))
 
     def _grant(self, slot: Slot, now: float) -> None:
         slot.since = now
-        self.in_use += 1
-        self._long_in_use += slot.is_long
+        self._held[slot.kind] += 1
 
     async def _wait(self, slot: Slot, history: _History, now: float) -> None:
-        queue, task = self._queues[slot.is_long], trio.lowlevel.current_task()
+        queue, task = self._queues[slot.kind], trio.lowlevel.current_task()
         waiter = _Waiter(history.hung, history.rank(now), next(self._arrivals), slot, task)
         bisect.insort(queue, waiter)
 
@@ -185,16 +208,20 @@ class Limiter:
         await trio.lowlevel.wait_task_rescheduled(leave)
 
     def _admit(self, now: float) -> None:
-        for queue in self._queues:
+        for kind in _ORDER:
+            queue = self._queues[kind]
             while queue and self._has_room(queue[0].slot):
                 waiter = queue.pop(0)
                 self._grant(waiter.slot, now)
                 trio.lowlevel.reschedule(waiter.task)
 
     def _why_not(self, slot: Slot) -> str:
-        if slot.is_long:
+        if slot.kind is _Kind.LONG:
             share = f"such calls have taken their half of the {self.size:,} {self.what}"
             return f"not sent, since it hung or was very slow last time, and {share}"
+        if self.in_use < self.size:
+            share = f"the last fifth of the {self.size:,} {self.what} is for calls known to work"
+            return f"not sent, since {share}{self.advice}"
         return f"not sent, since all {self.size:,} {self.what} are in use{self.advice}"
 
     def _history(self, key: int | None) -> _History:

@@ -99,6 +99,16 @@ async def test_queries_that_hang_for_good_delay_no_other_even_across_reloads(wor
     assert world.wire.most_open[PROMETHEUS] <= (60 if config else 1024)
 
 
+async def test_nor_do_new_queries_that_hang_as_soon_as_they_are_deployed(world):
+    healthy = crowd(world, "good", 10)
+    world.wire.inject(hang, queries("bad"))
+    await world.start(limited(20))
+    await trio.sleep(20)
+    for deploy in range(3):
+        crowd(world, f"bad-{deploy}", 30, timeouts=[{"query": "2m"}])
+        await assert_no_tick_is_missed(world, healthy, 30)
+
+
 async def test_queries_that_are_only_slow_are_all_answered(world):
     jobs = crowd(world, "slow", 300)
     world.wire.inject(delay(3), to_prometheus)
