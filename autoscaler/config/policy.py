@@ -91,8 +91,9 @@ def parse_policy(draft: Draft, rules: Rules) -> Parsed:
     elif not in_job and not scaling.has("policy"):
         scaling.require("policy")
     runs = kind and (in_job if enabled is None else enabled) and not problems.errors
-    # Limits that only Nomad can work out would otherwise be taken for 0.
-    runs = runs and not (scaling.is_deferred("min") or scaling.is_deferred("max"))
+    if runs and (key := next(filter(scaling.is_deferred, ("min", "max")), None)):
+        scaling.warn(key, f"the policy is not run from this file: only Nomad knows its {key}")
+        runs = False
     return Parsed(policy if runs else None, problems, switched_off=enabled is False)
 
 

@@ -143,7 +143,7 @@ def test_a_min_or_max_that_only_nomad_knows_is_not_taken_for_zero(counts):
     (draft,) = drafts_in(parse_document(job.encode(), "j.hcl"), Problems())
     parsed = parse_policy(draft, Rules())
     assert (parsed.policy, parsed.problems.errors) == (None, [])
-    assert "known only when the job is run" in parsed.problems.warnings[0].message
+    assert "not run from this file: only Nomad knows" in parsed.problems.warnings[-1].message
 
 
 def test_warnings_past_the_limit_hide_no_error():
