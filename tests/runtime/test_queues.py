@@ -1,11 +1,14 @@
 """Policies that hang keep no healthy one waiting, and a reload does not change that."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 
+from autoscaler.goplugin.adapters import BinaryTarget
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.writes import Writes
-from autoscaler.sdk import Refused
+from autoscaler.sdk import Action, Direction, Refused, Status
 from tests.support.wire import answer, hang
 from tests.support.world import check, is_list, is_write, policy, to_prometheus
 
@@ -119,3 +122,16 @@ async def test_nothing_is_kept_of_old_queries_or_of_a_refused_policy(world):
     world.nomad.purge(job)
     await trio.sleep(2)
     assert (ledger.refused, ledger.origins) == ({}, {})
+
+
+async def test_no_write_goes_to_a_binary_that_took_most_of_the_time_to_start(autojump_clock):
+    class Keeper:
+        spec = SimpleNamespace(driver="it")
+
+        async def process(self):
+            await trio.sleep(19)
+
+    basis = Status(desired=1, running=1)
+    action = Action(count=2, direction=Direction.UP, reason="r", basis=basis)
+    with trio.fail_after(20), pytest.raises(Refused, match="nothing was sent"):
+        await BinaryTarget(Keeper(), {}).scale(action, {})
