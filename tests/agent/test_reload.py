@@ -234,8 +234,10 @@ async def test_the_next_call_uses_the_newest_of_200_rotated_tokens(world, web):
         await agent.reload()
         world.wire.requests.clear()
         await trio.sleep(3.3)
-        tokens = {request.headers["X-Nomad-Token"] for request in world.wire.seen(to_nomad)}
-        assert tokens == {f"token-{number}"}
+        # A write that outlives its reload ends by reading the job back, as part of that write.
+        read_backs = {(time, "/v1/job/web") for time, _, _ in world.nomad.writes}
+        begun = [r for r in world.wire.seen(to_nomad) if (r.time, r.path) not in read_backs]
+        assert {request.headers["X-Nomad-Token"] for request in begun} == {f"token-{number}"}
     assert len(world.nomad.writes) > 10
 
 
