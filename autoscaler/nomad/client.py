@@ -8,6 +8,7 @@ from attrs import frozen
 from autoscaler.net.http import Client, Reply, segment
 from autoscaler.net.pools import Budget
 from autoscaler.nomad import api
+from autoscaler.nomad.job_turns import turn_at
 from autoscaler.nomad.token_file import TokenFile
 from autoscaler.sdk import PluginError
 
@@ -27,7 +28,7 @@ _ACTIVE = ("running", "paused", "blocked", "unblocking", "initializing", "pendin
 
 class NomadError(PluginError):
     def __init__(self, reply: Reply, needs: str) -> None:
-        # Nomad 1.7 refuses an event stream with a 500.
+        # Before 1.9.6, Nomad refuses an event stream with a 500.
         denied = reply.status == 500 and reply.body.strip() == b"Permission denied"
         self.status = 403 if denied else reply.status
         self.said = reply.excerpt()
@@ -91,7 +92,8 @@ class NomadClient:
     async def scale_status(self, namespace: str, job: str) -> Reply | None:
         """Not decoded, because it is usually the same as last time."""
         needs = capability("read-job-scaling", namespace)
-        return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS, needs)
+        async with turn_at((self.cluster, namespace, job), writes=False):
+            return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS, needs)
 
     async def allocations(self, namespace: str, job: str) -> list[api.Allocation]:
         path, needs = f"/v1/job/{segment(job)}/allocations", capability("read-job", namespace)
@@ -105,7 +107,8 @@ class NomadClient:
 
     async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> Reply:
         path, needs = f"/v1/job/{segment(job)}/scale", capability("scale-job", namespace)
-        return await self.send("PUT", path, namespace, WRITES, body=body, needs=needs)
+        async with turn_at((self.cluster, namespace, job), writes=True):
+            return await self.send("PUT", path, namespace, WRITES, body=body, needs=needs)
 
     async def events(self, namespace: str, listen: Callable[[bytes], None]) -> None:
         """Hand over the lines about jobs and allocations as they come, until Nomad ends them."""

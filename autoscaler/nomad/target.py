@@ -1,6 +1,6 @@
 """`nomad-target`: the count of a job's task group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import structlog
 import trio
@@ -50,6 +50,8 @@ class NomadTarget:
     """They save asking for a status that cannot have changed."""
     cluster: str = ""
     """Empty for the agent's own Nomad, whose address may change across a reload."""
+    newest_client: Callable[[], NomadClient | None] = lambda: None
+    """A write outlives a reload, after which the token that it was sent with may be revoked."""
     _unreadable: set[str] = Factory(set)
     """The namespaces for which the lack of read-job has been logged."""
 
@@ -123,6 +125,8 @@ class NomadTarget:
     async def _loss(self, action: Action, config: Config, reply: Reply) -> str:
         namespace, job, group = group_key(config)
         read = _Revision.of(action.basis)
+        newest = self.newest_client()
+        client = newest if newest and newest.cluster == self.client.cluster else self.client
         call = overwrites.ScaleCall(
             namespace=namespace,
             job=job,
@@ -132,17 +136,17 @@ class NomadTarget:
             receipt=api.structure(reply.json(), api.Receipt, "reply to a scale call"),
         )
         if not read.index:
-            if (status := await self.client.scale_status(namespace, job)) is None:
+            if (status := await client.scale_status(namespace, job)) is None:
                 return ""
             events = _group(_decoded(status), job, group).events
             found = await api.structure_list(events, api.ScalingEvent, "scaling event")
             return overwrites.loss_in_events(call, found)
         # Usually ours is the very next version, and there is no need to fetch six.
-        now = await self.client.job_head(namespace, job)
+        now = await client.job_head(namespace, job)
         expected = read.version + 1, call.receipt.job_modify_index
         if now is None or (now.version, now.job_modify_index) == expected:
             return ""
-        kept = await self.client.versions(namespace, job)
+        kept = await client.versions(namespace, job)
         versions = [await overwrites.read_version(each) for each in kept]
         return overwrites.loss_in_versions(call, read.index, versions)
 

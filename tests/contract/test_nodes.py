@@ -140,10 +140,14 @@ async def test_a_second_drain_replaces_the_meta_of_a_complete_one(clock, nomad, 
     assert (node.eligible, marks.listed_mark(node)) == (False, None)
 
 
-async def test_a_live_node_that_is_purged_comes_back_unmarked(clock, nomad, client):
+async def test_a_live_node_that_is_purged_comes_back_unmarked(clock, nomad, real, client):
     node_id = await nomad.add_node()
     await client.drain(node_id, 600, False, MARK.as_meta())
     await client.purge(node_id)
+    if nomad.version < (1, 11):
+        # Its heartbeats are refused, so it registers again only when it changes or restarts.
+        real.stop_client(nomad.namespace)
+        real.launch_client(nomad.namespace, node_class=nomad.namespace)
     node = await eventually(lambda: client.node(node_id))
     # Its eligibility is whatever its client last heard, so it is either stranded or given work.
     assert (node.down, node.last_drain) == (False, None)

@@ -232,10 +232,12 @@ async def test_every_namespace_means_those_that_the_token_may_see(clock, nomad):
 
 async def test_the_event_stream_tells_a_read_token_of_jobs_and_not_of_nodes(clock, nomad):
     client, asked = nomad.client(nomad.token("read")), {"namespace": nomad.namespace}
-    # From 1.9.6 a refusal is a 200 and then silence, and "*" needs every namespace.
-    refused, everywhere = (
-        (b"", b"") if nomad.version >= (1, 9, 6) else (b"Permission denied", b"{}")
-    )
+    client.headers["Accept-Encoding"] = "identity"
+    # From 1.11.2 a refusal is a 200 and then silence.
+    refused = b"" if nomad.version >= (1, 11, 2) else b"Permission denied"
+    refusal_status = 403 if nomad.version >= (1, 9, 6) else 500
+    # Before 1.9.6, a token that may read one namespace hears of them all.
+    everywhere = refused if nomad.version >= (1, 9, 6) else b"{}"
 
     async def first_bytes(topic, patience, **more):
         with trio.move_on_after(patience):
@@ -244,7 +246,8 @@ async def test_the_event_stream_tells_a_read_token_of_jobs_and_not_of_nodes(cloc
             ) as reply:
                 chunks = aiter(reply.stream)
                 received = await anext(chunks, b"")
-                assert reply.status_code == (500 if received == b"Permission denied" else 200)
+                denied = received == b"Permission denied"
+                assert reply.status_code == (refusal_status if denied else 200)
                 with trio.move_on_after(0):  # Unwinds httpx's generators.
                     async for _ in chunks:
                         pass

@@ -186,9 +186,7 @@ async def test_the_scale_policy_alone_reads_jobs_only_from_1_11_1(clock, nomad):
     for read in (client.job, client.allocations, client.is_deploying, client.versions, None):
         call = read(where, "web") if read else greeted(client, where)
         if nomad.version >= (1, 11, 1):
-            assert await call or read
-        elif read or nomad.version < (1, 9, 6):
+            assert await call or read  # A read may find nothing, so long as it is allowed.
+        else:
             with pytest.raises(NomadError, match=f'capability "read-job" in namespace "{where}"'):
                 await call
-        else:
-            assert not await call

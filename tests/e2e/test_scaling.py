@@ -81,7 +81,7 @@ def test_a_job_follows_prometheus_through_a_reload_and_a_nomad_restart(
 def test_a_job_follows_nomad_apm_with_acls_and_mutual_tls(agent, start_nomad):
     nomad = start_nomad(acls=True, secure=True)
     nomad.call("PUT", "/v1/namespace/shop", {"Name": "shop"})
-    token = nomad.token('namespace "shop" { policy = "scale" }')
+    token = nomad.token('namespace "shop" {\npolicy = "scale"\ncapabilities = ["read-job"]\n}')
 
     def by_memory(delta):
         # A running `sleep` uses more than 100 kB, and an allocation without stats does not.

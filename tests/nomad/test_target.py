@@ -7,7 +7,7 @@ from autoscaler.nomad.readings import Readings
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
 from tests.support.clients import nomad_client
-from tests.support.wire import answer, cut, hang, refuse
+from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import is_write
 
 
@@ -98,3 +98,26 @@ async def test_a_write_does_not_queue_behind_hung_reads_of_its_job(world):
         body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
         await client.scale("default", "web", body)
     assert job.desired == 3
+
+
+@pytest.mark.parametrize("first", ["GET", "PUT"])
+@pytest.mark.parametrize(
+    ("takes", "other_job", "waits"), [(0.4, "web", 0.3), (9, "web", 0.9), (0.4, "api", 0)]
+)
+async def test_a_jobs_status_read_and_scale_call_take_turns_unless_one_hangs(
+    world, first, takes, other_job, waits
+):
+    """Before Nomad 1.8.3, the two at once can crash the server."""
+    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
+    world.nomad.register("web")
+    world.nomad.register("api")
+    world.wire.inject(delay(takes), lambda request: request.method == first)
+    calls = {
+        "GET": lambda job: nomad_client(world).scale_status("default", job),
+        "PUT": lambda job: nomad_client(world).scale("default", job, body),
+    }
+    world.nursery.start_soon(calls.pop(first), "web")
+    await trio.sleep(0.1)
+    began = trio.current_time()
+    await calls.popitem()[1](other_job)
+    assert trio.current_time() - began == pytest.approx(waits)

@@ -1,0 +1,42 @@
+"""Keeps a job's scale calls and the reads of its scale status apart.
+
+Before 1.8.3, Nomad records a scaling event in a map that a status read uses without a lock, and the
+server dies if the two meet. The agent goes on evaluating while it writes, so they could.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Hashable
+
+import trio
+from attrs import Factory, frozen
+
+# Far longer than a server takes over either call. One that hangs must not hold up the job's others.
+_LONGEST_TURN = 1.0
+
+
+@frozen(eq=False)
+class _Turn:
+    ends_by: float
+    done: trio.Event = Factory(trio.Event)
+
+
+# Not a field of a client: each plugin has a client of its own, and a write outlives a reload.
+_turns = trio.lowlevel.RunVar[dict[tuple[Hashable, bool], list[_Turn]]]("job turns")
+
+
+@contextlib.asynccontextmanager
+async def turn_at(job: Hashable, *, writes: bool) -> AsyncIterator[None]:
+    """Wait for the calls of the other kind that came first."""
+    _turns.set(turns := _turns.get({}))
+    key, turn = (job, writes), _Turn(trio.current_time() + _LONGEST_TURN)
+    turns.setdefault(key, []).append(turn)
+    try:
+        for earlier in tuple(turns.get((job, not writes), ())):
+            with trio.move_on_at(earlier.ends_by):
+                await earlier.done.wait()
+        yield
+    finally:
+        turn.done.set()
+        turns[key].remove(turn)
+        if not turns[key]:
+            del turns[key]
