@@ -1,4 +1,4 @@
-"""Measures the simulator: CPU for a day of one 10 s policy, and memory over a long run."""
+"""Measures the simulator: CPU for a day of one 10 s policy and for a fuzz seed, and memory."""
 
 import json
 import statistics
@@ -10,6 +10,7 @@ import psutil
 
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
+from autoscaler.sim import fuzz, fuzz_agents, fuzz_crowd, fuzz_pools
 from autoscaler.sim.load import DAY
 from autoscaler.sim.output import JsonOutput
 from autoscaler.sim.run import simulate
@@ -50,6 +51,14 @@ def cpu_for_a_day():
     )
 
 
+def cpu_for_a_seed():
+    for mode in (fuzz, fuzz_pools, fuzz_agents, fuzz_crowd):
+        started = time.process_time()
+        for seed in range(1, 101):
+            simulate(fuzz.fuzzed(seed, mode.scenario_text), seed, scored=False)
+        print(f"{mode.__name__}: {(time.process_time() - started) / 100:.2f} s of CPU a seed")
+
+
 def memory_over(scenario):
     megabytes = {}
 
@@ -63,6 +72,7 @@ def memory_over(scenario):
 
 if __name__ == "__main__":
     cpu_for_a_day()
+    cpu_for_a_seed()
     if traces := sys.argv[1:]:
         memory_over(read(TRACED.format(path=json.dumps(str(Path(traces[0]).resolve())))))
     else:

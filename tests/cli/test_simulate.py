@@ -75,6 +75,7 @@ def test_names_stay_text_in_the_report_and_the_terminal(run):
         ("simulate", "name one scenario file"),
         ("simulate s.hcl -fuzz 2", "name one scenario file"),
         ("simulate s.hcl -seed x", "-seed must be a whole number"),
+        ("simulate -fuzz 1 -crowd -pools", "exclude each other"),
         ("simulate -fuzz 0", "-fuzz must be a whole number, at least 1"),
         ("simulate -fuzz 2 -report r.html", "-report needs one run"),
         ("simulate s.hcl -report s.hcl", "must end in .html"),
@@ -99,6 +100,12 @@ def test_a_fuzz_failure_prints_a_command_that_replays_it(run, monkeypatch):
     assert (code, failure.partition(": ")[2] in replayed) == (1, True)
     from_file = run(f"simulate found.hcl -seed {replay.split()[-1]}")[1]
     assert from_file.partition("\n")[2] == replayed.partition("\n")[2]
+
+
+def test_a_fuzzed_crowd_is_saved_as_a_file_that_plays_the_same(run):
+    code, fuzzed, _ = run("simulate -fuzz 1 -crowd -seed 7 -save crowd.hcl")
+    assert (code, "many-2" in fuzzed) == (0, True)
+    assert run("simulate crowd.hcl -seed 7")[1].partition("\n")[2] == fuzzed.partition("\n")[2]
 
 
 def test_a_long_run_shows_a_progress_bar_on_a_terminal(run, monkeypatch):
