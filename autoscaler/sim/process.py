@@ -12,7 +12,7 @@ from autoscaler.agent.loading import Inputs, Rejected
 from autoscaler.config.layers import Layer, Setting
 from autoscaler.config.problems import Place
 from autoscaler.net import threads
-from autoscaler.runtime.steps import describe
+from autoscaler.net.bugs import describe
 from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.cloud import SimulatedCloud
 from autoscaler.sim.disk import CONFIG, Disk

@@ -1,5 +1,6 @@
 """Each invariant holds for the agent that ships, and fails once the bug it guards against is in."""
 
+import contextlib
 import math
 
 import pytest
@@ -8,6 +9,7 @@ from attrs import evolve
 
 from autoscaler.agent import agent, loading
 from autoscaler.decide import decision, shaping, votes
+from autoscaler.net import bugs
 from autoscaler.net.pools import Budget, Pools
 from autoscaler.nomad import policies
 from autoscaler.nomad.target import NomadTarget
@@ -66,6 +68,7 @@ def an_error_ends_the_process(patch):
         raise error
 
     patch.setattr(supervisor.SourceFeed, "failed", fail)
+    patch.setattr(bugs, "contained", lambda: contextlib.nullcontext(bugs.Outcome()))
 
 
 def the_watch_gives_up(patch):

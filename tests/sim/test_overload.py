@@ -60,6 +60,14 @@ BESIDE_HUNG_READS = (
     + block('fault "hang"', on="status", service="hung", at="10s")
     + block('event "reload"', at="120s")
 )
+# The healthy ones hang once too, and must then be told from those that go on hanging.
+AFTER_AN_OUTAGE_BESIDE_HUNG_READS = (
+    'duration = "130s"'
+    + crowd("web", 15)
+    + crowd("hung", 30)
+    + block('fault "hang"', on="status", service="hung")
+    + block('fault "hang"', on="nomad", at="70s", lasts="20s")
+)
 
 
 def queries_in_three_fixed_pools(patch):
@@ -93,14 +101,27 @@ def a_reload_forgets_which_calls_hang(patch):
     patch.setattr(Limiter, "is_unused", lambda self: self._histories.clear())
 
 
+def a_read_that_hung_is_never_sent_again(patch):
+    def has_room(original, self, slot):
+        return slot.kind.name != "LONG" and original(self, slot)
+
+    wrap(patch, Limiter, "_has_room", has_room)
+
+
 def broken(text):
     return {violation.invariant for violation in run(text)[0].violations}
 
 
 @pytest.mark.parametrize(
     "text",
-    [AFTER_A_HANG, BESIDE_HANGS, BESIDE_STALLS, ACROSS_A_RELOAD, BESIDE_HUNG_READS],
-    ids=["after-a-hang", "beside-hangs", "beside-stalls", "across-a-reload", "beside-hung-reads"],
+    [
+        pytest.param(AFTER_A_HANG, id="after-a-hang"),
+        pytest.param(BESIDE_HANGS, id="beside-hangs"),
+        pytest.param(BESIDE_STALLS, id="beside-stalls"),
+        pytest.param(ACROSS_A_RELOAD, id="across-a-reload"),
+        pytest.param(BESIDE_HUNG_READS, id="beside-hung-reads"),
+        pytest.param(AFTER_AN_OUTAGE_BESIDE_HUNG_READS, id="after-an-outage"),
+    ],
 )
 def test_healthy_policies_are_answered_on_time(text):
     assert run(text)[0].violations == []
@@ -119,6 +140,12 @@ def test_healthy_policies_are_answered_on_time(text):
 def test_a_planted_overload_is_caught(monkeypatch, plant, text, invariants):
     plant(monkeypatch)
     assert broken(text) == invariants
+
+
+def test_having_hung_excuses_no_read_once_faults_have_stopped(monkeypatch):
+    a_read_that_hung_is_never_sent_again(monkeypatch)
+    hang = block('fault "hang"', on="status", at="10s", lasts="20s")
+    assert "convergence" in broken('duration = "60s"' + crowd("web", 20) + hang)
 
 
 @pytest.mark.parametrize(("delay", "invariants"), [("3s", {"convergence"}), ("4s", set())])

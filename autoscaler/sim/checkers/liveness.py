@@ -73,7 +73,7 @@ class PoliciesKeepRunning(Checker):
     _queries: QueriesAreAnswered = field(init=False)
 
     def __attrs_post_init__(self) -> None:
-        self._crowding = Crowding(self.report)
+        self._crowding = Crowding(self.world.scenario.faults, self.world.siblings, self.report)
         self._queries = QueriesAreAnswered(self.world, self.knowledge, self.report, self._crowding)
 
     def began(self, call: Call) -> None:
@@ -151,18 +151,15 @@ class PoliciesKeepRunning(Checker):
         # A read shows that it has. A status that may be kept shows nothing of a new leader.
         if self._last_read.get(subject.name, -math.inf) >= since:
             return False
-        return (
-            max(self.knowledge.changed, subject.troubled_until(now), self._crowding.nomad) > since
-        )
+        held_back = self._crowding.held_back(subject.name)
+        return max(self.knowledge.changed, subject.troubled_until(now), held_back) > since
 
     def _check_ticks(self, subject: Subject, since: float, now: float) -> None:
         name, tick = subject.name, subject.interval + SLACK
-        crowded = self._crowding.nomad
-        last = max(self._last_read.get(name, 0), self._kept_until.get(name, 0), since, crowded)
+        last = max(self._last_read.get(name, 0), self._kept_until.get(name, 0), since)
         if now - last <= tick:
             return
-        # While its own reads may hang, they take turns with all the others that do.
-        last = max(last, min(self._crowding.hung_reads, subject.troubled_until(now)))
+        last = max(last, crowded := self._crowding.held_back(name))
         faults = [fault for fault in subject.faults if fault.at <= now]
         if any(end > last - tick for end in (crowded, *(fault.until for fault in faults))):
             steps = ("status", "query", "strategy")

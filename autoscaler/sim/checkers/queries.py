@@ -83,7 +83,7 @@ class QueriesAreAnswered:
             self.report("isolation", f'a query of "{subject.name}" had to wait behind others')
 
     def _check_answer(self, subject: Subject, since: float, now: float, answered: float) -> None:
-        crowded = max(self.crowding.nomad, self.crowding.source)
+        crowded = max(self.crowding.held_back(subject.name), self.crowding.source)
         upset = max(since, self._excused.get(subject.name, 0), subject.troubled_until(now), crowded)
         if subject.slowness:
             # These cancel the queries that are under way.
