@@ -225,9 +225,14 @@ class Registry:
         if (stream := self.shared.following.running.get((name, own))) is None:
             stream = EventStream(client, Readings(self.host.chance), self.host.chance)
         self.streams[name, own] = Wanted(stream, client)
-        if (own.address, own.region) == (agent.address, agent.region):
-            return NomadTarget(client, stream.readings)
-        return NomadTarget(client, stream.readings, f"at {client.http.route.address} {own.region}")
+        following = self.shared.following
+
+        def newest_client() -> NomadClient | None:
+            return next((s.client for key, s in following.running.items() if key[0] == name), None)
+
+        is_own = (own.address, own.region) == (agent.address, agent.region)
+        cluster = "" if is_own else f"at {client.http.route.address} {own.region}"
+        return NomadTarget(client, stream.readings, cluster, newest_client)
 
     def _pool(self, plugin: Plugin, cloud: Cloud) -> Target:
         target = PoolTarget(
