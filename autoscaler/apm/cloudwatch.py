@@ -11,7 +11,7 @@ import structlog
 from attrs import frozen
 
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import MOST_POINTS
+from autoscaler.apm.limits import MOST_POINTS, about
 from autoscaler.apm.throttle import Throttle
 from autoscaler.apm.values import one_line
 from autoscaler.clouds.aws_api import Api, Throttled
@@ -34,7 +34,7 @@ class CloudWatch:
 
     async def query(self, query: Query) -> Sequence[Series]:
         sources.check_query("cloudwatch", query.text, instant=query.start == query.end)
-        request, calls = self._request(query), self.calls.on(query.text)
+        request, calls = self._request(query), self.calls.on(about(query))
         pages = [await self._page(calls, request)]
         while (token := pages[-1].get("NextToken")) and not _limit_reached(pages):
             pages.append(await self._page(calls, request | {"NextToken": token}))
@@ -52,7 +52,7 @@ class CloudWatch:
         }
 
     async def _page(self, calls: Calls, request: dict[str, object]) -> Any:
-        await self.throttle.wait(calls.expected_seconds())
+        await self.throttle.wait(calls.limiter_of_reads(), calls.about)
         try:
             page = await calls.read(partial(self.api.call, "get_metric_data", **request))
         except Throttled:

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import within_limit
+from autoscaler.apm.limits import about, within_limit
 from autoscaler.apm.values import Samples, one_line
 from autoscaler.config import source_datadog, sources
 from autoscaler.sdk import Config, PluginError, Query, Series
@@ -24,7 +24,7 @@ class Datadog:
             ("to", str(int(query.end))),
             ("query", query.text),
         ]
-        reply = await self.endpoint.request("/api/v1/query", params, about=query.text)
+        reply = await self.endpoint.request("/api/v1/query", params, about=about(query))
         return await self.endpoint.read(reply, _series)
 
 

@@ -56,7 +56,7 @@ class Endpoint:
         own = {name for name, _ in params}
         fixed = (p for p in self._server.parameters if unquote_plus(p.split("=")[0]) not in own)
         search = "&".join(filter(None, [*fixed, urlencode(params, quote_via=quote)]))
-        await self._throttle.wait(self._http.expected_seconds(self._budget, about))
+        await self._throttle.wait(self._http.limiter(self._budget), about)
         reply = await self._http.request(
             "GET" if body is None else "POST",
             f"{path}?{search}" if search else path,

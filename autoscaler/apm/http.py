@@ -10,7 +10,7 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import MOST_SERIES
+from autoscaler.apm.limits import MOST_SERIES, about
 from autoscaler.apm.selecting import TooCostly, kind_of, select
 from autoscaler.apm.values import number
 from autoscaler.clouds.threads import Threads
@@ -34,8 +34,8 @@ class Http:
         selection = source_http.parse_query(query.text)
         self._check_allowed(selection)
         path = selection.path or self.settings.own_path
-        reply = await self.endpoint.request(path, selection.params, about=query.text)
-        found = await self._select(query.text, selection, _document(reply))
+        reply = await self.endpoint.request(path, selection.params, about=about(query))
+        found = await self._select(query, selection, _document(reply))
         return [Series(points=(Point(query.end, value),)) for value in _numbers(found)]
 
     def _check_allowed(self, selection: Selection) -> None:
@@ -47,14 +47,14 @@ class Http:
                     f"the parameter {name[:40]!r} is not in the source's allow_params"
                 )
 
-    async def _select(self, text: str, selection: Selection, document: object) -> object:
+    async def _select(self, query: Query, selection: Selection, document: object) -> object:
         try:
             return select(selection.expression, document, _STEPS_IN_THE_LOOP)
         except TooCostly:
             pass
         # Costly queries share one thread, so that they hold up only each other.
         work = functools.partial(select, selection.expression, document, _STEPS)
-        return await self.threads.readers("costly http queries", 1).run(work, about=text)
+        return await self.threads.readers("costly http queries", 1).run(work, about=about(query))
 
 
 def connect(config: Config, kit: Kit) -> Http:

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import within_limit
+from autoscaler.apm.limits import about, within_limit
 from autoscaler.apm.values import Samples, one_line
 from autoscaler.config import source_influxdb, sources
 from autoscaler.sdk import Config, PluginError, Query, Series
@@ -30,7 +30,7 @@ class InfluxDb:
         params = [("db", self.settings.database), ("q", query.text), ("epoch", "ms")]
         token = self._token() if self.settings.shared_secret else ""
         header = ("Authorization", f"Bearer {token}") if token else None
-        reply = await self.endpoint.request("/query", params, about=query.text, header=header)
+        reply = await self.endpoint.request("/query", params, about=about(query), header=header)
         return await self.endpoint.read(reply, _results, token)
 
     def _token(self) -> str:

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import within_limit
+from autoscaler.apm.limits import about, within_limit
 from autoscaler.apm.values import Samples
 from autoscaler.config import source_instana, sources
 from autoscaler.sdk import Config, Query, Series
@@ -24,7 +24,7 @@ class Instana:
         sources.check_query("instana", query.text, instant=query.start == query.end)
         frame = {"windowSize": round((query.end - query.start) * 1000), "to": int(query.end * 1000)}
         body = source_instana.parse_query(query.text) | {"timeFrame": frame}
-        reply = await self.endpoint.request(_PATH, body=body, about=query.text)
+        reply = await self.endpoint.request(_PATH, body=body, about=about(query))
         return await self.endpoint.read(reply, _series)
 
 

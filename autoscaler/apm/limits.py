@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence, Sized
 from typing import TypeVar
 
-from autoscaler.sdk import PluginError
+from autoscaler.sdk import PluginError, Query
 
 T = TypeVar("T")
 
@@ -12,6 +12,11 @@ LARGEST_REPLY = 4 * 2**20
 MOST_SERIES = 1000
 # A point for each second of a day fits.
 MOST_POINTS = 100_000
+
+
+def about(query: Query) -> str:
+    """Names a query to a limiter. Another policy or window may take longer over the same text."""
+    return f"{query.target} {query.end - query.start:.0f} {query.text}"
 
 
 def within_limit(series: Iterable[T] | None) -> list[T]:

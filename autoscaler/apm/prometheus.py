@@ -9,7 +9,7 @@ import structlog
 from attrs import define, field
 
 from autoscaler.apm.kit import Kit
-from autoscaler.apm.limits import LARGEST_REPLY, check_size, within_limit
+from autoscaler.apm.limits import LARGEST_REPLY, about, check_size, within_limit
 from autoscaler.apm.newest import Labelled, Newest
 from autoscaler.config.connections import max_connections, prometheus_connection
 from autoscaler.net.http import Client, Reply
@@ -48,7 +48,7 @@ class Prometheus:
             path = "/api/v1/query_range"
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}", "step": _step(query)}
         form["query"] = query.text
-        request = functools.partial(self.http.request, about=query.text, largest=_LARGEST_REPLY)
+        request = functools.partial(self.http.request, about=about(query), largest=_LARGEST_REPLY)
         reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.

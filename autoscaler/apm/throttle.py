@@ -9,7 +9,7 @@ from attrs import define, field, frozen
 
 from autoscaler.apm.kit import Kit
 from autoscaler.config.source_common import Rate
-from autoscaler.net.limiter import patience
+from autoscaler.net.limiter import Limiter, patience
 from autoscaler.sdk import PluginError
 
 # Datadog's and Instana's quotas last an hour at most.
@@ -50,10 +50,10 @@ class Throttle:
         assert isinstance(hold, _Hold)
         return cls(name, rate, kit.now, pace, hold)
 
-    async def wait(self, expected: float = 0.0) -> None:
+    async def wait(self, behind: Limiter, about: str) -> None:
         """Return when a request may go out. A cancelled wait uses up none of the rate.
 
-        `expected` is the seconds that its answer is likely to take.
+        The request goes on to the limiter `behind`, which knows how long its answer takes.
         """
         self._check_hold()
         if not (interval := self._rate.interval):
@@ -63,7 +63,9 @@ class Throttle:
         turn = max(pace.paid_until, now) + pace.queued * interval - ahead
         # Else, under overload, each request would go out too late to be answered.
         left = trio.current_effective_deadline() - now
-        if turn - now > patience(left, expected, usual=max(left - _TIME_TO_ANSWER, left / 2)):
+        usual = max(left - _TIME_TO_ANSWER, left / 2)
+        if turn - now > patience(left, behind.expected_seconds(about), usual=usual):
+            behind.note_shed(about)
             await trio.lowlevel.checkpoint()
             raise PluginError(
                 f"queries to {self._name} exceed the configured rate of {1 / interval:g} a second"

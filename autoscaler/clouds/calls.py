@@ -14,7 +14,7 @@ from autoscaler.clouds.threads import READERS, Threads
 from autoscaler.cluster.groups import Busy
 from autoscaler.net import fence
 from autoscaler.net.backoff import Backoff
-from autoscaler.net.limiter import Overloaded
+from autoscaler.net.limiter import Limiter, Overloaded
 from autoscaler.net.masking import mask_values
 from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
@@ -65,9 +65,8 @@ class Calls:
         """For a write that rests on a read, which a pause would make stale."""
         return await self._run(_fenced(function), writing=True)
 
-    def expected_seconds(self) -> float:
-        pool = self.threads.readers(self.provider, self.readers)
-        return pool.limiter.expected_seconds(self.about)
+    def limiter_of_reads(self) -> Limiter:
+        return self.threads.readers(self.provider, self.readers).limiter
 
     async def _run(self, function: Callable[[], T], *, writing: bool) -> T:
         threads, provider = self.threads, self.provider

@@ -17,13 +17,14 @@ from autoscaler import __version__
 from autoscaler.net import fence, slices
 from autoscaler.net.address import Route, basic_auth
 from autoscaler.net.frames import drop_frames
+from autoscaler.net.limiter import Limiter
 from autoscaler.net.pools import Budget, NoReply, Pools, Transport
 from autoscaler.net.text import cut
 from autoscaler.sdk import PluginError, Refused
 
 MAX_REPLY_BYTES = 64 * 2**20
 # A reply full of tiny values costs many times what a real one of its size does.
-_BYTES_PER_VALUE = 16
+_BYTES_PER_VALUE = 10
 _EXCERPT = 300
 _LONGEST_CACHED_URL = 256
 _NOT_JSON = object()
@@ -136,8 +137,8 @@ class Client:
             return await _with_its_json(reply, largest // _BYTES_PER_VALUE)
         return reply
 
-    def expected_seconds(self, budget: Budget, about: str) -> float:
-        return self.pools.expected_seconds(self.route, budget, about)
+    def limiter(self, budget: Budget) -> Limiter:
+        return self.pools.limiter(self.route, budget)
 
     def _url(self, target: str, *, once: bool) -> httpx.URL:
         parse = httpx.URL if once or len(target) > _LONGEST_CACHED_URL else _cached_url
@@ -197,7 +198,7 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
 
 
 async def _with_its_json(reply: Reply, most_values: int) -> Reply:
-    if reply.body.count(b",") + reply.body.count(b"[[") > most_values:
+    if sum(map(reply.body.count, b",[{")) > most_values:
         raise PluginError(f"{reply.sender} sent a reply with more than {most_values:,} values")
     try:
         return evolve(reply, decoded=await slices.decode_json(reply.body.decode(errors="replace")))

@@ -1,14 +1,13 @@
 """Shares a fixed number of slots, such as connections or threads, among calls with deadlines.
 
 A plain semaphore collapses under overload: each call gets its slot just before its deadline, is
-cancelled, and so nothing is ever answered. Three rules prevent that.
+cancelled, and so nothing is ever answered. These rules prevent that.
 
 - A call waits for at most half of its time, and less if it needs more than the other half.
 - Calls that hung last time go last. They, and new calls, leave slots for those known to work.
 - Among the rest, those that have lately used the least go first, so an overload is shared in turn.
-
-What is remembered of a call only orders the queue and shortens its wait. A call that finds a free
-slot is never turned away twice running, so no memory of a fault outlasts the fault.
+- A call that is shed keeps its place in a line that outlasts its tick, and at the head of that
+  line passes for new. Ticks have fixed phases, so without this the same calls could lose each time.
 """
 
 import bisect
@@ -23,11 +22,14 @@ from attrs import define, field
 
 from autoscaler.sdk import Busy
 
-# A call that is cancelled sooner, as by a reload, has shown nothing.
+# A call that is cancelled sooner has shown nothing.
 _HUNG_AFTER = 0.5
 # One that is answered after this long keeps others waiting just as one that hangs does.
 _VERY_SLOW = 10.0
 _HALF_LIFE = 600.0
+# The head of the line, as a share of the slots. Its calls stay there until their turn is over.
+_HEAD = 0.1
+_KEEPS_ITS_PLACE = 30.0
 _REMEMBERED_FOR = 3600.0
 _MOST_REMEMBERED = 50_000
 
@@ -75,16 +77,21 @@ class _History(NamedTuple):
     def usage_at(self, now: float) -> float:
         return self.usage and self.usage * math.exp2((self.at - now) / _HALF_LIFE)
 
-    def after(self, held: float, now: float, *, cancelled: bool) -> "_History":
-        if not cancelled:
-            seconds, hung, answered = held, False, now
-        else:
-            # It may have been sent too late, so it is sent sooner each time. The steps leave a
-            # call that an outage caught once its full wait.
-            seconds = max(self.seconds, min(held, 2 * self.seconds + _HUNG_AFTER))
-            hung, answered = self.hung or held >= _HUNG_AFTER, self.answered
+    def answered_after(self, held: float, now: float) -> "_History":
+        return _History(held, False, held + (0 if self.hung else self.usage_at(now)), now, now)
+
+    def cancelled_after(self, held: float, now: float, *, timed_out: bool) -> "_History":
+        # A reload cancels calls that are doing well.
+        hung = self.hung or held >= _HUNG_AFTER + (0 if timed_out else 2 * self.seconds)
+        # It may have been sent too late, so it is sent sooner each time.
+        seconds = max(self.seconds, min(held, 2 * self.seconds + _HUNG_AFTER))
         usage = held + (self.usage_at(now) if hung == self.hung else 0)
-        return _History(seconds, hung, usage, now, answered)
+        return _History(seconds, hung, usage, now, self.answered)
+
+    def shed(self, now: float) -> "_History":
+        """What it needs may be out of date, so it waits longer each time."""
+        seconds = self.seconds * (0.5 if self.hung else 0.9)
+        return self._replace(seconds=seconds, usage=self.usage_at(now), at=now)
 
 
 _NEW = _History()
@@ -97,6 +104,7 @@ class Slot:
     _limiter: "Limiter"
     key: int | None
     kind: _Kind
+    deadline: float
     since: float | None = None
     """None unless it is held."""
 
@@ -134,6 +142,8 @@ class Limiter:
     _arrivals: "itertools.count[int]" = field(factory=itertools.count)
     _histories: OrderedDict[int, _History] = field(factory=OrderedDict)
     """By the hash of a call's name, which a job's author may have made long. Oldest first."""
+    _line: OrderedDict[int, float] = field(factory=OrderedDict)
+    """The LONG calls that were shed since their last turn, and until when each may come back."""
 
     @property
     def in_use(self) -> int:
@@ -147,28 +157,39 @@ class Limiter:
         await trio.lowlevel.checkpoint_if_cancelled()
         now, key = trio.current_time(), hash(about) if about else None
         history = self._history(key)
-        left = trio.current_effective_deadline() - now
+        left = (deadline := trio.current_effective_deadline()) - now
         # One that hung has had all of its time before, and must get it again to show that it works.
         if left < history.seconds * (0.5 if history.hung else 1):
             self._remember(key, history._replace(seconds=0.0), now)
             raise Overloaded("not sent, since it last took longer than the time that is left")
-        slot = Slot(self, key, history.kind if about else _Kind.PROMPT)
+        slot = Slot(self, key, self._kind(key, history, now), deadline)
         if self._has_room(slot):
             self._grant(slot, now)
             return slot
         with trio.move_on_after(patience(left, history.seconds, usual=left / 2)):
             await self._wait(slot, history, now)
             return slot
-        # It is still being asked for, so it must not be forgotten and pass for a new one.
-        now, history = trio.current_time(), self._history(key)
-        self._remember(key, history._replace(usage=history.usage_at(now), at=now), now)
+        if key is not None and history.kind is _Kind.LONG and key in self._histories:
+            # It has been away for a quarter of its interval at least.
+            self._line[key] = now + 4 * (now - history.at) + _KEEPS_ITS_PLACE
+        self.note_shed(about)
         raise Overloaded(self._why_not(slot))
+
+    def note_shed(self, about: str) -> None:
+        """Also for a call that a rate limit turned away because of `expected_seconds`."""
+        now, key = trio.current_time(), hash(about) if about else None
+        self._remember(key, self._history(key).shed(now), now)
 
     def release(self, slot: Slot, *, cancelled: bool) -> None:
         if slot.since is None:
             return
-        now = trio.current_time()
-        history = self._history(slot.key).after(now - slot.since, now, cancelled=cancelled)
+        now, history = trio.current_time(), self._history(slot.key)
+        if cancelled:
+            history = history.cancelled_after(now - slot.since, now, timed_out=now >= slot.deadline)
+        else:
+            history = history.answered_after(now - slot.since, now)
+        if slot.key is not None:
+            self._line.pop(slot.key, None)
         self._remember(slot.key, history, now)
         slot.since = None
         self._held[slot.kind] -= 1
@@ -187,6 +208,17 @@ class Limiter:
         """Whether dropping it would lose nothing."""
         self._forget(trio.current_time())
         return not (self.in_use or self._histories)
+
+    def _kind(self, key: int | None, history: _History, now: float) -> _Kind:
+        if key is None:
+            return _Kind.PROMPT
+        if key in self._line:
+            head = dict(itertools.islice(self._line.items(), math.ceil(self.size * _HEAD)))
+            if key in head:
+                return _Kind.NEW
+            for gone in [each for each, until in head.items() if until < now]:
+                del self._line[gone]
+        return history.kind
 
     def _has_room(self, slot: Slot) -> bool:
         held, size = self._held, self.size
@@ -238,7 +270,7 @@ class Limiter:
         while known and (
             len(known) > _MOST_REMEMBERED or now - next(iter(known.values())).at > _REMEMBERED_FOR
         ):
-            known.popitem(last=False)
+            self._line.pop(known.popitem(last=False)[0], None)
 
 
 def patience(left: float, expected: float, *, usual: float) -> float:

@@ -89,8 +89,8 @@ class Pools:
                         raise
             return await self._lend(pool, route, self._connect(route), call)
 
-    def expected_seconds(self, route: Route, budget: Budget, about: str) -> float:
-        return self._pool(route, budget).limiter.expected_seconds(about)
+    def limiter(self, route: Route, budget: Budget) -> Limiter:
+        return self._pool(route, budget).limiter
 
     async def close_idle(self) -> None:
         """Close what is not in use. Requests in flight go on, and none is forgotten."""

@@ -17,6 +17,7 @@ U = TypeVar("U")
 JSON_AT_ONCE = 128 * 1024
 """Characters. Whatever they hold, decoding them takes a few milliseconds."""
 _ITEMS_AT_ONCE = 250
+_VALUES_AT_ONCE = 2000
 _DEEPEST = 64
 _decode_at = json.JSONDecoder().raw_decode
 _skip_space = re.compile(r"[ \t\n\r]*").match
@@ -48,6 +49,7 @@ class _Decoder:
     _slice: str
     _slice_start: int = 0
     _at: int = 0
+    _values: int = 0
 
     def peek(self) -> str:
         spaces = _skip_space(self._text, self._at)
@@ -57,6 +59,9 @@ class _Decoder:
 
     async def value(self, depth: int) -> Any:
         first = self.peek()
+        self._values += 1
+        if self._values % _VALUES_AT_ONCE == 0:
+            await trio.lowlevel.checkpoint()
         if self._at - self._slice_start > JSON_AT_ONCE // 2:
             await trio.lowlevel.checkpoint()
             self._slice, self._slice_start = (

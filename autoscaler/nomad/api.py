@@ -154,18 +154,22 @@ class Stats:
     timestamp: int = 0
 
 
+class Misshapen(PluginError):
+    """A whole reply came, and it is not what was asked for."""
+
+
 def structure(data: object, kind: type[T], what: str) -> T:
     try:
         return _converter.structure(data, kind)
     except _MISSHAPEN as error:
         where = cattrs.transform_error(error)[0]
-        raise PluginError(f"Nomad's {what} has an unexpected form: {where}") from None
+        raise Misshapen(f"Nomad's {what} has an unexpected form: {where}") from None
 
 
 async def structure_list(data: object, kind: type[T], what: str) -> list[T]:
     """In slices, since other policies have ticks to keep."""
     if not isinstance(data, list):
-        raise PluginError(f"Nomad's {what} has an unexpected form: it is not a list")
+        raise Misshapen(f"Nomad's {what} has an unexpected form: it is not a list")
     return await slices.mapped(data, lambda each: structure(each, kind, what))
 
 

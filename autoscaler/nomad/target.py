@@ -175,7 +175,7 @@ class NomadTarget:
             if error.status in (403, 405):
                 return None
             raise
-        except PluginError:
+        except api.Misshapen:
             # Nomad takes a job called "a/versions" for a route of job "a".
             if "/" in name:
                 return None

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import trio
 from attrs import AttrsInstance, evolve, field, fields, frozen
 
-from autoscaler.apm.limits import check_size
+from autoscaler.apm.limits import about, check_size
 from autoscaler.config.origins import Installed
 from autoscaler.pyplugin.calls import Caller, contained
 from autoscaler.sdk import (
@@ -59,7 +59,7 @@ class Adapter:
 
     async def query(self, query: Query) -> Sequence[Series]:
         found = await self.caller.read(
-            (query.text, *query.target.items()),
+            about(query),
             self.plugin.query,
             evolve(query, target=dict(query.target)),
         )

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from autoscaler.apm.limits import MOST_POINTS
+from autoscaler.apm.limits import MOST_POINTS, about
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net import slices
@@ -18,7 +18,7 @@ class ScriptSource:
     async def query(self, query: Query) -> Sequence[Series]:
         # Not as an argument, where a job's author could make it an option.
         output = await self.script.read(
-            about=query.text,
+            about=about(query),
             AUTOSCALER_QUERY=query.text,
             AUTOSCALER_QUERY_START=f"{query.start:.0f}",
             AUTOSCALER_QUERY_END=f"{query.end:.0f}",

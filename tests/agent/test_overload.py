@@ -1,11 +1,13 @@
 """Slow and hung servers under hundreds of policies. Overload sheds work, and always ends."""
 
+from types import SimpleNamespace
+
 import pytest
 import trio
 
 from autoscaler.sim import wire
 from tests.support.fake_nomad import usage
-from tests.support.wire import delay, hang
+from tests.support.wire import delay, hang, refuse
 from tests.support.world import (
     PROMETHEUS,
     check,
@@ -145,6 +147,85 @@ async def test_past_its_limit_a_source_is_kept_busy_and_the_policies_take_turns(
     await world.agent.reload()
     await trio.sleep(12)
     await assert_no_tick_is_missed(world, jobs, 20)
+
+
+@pytest.mark.parametrize("upset", ["hang", "reload"])
+async def test_and_they_all_still_take_turns_after_an_upset(world, upset):
+    jobs = crowd(world, "load", 40)
+    heal = world.wire.inject(delay(2), to_prometheus)
+    await world.start(limited(5))
+    await trio.sleep(60)
+    if upset == "hang":
+        heal()
+        heal = world.wire.inject(hang, to_prometheus)
+        await trio.sleep(120)
+        heal()
+        world.wire.inject(delay(2), to_prometheus)
+        await trio.sleep(180)
+    else:
+        await world.agent.reload()
+    await trio.sleep(60)
+    assert oldest_success(world, jobs) <= 50
+
+
+@pytest.mark.parametrize("hanging", [5, 6, 12])
+async def test_jobs_that_hang_for_good_lock_out_none_that_an_outage_caught(world, hanging):
+    healthy, _ = crowd(world, "good", 20), crowd(world, "bad", hanging)
+    world.wire.inject(hang, lambda request: "/job/bad" in request.path)
+    await world.start()
+    await trio.sleep(60)
+    heal = world.wire.inject(hang, lambda request: request.path.endswith("/scale"))
+    await trio.sleep(120)
+    heal()
+    await trio.sleep(60)
+    await assert_no_tick_is_missed(world, healthy, 30)
+
+
+async def test_a_slow_policy_costs_another_with_the_same_query_nothing(world):
+    async def by_window(request, proceed):
+        await trio.sleep(
+            4 if float(request.form["end"]) - float(request.form["start"]) > 600 else 0
+        )
+        return await proceed(request)
+
+    world.metrics["load"] = 1
+    quick = world.nomad.register("quick", policy("load", timeouts=[{"query": "3s"}]), count=1)
+    long = check("load", "threshold", {"lower_bound": 100, "delta": 1}, query_window="1h")
+    world.nomad.register("slow", policy(long), count=1)
+    world.wire.inject(by_window, to_prometheus)
+    await world.start()
+    await trio.sleep(11)
+    await assert_no_tick_is_missed(world, [quick], 60)
+
+
+async def test_a_rate_limit_does_not_keep_an_outage_alive(world):
+    async def handle(request):
+        return wire.json_reply({f"v{number}": 1 for number in range(8)})
+
+    address = "http://127.0.0.1:9999"
+    world.wire.servers[address] = SimpleNamespace(handle=handle)
+    jobs = [
+        world.nomad.register(f"j{n}", policy(check(f"v{n}", source="h")), count=1) for n in range(8)
+    ]
+    heal = world.wire.inject(hang, lambda request: request.server == address)
+    config = f'address = "{address}", rate_per_sec = 1'
+    await world.start(f'apm "h" {{\n driver = "http"\n config = {{ {config} }}\n}}')
+    await trio.sleep(180)
+    heal()
+    await trio.sleep(30)
+    await assert_no_tick_is_missed(world, jobs, 30, late=3)
+
+
+async def test_a_job_whose_read_fails_gets_no_write_without_its_index(world):
+    world.metrics["load"] = 5
+    job = world.nomad.register("team/web", policy("load"), count=1)
+    heal = world.wire.inject(refuse, lambda request: request.path == "/v1/job/team/web")
+    await world.start()
+    await trio.sleep(30)
+    assert job.desired == 1
+    heal()
+    await trio.sleep(10)
+    assert job.desired == 5
 
 
 async def test_a_query_with_too_little_time_left_is_not_sent(world):

@@ -66,6 +66,7 @@ async def test_a_reply_that_is_too_large(world, driver, before, mib):
 
 
 @EACH
-async def test_a_reply_full_of_tiny_values_is_refused_undecoded(world, driver):
-    with pytest.raises(PluginError, match=r"more than (262,144|524,288) values"):
-        await ask(world, driver, (200, f"[{'0,' * 600_000}0]"))
+@pytest.mark.parametrize("reply", ["0," * 900_000, ("[ " * 9 + "]" * 9 + ",") * 90_000], ids=len)
+async def test_a_reply_full_of_tiny_values_is_refused_undecoded(world, driver, reply):
+    with pytest.raises(PluginError, match=r"more than (419,430|838,860) values"):
+        await ask(world, driver, (200, f"[{reply}0]"))
