@@ -1,4 +1,7 @@
-"""Keeps a job's scale calls and the reads of its scale status apart.
+"""Keeps a job's scale calls apart from each other, and from the reads of its scale status.
+
+Before 1.8.2, each call stores the whole job as it was when the call began, so of two that scale
+different groups at once, one undoes the other.
 
 Before 1.8.3, Nomad records a scaling event in a map that a status read uses without a lock, and the
 server dies if the two meet. The agent goes on evaluating while it writes, so they could.
@@ -26,12 +29,15 @@ _turns = trio.lowlevel.RunVar[dict[tuple[Hashable, bool], list[_Turn]]]("job tur
 
 @contextlib.asynccontextmanager
 async def turn_at(job: Hashable, *, writes: bool) -> AsyncIterator[None]:
-    """Wait for the calls of the other kind that came first."""
+    """Wait for the calls that came first. Only reads may overlap."""
     _turns.set(turns := _turns.get({}))
-    key, turn = (job, writes), _Turn(trio.current_time() + _LONGEST_TURN)
+    ahead = [*turns.get((job, True), ()), *(turns.get((job, False), ()) if writes else ())]
+    # Or a line of writes would all run out of patience together.
+    begins_by = max([trio.current_time(), *(each.ends_by for each in ahead if writes)])
+    key, turn = (job, writes), _Turn(begins_by + _LONGEST_TURN)
     turns.setdefault(key, []).append(turn)
     try:
-        for earlier in tuple(turns.get((job, not writes), ())):
+        for earlier in ahead:
             with trio.move_on_at(earlier.ends_by):
                 await earlier.done.wait()
         yield

@@ -121,3 +121,14 @@ async def test_a_jobs_status_read_and_scale_call_take_turns_unless_one_hangs(
     began = trio.current_time()
     await calls.popitem()[1](other_job)
     assert trio.current_time() - began == pytest.approx(waits)
+
+
+async def test_scale_calls_to_one_job_go_one_at_a_time(world):
+    """Before Nomad 1.8.2, of two at once for different groups, one undoes the other."""
+    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
+    world.nomad.register("web")
+    world.wire.inject(delay(0.6), is_write)
+    async with trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(nomad_client(world).scale, "default", "web", body)
+    assert [each.time for each in world.wire.seen(is_write)] == pytest.approx([0, 0.6, 1.2, 1.8])
