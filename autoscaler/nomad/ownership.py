@@ -20,6 +20,10 @@ from autoscaler.sdk import Config, PluginError
 _CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
 
 
+class NotHeld(PluginError):
+    """Nomad answered, and the job does not hold the policy."""
+
+
 @frozen(kw_only=True)
 class _Group:
     name: str
@@ -39,7 +43,7 @@ class _ScaleStatus:
 
 
 async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, Any]) -> None:
-    """Raise PluginError unless the job holds this policy, which must have been read first.
+    """Raise NotHeld unless the job holds this policy, which must have been read first.
 
     Each new version of a job rewrites its policies, so a true one is no newer than its job.
     """
@@ -56,7 +60,7 @@ async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, A
     else:
         is_own = False
     if not is_own:
-        raise PluginError(
+        raise NotHeld(
             f'job "{name}" in namespace "{namespace}" does not hold this policy. Older Nomad lists '
             "one there if a job that was submitted to another namespace names this one"
         )

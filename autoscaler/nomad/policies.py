@@ -21,7 +21,7 @@ from autoscaler.net.backoff import Backoff
 from autoscaler.net.limits import for_each
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.ownership import check_owner
+from autoscaler.nomad.ownership import NotHeld, check_owner
 from autoscaler.sdk import PluginError
 
 log = structlog.get_logger(module="policy")
@@ -152,8 +152,11 @@ class NomadPolicies:
             raise PluginError("Nomad's scaling policy has an unexpected form: its ModifyIndex")
         if found is not None and _digest(found) == ours.digest:
             if ours.owned_at != index:
-                ours.is_suspect = True
-                await check_owner(self.client, owner, found)
+                try:
+                    await check_owner(self.client, owner, found)
+                except NotHeld:
+                    ours.is_suspect = True
+                    raise
                 ours.owned_at, ours.is_suspect = index, False
             return True
         if policy_id in self.known.versions and policy_id not in self.known.doubted:
