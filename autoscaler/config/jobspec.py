@@ -73,6 +73,7 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
                 dialect=Dialect.JOBSPEC,
                 owner=owner,
                 default_min=_count(group.body.get("count")),
+                namespace_is_known=not job.is_deferred("namespace"),
             )
         elif group.is_deferred("scaling"):
             group.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")

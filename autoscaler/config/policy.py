@@ -41,6 +41,8 @@ class Draft:
     owner: Config = field(factory=dict)
     """The Namespace, Job and Group whose jobspec holds the block. Empty for a file."""
     default_min: int = 0
+    namespace_is_known: bool = True
+    """False in a jobspec file that leaves it to a variable."""
 
     @property
     def body(self) -> Body:
@@ -144,7 +146,10 @@ def _read_policy(
     on_error = read_on_error(block, "on_check_error") or OnError.HOLD_DOWN
     checks = read_checks(block, rules, config, on_error)
     if draft.origin == "nomad":
-        tenant, aim = Tenant(draft.owner, rules), draft.owner if config is None else config
+        tenant, aim = (
+            Tenant(draft.owner, rules, draft.namespace_is_known),
+            draft.owner if config is None else config,
+        )
         tenant.check_target(target or block, name, aim)
         for check, written in checks:
             tenant.check_query(written, check, aim)

@@ -26,6 +26,7 @@ class Tenant:
     owner: Config
     """The Namespace and Job that hold the policy."""
     rules: Rules
+    namespace_is_known: bool = True
 
     def check_target(self, block: Reader, name: str, config: Config) -> None:
         if not (driver := self.rules.configured_driver("target", name)) and self.rules.plugins:
@@ -86,6 +87,9 @@ class Tenant:
 
     def _refuse(self, block: Reader, key: str, deed: str, setting: str) -> None:
         namespace = f"namespace {_quoted(self._namespace)}"
+        if not self.namespace_is_known:
+            block.warn(key, f"unless the job's namespace has the right, it may not {deed}")
+            return
         # Without the agent's config, nothing says that it lacks the grant.
         report = block.warn if self.rules.plugins is None else block.error
         report(

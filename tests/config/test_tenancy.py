@@ -196,7 +196,9 @@ def test_validate_refuses_a_jobspec_only_when_it_has_the_agents_config(tmp_path)
     in_a_file = file_policy("web", target='Namespace = "prod"')
     in_a_job = in_a_file.replace('scaling "web"', 'job "j" {\ngroup "g" {\nscaling') + "}\n}"
     agent = plugin("apm", "prometheus", "prometheus", 'address = "http://127.0.0.1:9090"')
-    for name, text in {"file": in_a_file, "job": in_a_job, "agent": agent}.items():
+    unknown = 'variable "ns" {}\n' + in_a_job.replace('job "j" {', 'job "j" {\nnamespace = var.ns')
+    files = {"file": in_a_file, "job": in_a_job, "unknown": unknown, "agent": agent}
+    for name, text in files.items():
         (tmp_path / f"{name}.hcl").write_text(text)
 
     def problems(*names):
@@ -206,6 +208,7 @@ def test_validate_refuses_a_jobspec_only_when_it_has_the_agents_config(tmp_path)
     assert problems("job") == [(False, True)]
     assert problems("job", "agent") == [(True, True)]
     assert problems("file", "agent") == []
+    assert problems("unknown", "agent") == [(False, False)]
 
 
 @given(st.lists(st.text("ab/~2F.", min_size=1, max_size=50), min_size=2, max_size=2))
