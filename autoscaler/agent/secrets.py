@@ -23,9 +23,9 @@ _HEADER_KEY = re.compile(r"(?:^|[-_])headers?(?:[-_.](.+))?$|^-H$", re.I | re.S)
 _HARMLESS_HEADER = re.compile(r"content-.*|accept(-.*)?|cache-control|host|user-agent", re.I)
 # Such as "nomad-autoscaler". Masking those would blank out names and paths all over the log.
 _ORDINARY_WORDS = re.compile(r"/?[a-z]{1,12}([-_.][a-z]{1,12}){0,2}/?")
-# A small number, a short name such as "tenant-1" or "Production", a media type, or our own name.
+# A small number, a short name such as "eu-1" or "Default", a media type, or our own name.
 _TRIVIAL = re.compile(
-    r"[0-9.]{1,7}|(?=.{1,12}$)[A-Za-z][a-z]*([-_. ]([a-z]+|[0-9]{1,2}))*"
+    r"[0-9.]{1,7}|(?=.{1,7}$)[A-Za-z][a-z]*([-_. ]([a-z]+|[0-9]{1,2}))*"
     r"|(application|text)/[a-z.+-]+|(nomad-)?autoscaler(-for-nomad)?"
 )
 _MOST_IN_A_HEADER = 8
@@ -41,7 +41,7 @@ def secrets_in(config: AgentConfig) -> Iterator[str | HeaderValue]:
         {"api_token": config.http.api_token},
         *({"url": hook.url, **hook.headers} for hook in config.webhook.values()),
         *(plugin.config for plugin in plugins),
-        *(_flags(plugin.args) for plugin in plugins),
+        *(flag for plugin in plugins for flag in _flags(plugin.args)),
     ]
     for values in maps:
         for secret in _secrets(values):
@@ -120,11 +120,11 @@ def secrets_in_policy(policy: Policy) -> list[str]:
     return list(dict.fromkeys(found))[:_MOST_IN_A_POLICY]
 
 
-def _flags(args: Sequence[str]) -> dict[str, str]:
-    """`--name=value` and `--name value`, by name, and every word under its position."""
-    flags = {str(position): word for position, word in enumerate(args)}
+def _flags(args: Sequence[str]) -> Iterator[dict[str, str]]:
+    """Every word under its position, then `--name=value` and `--name value` by name."""
+    yield {str(position): word for position, word in enumerate(args)}
     for word, following in itertools.zip_longest(args, args[1:], fillvalue=""):
         name, equals, value = word.partition("=")
         if name.startswith("-") and (equals or not following.startswith("-")):
-            flags[name] = value if equals else following
-    return flags
+            # Each on its own, since a flag such as -H may repeat.
+            yield {name: value if equals else following}

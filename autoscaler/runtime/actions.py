@@ -104,8 +104,10 @@ class Actor:
         policy, meter = self.policy, self.runtime.meter
         labels = {"policy_id": policy.id, "target_name": policy.target}
         # A source's error page may be quoted here, and a job's author can read the scaling event.
-        reason, meta = self.runtime.redact((action.reason, action.meta), policy.id)
-        sent = evolve(action, reason=reason, meta=meta)
+        # The keys and the policy's ID stay whole, since they are read back.
+        redact, whole = self.runtime.redact, {"nomad_policy_id": policy.id}
+        meta = {key: redact(value, policy.id) for key, value in action.meta.items()} | whole
+        sent = evolve(action, reason=redact(action.reason, policy.id), meta=meta)
         with (
             Timer(meter, "scale.invoke_ms", **labels),
             Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),

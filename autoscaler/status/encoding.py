@@ -10,7 +10,8 @@ Redact = Callable[[str, str | None], str]
 # Ours alone, and programs compare them.
 _FIXED = ("id", "source", "state", "severity", "vote", "stage", "kind", "only", "role", "version")
 # `pause` writes to the variable that these name, so a mask would send it astray.
-_UNMASKED = {*_FIXED, "pause_namespace", "pause_path", "pause_key"}
+# Commands find a policy by its name, which a tenant's header may well repeat.
+_UNMASKED = {*_FIXED, "name", "pause_namespace", "pause_path", "pause_key"}
 
 
 def as_json(view: object, redact: Redact, policy_id: str | None = None) -> Any:

@@ -79,7 +79,7 @@ class Logs:
         if "filename" in event:
             line["@caller"] = f"{event.pop('filename')}:{event.pop('lineno')}"
         if "policy" in event:
-            line["policy"] = self._clean(event.pop("policy"))
+            line["policy"] = str(event.pop("policy"))[:_LONGEST_VALUE]
         line |= {
             key: self._clean(value, author or policy_id)
             for key, value in event.items()

@@ -12,7 +12,7 @@ _LONGEST_REASON = 2000
 def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) -> dict[str, object]:
     policy = notice.policy
     reason = redact(notice.reason, policy.id if policy else None)[:_LONGEST_REASON]
-    name = redact(policy.name, None) if policy else agent
+    name = policy.name if policy else agent
     if form == "slack":
         move = "" if notice.count is None else f" from {notice.before} to {notice.count}"
         lost = f" [{dropped} earlier messages were dropped]" if dropped else ""

@@ -12,7 +12,7 @@ from autoscaler.agent.secrets import secrets_in
 from autoscaler.config.agent import AgentConfig, Plugin
 from autoscaler.telemetry.secrets import Redactor
 from tests.support.wire import answer
-from tests.support.world import PROMETHEUS, check, policy, query_of, to_prometheus
+from tests.support.world import PROMETHEUS, check, is_write, policy, query_of, to_prometheus
 
 HOOK = "http://127.0.0.1:7000"
 
@@ -23,6 +23,7 @@ HOOK = "http://127.0.0.1:7000"
         Plugin(driver="d", args=("--token=s3cret", "eu")),
         Plugin(driver="d", args=("-api-key", "s3cret", "--region", "eu")),
         Plugin(driver="d", args=("--header", "X-Any: s3cret", "-H", "X-Region: eu")),
+        Plugin(driver="d", args=("-H", "X-Any: s3cret", "-H", "X-Region: eu")),
         Plugin(driver="d", config={"header_Cookie": "region=eu; id=s3cret; lang=en"}),
         Plugin(driver="d", config={"address": "http://db/x?region=eu&api_key=s3cret"}),
         Plugin(driver="d", args=("postgres://user:s3cret@db/x", "eu")),
@@ -89,6 +90,26 @@ async def test_a_trivial_header_shreds_no_text(world, value):
     await trio.sleep(1)
     assert agent.redact(f"{value} is {value}/web") == f"{value} is {value}/web"
     assert agent.redact(f"x-any: {value}") == "x-any: [redacted]"
+
+
+async def test_a_header_that_repeats_a_namespace_is_masked_and_hides_no_policy(world):
+    world.metrics["load"] = 3
+    world.nomad.register("web", policy("load"), namespace="payments")
+    agent = await world.start(with_header("X-Org", "payments") + 'nomad { namespace = "*" }')
+    await trio.sleep(10)
+    assert agent.redact("no tenant payments") == "no tenant [redacted]"
+    assert (await world.shown("payments/web"))["name"] == "payments/web/app"
+    assert world.logged("scaled up")[0]["policy"] == "payments/web/app"
+
+
+async def test_no_secret_masks_the_keys_of_a_scaling_event(world):
+    world.metrics["load"] = 50
+    job = world.nomad.register("web", policy("load"), high=9)
+    await world.start(with_header("apikey", "autoscaler"))
+    await trio.sleep(10)
+    (write,) = world.wire.seen(is_write)
+    assert write.json()["Meta"]["nomad_autoscaler.count.capped"]
+    assert write.json()["Meta"]["nomad_policy_id"] == job.policy_id
 
 
 def test_what_goes_to_nomad_is_masked_at_any_depth():

@@ -184,7 +184,7 @@ async def test_where_a_pause_is_stored_is_never_masked(world):
     assert (agent["pause_namespace"], agent["pause_path"]) == ("default", "nomad-autoscaler/pauses")
     assert [(each["name"], each["pause_key"]) for each in page["policies"]] == [
         ("bad.hcl", None),
-        ("[redacted]", "file/nomad-autoscaler"),
+        ("nomad-autoscaler", "file/nomad-autoscaler"),
     ]
 
 

@@ -172,7 +172,7 @@ async def test_what_a_receiver_echoes_is_not_logged(world, hook, in_http):
         ("/", 'apikey = "sesame"', "sesame", True),
         ("/", 'X-Team = "Key hunter8hunter8"', "hunter8hunter8", True),
         ("/", 'Content-Type = "application/json"', "application/json", False),
-        ("/", 'X-Env = "production"', "production", False),
+        ("/", 'X-Env = "production"', "production", True),
         ("/", 'X-Priority = "1"', "1", False),
     ],
 )
