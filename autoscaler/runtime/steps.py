@@ -7,7 +7,6 @@ import trio
 from attrs import frozen
 
 from autoscaler.config.duration import format_duration
-from autoscaler.net.bugs import describe as describe
 from autoscaler.net.bugs import triage
 from autoscaler.net.frames import drop_frames
 
