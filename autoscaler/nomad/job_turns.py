@@ -11,15 +11,16 @@ import contextlib
 from collections.abc import AsyncIterator, Hashable
 
 import trio
-from attrs import Factory, frozen
+from attrs import Factory, define
 
 # Far longer than a server takes over either call. One that hangs must not hold up the job's others.
 _LONGEST_TURN = 1.0
 
 
-@frozen(eq=False)
+@define(eq=False)
 class _Turn:
-    ends_by: float
+    ends_by: float = 0.0
+    begun: trio.Event = Factory(trio.Event)
     done: trio.Event = Factory(trio.Event)
 
 
@@ -32,16 +33,18 @@ async def turn_at(job: Hashable, *, writes: bool) -> AsyncIterator[None]:
     """Wait for the calls that came first. Only reads may overlap."""
     _turns.set(turns := _turns.get({}))
     ahead = [*turns.get((job, True), ()), *(turns.get((job, False), ()) if writes else ())]
-    # Or a line of writes would all run out of patience together.
-    begins_by = max([trio.current_time(), *(each.ends_by for each in ahead if writes)])
-    key, turn = (job, writes), _Turn(begins_by + _LONGEST_TURN)
+    key, turn = (job, writes), _Turn()
     turns.setdefault(key, []).append(turn)
     try:
         for earlier in ahead:
+            await earlier.begun.wait()
             with trio.move_on_at(earlier.ends_by):
                 await earlier.done.wait()
+        turn.ends_by = trio.current_time() + _LONGEST_TURN
+        turn.begun.set()
         yield
     finally:
+        turn.begun.set()
         turn.done.set()
         turns[key].remove(turn)
         if not turns[key]:

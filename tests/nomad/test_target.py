@@ -1,3 +1,4 @@
+import functools
 import random
 
 import pytest
@@ -132,3 +133,16 @@ async def test_scale_calls_to_one_job_go_one_at_a_time(world):
         for _ in range(4):
             nursery.start_soon(nomad_client(world).scale, "default", "web", body)
     assert [each.time for each in world.wire.seen(is_write)] == pytest.approx([0, 0.6, 1.2, 1.8])
+
+
+async def test_and_a_read_that_waited_long_among_them_meets_none(world):
+    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
+    world.nomad.register("web")
+    world.wire.inject(delay(0.4), lambda request: True)
+    write = functools.partial(nomad_client(world).scale, "default", "web", body)
+    read = functools.partial(nomad_client(world).scale_status, "default", "web")
+    async with trio.open_nursery() as nursery:
+        for call in (write, write, write, read, write):
+            nursery.start_soon(call)
+            await trio.sleep(0.01)
+    assert [each.time for each in world.wire.requests] == pytest.approx([0, 0.4, 0.8, 1.2, 1.6])
