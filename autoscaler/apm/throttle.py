@@ -16,6 +16,8 @@ from autoscaler.sdk import PluginError
 _LONGEST_HOLD = 3600.0
 _FIRST_GUESS, _LONGEST_GUESS = 5.0, 60.0
 _TIME_TO_ANSWER = 1.0
+_ROOM_LEFT_FOR = 60.0
+_LONGEST_STARVED = 600.0
 
 
 @define
@@ -24,6 +26,23 @@ class _Pace:
     queued: int = 0
     paid_until: float = -math.inf
     """When the requests so far will have been earned at the rate."""
+    starved_for: float = 0.0
+    starved_at: float = -math.inf
+    """The longest that a query had gone unanswered when it lately found the queue full."""
+
+    def share(self, unanswered_for: float, now: float) -> float:
+        """How much of its patience a query may use.
+
+        Ticks have fixed phases, so in an overload the same queries would always find the queue
+        full, unless those that were answered lately leave them room.
+        """
+        if now - self.starved_at > _ROOM_LEFT_FOR or unanswered_for >= self.starved_for:
+            return 1
+        return unanswered_for / self.starved_for
+
+    def note_full(self, unanswered_for: float, now: float) -> None:
+        if self.share(unanswered_for, now) == 1:
+            self.starved_for, self.starved_at = min(unanswered_for, _LONGEST_STARVED), now
 
 
 @define
@@ -64,7 +83,11 @@ class Throttle:
         # Else, under overload, each request would go out too late to be answered.
         left = trio.current_effective_deadline() - now
         usual = max(left - _TIME_TO_ANSWER, left / 2)
-        if turn - now > patience(left, behind.expected_seconds(about), usual=usual):
+        longest = patience(left, behind.expected_seconds(about), usual=usual)
+        unanswered_for = behind.unanswered_for(about)
+        if turn - now > usual:
+            pace.note_full(unanswered_for, now)
+        if turn - now > longest * pace.share(unanswered_for, now):
             behind.note_shed(about)
             await trio.lowlevel.checkpoint()
             raise PluginError(

@@ -7,7 +7,8 @@ cancelled, and so nothing is ever answered. These rules prevent that.
 - Calls that hung last time go last. They, and new calls, leave slots for those known to work.
 - Among the rest, those that have lately used the least go first, so an overload is shared in turn.
 - A call that is shed keeps its place in a line that outlasts its tick, and at the head of that
-  line passes for new. Ticks have fixed phases, so without this the same calls could lose each time.
+  line gets a pass to be served as new. Ticks have fixed phases, so without this the same calls
+  could lose each time.
 """
 
 import bisect
@@ -27,9 +28,9 @@ _HUNG_AFTER = 0.5
 # One that is answered after this long keeps others waiting just as one that hangs does.
 _VERY_SLOW = 10.0
 _HALF_LIFE = 600.0
-# The head of the line, as a share of the slots. Its calls stay there until their turn is over.
-_HEAD = 0.1
-_KEEPS_ITS_PLACE = 30.0
+# As a share of the slots. A pass is out until its call's turn is over.
+_PASSES = 0.1
+_PASS_AWAITED = 30.0
 _REMEMBERED_FOR = 3600.0
 _MOST_REMEMBERED = 50_000
 
@@ -144,6 +145,8 @@ class Limiter:
     """By the hash of a call's name, which a job's author may have made long. Oldest first."""
     _line: OrderedDict[int, float] = field(factory=OrderedDict)
     """The LONG calls that were shed since their last turn, and until when each may come back."""
+    _passes: dict[int, float] = field(factory=dict)
+    """Those that have reached the head of the line, and when."""
 
     @property
     def in_use(self) -> int:
@@ -169,9 +172,10 @@ class Limiter:
         with trio.move_on_after(patience(left, history.seconds, usual=left / 2)):
             await self._wait(slot, history, now)
             return slot
-        if key is not None and history.kind is _Kind.LONG and key in self._histories:
+        if slot.kind is _Kind.LONG and key in self._histories and key not in self._passes:
+            assert key is not None
             # It has been away for a quarter of its interval at least.
-            self._line[key] = now + 4 * (now - history.at) + _KEEPS_ITS_PLACE
+            self._line[key] = now + 4 * (now - history.at) + _PASS_AWAITED
         self.note_shed(about)
         raise Overloaded(self._why_not(slot))
 
@@ -189,7 +193,7 @@ class Limiter:
         else:
             history = history.answered_after(now - slot.since, now)
         if slot.key is not None:
-            self._line.pop(slot.key, None)
+            self._leave_line(slot.key)
         self._remember(slot.key, history, now)
         slot.since = None
         self._held[slot.kind] -= 1
@@ -204,6 +208,9 @@ class Limiter:
     def expected_seconds(self, about: str) -> float:
         return self._history(hash(about)).seconds
 
+    def unanswered_for(self, about: str) -> float:
+        return trio.current_time() - self._history(hash(about)).answered
+
     def is_unused(self) -> bool:
         """Whether dropping it would lose nothing."""
         self._forget(trio.current_time())
@@ -213,16 +220,26 @@ class Limiter:
         if key is None:
             return _Kind.PROMPT
         if key in self._line:
-            head = dict(itertools.islice(self._line.items(), math.ceil(self.size * _HEAD)))
-            if key in head:
-                return _Kind.NEW
-            for gone in [each for each, until in head.items() if until < now]:
-                del self._line[gone]
-        return history.kind
+            self._hand_out_passes(now)
+        return _Kind.NEW if key in self._passes else history.kind
+
+    def _hand_out_passes(self, now: float) -> None:
+        """One that stays unused holds up the line only briefly, and remains valid."""
+        newest = reversed(self._passes.values())
+        out = sum(1 for _ in itertools.takewhile(lambda at: now - at < _PASS_AWAITED, newest))
+        while self._line and out < self.size * _PASSES:
+            key, comes_back_by = self._line.popitem(last=False)
+            if comes_back_by >= now:
+                self._passes[key] = now
+                out += 1
+
+    def _leave_line(self, key: int) -> None:
+        self._line.pop(key, None)
+        self._passes.pop(key, None)
 
     def _has_room(self, slot: Slot) -> bool:
-        held, size = self._held, self.size
-        return all(sum(held[kind:]) < _SHARES[kind] * size for kind in range(slot.kind + 1))
+        kinds = range(slot.kind + 1)
+        return all(sum(self._held[kind:]) < _most(self.size, kind) for kind in kinds)
 
     def _grant(self, slot: Slot, now: float) -> None:
         slot.since = now
@@ -270,7 +287,12 @@ class Limiter:
         while known and (
             len(known) > _MOST_REMEMBERED or now - next(iter(known.values())).at > _REMEMBERED_FOR
         ):
-            self._line.pop(known.popitem(last=False)[0], None)
+            self._leave_line(known.popitem(last=False)[0])
+
+
+def _most(size: int, kind: int) -> int:
+    """Even in a small pool, calls that hang leave a slot for new ones."""
+    return max(int(_SHARES[kind] * size), min(size, len(_SHARES) - kind))
 
 
 def patience(left: float, expected: float, *, usual: float) -> float:

@@ -12,10 +12,11 @@ from tests.support.world import (
     PROMETHEUS,
     check,
     policy,
-    query_of,
     to_nomad,
     to_prometheus,
 )
+
+RATED = "http://127.0.0.1:9999"
 
 
 class _Silence:
@@ -198,18 +199,33 @@ async def test_a_slow_policy_costs_another_with_the_same_query_nothing(world):
     await assert_no_tick_is_missed(world, [quick], 60)
 
 
-async def test_a_rate_limit_does_not_keep_an_outage_alive(world):
+async def start_at_one_query_a_second(world, size):
     async def handle(request):
-        return wire.json_reply({f"v{number}": 1 for number in range(8)})
+        return wire.json_reply({f"v{number}": 1 for number in range(size)})
 
-    address = "http://127.0.0.1:9999"
-    world.wire.servers[address] = SimpleNamespace(handle=handle)
-    jobs = [
-        world.nomad.register(f"j{n}", policy(check(f"v{n}", source="h")), count=1) for n in range(8)
-    ]
-    heal = world.wire.inject(hang, lambda request: request.server == address)
-    config = f'address = "{address}", rate_per_sec = 1'
+    world.wire.servers[RATED] = SimpleNamespace(handle=handle)
+    checks = [check(f"v{number}", source="h") for number in range(size)]
+    jobs = [world.nomad.register(each["query"], policy(each), count=1) for each in checks]
+    config = f'address = "{RATED}", rate_per_sec = 1'
     await world.start(f'apm "h" {{\n driver = "http"\n config = {{ {config} }}\n}}')
+    return jobs
+
+
+@pytest.mark.parametrize("size", [15, 40])
+async def test_past_a_rate_limit_the_policies_take_turns_until_the_load_fits(world, size):
+    jobs = await start_at_one_query_a_second(world, size)
+    await trio.sleep(400)
+    assert oldest_success(world, jobs) <= 150
+    assert len(world.wire.seen(lambda request: request.server == RATED)) >= 300
+    for job in jobs[8:]:
+        world.nomad.purge(job)
+    await trio.sleep(90)
+    await assert_no_tick_is_missed(world, jobs[:8], 30, late=3)
+
+
+async def test_a_rate_limit_does_not_keep_an_outage_alive(world):
+    heal = world.wire.inject(hang, lambda request: request.server == RATED)
+    jobs = await start_at_one_query_a_second(world, 8)
     await trio.sleep(180)
     heal()
     await trio.sleep(30)
@@ -229,20 +245,21 @@ async def test_a_job_whose_read_fails_gets_no_write_without_its_index(world):
 
 
 async def test_a_query_with_too_little_time_left_is_not_sent(world):
-    names = [f"load-{number}" for number in range(9)]
-    world.metrics.update(dict.fromkeys(names, 1))
-    world.nomad.register("web", policy(*names, timeouts=[{"query": "9s"}]))
+    world.metrics["load"] = 1
+    world.nomad.register("web", policy("load", timeouts=[{"query": "9s"}]), count=1)
     heal = world.wire.inject(delay(4), to_prometheus)
     await world.start()
-    await trio.sleep(40)
-    world.nomad.register("web", policy(*names, timeouts=[{"query": "6s"}]))
     await trio.sleep(20)
-    assert world.complaints("not sent, since it last took longer than the time that is left")
+    (record,) = world.agent.ledger.records.values()
+    await trio.sleep_until(record.ticks.due + 5)
     heal()
-    await trio.sleep(20)
     world.wire.requests.clear()
+    job = world.nomad.register("web", policy("load", timeouts=[{"query": "3s"}]), count=1)
     await trio.sleep(10)
-    assert all(world.wire.seen(query_of(name)) for name in names)
+    assert world.complaints("not sent, since it last took longer than the time that is left")
+    assert not world.wire.seen(to_prometheus)
+    await trio.sleep(10)
+    await assert_no_tick_is_missed(world, [job], 20)
 
 
 async def test_nodes_that_hang_delay_no_job_on_other_nodes_even_across_reloads(world):

@@ -76,6 +76,26 @@ async def test_one_that_an_outage_caught_passes_those_that_have_long_hung(autoju
     assert await call(limiter, "caught", 0) == "answered"
 
 
+@pytest.mark.parametrize("ahead", ["removed", "rare", "crowded out"])
+async def test_a_call_that_gets_no_turn_does_not_block_the_line(autojump_clock, nursery, ahead):
+    limiter = Limiter(10, "slots")
+
+    async def tick(about, takes, first, every=10, last=1000):
+        for time in range(first, last, every):
+            await trio.sleep_until(time + (0.5 if about.startswith("slow") else 0))
+            await call(limiter, about, takes(time))
+
+    for number in range(5):
+        nursery.start_soon(tick, f"hangs {number}", lambda time: math.inf, 0)
+        if ahead == "crowded out":
+            nursery.start_soon(tick, f"slow {number}", lambda time: 4.5 if time > 150 else 0.1, 101)
+    every, last = {"removed": (300, 330), "rare": (300, 1000), "crowded out": (10, 1000)}[ahead]
+    nursery.start_soon(tick, "ahead", lambda time: math.inf, 22, every, last)
+    nursery.start_soon(tick, "caught", lambda time: math.inf if time == 331 else 0.05, 1)
+    await trio.sleep(420)
+    assert limiter.unanswered_for("caught") < 10
+
+
 async def test_calls_that_are_no_longer_made_are_forgotten(autojump_clock, monkeypatch):
     monkeypatch.setattr(limiters, "_MOST_REMEMBERED", 3)
     limiter = Limiter(1, "slots")
