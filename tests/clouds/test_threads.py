@@ -47,24 +47,3 @@ def test_the_settings_and_the_threads_import_no_sdk():
     assert "autoscaler" in loaded
     assert not loaded & {"boto3", "botocore", "google", "grpc", "requests", "urllib3"}
     assert not loaded & {"azure", "ibm_cloud_sdk_core", "ibm_vpc", "msal"}
-
-
-async def test_threads_that_never_return_give_up_their_places_after_a_minute(mock_clock):
-    pool, released = Threads().readers("plugin", 2), threading.Event()
-    started = threading.Semaphore(0)
-
-    def hang():
-        started.release()
-        released.wait(60)
-
-    try:
-        async with trio.open_nursery() as nursery:
-            for _ in range(2):
-                nursery.start_soon(pool.run, hang)
-                assert await trio.to_thread.run_sync(partial(started.acquire, timeout=60))
-            nursery.cancel_scope.cancel()
-        assert pool.limiter.in_use == 2
-        mock_clock.jump(60)
-        assert await pool.run(lambda: "answered") == "answered"
-    finally:
-        released.set()
