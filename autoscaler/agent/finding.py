@@ -12,7 +12,8 @@ from autoscaler.config.policy_files import PolicyFile, policies_in
 from autoscaler.config.problems import Problems, Unreadable
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.policies import fetch_draft, owner_of
+from autoscaler.nomad.known_policies import owner_of
+from autoscaler.nomad.policies import fetch_draft
 from autoscaler.sdk import PluginError
 from autoscaler.status import naming
 

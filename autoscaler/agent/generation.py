@@ -17,9 +17,10 @@ from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
 from autoscaler.net.bugs import keep_running
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.known_policies import Known
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
-from autoscaler.nomad.policies import Known, NomadPolicies
+from autoscaler.nomad.policies import NomadPolicies
 from autoscaler.nomad.variables import Variables
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Runtime

@@ -4,7 +4,7 @@ import hashlib
 import json
 import random
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 import structlog
@@ -12,7 +12,7 @@ import trio
 from attrs import define, evolve, field
 
 from autoscaler.config.agent import Nomad
-from autoscaler.config.catalog import Catalog, Feed, Listed
+from autoscaler.config.catalog import Feed
 from autoscaler.config.jobspec import fetched_draft
 from autoscaler.config.policy import Draft, job_policy_name
 from autoscaler.config.rules import Rules
@@ -21,6 +21,7 @@ from autoscaler.net.backoff import Backoff
 from autoscaler.net.limits import for_each
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.known_policies import Known, Version, namespace_of, owner_of
 from autoscaler.nomad.ownership import NotHeld, check_owner
 from autoscaler.sdk import PluginError
 
@@ -36,72 +37,11 @@ _RETRIES_AT_ONCE = 2
 _COMPARED_AT_ONCE = 1000
 _RESUMED_AT_ONCE = 25
 _PACE = 0.25
-_AUDIT_EVERY = 120.0
-_AUDITED_AT_ONCE = 20
 
 
 class WatchFeed(Feed, Protocol):
     def unreadable(self, cause: str, /) -> None:
         """One policy cannot be fetched, though others can. An empty cause ends that."""
-
-
-@define
-class _Version:
-    modify_index: int
-    digest: bytes
-    draft: Draft
-    """As fetched, even if it is invalid and an earlier one runs."""
-    owned_at: int | None = None
-    """The index at which its job was seen to hold it."""
-    is_suspect: bool = False
-    """That was looked into, and not shown."""
-
-
-@define
-class Known:
-    """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
-
-    catalog: Catalog = field(factory=Catalog)
-    versions: dict[str, _Version] = field(factory=dict)
-    """Of each policy in the catalog."""
-    cluster: tuple[str, str] | None = field(default=None, repr=False)
-    """The address and region that last confirmed them."""
-    checked_with: Nomad | None = None
-    parsed_with: Rules | None = None
-    index: int = 0
-    """That of the latest list."""
-    doubted: set[str] = field(factory=set)
-    """To be fetched again: after a restore, an index that we know can mean another version."""
-    failing: dict[str, PolicyStub] = field(factory=dict)
-    """Those whose last fetch failed. The one that was tried longest ago is first."""
-    disabled: dict[str, PolicyStub] = field(factory=dict)
-    """These are never fetched."""
-    audit_at: float | None = None
-    audited_up_to: str = ""
-
-    def listed(self) -> Iterator[Listed]:
-        yield from self.catalog.listed()
-        yield from map(_as_switched_off, self.disabled.values())
-
-    def find(self, policy_id: str) -> Listed | None:
-        stub = self.disabled.get(policy_id)
-        return self.catalog.find(policy_id) or (_as_switched_off(stub) if stub else None)
-
-    def doubt(self) -> None:
-        self.doubted = set(self.versions)
-
-    def audit(self, now: float) -> None:
-        """Doubt a few in turn: within one blocking query, indexes can go back and catch up."""
-        if self.audit_at is not None and now >= self.audit_at:
-            ids = sorted(self.versions, key=lambda key: (key <= self.audited_up_to, key))
-            self.doubted.update(chosen := ids[:_AUDITED_AT_ONCE])
-            self.audited_up_to = chosen[-1] if chosen else ""
-        if self.audit_at is None or now >= self.audit_at:
-            self.audit_at = now + _AUDIT_EVERY
-
-    def retain(self, policy_ids: set[str]) -> None:
-        self.catalog.retain(policy_ids)
-        self.versions = {key: each for key, each in self.versions.items() if key in policy_ids}
 
 
 @define
@@ -244,7 +184,7 @@ class NomadPolicies:
         wanted: dict[str, PolicyStub] = {}
         disabled: dict[str, PolicyStub] = {}
         async for stub in _in_slices(stubs, _COMPARED_AT_ONCE):
-            if self.config.watches(_namespace(stub)):
+            if self.config.watches(namespace_of(stub)):
                 (wanted if stub.enabled else disabled)[stub.id] = stub
         ids, known.disabled = set(wanted), disabled
         known.doubted &= ids
@@ -317,7 +257,7 @@ class NomadPolicies:
         names = self.config.namespaces
         if names == ("*",) and not stubs:
             log.info("Nomad lists no scaling policies; if it has some, check the token")
-        listed = {_namespace(stub) for stub in stubs}
+        listed = {namespace_of(stub) for stub in stubs}
         empty = [name for name in names if name not in listed]
         with trio.move_on_after(_FETCH_DEADLINE):
             for name in empty if len(names) > 1 else ():
@@ -359,7 +299,7 @@ class NomadPolicies:
             # One that a restore has undone, or that its job never held, is no last good version.
             known.catalog.forget(stub.id)
         self.feed.put(stub.id, known.catalog.admit(draft, self.rules))
-        known.versions[stub.id] = _Version(stub.modify_index, digest, draft)
+        known.versions[stub.id] = Version(stub.modify_index, digest, draft)
         known.doubted.discard(stub.id)
 
 
@@ -377,7 +317,7 @@ async def fetch_draft(client: NomadClient, stub: PolicyStub) -> Draft | None:
 
 async def _read(client: NomadClient, stub: PolicyStub) -> Mapping[str, object] | None:
     with trio.move_on_after(_FETCH_DEADLINE):
-        return await client.policy(_namespace(stub), stub.id)
+        return await client.policy(namespace_of(stub), stub.id)
     raise PluginError(f"no answer in {_FETCH_DEADLINE:g}s")
 
 
@@ -388,15 +328,3 @@ def _digest(found: Mapping[str, object]) -> bytes:
     except RecursionError:
         text = "too deep to be valid"
     return hashlib.sha256(text.encode()).digest()
-
-
-def owner_of(stub: PolicyStub) -> dict[str, str]:
-    return {**stub.target, "Namespace": _namespace(stub)}
-
-
-def _namespace(stub: PolicyStub) -> str:
-    return stub.target.get("Namespace") or "default"
-
-
-def _as_switched_off(stub: PolicyStub) -> Listed:
-    return Listed(stub.id, job_policy_name(owner_of(stub)), "nomad", switched_off=True)
