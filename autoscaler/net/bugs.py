@@ -52,17 +52,20 @@ def contained() -> Iterator[Outcome]:
     try:
         yield outcome
     except* Exception as errors:
-        outcome.error = _log(_worst(errors))
-        drop_frames(errors)
+        outcome.error = _log_caught(errors)
 
 
 async def keep_running(call: Callable[[*Arguments], Awaitable[object]], *given: *Arguments) -> None:
     """Run a task until it returns, and start it again after each bug."""
-    backoff = Backoff(random.Random(0))
+    # Every policy waits in here, so nothing is made before there has been a bug.
+    backoff = None
     while True:
-        with contained():
+        try:
             await call(*given)
             return
+        except* Exception as errors:
+            _log_caught(errors)
+        backoff = backoff or Backoff(random.Random(0))
         await backoff.wait()
 
 
@@ -102,6 +105,12 @@ def _leaves(error: BaseException) -> Iterator[BaseException]:
 
 def _worst(error: BaseException) -> BaseException:
     return min(_leaves(error), key=lambda each: isinstance(each, PluginError))
+
+
+def _log_caught(errors: BaseException) -> str:
+    words = _log(_worst(errors))
+    drop_frames(errors)
+    return words
 
 
 def _log(error: BaseException) -> str:

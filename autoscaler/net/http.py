@@ -26,7 +26,8 @@ MAX_REPLY_BYTES = 64 * 2**20
 # A reply full of tiny values costs many times what a real one of its size does.
 _BYTES_PER_VALUE = 10
 _EXCERPT = 300
-_LONGEST_CACHED_URL = 256
+# In characters. It bounds the caches in bytes, whatever a job's author writes.
+_LONGEST_CACHED = 256
 _NOT_JSON = object()
 
 
@@ -141,7 +142,7 @@ class Client:
         return self.pools.limiter(self.route, budget)
 
     def _url(self, target: str, *, once: bool) -> httpx.URL:
-        parse = httpx.URL if once or len(target) > _LONGEST_CACHED_URL else _cached_url
+        parse = httpx.URL if once or len(target) > _LONGEST_CACHED else _cached_url
         try:
             return parse(self.route.address.base + target)
         except httpx.InvalidURL as error:
@@ -163,12 +164,17 @@ class Client:
 
 # A policy asks the same things on every tick, and parsing a URL costs more than sending it.
 _cached_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
+# JSON can spell half of a surrogate pair, which UTF-8 cannot.
+_quoted = functools.partial(quote, safe="", errors="surrogatepass")
+_cached_quoted = functools.lru_cache(maxsize=16_384)(_quoted)
 _is_plain = re.compile(r"[\w.-]*", re.ASCII).fullmatch
 
 
 def _quote(text: str) -> str:
-    # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-    return text if _is_plain(text) else quote(text, safe="", errors="surrogatepass")
+    # Times are plain, and would crowd the queries out of the cache.
+    if _is_plain(text):
+        return text
+    return (_quoted if len(text) > _LONGEST_CACHED else _cached_quoted)(text)
 
 
 def _encode(pairs: Mapping[str, str]) -> str:

@@ -197,7 +197,8 @@ class Limiter:
         self._remember(slot.key, history, now)
         slot.since = None
         self._held[slot.kind] -= 1
-        self._admit(now)
+        if any(self._queues):
+            self._admit(now)
 
     def resize(self, size: int) -> None:
         """Slots that are held beyond the new size stay held."""
@@ -238,6 +239,8 @@ class Limiter:
         self._passes.pop(key, None)
 
     def _has_room(self, slot: Slot) -> bool:
+        if slot.kind is _Kind.PROMPT:  # As below, for the usual case.
+            return sum(self._held) < self.size
         kinds = range(slot.kind + 1)
         return all(sum(self._held[kind:]) < _most(self.size, kind) for kind in kinds)
 

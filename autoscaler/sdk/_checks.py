@@ -143,6 +143,8 @@ def json_object(value: Any, name: str) -> object:
 
 def encodable(words: str) -> str:
     """A plain str with no lone surrogate, which UTF-8 cannot hold."""
+    if type(words) is str and words.isascii():
+        return words
     return str.encode(words, errors="backslashreplace").decode()
 
 
