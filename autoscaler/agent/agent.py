@@ -213,7 +213,7 @@ class Agent:
         self.exposition()
         root = trio.lowlevel.current_root_task()
         assert root is not None
-        lines = dump(root, self.ledger.records.values(), self.metrics)
+        lines = dump(root, self.ledger.records.values(), self.metrics, self.redact)
         while part := list(itertools.islice(lines, 200)):
             yield part
             await trio.lowlevel.checkpoint()

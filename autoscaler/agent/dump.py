@@ -8,13 +8,17 @@ import trio
 from autoscaler.config.duration import format_duration
 from autoscaler.runtime.ledger import Record
 from autoscaler.telemetry.metrics import Kind, Metrics
+from autoscaler.telemetry.secrets import Redactor
 
 
-def dump(root: trio.lowlevel.Task, records: Iterable[Record], metrics: Metrics) -> Iterator[str]:
+def dump(
+    root: trio.lowlevel.Task, records: Iterable[Record], metrics: Metrics, redact: Redactor
+) -> Iterator[str]:
     """It takes its lists at once, so the caller may let other tasks run between lines."""
     yield "Policies"
     for record in sorted(records, key=lambda each: each.policy.name):
-        yield f"  {record.policy.name} ({record.policy.id}): {_waiting(record)}"
+        policy = record.policy
+        yield f"  {policy.name} ({policy.id}): {redact(_waiting(record), policy.id)}"
     yield "Tasks"
     yield from _tree(root, 1)
     yield "Metrics"

@@ -50,6 +50,16 @@ async def test_a_policys_secret_is_masked_in_its_own_lines_and_blanks_no_others(
     assert world.complaints("check failed")[0]["error"].endswith("no such token: [redacted]")
 
 
+async def test_and_in_the_dump_of_tasks(world):
+    world.nomad.register("web", policy(check("q", config={"token": "s3cret-of-a-job"})))
+    world.wire.inject(answer(500, "no such token: s3cret-of-a-job"), query_of("q"))
+    agent = await world.start("enable_debug = true")
+    await trio.sleep(10)
+    await agent.log_dump()
+    for text in ((await world.get("/debug/tasks")).text, world.lines[-1]):
+        assert "no such token: [redacted]" in text
+
+
 def with_header(name, value):
     config = f'address = "{PROMETHEUS}"\n"header_{name}" = "{value}"'
     return f'apm "prometheus" {{\n driver = "prometheus"\n config = {{\n{config}\n}}\n}}\n'
