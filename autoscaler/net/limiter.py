@@ -47,8 +47,6 @@ class _Kind(enum.IntEnum):
     """It hung last time, or was very slow."""
 
 
-# Of the slots, for each kind together with those after it.
-_SHARES = (1.0, 0.8, 0.5)
 # A new call has used nothing yet, and would otherwise never get a turn in an overload.
 _ORDER = (_Kind.NEW, _Kind.PROMPT, _Kind.LONG)
 
@@ -147,6 +145,7 @@ class Limiter:
     """The LONG calls that were shed since their last turn, and until when each may come back."""
     _passes: dict[int, float] = field(factory=dict)
     """Those that have reached the head of the line, and when."""
+    _on_a_pass: set[Slot] = field(factory=set)
 
     @property
     def in_use(self) -> int:
@@ -197,6 +196,7 @@ class Limiter:
         self._remember(slot.key, history, now)
         slot.since = None
         self._held[slot.kind] -= 1
+        self._on_a_pass.discard(slot)
         if any(self._queues):
             self._admit(now)
 
@@ -227,7 +227,8 @@ class Limiter:
     def _hand_out_passes(self, now: float) -> None:
         """One that stays unused holds up the line only briefly, and remains valid."""
         newest = reversed(self._passes.values())
-        out = sum(1 for _ in itertools.takewhile(lambda at: now - at < _PASS_AWAITED, newest))
+        awaited = itertools.takewhile(lambda at: now - at < _PASS_AWAITED, newest)
+        out = len(self._on_a_pass) + sum(1 for _ in awaited)
         while self._line and out < self.size * _PASSES:
             key, comes_back_by = self._line.popitem(last=False)
             if comes_back_by >= now:
@@ -247,6 +248,8 @@ class Limiter:
     def _grant(self, slot: Slot, now: float) -> None:
         slot.since = now
         self._held[slot.kind] += 1
+        if slot.key is not None and self._passes.pop(slot.key, None) is not None:
+            self._on_a_pass.add(slot)
 
     async def _wait(self, slot: Slot, history: _History, now: float) -> None:
         queue, task = self._queues[slot.kind], trio.lowlevel.current_task()
@@ -294,8 +297,8 @@ class Limiter:
 
 
 def _most(size: int, kind: int) -> int:
-    """Even in a small pool, calls that hang leave a slot for new ones."""
-    return max(int(_SHARES[kind] * size), min(size, len(_SHARES) - kind))
+    """The slots for a kind together with those after it."""
+    return (size, size - size // 5, max(size // 2, 1))[kind]
 
 
 def patience(left: float, expected: float, *, usual: float) -> float:
