@@ -100,7 +100,7 @@ def test_pause_and_resume_reach_the_variable_that_is_meant(agent, start_nomad, t
     assert "not a policy" in run("pause", "bad.hcl", code=1)
     assert stored() == []
 
-    assert "open [redacted]" in [each["name"] for each in listed]
+    assert "open sesame" in [each["name"] for each in listed]
     run("pause", "open sesame")
     assert stored() == ["file/open~20sesame"]
 

@@ -1,6 +1,5 @@
 """Each invariant holds for the agent that ships, and fails once the bug it guards against is in."""
 
-import contextlib
 import math
 
 import pytest
@@ -68,7 +67,7 @@ def an_error_ends_the_process(patch):
         raise error
 
     patch.setattr(supervisor.SourceFeed, "failed", fail)
-    patch.setattr(bugs, "contained", lambda: contextlib.nullcontext(bugs.Outcome()))
+    patch.setattr(bugs, "_log_caught", lambda errors: fail(None, errors))
 
 
 def the_watch_gives_up(patch):

@@ -103,7 +103,7 @@ def a_reload_forgets_which_calls_hang(patch):
 
 def a_read_that_hung_is_never_sent_again(patch):
     def has_room(original, self, slot):
-        return slot.kind.name != "LONG" and original(self, slot)
+        return not self._history(slot.key).hung and original(self, slot)
 
     wrap(patch, Limiter, "_has_room", has_room)
 

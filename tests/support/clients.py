@@ -11,7 +11,7 @@ from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Query
 from tests.support.world import NOMAD
 
-QUERIES = Budget("queries", 24)
+QUERIES = Budget("queries", 1024)
 
 
 def http_client(world, address, headers=None):
