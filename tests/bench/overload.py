@@ -38,7 +38,7 @@ def failed_steps(agent):
 
 
 def watch(title, agent, proxy, queries, seconds, midway=lambda: None):
-    proxy.most_open = 0
+    proxy.most_open = proxy.open
     before, start = failed_steps(agent), time.time()
     time.sleep(seconds / 2)
     midway()
