@@ -71,22 +71,6 @@ class Resources:
 
 
 @frozen(kw_only=True)
-class Task:
-    resources: Resources = Factory(Resources)
-
-
-@frozen(kw_only=True)
-class TaskGroup:
-    name: str
-    tasks: list[Task] = Factory(list)
-
-
-@frozen(kw_only=True)
-class Job:
-    task_groups: list[TaskGroup] = Factory(list)
-
-
-@frozen(kw_only=True)
 class JobHead:
     """A job without its groups, of which there may be thousands."""
 
@@ -114,44 +98,6 @@ class Receipt:
 
     job_modify_index: int = 0
     eval_id: str = ""
-
-
-@frozen(kw_only=True)
-class TaskState:
-    started_at: str = ""
-
-
-@frozen(kw_only=True)
-class Allocation:
-    id: str
-    task_group: str
-    client_status: str
-    node_id: str = ""
-    task_states: dict[str, TaskState] = Factory(dict)
-
-
-@frozen(kw_only=True)
-class CpuStats:
-    percent: float = 0.0
-    total_ticks: float = 0.0
-
-
-@frozen(kw_only=True)
-class MemoryStats:
-    usage: int = 0
-    rss: int = 0
-
-
-@frozen(kw_only=True)
-class ResourceUsage:
-    cpu_stats: CpuStats = named("CpuStats", Factory(CpuStats))
-    memory_stats: MemoryStats = Factory(MemoryStats)
-
-
-@frozen(kw_only=True)
-class Stats:
-    resource_usage: ResourceUsage = Factory(ResourceUsage)
-    timestamp: int = 0
 
 
 class Misshapen(PluginError):

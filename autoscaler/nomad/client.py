@@ -72,9 +72,6 @@ class NomadClient:
         needs = capability("read-scaling-policy", namespace)
         return await self.find(_POLICY + segment(policy_id), namespace, dict[str, Any], needs=needs)
 
-    async def job(self, namespace: str, job: str) -> api.Job | None:
-        return await self.find(f"/v1/job/{segment(job)}", namespace, api.Job)
-
     async def job_head(self, namespace: str, job: str) -> api.JobHead | None:
         return await self.find(f"/v1/job/{segment(job)}", namespace, api.JobHead)
 
@@ -95,16 +92,6 @@ class NomadClient:
         async with turn_at((self.cluster, namespace, job), writes=False):
             return await self._get(f"/v1/job/{segment(job)}/scale", namespace, READS, needs)
 
-    async def allocations(self, namespace: str, job: str) -> list[api.Allocation]:
-        path, needs = f"/v1/job/{segment(job)}/allocations", capability("read-job", namespace)
-        reply = await self._get(path, namespace, READS, needs)
-        listed = reply.json() if reply else []
-        return await api.structure_list(listed, api.Allocation, f"reply to {path}")
-
-    async def stats(self, namespace: str, allocation: str) -> api.Stats | None:
-        path = f"/v1/client/allocation/{segment(allocation)}/stats"
-        return await self.find(path, namespace, api.Stats, STATS)
-
     async def scale(self, namespace: str, job: str, body: Mapping[str, object]) -> Reply:
         path, needs = f"/v1/job/{segment(job)}/scale", capability("scale-job", namespace)
         async with turn_at((self.cluster, namespace, job), writes=True):
@@ -124,6 +111,11 @@ class NomadClient:
         needs = needs or capability("read-job", namespace)
         reply = await self._get(path, namespace, budget, needs)
         return api.structure(reply.json(), kind, f"reply to {path}") if reply else None
+
+    async def find_all(self, path: str, namespace: str, kind: type[T]) -> list[T]:
+        """A list that belongs to a job. It is empty if there is no such job."""
+        reply = await self._get(path, namespace, READS, capability("read-job", namespace))
+        return await api.structure_list(reply.json() if reply else [], kind, f"reply to {path}")
 
     async def _get(self, path: str, namespace: str, budget: Budget, needs: str) -> Reply | None:
         try:

@@ -10,7 +10,7 @@ from attrs import Factory, frozen
 
 from autoscaler.config.nomad_query import GroupQuery
 from autoscaler.net.limits import for_each
-from autoscaler.nomad import api
+from autoscaler.nomad.allocations import Allocation, Stats, list_allocations, read_job
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.stats import StatsReader
 from autoscaler.sdk import PluginError, Point, Series
@@ -35,7 +35,7 @@ class NomadMetrics:
     async def measure(self, asked: GroupQuery, now: float) -> Sequence[Series]:
         running = [
             allocation
-            for allocation in await self.client.allocations(asked.namespace, asked.job)
+            for allocation in await list_allocations(self.client, asked.namespace, asked.job)
             if allocation.task_group == asked.group and allocation.client_status == "running"
         ]
         if not running:
@@ -53,7 +53,7 @@ class NomadMetrics:
         return [Series(points=(point,), missing=missing)]
 
     async def _reserved(self, asked: GroupQuery) -> int:
-        job = await self.client.job(asked.namespace, asked.job)
+        job = await read_job(self.client, asked.namespace, asked.job)
         groups = job.task_groups if job else []
         tasks = [task.resources for g in groups if g.name == asked.group for task in g.tasks]
         cpu = asked.metric == "cpu-allocated"
@@ -64,12 +64,12 @@ class NomadMetrics:
         return reserved
 
     async def _read_all(
-        self, asked: GroupQuery, running: Sequence[api.Allocation]
+        self, asked: GroupQuery, running: Sequence[Allocation]
     ) -> dict[str, float | str]:
         """Each allocation's value, or why there is none."""
         readings: dict[str, float | str] = {each.id: "no answer in time" for each in running}
 
-        async def read(allocation: api.Allocation) -> None:
+        async def read(allocation: Allocation) -> None:
             try:
                 stats = await self._stats.read(self.client, asked.namespace, allocation)
                 value = _value(asked.metric, allocation, stats) if stats else "it is gone"
@@ -84,13 +84,13 @@ class NomadMetrics:
         return readings
 
 
-def _is_new(allocation: api.Allocation, stats: api.Stats) -> bool:
+def _is_new(allocation: Allocation, stats: Stats) -> bool:
     starts = (state.started_at for state in allocation.task_states.values() if state.started_at)
     newest = max((datetime.fromisoformat(start).timestamp() for start in starts), default=-math.inf)
     return stats.timestamp / 1e9 - newest < _WARM_UP
 
 
-def _value(metric: str, allocation: api.Allocation, stats: api.Stats) -> float | str:
+def _value(metric: str, allocation: Allocation, stats: Stats) -> float | str:
     cpu, memory = stats.resource_usage.cpu_stats, stats.resource_usage.memory_stats
     if metric.startswith("cpu"):
         value = cpu.percent if metric == "cpu" else cpu.total_ticks

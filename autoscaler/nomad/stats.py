@@ -6,7 +6,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.net.limiter import Limiter
-from autoscaler.nomad import api
+from autoscaler.nomad.allocations import Allocation, Stats, read_stats
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.sdk import PluginError
 
@@ -26,8 +26,8 @@ class StatsReader:
     _silent_until: dict[str, float] = field(factory=dict)
 
     async def read(
-        self, client: NomadClient, namespace: str, allocation: api.Allocation
-    ) -> api.Stats | None:
+        self, client: NomadClient, namespace: str, allocation: Allocation
+    ) -> Stats | None:
         node = allocation.node_id or allocation.id
         self._check_not_silent(node)
         if node not in self._per_node:
@@ -38,7 +38,7 @@ class StatsReader:
                 self._check_not_silent(node)
                 with trio.CancelScope() as answer, await self._slots.acquire(node):
                     answer.relative_deadline = _ANSWER_WITHIN
-                    return await client.stats(namespace, allocation.id)
+                    return await read_stats(client, namespace, allocation.id)
                 self._leave_alone(node)
         finally:
             self._readers[node] -= 1

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from autoscaler.decide.decision import Hold
-from tests.support.fake_nomad import usage
+from tests.support.fake_allocations import usage
 from tests.support.wire import answer, delay, hang, refuse
 from tests.support.world import (
     check,

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from autoscaler.sim import wire
-from tests.support.fake_nomad import usage
+from tests.support.fake_allocations import usage
 from tests.support.wire import delay, hang, refuse
 from tests.support.world import (
     PROMETHEUS,

@@ -4,7 +4,7 @@ import httpx
 import pytest
 import trio
 
-from tests.support.fake_nomad import usage
+from tests.support.fake_allocations import usage
 from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import (
     NOMAD,

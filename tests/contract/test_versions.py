@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import READS, NomadError
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
@@ -162,8 +163,8 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
     await scaler.decide(1)
     assert (bool(scaler.action.basis.revision), await scaler.write()) == (True, "")
     await running_is(nomad, 1)
-    (allocation,) = await client.allocations(where, "web")
-    assert await client.stats(where, allocation.id)
+    (allocation,) = await list_allocations(client, where, "web")
+    assert await read_stats(client, where, allocation.id)
     assert (len(await client.versions(where, "web")), await client.is_deploying(where, "web")) == (
         2,
         False,

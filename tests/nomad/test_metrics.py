@@ -5,7 +5,7 @@ from autoscaler.config.nomad_query import parse_query
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.sdk import PluginError, Point
 from tests.support.clients import nomad_client
-from tests.support.fake_nomad import usage
+from tests.support.fake_allocations import usage
 from tests.support.wire import answer, hang
 
 MIB = 2**20

@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.variables import Variables
@@ -16,11 +17,10 @@ from tests.support.wire import answer
         (lambda c: c.policy("prod", "p"), "read-scaling-policy", "prod"),
         (lambda c: c.scale_status("prod", "j"), "read-job-scaling", "prod"),
         (lambda c: c.scale("prod", "j", {}), "scale-job", "prod"),
-        (lambda c: c.job("prod", "j"), "read-job", "prod"),
         (lambda c: c.versions("prod", "j"), "read-job", "prod"),
         (lambda c: c.is_deploying("prod", "j"), "read-job", "prod"),
-        (lambda c: c.allocations("prod", "j"), "read-job", "prod"),
-        (lambda c: c.stats("prod", "a"), "read-job", "prod"),
+        (lambda c: list_allocations(c, "prod", "j"), "read-job", "prod"),
+        (lambda c: read_stats(c, "prod", "a"), "read-job", "prod"),
         (lambda c: c.events("prod", print), "read-job", "prod"),
         (lambda c: NodeClient(c).job("prod", "j"), "read-job", "prod"),
         (lambda c: NodeClient(c).summary("prod", "j"), "read-job", "prod"),

@@ -12,6 +12,7 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad import events
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.nomad.variables import Variables
+from tests.support import fake_allocations
 
 
 @define
@@ -32,7 +33,7 @@ class Job:
     deploying: bool = False
     events: list = Factory(list)
     stats: list = Factory(list)
-    """One reply for each running allocation."""
+    """One `fake_allocations.usage()` for each allocation."""
     resources: dict = Factory(lambda: {"CPU": 500, "MemoryMB": 256})
     versions: list = Factory(list)
     """Newest first."""
@@ -40,11 +41,6 @@ class Job:
     @property
     def target(self):
         return {"Namespace": self.namespace, "Job": self.id, "Group": self.group}
-
-
-def usage(*, percent=0.0, ticks=0.0, memory=0, rss=0, timestamp=10**18):
-    cpu, used = {"Percent": percent, "TotalTicks": ticks}, {"Usage": memory, "RSS": rss}
-    return {"ResourceUsage": {"CpuStats": cpu, "MemoryStats": used}, "Timestamp": timestamp}
 
 
 class FakeNomad:
@@ -135,9 +131,8 @@ class FakeNomad:
         if path.startswith("/v1/scaling/policy/"):
             found = (j.scaling for j in self.jobs.values() if path.endswith(j.policy_id))
             return _json(next(found, None))
-        if path.startswith("/v1/client/allocation/"):
-            job_index, number = path.split("/")[4].split("-")
-            return _json(list(self.jobs.values())[int(job_index)].stats[int(number)])
+        if path.startswith(("/v1/allocation/", "/v1/client/allocation/")):
+            return _json(fake_allocations.read(list(self.jobs.values()), path))
         name, _, action = path.removeprefix("/v1/job/").rpartition("/")
         if action not in ("scale", "allocations", "deployment", "versions"):
             name, action = path.removeprefix("/v1/job/"), "read"
@@ -183,17 +178,7 @@ class FakeNomad:
         return {"Status": "running" if job.deploying else "successful"}
 
     def _allocations(self, job):
-        position = list(self.jobs.values()).index(job)
-        return [
-            {
-                "ID": f"{position}-{number}",
-                "NodeID": f"node-{number}",
-                "TaskGroup": job.group,
-                "ClientStatus": "running",
-                "TaskStates": {"task": {"StartedAt": "1970-01-01T00:00:00.123456789Z"}},
-            }
-            for number in range(len(job.stats))
-        ]
+        return fake_allocations.listed(list(self.jobs.values()), job)
 
     def _write(self, job, body):
         count = body["Count"]
