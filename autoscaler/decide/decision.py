@@ -30,6 +30,7 @@ class Hold(enum.StrEnum):
     VETO = "veto"
     BOUNDS = "bounds"
     CONVERGING = "converging"
+    WARMING_UP = "warming-up"
     PAUSED = "paused"
     STABILIZING = "stabilizing"
     RATE_LIMITED = "rate-limited"
@@ -193,6 +194,10 @@ def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held
     if winner.direction is not Direction.NONE and status.running != status.desired:
         counts = f"{status.desired} are already desired while {status.running} run"
         return _Held(Hold.CONVERGING, f"{name} votes {winner.direction}, but {counts}")
+    if warming := next((vote for vote in finalists if vote.warming), None):
+        return _Held(
+            Hold.WARMING_UP, f'check "{warming.check.name}" allows no shrink: {warming.reason}'
+        )
     if vetoed := votes.best([vote for vote in finalists if vote.count < status.desired]):
         why = f"{_wants(vetoed)}, but {name} votes {winner.direction}"
         if winner.direction is Direction.NONE and not winner.no_data:

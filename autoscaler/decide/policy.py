@@ -8,6 +8,8 @@ from autoscaler.decide.behavior import Behavior, Fallback, ToZero
 from autoscaler.decide.schedule import Schedule
 from autoscaler.sdk import Config, Direction
 
+DEFAULT_WARMUP = 60.0
+
 
 class OnError(enum.StrEnum):
     HOLD_DOWN = "hold-down"
@@ -37,6 +39,8 @@ class Check:
     window: float = 60.0
     """Zero for an instant query."""
     offset: float = 0.0
+    warmup: float = DEFAULT_WARMUP
+    """For how long after a task starts `nomad-apm` sets its CPU aside."""
     group: str = ""
     on_error: OnError = OnError.HOLD_DOWN
     schedule: Schedule | None = None

@@ -56,7 +56,7 @@ def shape(
         shaping, panicking = _averaged(shaping, behavior.panic, asked)
         urgent |= panicking
     # Kept without a behavior too, since an edit may add one.
-    missing = any(isinstance(each, Failure) or each.no_data for each in ballots)
+    missing = any(isinstance(each, Failure) or each.is_blind for each in ballots)
     blind = missing and shaping.count <= shaping.status.desired
     shaping = evolve(shaping, trail=shaping.trail.advised(shaping.count, shaping.now, blind=blind))
     if behavior:
@@ -145,7 +145,7 @@ def _with_zero(
 def _is_active(zero: ToZero, ballots: Sequence[Ballot]) -> bool:
     def shows_work(vote: Vote) -> bool:
         if vote.metric is None:
-            return vote.count > 0 and not vote.no_data
+            return vote.count > 0 and not vote.is_blind
         own = vote.check.activation_threshold
         return vote.metric > (zero.activation_threshold if own is None else own)
 
@@ -154,6 +154,8 @@ def _is_active(zero: ToZero, ballots: Sequence[Ballot]) -> bool:
 
 def _is_known(ballots: Sequence[Ballot]) -> bool:
     """Missing data is not idleness."""
+    if any(isinstance(each, Vote) and each.warming for each in ballots):
+        return False
     blind = [each for each in ballots if isinstance(each, Failure) or each.no_data]
     return len(blind) < len(ballots) and all(b.check.on_error is OnError.IGNORE for b in blind)
 

@@ -71,6 +71,9 @@ class TargetValue:
     def propose(self, given: StrategyInput) -> Proposal:
         metric, current = given.points[-1].value, given.running
         factor = metric / self.target if self.target else metric
+        if factor > 1:
+            # Instances that are warming up are about to take their part of the load.
+            factor = max(factor * given.warm_share, 1)
         if current == 0:
             wanted = math.ceil(_snap(factor))
         elif abs(factor - 1) > self.threshold + _NOISE:

@@ -21,11 +21,18 @@ class Vote:
     reason: str
     metric: float | None = None
     no_data: bool = False
+    warming: bool = False
+    """It is "none" because instances that have just started are set aside."""
     uncapped: Proposal | None = None
     """What the check asked for, if min or max changed it."""
     meta: Mapping[str, object] = field(factory=dict)
     instead_of: "Ballot | None" = None
     """For a fallback, what the check itself came to."""
+
+    @property
+    def is_blind(self) -> bool:
+        """It cannot tell whether the load is low."""
+        return self.no_data or self.warming
 
 
 @frozen(kw_only=True)
@@ -45,14 +52,14 @@ def usable_series(result: Sequence[Series]) -> Series | None:
     """The one series in a query's result, oldest point first; None if there is no data."""
     found = [series for series in result if series.points]
     if not found:
-        return None
+        return next((series for series in result if series.warming), None)
     if len(found) > 1:
         raise PluginError(f"it returned {len(found)} series; aggregate them into one")
     points = found[0].points
     if not all(map(math.isfinite, map(attrgetter("value"), points))):
         is_nan = any(math.isnan(point.value) for point in points)
         raise PluginError(f"it returned {'NaN' if is_nan else 'infinity'}")
-    return Series(points=tuple(sorted(points, key=attrgetter("time"))), missing=found[0].missing)
+    return evolve(found[0], points=tuple(sorted(points, key=attrgetter("time"))))
 
 
 def no_data(check: Check, status: Status) -> Vote:
@@ -62,11 +69,24 @@ def no_data(check: Check, status: Status) -> Vote:
     )
 
 
+def warming(check: Check, status: Status, series: Series) -> Vote:
+    return Vote(
+        check=check,
+        direction=Direction.NONE,
+        count=status.desired,
+        reason=series.missing,
+        metric=series.points[-1].value if series.points else None,
+        warming=True,
+    )
+
+
 def cast(
     policy: Policy, check: Check, status: Status, proposal: Proposal, series: Series | None
 ) -> Ballot:
     direction = proposal.direction
-    partial = series is not None and series.missing
+    if series and series.warming and direction is not Direction.UP:
+        return warming(check, status, series)
+    partial = series is not None and series.missing and not series.warming
     if series and partial and (direction is not Direction.UP or check.on_error is OnError.FAIL):
         return Failure(check=check, reason=f"its data is incomplete: {series.missing}")
 
@@ -94,7 +114,7 @@ def finalists(votes: Sequence[Vote]) -> list[Vote]:
     """The votes that count: within a group, "none" gives way to any other vote.
 
     A "none" for lack of data does so only under `ignore`, or missing data would shrink the target.
-    A fallback's never does, and no "none" gives way to a fallback.
+    A fallback's or a warm-up's never does, and no "none" gives way to a fallback.
     """
     real = (vote for vote in votes if not vote.instead_of)
     moving = {vote.check.group for vote in real if vote.direction is not Direction.NONE} - {""}
@@ -104,6 +124,7 @@ def finalists(votes: Sequence[Vote]) -> list[Vote]:
         if vote.direction is not Direction.NONE
         or vote.check.group not in moving
         or vote.instead_of
+        or vote.warming
         or (vote.no_data and vote.check.on_error is not OnError.IGNORE)
     ]
 

@@ -35,7 +35,7 @@ class Checks:
         by_query: dict[object, list[int]] = {}
         for index, check in enumerate(self.policy.checks):
             if check.is_active(now):
-                key = (check.source, check.query, check.window, check.offset)
+                key = (check.source, check.query, check.window, check.offset, check.warmup)
                 by_query.setdefault(key, []).append(index)
         ballots: dict[int, Ballot] = {}
         slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
@@ -67,6 +67,7 @@ class Checks:
             text=check.query,
             start=end - check.window,
             end=end,
+            warmup=check.warmup,
             target=self.policy.target_config,
             newest_only=newest_only,
         )
@@ -90,12 +91,15 @@ class Checks:
             return Failure(check=check, reason=found.reason)
         if found is None and check.query is not None:
             return votes.no_data(check, status)
+        if found and not found.points:
+            return votes.warming(check, status, found)
         given = StrategyInput(
             config=check.strategy_config,
             points=found.points if found else (),
             desired=status.desired,
             running=status.running,
             unusable=status.unusable,
+            warm_share=found.warm_share if found else 1.0,
             strategy=check.strategy,
             check=check.name,
             source=check.source,

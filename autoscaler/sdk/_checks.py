@@ -89,6 +89,12 @@ def real(value: Any, name: str) -> float:
         raise BadValue(f"{name} must be a number that a float can hold") from None
 
 
+def share(value: object, name: str) -> float:
+    if not 0 <= (number := real(value, name)) <= 1:
+        raise BadValue(f"{name} must be from 0 to 1, not {number:g}")
+    return number
+
+
 def time(value: object, name: str) -> float:
     if not _EARLIEST <= (seconds := real(value, name)) <= _LATEST:
         raise BadValue(f"{name} must be in Unix seconds, not {seconds:g}")

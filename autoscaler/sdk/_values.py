@@ -32,6 +32,10 @@ class Series:
     points: Annotated[tuple[Point, ...], _checks.sequence]
     missing: str = ""
     """What the points leave out, if anything. Partial data may grow a target but not shrink it."""
+    warming: bool = False
+    """`missing` names only instances that have just started, which is no failure of the check."""
+    warm_share: Annotated[float, _checks.share] = 1.0
+    """The share of the running instances that are not set aside for having just started."""
 
 
 @frozen(kw_only=True)
@@ -40,6 +44,8 @@ class Query:
     start: float
     end: float
     """Equal to `start` for an instant query."""
+    warmup: float = 0.0
+    """The check's `warmup` in seconds, for a source that knows the age of each instance."""
     target: Config = field(factory=dict)
     """The policy's target config, for queries that refer to what is being scaled."""
     step: float | None = None
@@ -57,6 +63,8 @@ class StrategyInput:
     running: int
     unusable: int = 0
     """As in `Status`."""
+    warm_share: float = 1.0
+    """As in `Series`."""
     strategy: str = ""
     """The name by which the check calls the strategy."""
     check: str = ""

@@ -126,6 +126,8 @@ def _told(ballot: Vote | Failure) -> str:
         return f"{name} failed ({ballot.instead_of.reason}), and its fallback votes {ballot.count}"
     if ballot.no_data:
         return f"{name} has no data, so it votes none"
+    if ballot.warming:
+        return f"{name} votes none, because {ballot.reason}"
     reads = "" if ballot.metric is None else f" reads {ballot.metric:.6g}, and"
     asked = ballot.uncapped or ballot
     vote = "none" if asked.direction is Direction.NONE else f"{asked.direction} to {asked.count}"

@@ -12,6 +12,7 @@ STATES = {
     "scaling": "A change is being made, or has just been.",
     "would-scale": "A change is wanted, but this is a dry run or a shadow.",
     "converging": "The count that is wanted has been set, and is not running yet.",
+    "warming-up": "It does not shrink while allocations that have just started are set aside.",
     "cooldown": "A change is wanted, and waits for the cooldown.",
     "veto": "One check wants to shrink, and another holds it back.",
     "stabilizing": "A change is wanted, and has not been for long enough.",
