@@ -6,7 +6,7 @@ from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
 
-WRITES = ("scale", "drain", "resize", "terminate")
+WRITES = ("scale", "deployment", "drain", "resize", "terminate")
 
 
 @define(eq=False)
@@ -14,8 +14,9 @@ class Call:
     """A request, or a call of a plugin that a fault has taken over."""
 
     kind: str
-    """Of Nomad: list, events, policy, status, job, allocations, stats, scale, nodes, drain, lock
-    or pauses. Of the cloud: describe, resize or terminate. Else query, strategy or configure."""
+    """Of Nomad: list, events, policy, status, job, allocations, stats, scale, deployment, nodes,
+    drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query, strategy or
+    configure."""
     started: float
     service: str | None = None
     request: Request | None = None

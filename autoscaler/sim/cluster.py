@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import Counter
 from collections.abc import Callable
 
 import trio
@@ -11,7 +10,7 @@ from attrs import evolve
 from autoscaler.cluster.selection import PROTECTED
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.nomad.state import GroupKey, State
+from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import LivePool
 from autoscaler.sim.scenario.model import CloudChange, NodeChange, Scenario, Work
 
@@ -26,11 +25,7 @@ class Cluster:
         }
         self.by_group = {pool.spec.key[2]: pool for pool in self.pools.values()}
         self.before_change: Callable[[LivePool], None] = lambda pool: None
-        self._work = {work.key: work for work in scenario.work}
-        self._stops: Counter[GroupKey] = Counter()
-        scheduler = self.fleet.scheduler
-        scheduler.lifetime, scheduler.shutdown = self._lifetime, self._shutdown
-        scheduler.on_change = self._observe
+        self.fleet.scheduler.on_change = self._observe
 
     def start_nodes(self) -> None:
         for pool in self.pools.values():
@@ -93,13 +88,3 @@ class Cluster:
 
     def _stop(self, work: Work) -> None:
         self._state.stop(self._state.jobs[work.key[:2]], purge=False)
-
-    def _lifetime(self, key: GroupKey) -> float:
-        work = self._work.get(key)
-        return work.lasts if work and work.job["Type"] == "batch" else math.inf
-
-    def _shutdown(self, key: GroupKey) -> float:
-        if (work := self._work.get(key)) is None:
-            return 1.0
-        self._stops[key] += 1
-        return math.inf if self._stops[key] <= work.ghosts else work.shutdown

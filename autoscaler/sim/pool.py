@@ -69,9 +69,8 @@ class LivePool(LiveService):
                 if job.type == "system":
                     system.append(size)
                     continue
-                here = sum(
-                    each.node_id in {node.id for node in nodes} for each in group.allocations
-                )
+                ours = {node.id for node in nodes}
+                here = sum(each.live and each.node_id in ours for each in group.allocations)
                 work += [Work(size)] * (here + group.queued)
                 blocked += group.queued
         self._needed = fresh_nodes_for(work, machine.size.minus(total(system)))

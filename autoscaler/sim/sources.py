@@ -4,8 +4,6 @@ import functools
 import math
 from collections.abc import Iterable
 
-from autoscaler.sim.nomad.server import NO_STATS
-from autoscaler.sim.nomad.state import Group, Json
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, reply
 
@@ -76,27 +74,3 @@ class Prometheus:
 def _run(first: int, until: int, fraction: str, value: float | str) -> str:
     tail = f'.{fraction},"{value}"]'
     return "[" + f"{tail},[".join(map(str, range(first, until))) + tail
-
-
-def allocation_stats(service: LiveService, group: Group, time: float, now: float) -> Json:
-    """The stats from which nomad-apm arrives at each metric's value."""
-    reserved = [task["Resources"] for task in group.spec["Tasks"]]
-    cpu: Json = {}
-    memory: Json = {}
-    for metric in service.spec.metrics:
-        for operation, name in metric.stats:
-            if (value := service.sample(metric, time)) is None:
-                return NO_STATS
-            value /= max(group.running, 1) if operation == "sum" else 1
-            if name == "cpu":
-                cpu["Percent"] = value
-            elif name == "cpu-allocated":
-                cpu["TotalTicks"] = value / 100 * sum(each["CPU"] for each in reserved)
-            else:
-                share = 2**20 / 100 * sum(each["MemoryMB"] for each in reserved)
-                # No process uses no memory, and the agent takes 0 for missing data.
-                memory["Usage"] = max(round(value * (1 if name == "memory" else share)), 1)
-    return {
-        "ResourceUsage": {"CpuStats": cpu, "MemoryStats": memory},
-        "Timestamp": round(now * 1e9),
-    }

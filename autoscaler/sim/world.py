@@ -15,14 +15,17 @@ from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import Cluster
 from autoscaler.sim.faults import Effect, Faults
+from autoscaler.sim.nomad.jobs import Allocation, Group, Json
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, Server, job_route
-from autoscaler.sim.nomad.state import Group, GroupKey, Json, State
+from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.scenario.model import Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
+from autoscaler.sim.stats import allocation_stats
 from autoscaler.sim.wire import Request, Response, Wire
+from autoscaler.sim.workload import ScenarioWorkload
 
 NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
@@ -49,7 +52,7 @@ class World:
         for key, service in self.by_key.items():
             self._siblings.setdefault(key[:2], []).append(service.spec.name)
         self._by_policy: dict[str, LiveService] = {}
-        self.state.startup, self.state.on_counts = self._startup, self._counts_changed
+        self.state.workload, self.state.on_counts = ScenarioWorkload(scenario), self._counts_changed
         self.nomad = Server(self.state, stats=self._stats, on_scale=self._scaled)
         self.prometheus = sources.Prometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
@@ -197,8 +200,8 @@ class World:
         if spoil:
             return wire.json_reply(NO_STATS)
         if call.kind == "stats":
-            group = self.state.groups_by_allocation.get(request.path.split("/")[4])
-            call.has_data = group is not None and self._stats(group) is not NO_STATS
+            allocation = self.state.allocations.get(request.path.split("/")[4])
+            call.has_data = allocation is not None and self._stats(allocation) is not NO_STATS
         return await self.nomad.handle(request)
 
     def _answer(self, request: Request) -> Response:
@@ -256,8 +259,12 @@ class World:
                 kind = "scale"
                 service = self.by_key.get((namespace, name, request.json()["Target"]["Group"]))
         elif path.startswith("/v1/client/"):
-            group = self.state.groups_by_allocation.get(path.split("/")[4])
-            kind, service = "stats", self.by_key.get(group.key) if group else None
+            kind, service = "stats", self._service_of(path.split("/")[4])
+        elif path.startswith("/v1/allocation/"):
+            kind, service = "job", self._service_of(path.split("/")[3])
+        elif path.startswith("/v1/deployment/"):
+            job = self.nomad.job_deploying(path.rpartition("/")[2])
+            kind, service = "deployment", self._by_job.get((job.namespace, job.id)) if job else None
         elif path in (*LISTS, "/v1/jobs") or path.startswith("/v1/node/"):
             kind = "nodes" if request.method == "GET" else "drain"
             if self.cluster and path.startswith("/v1/node/"):
@@ -271,6 +278,10 @@ class World:
         else:
             kind, service = "policy", self._owner_of(path.rpartition("/")[2])
         return Call(kind, request.time, service.spec.name if service else None, request)
+
+    def _service_of(self, allocation_id: str) -> LiveService | None:
+        allocation = self.state.allocations.get(allocation_id)
+        return self.by_key.get(allocation.group.key) if allocation else None
 
     def _owner_of(self, policy_id: str) -> LiveService | None:
         if policy_id not in self._by_policy:
@@ -290,18 +301,15 @@ class World:
         for hook in self._on_ended:
             hook(call)
 
-    def _startup(self, key: GroupKey) -> float:
-        return self.by_key[key].spec.startup if key in self.by_key else 0.0
-
     def _counts_changed(self, group: Group) -> None:
         if service := self.by_key.get(group.key):
             self.before_counts_change(service)
-            service.set_counts(trio.current_time(), group.count, group.running)
+            service.set_counts(trio.current_time(), group.count, group.serving)
 
-    def _stats(self, group: Group) -> Json:
-        if (service := self.by_key.get(group.key)) is None:
+    def _stats(self, allocation: Allocation) -> Json:
+        if (service := self.by_key.get(allocation.group.key)) is None:
             return NO_STATS
-        return sources.allocation_stats(service, group, trio.current_time(), self.now())
+        return allocation_stats(service, allocation, trio.current_time(), self.now())
 
     def _scaled(self, group: Group, event: Json) -> None:
         if (service := self.by_key.get(group.key)) is None:

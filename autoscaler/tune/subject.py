@@ -11,7 +11,7 @@ from autoscaler.config.problems import suggest
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.sim.clock import run_seeded
-from autoscaler.sim.nomad.state import Json
+from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import group_in
 from autoscaler.sim.scenario.model import Metric, Scenario, Service, target_of
 from autoscaler.sim.world import World

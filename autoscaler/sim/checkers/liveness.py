@@ -24,7 +24,8 @@ class EveryWaitEnds(Checker):
     def __attrs_post_init__(self) -> None:
         status, query = self.longest("status"), self.longest("query")
         self._limits = {step: self.longest(step) for step in STEPS}
-        self._limits |= {"job": max(status, query), "allocations": query, "stats": query}
+        self._limits |= dict.fromkeys(("job", "allocations"), max(status, query))
+        self._limits |= {"stats": query, "deployment": max(status, self.longest("scale"))}
         # Stated here and not imported, so that a change to the agent's limits has to be meant.
         self._limits |= {"list": 30, "policy": 10, "configure": 30, "lock": 10, "pauses": 10}
         self._limits["events"] = 5  # Until the stream is open.

@@ -9,7 +9,7 @@ from autoscaler.config.agent import ANY
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.calls import Call
 from autoscaler.sim.checkers.base import Checker
-from autoscaler.sim.nomad.state import GroupKey, Json
+from autoscaler.sim.nomad.jobs import GroupKey, Json
 from autoscaler.sim.scenario.model import Deploy, Reload, Setup, key_of
 
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 import trio
 from attrs import define
 
+from autoscaler.sim.nomad.jobs import Allocation
 from autoscaler.sim.nomad.nodes import Drain, Machine, Node
 from autoscaler.sim.nomad.scheduler import Scheduler
-from autoscaler.sim.nomad.state import Allocation, State
+from autoscaler.sim.nomad.state import State
 
 HEARTBEAT = 20.0
 # Nomad's drainer works beside its API, so a drain is never complete when the call returns.

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from attrs import define
 
 from autoscaler.sim.nomad.fleet import Fleet
+from autoscaler.sim.nomad.jobs import Allocation, Json
 from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.nomad.state import Allocation, Json
 from autoscaler.sim.wire import Request, Response, json_reply, reply
 
 LISTS = ("/v1/nodes", "/v1/allocations", "/v1/evaluations")
@@ -110,7 +110,7 @@ def _stub(allocation: Allocation) -> Json:
         "EvalID": allocation.evaluation,
         "CreateIndex": allocation.index,
         "DesiredStatus": "stop" if allocation.stopping else "run",
-        "ClientStatus": "running" if allocation.running else "pending",
+        "ClientStatus": allocation.status,
         "AllocatedResources": {"Tasks": {"task": task}},
     }
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from attrs import Factory, define, frozen
 
 from autoscaler.cluster.packing import Size
-from autoscaler.sim.nomad.state import Allocation, Json
+from autoscaler.sim.nomad.jobs import Allocation, Json
 
 _TRACKED_EVENTS = 10
 
@@ -79,8 +79,8 @@ class Node:
             and {
                 "Status": drain.status,
                 "Meta": drain.meta or None,
-                "StartedAt": _time(math.floor(drain.started)),
-                "UpdatedAt": _time(math.floor(drain.updated)),
+                "StartedAt": rfc3339(math.floor(drain.started)),
+                "UpdatedAt": rfc3339(math.floor(drain.updated)),
             },
             "CreateIndex": self.create_index,
             "ModifyIndex": self.modify_index,
@@ -92,12 +92,12 @@ class Node:
         return self.stub() | {
             "Meta": self.meta,
             "ReservedResources": {"Cpu": {"CpuShares": 0}, "Memory": {"MemoryMB": 0}},
-            "Events": [{"Message": text, "Timestamp": _time(at)} for text, at in self.events],
-            "DrainStrategy": drain and {"ForceDeadline": _time(drain.forced)},
+            "Events": [{"Message": text, "Timestamp": rfc3339(at)} for text, at in self.events],
+            "DrainStrategy": drain and {"ForceDeadline": rfc3339(drain.forced)},
         }
 
 
-def _time(unix: float) -> str | None:
+def rfc3339(unix: float) -> str | None:
     if unix == math.inf:
         return None
     return datetime.fromtimestamp(unix, UTC).isoformat().replace("+00:00", "Z")

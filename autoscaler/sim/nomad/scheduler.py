@@ -1,7 +1,5 @@
 """Places allocations on nodes, and blocks those that find no room."""
 
-import functools
-import math
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
@@ -9,17 +7,15 @@ import trio
 from attrs import Factory, define
 
 from autoscaler.cluster.packing import Size, total
+from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.nodes import Machine, Node
-from autoscaler.sim.nomad.state import Allocation, Group, GroupKey, Job, Json, State
+from autoscaler.sim.nomad.state import State
 
 
 @define
 class Scheduler:
     state: State
     nodes: dict[str, Node] = Factory(dict)
-    lifetime: Callable[[GroupKey], float] = lambda key: math.inf
-    shutdown: Callable[[GroupKey], float] = lambda key: 1.0
-    """Asked once for each allocation that is told to stop."""
     on_change: Callable[[], None] = lambda: None
     on_ended: Callable[[Node], None] = lambda node: None
 
@@ -33,17 +29,15 @@ class Scheduler:
         allocation.node_id, allocation.size = node.id, size_of(group, node.machine)
         allocation.evaluation = job.blocked["ID"] if job.blocked else ""
         node.allocations.append(allocation)
-        if (lasts := self.lifetime(group.key)) < math.inf:
-            finish = functools.partial(self._finish, job, allocation)
-            self.state.timers.at(allocation.runs_at + lasts, finish)
         return True
 
     def release(self, allocation: Allocation) -> None:
         node = self.nodes.get(allocation.node_id)
         if node and allocation in node.allocations:
-            allocation.stopping = True
-            if (takes := self.shutdown(allocation.group.key)) < math.inf:
-                self.state.timers.after(takes, functools.partial(self._end, node, allocation))
+            node.allocations.remove(allocation)
+            node.last_ended = trio.current_time()
+            self.on_ended(node)
+            self.retry()
 
     def settled(self, job: Job, *, anew: bool) -> None:
         """An evaluation that is retried keeps the counts that it was first blocked with."""
@@ -63,33 +57,19 @@ class Scheduler:
         """Stop it, and look for another place for it."""
         if lost:
             self.nodes[allocation.node_id].allocations.remove(allocation)
-        if not allocation.stopping:
-            job = self.state.jobs[allocation.group.key[:2]]
-            self.state.remove(job, allocation)
-            self.state.reconcile(job, allocation.group)
+        job = self.state.jobs.get(allocation.group.key[:2])
+        if job and not allocation.stopping:
+            self.state.reconciler.evict(job, allocation)
+        if job and lost:
+            self.state.clients.end(job, allocation, "lost")
 
     def retry(self) -> None:
         """There may be room now. System jobs come first."""
         for job in sorted(self.state.jobs.values(), key=lambda each: each.type != "system"):
             for group in job.groups.values():
                 if group.queued or job.type == "system":
-                    self.state.reconcile(job, group, anew=False)
+                    self.state.reconciler.reconcile(job, group, anew=False)
         self.on_change()
-
-    def _finish(self, job: Job, allocation: Allocation) -> None:
-        if allocation in allocation.group.allocations:
-            allocation.group.wanted -= 1
-            self._end(self.nodes[allocation.node_id], allocation, job)
-
-    def _end(self, node: Node, allocation: Allocation, job: Job | None = None) -> None:
-        if allocation in node.allocations:
-            node.allocations.remove(allocation)
-            node.last_ended = trio.current_time()
-            if job:
-                self.state.remove(job, allocation)
-                self.state.reconcile(job, allocation.group, anew=False)
-            self.on_ended(node)
-            self.retry()
 
     def _room_left(self, node: Node, job: Job, group: Group) -> Size | None:
         if not node.usable or not suits(job, group, node.machine):

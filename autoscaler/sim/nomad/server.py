@@ -7,9 +7,11 @@ import trio
 from attrs import Factory, define
 
 from autoscaler.config.duration import parse_duration
+from autoscaler.sim.nomad import job_views
 from autoscaler.sim.nomad.events import Refusal, Subscription
+from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
-from autoscaler.sim.nomad.state import Group, Job, Json, State
+from autoscaler.sim.nomad.state import State
 from autoscaler.sim.nomad.variables import Variables
 from autoscaler.sim.wire import Request, Response, json_reply, reply, streamed
 
@@ -30,9 +32,26 @@ _SCALE = {
 _CAPABILITIES = {
     "scale": _SCALE,
     "read": _SCALE - {"scale-job"} | {"list-jobs"},
-    "write": _SCALE | {"list-jobs", "submit-job"},
+    "write": _SCALE | {"list-jobs", "submit-job", "dispatch-job"},
 }
-_JOB_ROUTES = ("scale", "allocations", "deployment", "summary", "versions")
+_JOB_READS: Mapping[str, Callable[[Job], object]] = {
+    "": lambda job: job_views.version(job, job.newest),
+    "scale": job_views.scale_status,
+    "allocations": job_views.allocations,
+    "deployment": job_views.deployment,
+    "evaluations": job_views.evaluations,
+    "summary": job_views.summary,
+    "versions": lambda job: {"Versions": [job_views.version(job, each) for each in job.versions]},
+}
+_JOB_WRITES = {
+    "": "submit-job",
+    "scale": "scale-job",
+    "revert": "submit-job",
+    "dispatch": "dispatch-job",
+    "periodic/force": "submit-job",
+}
+_JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES) if each]
+_OF_NO_JOB: Mapping[str, object] = {"allocations": [], "evaluations": [], "deployment": None}
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
 _STUB_KEYS = ("ID", "Enabled", "Type", "Target", "ModifyIndex")
 
@@ -44,8 +63,9 @@ class _Error(Exception):
 
 def job_route(path: str) -> tuple[str, str]:
     """Split `/v1/job/<id>[/<action>]`. An ID may hold slashes, so the suffix decides."""
-    name, _, action = path.removeprefix("/v1/job/").rpartition("/")
-    return (name, action) if name and action in _JOB_ROUTES else (path.removeprefix("/v1/job/"), "")
+    rest = path.removeprefix("/v1/job/")
+    action = next((each for each in _JOB_ROUTES if rest.endswith(f"/{each}")), "")
+    return rest.removesuffix(f"/{action}") if action else rest, action
 
 
 @define
@@ -53,10 +73,13 @@ class Server:
     state: State
     tokens: dict[str, Mapping[str, str]] = Factory(dict)
     """For each secret, its ACL policy ("scale", "read" or "write") by namespace, "*" or NODES, and
-    its capabilities on VARIABLES."""
+    its capabilities on VARIABLES. More capabilities may follow a namespace's policy."""
     nodes: NodeRoutes | None = None
-    stats: Callable[[Group], Json] = lambda group: NO_STATS
+    stats: Callable[[Allocation], Json] = lambda allocation: NO_STATS
     on_scale: Callable[[Group, Json], None] = lambda group, event: None
+    before_scale: Callable[[Job, Group], None] = lambda job, group: None
+    before_fail: Callable[[Job], None] = lambda job: None
+    """These two are called for a request that is about to change the job."""
     variables: Variables = Factory(lambda self: Variables(self.state), takes_self=True)
     _abandoned: list[tuple[float, int]] = Factory(list)
 
@@ -110,10 +133,14 @@ class Server:
             owner = self.state.groups_by_policy.get(path.rpartition("/")[2])
             return json_reply(owner.policy) if owner else reply(404, "policy not found")
         if path.startswith("/v1/client/allocation/") and path.endswith("/stats"):
-            if (group := self.state.groups_by_allocation.get(path.split("/")[4])) is None:
+            if (allocation := self.state.allocations.get(path.split("/")[4])) is None:
                 raise _Error(404, "Unknown allocation")
-            self._require(request, group.key[0], "read-job")
-            return json_reply(self.stats(group))
+            self._require(request, allocation.group.key[0], "read-job")
+            return json_reply(self.stats(allocation))
+        if path.startswith("/v1/allocation/"):
+            return json_reply(self._allocation(request, path.rpartition("/")[2]))
+        if path.startswith("/v1/deployment/") and request.method != "GET":
+            return json_reply(self._change_deployment(request, *path.split("/")[3:5]))
         if path == "/v1/jobs":
             return self._jobs(request, namespace)
         if self.nodes and (path in LISTS or path.startswith("/v1/node/")):
@@ -126,7 +153,8 @@ class Server:
 
     def _may(self, request: Request, namespace: str, capability: str) -> bool:
         grants = self.tokens.get(request.token, {})
-        return capability in _CAPABILITIES.get(grants.get(namespace) or grants.get("*", ""), ())
+        policy, _, more = (grants.get(namespace) or grants.get("*", "")).partition(" ")
+        return capability in _CAPABILITIES.get(policy, ()) or capability in more.split()
 
     def _require(self, request: Request, namespace: str, capability: str) -> None:
         if not self._may(request, namespace, capability):
@@ -144,10 +172,12 @@ class Server:
     def _jobs(self, request: Request, namespace: str) -> Response:
         if request.method == "GET":
             visible = self._visible(request, namespace, "list-jobs")
-            return json_reply([j.stub() for j in self.state.jobs.values() if visible(j.namespace)])
-        spec = request.json()["Job"]
-        self._require(request, spec.get("Namespace") or namespace, "submit-job")
-        return json_reply({"JobModifyIndex": self.state.register(spec).spec_index})
+            jobs = self.state.jobs.values()
+            return json_reply([job_views.stub(job) for job in jobs if visible(job.namespace)])
+        body = request.json()
+        self._require(request, body["Job"].get("Namespace") or namespace, "submit-job")
+        job = self.state.register(body["Job"], preserve_counts=bool(body.get("PreserveCounts")))
+        return json_reply({"JobModifyIndex": job.newest.index})
 
     def _stream(self, request: Request, namespace: str) -> Response:
         topics = [value for key, value in request.query if key == "topic"] or ["*"]
@@ -164,28 +194,68 @@ class Server:
 
     def _job(self, request: Request, namespace: str, name: str, action: str) -> Response:
         writes = request.method != "GET"
-        capability = ("scale-job" if action else "submit-job") if writes else "read-job"
-        self._require(request, namespace, capability)
-        job = self.state.jobs.get((namespace, name))
-        if action == "allocations":
-            return json_reply(_allocations(job) if job else [])
-        if action == "deployment":
-            return json_reply(job and job.deployment)
-        if job is None:
+        if action not in (_JOB_WRITES if writes else _JOB_READS):
+            raise _Error(405, "Invalid method")
+        self._require(request, namespace, _JOB_WRITES[action] if writes else "read-job")
+        if (job := self.state.jobs.get((namespace, name))) is None:
+            if action in _OF_NO_JOB:
+                return json_reply(_OF_NO_JOB[action])
             raise _Error(404, "job not found")
-        if action == "summary":
-            queued = {name: {"Queued": group.queued} for name, group in job.groups.items()}
-            return json_reply({"Summary": queued, "ModifyIndex": job.index})
-        if action == "versions":
-            return json_reply({"Versions": list(job.versions)})
-        if request.method == "DELETE":
-            self.state.stop(job, purge=request.params.get("purge") == "true")
-        elif writes:
-            return json_reply(self._scale(job, request.json()))
+        if writes:
+            return json_reply(self._change_job(request, job, action))
+        if action not in job.replies:
+            job.replies[action] = json.dumps(_JOB_READS[action](job)).encode()
+        return reply(200, job.replies[action])
+
+    def _change_job(self, request: Request, job: Job, action: str) -> Json:
+        if action == "scale":
+            return self._scale(job, request.json())
+        if action == "revert":
+            number = request.json()["JobVersion"]
+            if number == job.newest.number:
+                raise _Error(500, "can't revert to current version")
+            if (version := next((v for v in job.versions if v.number == number), None)) is None:
+                raise _Error(500, f'job "{job.id}" at version {number} not found')
+            self.state.revert(job, version)
         elif action:
-            job.status_reply = job.status_reply or json.dumps(_status(job)).encode()
-            return reply(200, job.status_reply)
-        return json_reply(job.versions[0])
+            if not job.is_parent:
+                raise _Error(500, f'job "{job.id}" is neither parameterized nor periodic')
+            return {"DispatchedJobID": self.state.launch_child(job).id}
+        else:
+            self.state.stop(job, purge=request.params.get("purge") == "true")
+        return {"JobModifyIndex": job.newest.index}
+
+    def _allocation(self, request: Request, allocation_id: str) -> Json:
+        groups = (group for job in self.state.jobs.values() for group in job.groups.values())
+        ended = (each for group in groups for each in group.listed() if each.id == allocation_id)
+        allocation = self.state.allocations.get(allocation_id) or next(ended, None)
+        if allocation is None or (job := self.state.jobs.get(allocation.group.key[:2])) is None:
+            raise _Error(404, "alloc not found")
+        self._require(request, job.namespace, "read-job")
+        return job_views.allocation_in_full(job, allocation)
+
+    def job_deploying(self, deployment_id: str) -> Job | None:
+        """The job that has had this deployment."""
+        return self.state.deployments.jobs.get(deployment_id)
+
+    def _change_deployment(self, request: Request, action: str, deployment_id: str = "") -> Json:
+        if action not in ("fail", "pause", "promote"):
+            raise _Error(404, "the simulated Nomad has no such route")
+        if (job := self.job_deploying(deployment_id)) is None:
+            raise _Error(500, "deployment not found")
+        if not self._may(request, job.namespace, f"{action}-deployment"):
+            self._require(request, job.namespace, "submit-job")
+        if not (job.deployment and job.deployment.id == deployment_id and job.deploying):
+            raise _Error(500, f"can't {action} terminal deployment")
+        watcher, reverted = self.state.deployments, None
+        if action == "fail":
+            self.before_fail(job)
+            reverted = watcher.fail(job)
+        elif action == "pause":
+            watcher.pause(job, paused=request.json()["Pause"])
+        elif refusal := watcher.promote(job):
+            raise _Error(500, refusal)
+        return {"RevertedJobVersion": reverted.number if reverted else None}
 
     def _scale(self, job: Job, body: Json) -> Json:
         count, name = body.get("Count"), body["Target"].get("Group")
@@ -200,31 +270,11 @@ class Server:
                 raise _Error(500, "total count was greater than configured job_max_count")
             if job.deploying:
                 raise _Error(400, "job scaling blocked due to active deployment")
-            if body.get("JobModifyIndex") not in (None, 0, job.spec_index):
+            if body.get("JobModifyIndex") not in (None, 0, job.newest.index):
                 raise _Error(500, "job exists with conflicting job modify index")
+            self.before_scale(job, group)
         details = {key: body[key] for key in ("Message", "Meta", "Error") if key in body}
         self.state.scale(job, group, count, **details)
         self.on_scale(group, group.events[0])
-        return {"JobModifyIndex": job.spec_index, "EvalID": group.events[0]["EvalID"] or ""}
-
-
-def _status(job: Job) -> Json:
-    groups = {
-        name: {
-            "Desired": group.count,
-            "Placed": len(group.allocations),
-            "Running": group.running,
-            "Events": list(group.events) or None,
-        }
-        for name, group in job.groups.items()
-    }
-    # This JobModifyIndex is not the job's own, on real Nomad either.
-    return {"JobStopped": job.stopped, "JobModifyIndex": job.index, "TaskGroups": groups}
-
-
-def _allocations(job: Job) -> list[Json]:
-    return [
-        {"ID": each.id, "TaskGroup": name, "ClientStatus": "running" if each.running else "pending"}
-        for name, group in job.groups.items()
-        for each in group.allocations
-    ]
+        index = job.modify_index if count is None else job.newest.index
+        return {"JobModifyIndex": index, "EvalID": group.events[0]["EvalID"] or ""}

@@ -8,7 +8,8 @@ import trio
 from attrs import Factory, define
 
 from autoscaler.config.duration import format_duration, parse_duration
-from autoscaler.sim.nomad.state import Json, State
+from autoscaler.sim.nomad.jobs import Json
+from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Request, Response, reply
 
 LIST_VARIABLES = "/v1/vars"

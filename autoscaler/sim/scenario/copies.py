@@ -12,7 +12,7 @@ from autoscaler.config.document import Body, Item, Value, as_text
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.nomad.state import Json
+from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.model import (
     Deploy,
     Event,

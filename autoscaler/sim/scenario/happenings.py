@@ -8,8 +8,8 @@ from autoscaler.config.agent_lint import MAX_SHARDS
 from autoscaler.config.duration import format_duration, parse_duration
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
+from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
-from autoscaler.sim.nomad.state import Json
 from autoscaler.sim.scenario import pools, setups
 from autoscaler.sim.scenario.jobs import group_in
 from autoscaler.sim.scenario.model import (

@@ -6,15 +6,16 @@ from decimal import Decimal
 from autoscaler.config.document import Body, Unknown, Value
 from autoscaler.config.problems import Place, Problems
 from autoscaler.config.reader import Dialect, Reader
-from autoscaler.sim.nomad.state import GroupKey, Json
+from autoscaler.sim.nomad.jobs import GroupKey, Json
 
 _NODE_FACTS = ("${node.class}", "${node.datacenter}", "${node.pool}")
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
+_PLAIN_TASK = {"Name": "task", "Resources": _DEFAULT_RESOURCES}
 
 
 def plain_group(name: str, count: int) -> Json:
     """For a service that has no jobspec."""
-    return {"Name": name, "Count": count, "Tasks": [{"Resources": _DEFAULT_RESOURCES}]}
+    return {"Name": name, "Count": count, "Tasks": [_PLAIN_TASK]}
 
 
 def group_in(jobs: Mapping[tuple[str, str], Json], key: GroupKey) -> Json | None:
@@ -57,12 +58,15 @@ def _group(job: Reader, group: Reader, problems: Problems) -> Json:
         update |= _known(
             MaxParallel=block.integer("max_parallel"), MinHealthyTime=healthy and healthy * 1e9
         )
-    tasks = [task.block("resources") for task in group.blocks("task", labelled=True)]
+    tasks = [
+        _task(task, task.label, "resources cpu memory cores lifecycle hook sidecar")
+        for task in group.blocks("task", labelled=True)
+    ]
     return {
         "Name": group.label,
         "Count": group.integer("count"),
         "Update": update,
-        "Tasks": [_task(resources, "cpu", "memory", "cores") for resources in tasks or [None]],
+        "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _constraints(group),
         "Scaling": _scaling(group, problems, "scaling count enabled type min max policy"),
     }
@@ -72,20 +76,29 @@ def _api_group(job: Reader, group: Reader, problems: Problems) -> Json:
     update: Json = {}
     for block in (*job.blocks("Update"), *group.blocks("Update")):
         update |= _known(**{key: block.integer(key) for key in ("MaxParallel", "MinHealthyTime")})
-    tasks = [task.block("Resources") for task in group.blocks("Tasks")]
+    tasks = [
+        _task(task, task.text("Name"), "Resources CPU MemoryMB Cores Lifecycle Hook Sidecar")
+        for task in group.blocks("Tasks")
+    ]
     return {
         "Name": group.text("Name") or "",
         "Count": group.integer("Count"),
         "Update": update,
-        "Tasks": [_task(resources, "CPU", "MemoryMB", "Cores") for resources in tasks or [None]],
+        "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _api_constraints(group),
         "Scaling": _scaling(group, problems, "Scaling Count Enabled Type Min Max Policy"),
     }
 
 
-def _task(resources: Reader | None, *keys: str) -> Json:
-    cpu, memory, cores = (resources.integer(key) if resources else None for key in keys)
-    return {"Resources": _DEFAULT_RESOURCES | _known(CPU=cpu, MemoryMB=memory, Cores=cores)}
+def _task(task: Reader, name: str | None, keys: str) -> Json:
+    resources, *sizes, lifecycle, hook, sidecar = keys.split()
+    asked, stage = task.block(resources), task.block(lifecycle)
+    cpu, memory, cores = (asked.integer(key) if asked else None for key in sizes)
+    return {
+        "Name": name,
+        "Resources": _DEFAULT_RESOURCES | _known(CPU=cpu, MemoryMB=memory, Cores=cores),
+        "Lifecycle": stage and {"Hook": stage.text(hook), "Sidecar": bool(stage.flag(sidecar))},
+    }
 
 
 def _constraints(parent: Reader) -> list[Json]:

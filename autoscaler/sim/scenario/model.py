@@ -14,8 +14,8 @@ from autoscaler.config.pools import names_a_pool
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Config
 from autoscaler.sim.load import Load
+from autoscaler.sim.nomad.jobs import GroupKey, Json
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.state import GroupKey, Json
 
 MEASURES = ("load", "load_per_instance", "utilization", "needed", "running", "constant")
 

@@ -8,8 +8,8 @@ from autoscaler.cluster.packing import Size
 from autoscaler.config.pools import CLASSLESS, POOL_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
+from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.state import Json
 from autoscaler.sim.scenario.model import (
     CloudChange,
     CloudState,
@@ -68,6 +68,8 @@ def read_work(block: Reader, at: float) -> Work:
         "Count": 1 if count is None else count,
         "Tasks": [{"Resources": {"CPU": size.cpu, "MemoryMB": size.memory, "Cores": size.cores}}],
         "Constraints": constraints,
+        # With no deployment, it waits for room for as long as that takes.
+        "Update": {"MaxParallel": 0},
     }
     job = {
         "Namespace": "default",

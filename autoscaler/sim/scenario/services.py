@@ -10,7 +10,7 @@ from autoscaler.config.problems import Unreadable, suggest
 from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.sim.load import DAY, Burst, Load, Ramp, Trace
-from autoscaler.sim.nomad.state import GroupKey
+from autoscaler.sim.nomad.jobs import GroupKey
 from autoscaler.sim.scenario.model import MEASURES, Metric, Service, Setup, target_of
 from autoscaler.sim.scenario.setups import beside
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace

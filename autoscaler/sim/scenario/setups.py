@@ -16,7 +16,7 @@ from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.nomad.state import Json
+from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
 from autoscaler.sim.scenario.model import Setup, group_named_in
 

@@ -1,0 +1,167 @@
+"""Jobs, their allocations and their deployments, as Nomad's API shows them."""
+
+from autoscaler.sim.nomad.jobs import (
+    Allocation,
+    Job,
+    Json,
+    Version,
+    main_task,
+    runs_beside_main,
+    task_name,
+)
+from autoscaler.sim.nomad.nodes import rfc3339
+
+_ABSENT: Json = {"ParentID": "", "Periodic": None, "ParameterizedJob": None, "Dispatched": False}
+# What a core is worth where there are no nodes to say.
+_CORE_MHZ = 2000
+
+
+def stub(job: Job) -> Json:
+    identity = {"Namespace": job.namespace, "ID": job.id, "Type": job.type, "Status": job.status}
+    return identity | {"Stop": job.stopped, "JobModifyIndex": job.newest.index}
+
+
+def version(job: Job, which: Version) -> Json:
+    return (_ABSENT | which.spec) | {
+        "Version": which.number,
+        "Stable": which.stable,
+        "SubmitTime": which.submit_time,
+        "Status": job.status,
+        "CreateIndex": job.create_index,
+        "JobModifyIndex": which.index,
+        "ModifyIndex": job.modify_index if which is job.newest else which.index,
+    }
+
+
+def scale_status(job: Job) -> Json:
+    groups = {
+        name: {
+            "Desired": group.count,
+            "Placed": sum(each.live for each in group.allocations),
+            "Running": sum(e.status == "running" and not e.stopping for e in group.allocations),
+            "Events": list(group.events) or None,
+        }
+        for name, group in job.groups.items()
+    }
+    return {
+        "JobStopped": job.stopped,
+        "JobCreateIndex": job.create_index,
+        # Not the job's field of that name, on real Nomad either.
+        "JobModifyIndex": job.modify_index,
+        "TaskGroups": groups,
+    }
+
+
+def summary(job: Job) -> Json:
+    queued = {name: {"Queued": group.queued} for name, group in job.groups.items()}
+    return {"Summary": queued, "ModifyIndex": job.index}
+
+
+def deployment(job: Job) -> Json | None:
+    if (latest := job.deployment) is None:
+        return None
+    groups = {
+        name: {
+            "AutoPromote": each.update.auto_promote,
+            "AutoRevert": each.update.auto_revert,
+            "DesiredTotal": each.desired_total,
+            "DesiredCanaries": each.desired_canaries,
+            "Promoted": each.promoted,
+            "PlacedAllocs": each.placed,
+            "HealthyAllocs": each.healthy,
+            "UnhealthyAllocs": each.unhealthy,
+        }
+        for name, each in latest.groups.items()
+    }
+    return {
+        "ID": latest.id,
+        "Namespace": job.namespace,
+        "JobID": job.id,
+        "JobVersion": latest.version.number,
+        "JobSpecModifyIndex": latest.version.index,
+        "JobCreateIndex": job.create_index,
+        "Status": latest.status,
+        "StatusDescription": latest.description,
+        "TaskGroups": groups,
+    }
+
+
+def evaluations(job: Job) -> list[Json]:
+    """Only those that still wait, for room or for the time of a reschedule."""
+    slots = (each for g in job.groups.values() for each in (*g.allocations, *g.canaries))
+    waiting = [
+        each.followup | {"Status": "pending", "WaitUntil": rfc3339(each.followup["WaitUntil"])}
+        for each in slots
+        if each.followup and not each.due
+    ]
+    return [*waiting, job.blocked | {"Status": "blocked"}] if job.blocked else waiting
+
+
+def allocations(job: Job) -> list[Json]:
+    return [allocation_stub(each) for group in job.groups.values() for each in group.listed()]
+
+
+def allocation_stub(allocation: Allocation) -> Json:
+    judged = allocation.canary or allocation.healthy is not None
+    health = {"Canary": allocation.canary, "Healthy": allocation.healthy}
+    return {
+        "ID": allocation.id,
+        "NodeID": allocation.node_id,
+        "TaskGroup": allocation.group.name,
+        "JobVersion": allocation.version.number,
+        "DesiredStatus": "stop" if allocation.stopping else "run",
+        "ClientStatus": allocation.status,
+        "NextAllocation": allocation.next_id,
+        "FollowupEvalID": allocation.followup["ID"] if allocation.followup else "",
+        "DeploymentStatus": health if judged else None,
+        "TaskStates": _task_states(allocation),
+    }
+
+
+def allocation_in_full(job: Job, allocation: Allocation) -> Json:
+    tasks = allocation.spec["Tasks"]
+    sizes = {
+        task_name(task): {
+            "Cpu": {
+                "CpuShares": cpu_of(task),
+                "ReservedCores": [*range(task["Resources"].get("Cores") or 0)] or None,
+            },
+            "Memory": {"MemoryMB": task["Resources"]["MemoryMB"]},
+        }
+        for task in tasks
+    }
+    lifecycles = {task_name(task): task.get("Lifecycle") for task in tasks}
+    return allocation_stub(allocation) | {
+        "Job": version(job, allocation.version),
+        "AllocatedResources": {"Tasks": sizes, "TaskLifecycles": lifecycles},
+    }
+
+
+def cpu_of(task: Json) -> int:
+    resources = task["Resources"]
+    return int((resources.get("Cores") or 0) * _CORE_MHZ or resources.get("CPU", 0))
+
+
+def task_state(allocation: Allocation, task: Json) -> str:
+    if allocation.ended:
+        return "dead"
+    if task is main_task(allocation.spec):
+        return "running" if allocation.serving else "pending"
+    if runs_beside_main(task):
+        return "running"
+    return "pending" if task["Lifecycle"].get("Hook") == "poststop" else "dead"
+
+
+def _task_states(allocation: Allocation) -> Json | None:
+    if allocation.started is None or allocation.first_started is None:
+        return None
+    main = main_task(allocation.spec)
+    return {
+        task_name(task): {
+            "State": task_state(allocation, task),
+            "Failed": task is main and allocation.status == "failed",
+            "Restarts": allocation.restarts if task is main else 0,
+            "StartedAt": rfc3339(allocation.started if task is main else allocation.first_started),
+        }
+        for task in allocation.spec["Tasks"]
+    }

@@ -1,0 +1,257 @@
+"""What the simulated Nomad stores of jobs: versions, groups, allocations and deployments."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, Literal, TypeAlias
+
+from attrs import Factory, define, frozen
+
+from autoscaler.cluster.packing import Size
+
+Json: TypeAlias = dict[str, Any]
+GroupKey: TypeAlias = tuple[str, str, str]
+"""Namespace, job and group."""
+Cause: TypeAlias = Literal["register", "scale", "revert", "stop"]
+
+_TRACKED_EVENTS = 20
+_TRACKED_VERSIONS = 6
+# Nomad lists every stopped allocation until it collects them. A few show as much.
+_TRACKED_STOPS = 3
+
+
+@frozen(kw_only=True)
+class UpdateStrategy:
+    """A group's `update` block."""
+
+    max_parallel: int
+    canary: int
+    auto_promote: bool
+    auto_revert: bool
+    min_healthy_time: float
+    progress_deadline: float
+    """0 fails the deployment at its first unhealthy allocation."""
+
+    @classmethod
+    def of(cls, job: Json, group: Json) -> "UpdateStrategy":
+        update = (job.get("Update") or {}) | (group.get("Update") or {})
+        return cls(
+            max_parallel=update.get("MaxParallel", 1),
+            canary=update.get("Canary", 0),
+            auto_promote=update.get("AutoPromote", False),
+            auto_revert=update.get("AutoRevert", False),
+            min_healthy_time=update.get("MinHealthyTime", 10e9) / 1e9,
+            progress_deadline=update.get("ProgressDeadline", 600e9) / 1e9,
+        )
+
+
+@define(eq=False, kw_only=True)
+class Version:
+    """One version of a job."""
+
+    number: int
+    index: int
+    spec: Json
+    """The whole job as it was registered, with its counts."""
+    submit_time: int
+    """Unix nanoseconds."""
+    stable: bool
+    cause: Cause
+    """For the checkers. Nomad does not record what made a version."""
+    scale_meta: Json | None = None
+    """For the checkers too: the Meta of the scale call that made it."""
+
+
+@define(eq=False, kw_only=True)
+class DeploymentState:
+    """How far a deployment has got with one group."""
+
+    update: UpdateStrategy
+    desired_total: int
+    desired_canaries: int
+    promoted: bool = False
+    placed: int = 0
+    healthy: int = 0
+    unhealthy: int = 0
+    progress_by: float = math.inf
+    """On trio's clock. There is no deadline until something has been placed."""
+    deadline_armed: bool = False
+
+    @property
+    def awaits_promotion(self) -> bool:
+        return self.desired_canaries > 0 and not self.promoted
+
+
+@define(eq=False, kw_only=True)
+class Deployment:
+    """The rollout of one version."""
+
+    id: str
+    version: Version
+    groups: dict[str, DeploymentState]
+    status: str = "running"
+    description: str = "Deployment is running"
+    not_before: float = 0.0
+    """A scenario can make it last longer than its allocations need."""
+
+    @property
+    def active(self) -> bool:
+        return self.status in ("running", "paused")
+
+
+@define(eq=False, kw_only=True)
+class Allocation:
+    """One instance of a group."""
+
+    id: str
+    group: "Group"
+    type: str
+    index: int
+    version: Version
+    spec: Json
+    """Its group, as that version has it."""
+    status: str = "pending"
+    """Its ClientStatus."""
+    stopping: bool = False
+    """Whether its DesiredStatus is "stop"."""
+    serving: bool = False
+    """Whether its main task runs. A sidecar can keep the allocation running without it."""
+    first_started: float | None = None
+    started: float | None = None
+    """When its main task last did. Both are Unix times."""
+    restarts: int = 0
+    reschedules: int = 0
+    """How many failed allocations came before it."""
+    followup: Json | None = None
+    """The evaluation that will replace it, once it has failed."""
+    due: bool = False
+    """Whether it is to be replaced now."""
+    next_id: str = ""
+    deployment: Deployment | None = None
+    healthy: bool | None = None
+    canary: bool = False
+    # The rest applies only where there are nodes.
+    node_id: str = ""
+    size: Size = Factory(Size)
+    evaluation: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("pending", "running")
+
+    @property
+    def live(self) -> bool:
+        """What Nomad calls not terminal."""
+        return not self.stopping and self.status in ("pending", "running")
+
+    @property
+    def outdated(self) -> bool:
+        """Whether it runs other tasks than its group now has, so that only a new one will do."""
+        return self.spec is not self.group.spec and self.spec["Tasks"] != self.group.spec["Tasks"]
+
+
+@define(eq=False)
+class Group:
+    """A task group of a job's newest version."""
+
+    key: GroupKey
+    spec: Json
+    count: int = 0
+    queued: int = 0
+    serving: int = 0
+    """How many allocations do its work."""
+    policy: Json | None = None
+    allocations: list[Allocation] = Factory(list)
+    """One for each of `count`. One that failed, finished or was evicted keeps its place."""
+    canaries: list[Allocation] = Factory(list)
+    stopping: dict[Allocation, None] = Factory(dict)
+    stopped: deque[Allocation] = Factory(lambda: deque(maxlen=_TRACKED_STOPS))
+    events: deque[Json] = Factory(lambda: deque(maxlen=_TRACKED_EVENTS))
+
+    @property
+    def name(self) -> str:
+        return self.key[2]
+
+    def listed(self) -> Iterator[Allocation]:
+        every = (*self.allocations, *self.canaries, *self.stopping, *self.stopped)
+        return iter(dict.fromkeys(every))
+
+
+@define(eq=False)
+class Job:
+    """A job, with the versions that Nomad keeps of it."""
+
+    namespace: str
+    id: str
+    create_index: int
+    groups: dict[str, Group] = Factory(dict)
+    versions: list[Version] = Factory(list)
+    """Newest first."""
+    status: str = "pending"
+    deployment: Deployment | None = None
+    """The latest."""
+    blocked: Json | None = None
+    """Its blocked evaluation."""
+    modify_index: int = 0
+    """It moves with a new version, with Stable and with Status."""
+    index: int = 0
+    """Its summary's, which allocations move too."""
+    replies: dict[str, bytes] = Factory(dict)
+    """By route. Encoded once for each change, since the agent asks on every tick."""
+
+    @property
+    def newest(self) -> Version:
+        return self.versions[0]
+
+    @property
+    def spec(self) -> Json:
+        return self.versions[0].spec
+
+    @property
+    def type(self) -> str:
+        return str(self.versions[0].spec["Type"])
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self.versions[0].spec["Stop"])
+
+    @property
+    def is_parent(self) -> bool:
+        """Such a job runs nothing itself."""
+        spec = self.spec
+        dispatches = spec.get("ParameterizedJob") is not None and not spec.get("Dispatched")
+        return dispatches or spec.get("Periodic") is not None
+
+    @property
+    def deploying(self) -> bool:
+        return self.deployment is not None and self.deployment.active
+
+    @property
+    def unfinished_deployment(self) -> Deployment | None:
+        """The newest version's, unless it succeeded."""
+        latest = self.deployment
+        current = latest is not None and latest.version is self.versions[0]
+        return latest if latest and current and latest.status != "successful" else None
+
+    def keep(self, version: Version) -> None:
+        self.versions.insert(0, version)
+        if len(self.versions) > _TRACKED_VERSIONS:
+            # The newest stable version outlives the others, so that auto_revert has its target.
+            spared = next((each for each in self.versions if each.stable), None)
+            del self.versions[-2 if spared is self.versions[-1] else -1]
+
+
+def main_task(group: Json) -> Json:
+    """The one that does the work, and that a crash strikes: the first with no lifecycle."""
+    tasks: list[Json] = group["Tasks"]
+    return next((task for task in tasks if not task.get("Lifecycle")), tasks[0])
+
+
+def runs_beside_main(task: Json) -> bool:
+    """Unlike a task that runs to its end before or after the others."""
+    lifecycle = task.get("Lifecycle")
+    return not lifecycle or bool(lifecycle.get("Sidecar"))
+
+
+def task_name(task: Json) -> str:
+    return str(task.get("Name") or "task")

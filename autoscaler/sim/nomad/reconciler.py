@@ -1,0 +1,222 @@
+"""Decides which allocations to place, stop and replace, to match a job's newest version."""
+
+import math
+from typing import TYPE_CHECKING
+
+from attrs import define
+
+from autoscaler.sim.nomad.jobs import Allocation, DeploymentState, Group, Job, UpdateStrategy
+
+if TYPE_CHECKING:
+    from autoscaler.sim.nomad.state import State
+
+
+@define
+class Reconciler:
+    """The part of Nomad's scheduler that does not look at nodes."""
+
+    _state: "State"
+
+    def roll_out(self, job: Job, *, warm: bool = False, lasts: float = 0) -> None:
+        """Begin on a new version."""
+        self._state.deployments.cancel(job)
+        plans = {}
+        for group in job.groups.values():
+            self._drop_surplus(job, group)
+            if plan := self._plan(job, group):
+                plans[group.name] = plan
+        if (plans or lasts) and not warm:
+            self._state.deployments.begin(job, plans, lasts)
+        for group in job.groups.values():
+            self._update_in_place(job, group)
+            self.reconcile(job, group, warm=warm)
+        if plans and warm:
+            self._state.deployments.record_past(job, plans)
+
+    def retire(self, job: Job, group: Group) -> None:
+        """The job no longer has this group."""
+        group.count = 0
+        self._drop_surplus(job, group)
+        self.reconcile(job, group)
+
+    def reconcile(self, job: Job, group: Group, *, warm: bool = False, anew: bool = True) -> None:
+        """Place what is missing and what is next to be replaced, as far as there is room.
+
+        With `anew` it is a new evaluation, and not another try of a blocked one.
+        """
+        deployment = job.unfinished_deployment
+        progress = deployment.groups.get(group.name) if deployment else None
+        halted = deployment is not None and deployment.status != "running"
+        canarying = progress is not None and progress.awaits_promotion
+        placed: list[Allocation] = []
+        group.queued = 0
+        self._replace_due(job, group, placed, canarying=canarying)
+        if progress and canarying and not halted:
+            self._fill(job, group, progress.desired_canaries, placed, canary=True)
+        elif not halted:
+            self._fill(job, group, self._wanted(job, group), placed, canary=False)
+            self._replace_outdated(job, group, progress, placed)
+        self._state.deployments.placed(job, group, placed)
+        self._state.clients.start(job, group, placed, warm=warm)
+        self._state.on_counts(group)
+        if self._state.room:
+            if placed or anew:
+                self._state.advance(job)
+            self._state.room.settled(job, anew=anew)
+        self.update_status(job)
+
+    def evict(self, job: Job, allocation: Allocation) -> None:
+        """Stop it, and look for another place for it."""
+        self._state.clients.stop(job, allocation)
+        allocation.due = True
+        if allocation.type == "system":
+            allocation.group.allocations.remove(allocation)
+        self.reconcile(job, allocation.group)
+
+    def promote(self, job: Job, group: Group) -> None:
+        """Each canary takes the place of an allocation of the earlier release."""
+        slots = group.allocations
+        for canary in group.canaries:
+            canary.canary = False
+            index = next((i for i, each in enumerate(slots) if each.outdated), None)
+            if index is None:
+                slots.append(canary)
+            else:
+                self._state.clients.stop(job, slots[index])
+                slots[index] = canary
+        group.canaries = []
+        self._drop_surplus(job, group)
+        self.reconcile(job, group)
+
+    def drop_canaries(self, job: Job, group: Group) -> None:
+        while group.canaries:
+            self._state.clients.stop(job, group.canaries.pop())
+
+    def is_complete(self, job: Job, group: Group) -> bool:
+        """Whether nothing is left to place or to replace."""
+        return len(group.allocations) >= self._wanted(job, group) and not any(
+            each.due or each.followup or each.outdated for each in group.allocations
+        )
+
+    def update_status(self, job: Job) -> None:
+        slots = [each for g in job.groups.values() for each in (g.allocations, g.canaries)]
+        if job.type == "system" or job.is_parent:
+            status = "dead" if job.stopped else "running"
+        elif job.deploying or any(each.live for listed in slots for each in listed):
+            status = "running"
+        else:
+            waits = job.blocked or any(each.followup for listed in slots for each in listed)
+            status = "pending" if waits else "dead"
+        if status != job.status:
+            job.status = status
+            self._state.modify(job, "PlanResult")
+
+    def _wanted(self, job: Job, group: Group) -> float:
+        if job.stopped or job.is_parent:
+            return 0
+        everywhere = group.count and self._state.room and job.type == "system"
+        return math.inf if everywhere else group.count
+
+    def _drop_surplus(self, job: Job, group: Group) -> None:
+        self.drop_canaries(job, group)
+        # Batch work that ended under an earlier version no longer counts, so it runs again.
+        kept, batch = [], job.type == "batch"
+        for each in group.allocations:
+            if each.stopping or (batch and each.ended):
+                self._state.clients.forget(each)
+            else:
+                kept.append(each)
+        group.allocations, wanted = kept, self._wanted(job, group)
+        while len(kept) > wanted:
+            self._state.clients.stop(job, kept.pop())
+
+    def _plan(self, job: Job, group: Group) -> DeploymentState | None:
+        update = UpdateStrategy.of(job.spec, group.spec)
+        if job.type != "service" or not update.max_parallel or job.stopped:
+            return None
+        # One that has failed waits for its reschedule, unless the release replaces it anyway.
+        total = group.count - sum(each.ended and not each.outdated for each in group.allocations)
+        canaries = update.canary if any(each.outdated for each in group.allocations) else 0
+        plan = DeploymentState(update=update, desired_total=total, desired_canaries=canaries)
+        return plan if total else None
+
+    def _update_in_place(self, job: Job, group: Group) -> None:
+        """Each must prove healthy again, even when the group shrinks."""
+        kept = [each for each in group.allocations if each.live and not each.outdated]
+        for each in kept:
+            each.version, each.spec = job.newest, group.spec
+        self._state.deployments.placed(job, group, kept)
+
+    def _fill(
+        self, job: Job, group: Group, wanted: float, placed: list[Allocation], *, canary: bool
+    ) -> None:
+        slots = group.canaries if canary else group.allocations
+        while len(slots) < wanted:
+            if (new := self._place(job, group, placed)) is None:
+                group.queued += 0 if wanted == math.inf else int(wanted) - len(slots)
+                return
+            new.canary = canary
+            slots.append(new)
+
+    def _replace_due(
+        self, job: Job, group: Group, placed: list[Allocation], *, canarying: bool
+    ) -> None:
+        """A halted deployment does not keep what was evicted or has failed from coming back."""
+        for slots in (group.allocations, group.canaries):
+            for index in [index for index, each in enumerate(slots) if each.due]:
+                old = slots[index]
+                deployment = old.deployment if old.status == "failed" else None
+                given_up = deployment is not None and deployment.status == "failed"
+                if not (given_up and deployment is job.unfinished_deployment):
+                    downgrade = canarying and not old.canary
+                    self._replace(job, slots, index, placed, downgrade=downgrade)
+
+    def _replace_outdated(
+        self, job: Job, group: Group, progress: DeploymentState | None, placed: list[Allocation]
+    ) -> None:
+        slots = group.allocations
+        outdated = [index for index, each in enumerate(slots) if each.outdated and not each.due]
+        if outdated and progress:
+            ours = [each for each in slots if each.version is job.newest]
+            unproven = sum(not each.healthy for each in ours) + group.queued
+            stuck = any(each.healthy is False for each in ours)
+            del outdated[0 if stuck else max(progress.update.max_parallel - unproven, 0) :]
+        for index in outdated:
+            self._state.clients.stop(job, slots[index])
+            slots[index].due = True
+            self._replace(job, slots, index, placed, downgrade=False)
+
+    def _replace(
+        self,
+        job: Job,
+        slots: list[Allocation],
+        index: int,
+        placed: list[Allocation],
+        *,
+        downgrade: bool,
+    ) -> None:
+        """With `downgrade` it stays on its release, since the new one has not been promoted."""
+        old = slots[index]
+        if (new := self._place(job, old.group, placed, old if downgrade else None)) is None:
+            old.group.queued += 1
+            return
+        slots[index], new.canary, old.next_id = new, old.canary, new.id
+        new.reschedules = old.reschedules + 1 if old.followup else 0
+        self._state.clients.stop(job, old)
+
+    def _place(
+        self, job: Job, group: Group, placed: list[Allocation], like: Allocation | None = None
+    ) -> Allocation | None:
+        state = self._state
+        allocation = Allocation(
+            id=state.new_id(),
+            group=group,
+            type=job.type,
+            index=state.index + 1,
+            version=like.version if like else job.newest,
+            spec=like.spec if like else group.spec,
+        )
+        if state.room and not state.room.take(job, group, allocation):
+            return None
+        placed.append(allocation)
+        return allocation
