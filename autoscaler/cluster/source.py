@@ -51,7 +51,7 @@ class NomadSource:
         """Nomad has only the present, so the answer is one point whatever the range."""
         asked = parse_query(query.text, query.target)
         if isinstance(asked, GroupQuery):
-            return await self.groups.measure(asked, query.end)
+            return await self.groups.measure(asked, query.end, query.warmup)
         value: float | None
         if asked.name in DEMAND_QUERIES:
             value, missing = await self._demand(asked, self._sighting(asked, query.target))

@@ -38,20 +38,18 @@ def capacity_of(node: Node) -> Size:
 
 
 def claimed_by(allocations: Iterable[Placed]) -> Size:
-    """The plain sum over the tasks of those that are meant to run."""
-    tasks = (a.allocated_resources.tasks.values() for a in allocations if not a.stopping)
-    return total(_size(task) for each in tasks for task in each)
+    """What the scheduler holds for those that are meant to run."""
+    return total(_held_for(each) for each in allocations if not each.stopping)
 
 
 def placed_work(allocation: Placed, jobs: Jobs) -> Work:
     given = allocation.allocated_resources
-    tasks = [(_size(task), given.task_lifecycles.get(name)) for name, task in given.tasks.items()]
     claims = _ports(given.shared.networks)
     if (job := jobs.get(allocation.job)) and (group := job.group(allocation.task_group)):
         claims |= _distinct_hosts(job, group)
     # A drain does not move batch work, and we do not know which nodes have a device to spare.
     movable = allocation.job_type != "batch" and not any(t.devices for t in given.tasks.values())
-    size = _at_its_peak(tasks)._replace(disk=given.shared.disk_mb)
+    size = _held_for(allocation)._replace(disk=given.shared.disk_mb)
     return Work(size, claims, (*allocation.job, allocation.task_group), movable)
 
 
@@ -83,6 +81,12 @@ def as_bin(node: Node, allocations: Iterable[Placed], jobs: Jobs) -> Bin:
 
 def _size(task: Amounts) -> Size:
     return Size(task.cpu.shares, task.memory.memory_mb, len(task.cpu.pinned))
+
+
+def _held_for(allocation: Placed) -> Size:
+    given = allocation.allocated_resources
+    lifecycles = given.task_lifecycles
+    return _at_its_peak([(_size(task), lifecycles.get(name)) for name, task in given.tasks.items()])
 
 
 def _at_its_peak(tasks: Sequence[tuple[Size, Lifecycle | None]]) -> Size:

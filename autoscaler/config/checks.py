@@ -5,12 +5,12 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from autoscaler.config import drivers, policy_lint, scripts, sources
 from autoscaler.config.behavior import read_fallback
-from autoscaler.config.nomad_query import parse_query
+from autoscaler.config.nomad_query import GroupQuery, parse_query
 from autoscaler.config.origins import Installed
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
-from autoscaler.decide.policy import Check, OnError
+from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
 from autoscaler.decide.schedule import Schedule, check_cron
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Threshold
@@ -18,7 +18,7 @@ from autoscaler.sdk import Config, PluginError
 
 MAX_CHECKS = 100
 _CHECK_KEYS = (
-    *("source", "query", "query_window", "query_window_offset"),
+    *("source", "query", "query_window", "query_window_offset", "warmup"),
     *("group", "on_error", "schedule", "strategy", "fallback", "activation_threshold"),
 )
 
@@ -126,6 +126,7 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
         strategy_config=strategy.all_text() if strategy else {},
         window=0.0 if instant else block.duration("query_window") or 60.0,
         offset=block.duration("query_window_offset") or 0.0,
+        warmup=_read_warmup(block, rules.driver("apm", source), query, target),
         group=block.text("group") or "",
         on_error=read_on_error(block, "on_error") or on_error,
         schedule=read_schedule(block),
@@ -135,6 +136,30 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
     if strategy and not block.is_deferred("source"):
         _check_strategy(strategy, check, rules)
     return check
+
+
+def _read_warmup(block: Reader, driver: str, query: str | None, target: Config | None) -> float:
+    if (warmup := block.duration("warmup")) is None:
+        return DEFAULT_WARMUP
+    is_known = not any(map(block.is_deferred, ("source", "query", "strategy")))
+    if is_known and (what := _never_warms_up(driver, query, target)):
+        only = "it sets aside only the CPU of task groups that nomad-apm measures"
+        block.warn("warmup", f"warmup has no effect on {what}: {only}")
+    return warmup
+
+
+def _never_warms_up(driver: str, query: str | None, target: Config | None) -> str:
+    if query is None:
+        return "a check without a query"
+    if driver != "nomad-apm":
+        return "this source"
+    try:
+        asked = parse_query(query, target or {})
+    except PluginError:
+        return ""  # That is reported already, or depends on a target that is not known.
+    if not isinstance(asked, GroupQuery):
+        return "a node query"
+    return "" if asked.is_about_cpu else "memory"
 
 
 def _has_query(block: Reader, strategy: str, source: str, rules: Rules) -> bool:

@@ -13,16 +13,26 @@ METRICS = ("cpu", "cpu-allocated", "memory", "memory-allocated")
 DEMAND_QUERIES = ("nodes_needed", "blocked_allocations", "blocked_cpu", "blocked_memory")
 _GROUP_QUERIES = [f"{operation}_{metric}" for operation in OPERATIONS for metric in METRICS]
 _NODE_QUERIES = ("percentage-allocated_cpu", "percentage-allocated_memory", *DEMAND_QUERIES)
-_LONG_FORMS = "taskgroup_<op>_<metric>/<group>/<job>@<namespace> or node_<query>/<key>=<value>"
+_LONG_FORMS = (
+    "taskgroup_<op>_<metric>[:<task>]/<group>/<job>@<namespace> or node_<query>/<key>=<value>"
+)
 
 
 @frozen(kw_only=True)
 class GroupQuery:
+    """A question about the CPU or memory that a task group uses."""
+
     operation: str
     metric: str
     namespace: str
     job: str
     group: str
+    task: str = ""
+    """Empty for all of them."""
+
+    @property
+    def is_about_cpu(self) -> bool:
+        return self.metric.startswith("cpu")
 
 
 @frozen(kw_only=True)
@@ -54,12 +64,18 @@ def parse_query(text: str, target: Config) -> GroupQuery | NodeQuery:
     return _group_query(head.removeprefix("taskgroup_"), namespace, job, group)
 
 
-def _group_query(name: str, namespace: str, job: str, group: str) -> GroupQuery:
+def _group_query(head: str, namespace: str, job: str, group: str) -> GroupQuery:
+    # Nomad allows no slash in a task's name, so this takes any task and changes no other query.
+    name, colon, task = head.partition(":")
+    if colon and not task:
+        raise PluginError("the name of a task must follow the colon")
     if name not in _GROUP_QUERIES:
-        form = f"<{'|'.join(OPERATIONS)}>_<{'|'.join(METRICS)}>"
+        form = f"<{'|'.join(OPERATIONS)}>_<{'|'.join(METRICS)}>[:<task>]"
         raise PluginError(f"{name[:60]!r} is not of the form {form}{suggest(name, _GROUP_QUERIES)}")
     operation, _, metric = name.partition("_")
-    return GroupQuery(operation=operation, metric=metric, namespace=namespace, job=job, group=group)
+    return GroupQuery(
+        operation=operation, metric=metric, namespace=namespace, job=job, group=group, task=task
+    )
 
 
 def _node_query(name: str, keys: Config) -> NodeQuery:

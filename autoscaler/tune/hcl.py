@@ -9,7 +9,7 @@ import attrs
 from autoscaler.config.duration import format_duration
 from autoscaler.config.policy import job_policy_name
 from autoscaler.decide.behavior import DOWN, UP, Behavior, Way
-from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError, Policy
 from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.strategies import RULES
 from autoscaler.tune.subject import Subject
@@ -84,6 +84,7 @@ def _check(check: Check, driver: str) -> _Lines:
             "query": check.query,
             "query_window": None if check.window == 60 else window,
             "query_window_offset": format_duration(check.offset) if check.offset else None,
+            "warmup": None if check.warmup == DEFAULT_WARMUP else format_duration(check.warmup),
             "group": check.group or None,
             "on_error": None if check.on_error is OnError.HOLD_DOWN else check.on_error.value,
             "activation_threshold": check.activation_threshold,

@@ -125,7 +125,7 @@ async def test_a_deploy_that_resets_the_count_is_reported_and_corrected(world, r
 @pytest.mark.parametrize(("percent", "expected"), [(70, 5), (10, 5), (140, 10)])
 async def test_an_allocation_without_stats_is_not_a_zero(world, percent, expected):
     cpu = check("avg_cpu", "target-value", {"target": 70}, source="nomad-apm")
-    stats = [usage(percent=percent)] * 4 + [usage(timestamp=0)]
+    stats = [usage(percent=percent)] * 4 + [usage(sampled=False)]
     job = world.nomad.register("web", policy(cpu), count=5, stats=stats)
     await world.start()
     await trio.sleep(30)

@@ -210,6 +210,17 @@ async def test_percentage_allocated(cluster, text, value):
     assert await cluster.ask(text) == value
 
 
+async def test_tasks_that_run_in_turn_share_what_is_allocated(cluster):
+    cluster.nodes(1)
+    tasks = [
+        {"Name": hook or "main", "Resources": {"CPU": 100, "MemoryMB": megabytes}}
+        | ({"Lifecycle": {"Hook": hook}} if hook else {})
+        for hook, megabytes in [("prestart", 600), ("", 1000), ("poststop", 200)]
+    ]
+    cluster.run("job", TaskGroups=[{"Name": "g", "Count": 1, "Tasks": tasks}])
+    assert await cluster.ask("percentage-allocated_memory") == 25
+
+
 @pytest.mark.parametrize(("flag", "value"), [("false", 50), ("true", 25)])
 async def test_ineligible_nodes_count_only_if_asked_for(cluster, flag, value):
     _, second = cluster.nodes(2)

@@ -132,7 +132,7 @@ class FakeNomad:
             found = (j.scaling for j in self.jobs.values() if path.endswith(j.policy_id))
             return _json(next(found, None))
         if path.startswith(("/v1/allocation/", "/v1/client/allocation/")):
-            return _json(fake_allocations.read(list(self.jobs.values()), path))
+            return _json(fake_allocations.read(list(self.jobs.values()), path, self.now()))
         name, _, action = path.removeprefix("/v1/job/").rpartition("/")
         if action not in ("scale", "allocations", "deployment", "versions"):
             name, action = path.removeprefix("/v1/job/"), "read"
