@@ -167,6 +167,55 @@ def test_one_wild_sample_is_soon_forgotten(wild):
     assert 21 <= min(wanted[30:]) <= max(wanted[30:]) <= 26
 
 
+def in_minutes(times, loads):
+    model, found = a_model(), []
+    for minute, load in zip(times, loads, strict=True):
+        model.observe(60 * minute, load)
+        found.append(model.count)
+    return found
+
+
+@pytest.mark.parametrize("times", [0, 4, 1e4])
+@pytest.mark.parametrize(
+    ("at", "run", "gap"),
+    [
+        pytest.param(0, 1, 0, id="first"),
+        pytest.param(1, 1, 0, id="second"),
+        pytest.param(0, 15, 0, id="first fifteen"),
+        pytest.param(28, 5, 0, id="as the first are judged"),
+        pytest.param(130, 5, 0, id="a counter reset"),
+        pytest.param(150, 1, 9, id="one that fills a gap"),
+        pytest.param(150, 1, 500, id="before a long gap"),
+        pytest.param(151, 3, 500, id="after a long gap"),
+    ],
+)
+def test_wild_samples_leave_no_trace_once_the_load_is_back(at, run, gap, times):
+    minutes, loads = [each + gap * (each > 150) for each in range(220)], around(100, 220)
+    clean = in_minutes(minutes, loads)
+    loads[at : at + run] = [100 * times] * run
+    back = max(at + run, 125)
+    assert in_minutes(minutes, loads)[back:] == pytest.approx(clean[back:], rel=0.05)
+
+
+def test_a_wild_sample_after_a_gap_is_judged_by_the_load_that_follows():
+    minutes, before, after = [*range(200), *range(900, 1000)], around(20, 200), around(200, 100)
+    clean = in_minutes(minutes, before + after)
+    wild = in_minutes(minutes, before + [1e6] * 5 + after[5:])
+    assert wild[231:] == pytest.approx(clean[231:], rel=0.1)
+
+
+def test_a_noisy_load_does_not_use_up_what_may_be_dismissed():
+    loads = generate("coarse", 7, days=2)
+    clean = counts(loads)
+    loads[-120:-110] = [1e5] * 10
+    assert statistics.mean(counts(loads)[-110:]) < 1.2 * statistics.mean(clean[-110:])
+
+
+def test_bursts_that_recur_are_believed():
+    loads = [load * (5 if n % 30 >= 27 else 1) for n, load in enumerate(around(20, 900))]
+    assert statistics.median(counts(loads)[-300:]) > 60
+
+
 def test_asking_again_changes_nothing():
     once, often = a_model(), a_model()
     for minute, load in enumerate(around(20, 400)):

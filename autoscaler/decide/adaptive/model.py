@@ -3,6 +3,7 @@
 import math
 
 from autoscaler.decide.adaptive.forecast import Forecaster
+from autoscaler.decide.adaptive.outliers import OutlierFilter, Sample
 from autoscaler.decide.adaptive.plan import Plan
 from autoscaler.decide.adaptive.startup import Startup
 
@@ -12,7 +13,30 @@ _LONGEST_GAP_FILLED = 10
 _MOST_INSTANCES = 1e6
 
 
+class _Learner:
+    """The forecaster and the plan that follows it: all that a wild sample could spoil."""
+
+    def __init__(self, budget: float, step: float) -> None:
+        self.forecaster, self.plan = Forecaster(step), Plan(budget, step)
+        self.expected = 0.0
+        """The load that was last forecast, in instances."""
+        self._next_step = 0
+
+    def learn(self, sample: Sample, lead: int) -> None:
+        forecaster, (step, load) = self.forecaster, sample
+        if step != self._next_step:
+            forecaster.skip()
+        forecast = forecaster.advance(step, load, lead + 1)
+        self.expected, self._next_step = forecast.level**2, step + 1
+        if forecaster.has_enough:
+            self.plan.advance(load, forecast, forecaster.usual_error, lead)
+        else:
+            self.plan.follow(load)
+
+
 class Model:
+    """What one `adaptive` check knows of its load, and the count that it wants."""
+
     def __init__(self, capacity: float, budget: float, startup: Startup, interval: float) -> None:
         """`budget` is the share of the time that may be short."""
         self.step = max(interval, _SHORTEST_STEP)
@@ -21,15 +45,19 @@ class Model:
         """How many it has learned from."""
         self.time = -math.inf
         """That of the last load that it learned from."""
-        self.forecast = 0.0
-        """The load that it expects `ahead` seconds after that."""
         self._capacity, self._load = capacity, 0.0
-        self._forecaster, self._plan = Forecaster(self.step), Plan(budget, self.step)
+        self._learner = _Learner(budget, self.step)
+        self._outliers: OutlierFilter[_Learner] = OutlierFilter(budget)
+
+    @property
+    def forecast(self) -> float:
+        """The load that it expects `ahead` seconds after `time`."""
+        return self._learner.expected * self._capacity
 
     @property
     def count(self) -> int | None:
         """What it wants, or None until it has seen enough."""
-        return self._plan.count if self._forecaster.has_enough else None
+        return self._learner.plan.count if self._learner.forecaster.has_enough else None
 
     @property
     def lead(self) -> int:
@@ -54,17 +82,13 @@ class Model:
         if 0 < passed <= _LONGEST_GAP_FILLED:
             for missed in range(step - passed + 1, step):
                 self._advance(missed)
-        else:
-            self._forecaster.skip()
         self.time, self._load = time, self.in_instances(load)
         self._advance(step)
 
     def _advance(self, step: int) -> None:
         self.steps += 1
-        forecaster, lead = self._forecaster, self.lead
-        forecast = forecaster.advance(step, self._load, lead + 1)
-        self.forecast = forecast.level**2 * self._capacity
-        if forecaster.has_enough:
-            self._plan.advance(self._load, forecast, forecaster.usual_error, lead)
-        else:
-            self._plan.follow(self._load)
+        samples = [Sample(step, self._load)]
+        if rewind := self._outliers.observe(samples[0], self._learner):
+            self._learner, samples = rewind
+        for sample in samples:
+            self._learner.learn(sample, self.lead)
