@@ -161,10 +161,23 @@ def status_of(
         desired=census.desired,
         running=census.running,
         unusable=_to_make_up_for(census, overdue, settings.pool),
+        unremovable=0 if cordoned(census, settings) else weight(census.unusable),
         settled=not waiting_for,
         waiting_for=waiting_for,
         last_event=max(events, key=lambda event: event.time, default=None),
     )
+
+
+def cordoned(census: Census, settings: PoolSettings) -> list[Member]:
+    """The unusable members that a scale-in may choose."""
+    return [
+        member
+        for member in (census.unusable if settings.filters.with_ineligible else ())
+        if member.node.status == "ready"
+        and member.instance.stage is Stage.IN_SERVICE
+        and marks.is_cordoned(member.node)
+        and in_pool(settings.pool, member.node)
+    ]
 
 
 def latest_growth(census: Census, now: float) -> Event | None:

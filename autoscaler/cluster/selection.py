@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from attrs import frozen
 
 from autoscaler.cluster import marks
-from autoscaler.cluster.census import Census, Member, in_pool
+from autoscaler.cluster.census import Census, Member, cordoned
 from autoscaler.cluster.groups import Instance, Stage
 from autoscaler.cluster.work import capacity_of, claimed_by
 from autoscaler.config.pools import PoolSettings, Selector
@@ -51,17 +51,9 @@ def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
 
 def candidates(census: Census, settings: PoolSettings, own_node: str, now: float) -> list[Member]:
     """Newest first."""
-    cordoned = [
-        member
-        for member in (census.unusable if settings.filters.with_ineligible else ())
-        if member.node.status == "ready"
-        and member.instance.stage is Stage.IN_SERVICE
-        and marks.is_cordoned(member.node)
-        and in_pool(settings.pool, member.node)
-    ]
     found = [
         member
-        for member in (*census.usable, *cordoned)
+        for member in (*census.usable, *cordoned(census, settings))
         if member.node.id != own_node
         and not keeps(member.node, member.instance)
         and not _spared(member.node, now)

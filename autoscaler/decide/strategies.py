@@ -1,4 +1,8 @@
-"""The built-in strategies. Relative ones start from `running`, absolute ones from `desired`."""
+"""The built-in strategies.
+
+A metric describes the instances that run, so a need is reckoned from `running`. A step changes the
+desired count, so steps down and step limits are measured from `desired`.
+"""
 
 import math
 import re
@@ -44,11 +48,11 @@ class StepLimits:
             settings.integer(config, "max_scale_down", least=0),
         )
 
-    def apply(self, current: int, wanted: int) -> int:
+    def apply(self, given: StrategyInput, wanted: int) -> int:
         if self.down is not None:
-            wanted = max(wanted, current - self.down)
+            wanted = max(wanted, _step_down(given, self.down))
         if self.up is not None:
-            wanted = min(wanted, current + self.up)
+            wanted = min(wanted, given.desired + self.up)
         return wanted
 
 
@@ -80,7 +84,13 @@ class TargetValue:
             wanted = math.ceil(_snap(current * factor))
         else:
             wanted = current
-        return _from_running(given, self.limits.apply(current, wanted), f"factor is {factor:f}")
+        direction = Direction.between(current, max(wanted, 0))
+        if direction is Direction.UP:
+            # What is desired and cannot run would otherwise stand in for the growth.
+            wanted += given.unusable
+        if (self.limits.up if direction is Direction.UP else self.limits.down) == 0:
+            direction = Direction.NONE
+        return _propose(direction, self.limits.apply(given, wanted), f"factor is {factor:f}")
 
 
 @frozen
@@ -124,14 +134,22 @@ class Threshold:
         if within < self.trigger:
             why = f"{within} points are within bounds and the trigger is {self.trigger}"
             return _move(given.desired, given.desired, why)
-        current = given.running
+        why = "metric is within bounds"
         if self.value is not None:
-            return _move(given.desired, self.value, "metric is within bounds")
-        if self.percentage is not None:
-            wanted = math.ceil(_snap(current * (100 + self.percentage) / 100))
-        else:
-            wanted = current + (self.delta or 0)
-        return _from_running(given, wanted, "metric is within bounds")
+            return _move(given.desired, self.value, why)
+        if (step := self._step(given.desired)) < 0:
+            return _move(given.desired, _step_down(given, -step), why)
+        # What is still starting answers this same signal, so it is part of the step. Canaries and
+        # instances that are leaving run beyond the desired count, and are not.
+        serving = min(given.running, given.desired)
+        if (step := self._step(serving)) <= 0:
+            return _move(given.desired, given.desired, why)
+        return _propose(Direction.UP, serving + step + given.unusable, why)
+
+    def _step(self, count: int) -> int:
+        if self.percentage is None:
+            return self.delta or 0
+        return math.ceil(_snap(count * (100 + self.percentage) / 100)) - count
 
 
 @frozen
@@ -148,7 +166,7 @@ class PassThrough:
         metric = _snap(given.points[-1].value)
         # 3.6 against a count of 3 is an "up" to 3, which outvotes another check's "down".
         direction = Direction.between(given.desired, max(metric, 0))
-        wanted = self.limits.apply(given.desired, math.trunc(metric))
+        wanted = self.limits.apply(given, math.trunc(metric))
         return _propose(direction, wanted, f"metric is {math.trunc(metric)}")
 
 
@@ -246,9 +264,9 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def _from_running(given: StrategyInput, wanted: int, why: str) -> Proposal:
-    # What is desired and cannot run would otherwise stand in for the growth that is wanted.
-    return _move(given.running, wanted + given.unusable * (wanted > given.running), why)
+def _step_down(given: StrategyInput, step: int) -> int:
+    # A node group keeps as many usable nodes as it aims at, so a dead one would use up the step.
+    return given.desired - step - (given.unremovable if step else 0)
 
 
 def _move(current: int, wanted: int, why: str) -> Proposal:

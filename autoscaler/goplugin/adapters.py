@@ -56,6 +56,20 @@ class BinaryStrategy:
     keeper: Keeper
 
     async def run(self, given: StrategyInput) -> Proposal:
+        """The protocol has one count, and does not say whether an answer is a need or a step.
+
+        From 2 running of 10, "one fewer" is 1. So a scale-in must also hold for the desired count.
+        """
+        first = await self._ask(given, min(given.running, given.desired))
+        if first.direction is not Direction.DOWN or given.running >= given.desired:
+            return first
+        second = await self._ask(given, given.desired)
+        if second.direction is not Direction.DOWN:
+            why = f"{first.reason}, but not from the {given.desired} that are desired"
+            return Proposal(direction=Direction.NONE, count=given.desired, reason=why)
+        return max(first, second, key=lambda each: each.count)
+
+    async def _ask(self, given: StrategyInput, count: int) -> Proposal:
         reply = await (await self.keeper.process()).call(
             "Run",
             action={"direction": _NUMBERS[Direction.NONE], "meta": {"value": b"{}"}},
@@ -69,7 +83,7 @@ class BinaryStrategy:
             metrics=[
                 {"time": messages.time(_time(time)), "value": value} for time, value in given.points
             ],
-            count=given.running,
+            count=count,
         )
         action = reply.action
         direction = (

@@ -60,7 +60,11 @@ class StrategyInput:
     points: tuple[Point, ...]
     """Finite values, oldest first. Empty only for a check that has no query."""
     desired: int
+    """Count a step down from this: far fewer may be running."""
     running: int
+    """What a figure for each instance was measured on."""
+    unremovable: int = 0
+    """As in `Status`."""
     unusable: int = 0
     """As in `Status`."""
     warm_share: float = 1.0
@@ -109,6 +113,8 @@ class Status:
     """What has yet to settle, for the reader of a decision."""
     unusable: Count = 0
     """The part of `desired` that exists and is no capacity, such as an ineligible node."""
+    unremovable: Count = 0
+    """The part of `desired` that a scale-in neither counts nor removes, such as a dead node."""
     stopped: bool = False
     """A stopped target is never scaled."""
     last_event: Event | None = None

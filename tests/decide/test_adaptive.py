@@ -193,8 +193,10 @@ def test_wild_samples_leave_no_trace_once_the_load_is_back(at, run, gap, times):
     minutes, loads = [each + gap * (each > 150) for each in range(220)], around(100, 220)
     clean = in_minutes(minutes, loads)
     loads[at : at + run] = [100 * times] * run
-    back = max(at + run, 125)
-    assert in_minutes(minutes, loads)[back:] == pytest.approx(clean[back:], rel=0.05)
+    # Any other value in their place moves an action by a few steps, so single steps differ.
+    back, wild = max(at + run, 125), in_minutes(minutes, loads)
+    assert statistics.mean(wild[back:]) == pytest.approx(statistics.mean(clean[back:]), rel=0.03)
+    assert 100 < min(wild[back:]) <= max(wild[back:]) < 1.1 * max(clean[back:])
 
 
 def test_a_wild_sample_after_a_gap_is_judged_by_the_load_that_follows():

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES
-from autoscaler.sdk import Point, StrategyInput
+from autoscaler.decide.votes import cast
+from autoscaler.sdk import Point, Status, StrategyInput
+from tests.support.builders import a_check, a_policy
 
 
 def propose(name, settings, count, values, running=None):
@@ -77,17 +79,49 @@ def test_reasons(name, settings, values, reason):
     assert propose(name, settings, 4, values).reason == reason
 
 
+STEP = f"lower_bound=0 {W}=1"
+
+
 @pytest.mark.parametrize(
-    ("name", "settings", "expected"),
+    ("name", "settings", "desired", "running", "expected"),
     [
-        ("target-value", "target=3", 8),
-        ("threshold", f"lower_bound=0 delta=1 {W}=1", 5),
-        ("threshold", f"lower_bound=0 percentage=50 {W}=1", 6),
-        ("pass-through", "max_scale_down=1", 9),
+        ("target-value", "target=60 max_scale_down=1", 10, 2, "down 9"),
+        ("target-value", "target=60 max_scale_down=0", 10, 2, "none 10"),
+        ("target-value", "target=60", 10, 2, "down 1"),
+        ("target-value", "target=3", 10, 4, "up 8"),
+        ("target-value", "target=0.5 max_scale_up=1", 10, 2, "up 11"),
+        ("target-value", "target=3 max_scale_up=1", 4, 6, "up 5"),
+        ("target-value", "target=60 max_scale_down=1", 4, 6, "down 3"),
+        ("threshold", f"{STEP} delta=-1", 10, 2, "down 9"),
+        ("threshold", f"{STEP} delta=-1", 10, 0, "down 9"),
+        ("threshold", f"{STEP} delta=-1", 4, 6, "down 3"),
+        ("threshold", f"{STEP} percentage=-50", 10, 2, "down 5"),
+        ("threshold", f"{STEP} percentage=-20", 10, 2, "down 8"),
+        ("threshold", f"{STEP} percentage=-20", 4, 6, "none 4"),
+        ("threshold", f"{STEP} delta=0", 10, 2, "none 10"),
+        ("threshold", f"{STEP} delta=1", 10, 4, "up 5"),
+        ("threshold", f"{STEP} percentage=50", 10, 4, "up 6"),
+        ("threshold", f"{STEP} delta=1", 4, 6, "up 5"),
+        ("pass-through", "max_scale_down=1", 10, 4, "down 9"),
     ],
 )
-def test_relative_votes_start_from_running_and_absolute_from_desired(name, settings, expected):
-    assert propose(name, settings, 10, [6], running=4).count == expected
+def test_when_the_running_count_is_not_the_desired(name, settings, desired, running, expected):
+    proposal = propose(name, settings, desired, [6], running=running)
+    assert f"{proposal.direction} {proposal.count}" == expected
+
+
+@given(st.integers(0, 30), st.integers(0, 30), st.integers(0, 5), st.integers(0, 500))
+def test_no_step_goes_further_than_its_limit(desired, running, limit, metric):
+    limits = f"max_scale_up={limit} max_scale_down={limit}"
+    for name, settings in [
+        ("target-value", f"target=50 {limits}"),
+        ("pass-through", limits),
+        ("threshold", f"{STEP} delta={limit}"),
+        ("threshold", f"{STEP} delta={-limit}"),
+    ]:
+        proposal = propose(name, settings, desired, [metric], running=running)
+        vote = cast(a_policy(min=0, max=99), a_check(), Status(desired=desired, running=running), proposal, None)
+        assert abs(vote.count - desired) <= limit
 
 
 def test_a_metrics_own_float_error_moves_nothing():

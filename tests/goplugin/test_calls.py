@@ -114,6 +114,20 @@ async def test_a_strategy_gets_the_check_and_the_running_count(start, controls):
     assert (check["QueryWindow"], check["Strategy"]["Name"], request["count"]) == (9e10, "sum", 4)
 
 
+@pytest.mark.parametrize(
+    ("config", "desired", "running", "expected"),
+    [
+        ({"step": "-1"}, 10, 2, ("down", 9)),
+        ({"step": "-1"}, 4, 6, ("down", 3)),
+        ({"step": "1"}, 4, 6, ("up", 5)),
+        ({"spare": "1"}, 10, 2, ("down", 1)),
+    ],
+)
+async def test_a_strategy_steps_from_the_desired_count(start, config, desired, running, expected):
+    found = await start("strategy").run(given(config=config, desired=desired, running=running))
+    assert (found.direction, found.count) == expected
+
+
 async def test_a_target_scales_and_reports_its_count_and_last_event(start, controls):
     target = start("target")
     before = await target.status(WEB)

@@ -100,6 +100,9 @@ func (s strategy) Run(eval *sdk.ScalingCheckEvaluation, count int64) (*sdk.Scali
 	for _, point := range eval.Metrics {
 		wanted += int64(point.Value)
 	}
+	if step, err := strconv.ParseInt(eval.Check.Strategy.Config["step"], 10, 64); err == nil {
+		wanted = count + step
+	}
 	if wanted != count {
 		eval.Action = &sdk.ScalingAction{Count: wanted, Reason: "the sum", Direction: sdk.ScaleDirectionUp, Meta: map[string]any{"by": "sum"}}
 	}
