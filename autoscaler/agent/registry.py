@@ -23,8 +23,17 @@ from autoscaler.config.layers import Merged
 from autoscaler.config.origins import Binary, Installed, Origins
 from autoscaler.config.pools import Filters
 from autoscaler.config.problems import Problems
+from autoscaler.decide.readings import Uses
 from autoscaler.decide.settings import BadSetting
-from autoscaler.decide.strategies import RULES, Adaptive, FixedValue, PassThrough, Rule, TargetValue
+from autoscaler.decide.strategies import (
+    RULES,
+    Adaptive,
+    FixedValue,
+    PassThrough,
+    Rule,
+    TargetValue,
+    Threshold,
+)
 from autoscaler.net.limiter import Limiter
 from autoscaler.net.pools import Pools
 from autoscaler.net.threads import ThreadPool
@@ -52,6 +61,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PLANS_AT_ONCE = 4
+_USES: dict[type[Rule], Uses] = {
+    Adaptive: Uses.NEWEST,
+    FixedValue: Uses.NONE,
+    PassThrough: Uses.NEWEST,
+    TargetValue: Uses.NEWEST,
+    Threshold: Uses.EACH,
+}
 
 
 @frozen
@@ -147,7 +163,7 @@ class Registry:
             strategies=strategies,
             targets=built["target"],
             adaptive=names_of(Adaptive),
-            newest_only=names_of(Adaptive, FixedValue, PassThrough, TargetValue),
+            uses={name: uses for rule, uses in _USES.items() for name in names_of(rule)},
         )
 
     def _build(self, kind: str, name: str, plugin: Plugin) -> object:

@@ -1,6 +1,7 @@
 """The `cloudwatch` source: one expression for GetMetricData."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import structlog
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.apm.kit import Kit
 from autoscaler.apm.limits import MOST_POINTS, about
@@ -17,16 +18,25 @@ from autoscaler.apm.values import one_line
 from autoscaler.clouds.aws_api import Api, Throttled
 from autoscaler.clouds.calls import Calls
 from autoscaler.config import source_cloudwatch, sources
+from autoscaler.decide.readings import whole_buckets
 from autoscaler.net import slices
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 
 log = structlog.get_logger(module="cloudwatch")
 
 _MOST_PAGES = 10
+# What follows the search term: its statistic, if any, and its period.
+_SEARCH_PERIOD = re.compile(
+    r"""SEARCH\s*+\(\s*+ (?: (?:'(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+") \s*+,\s*+ ){1,2}
+    ([0-9]{1,7}) \s*+\)""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 @frozen
 class CloudWatch:
+    """A metric source on Amazon CloudWatch."""
+
     period: int
     api: Api
     calls: Calls
@@ -34,22 +44,18 @@ class CloudWatch:
 
     async def query(self, query: Query) -> Sequence[Series]:
         sources.check_query("cloudwatch", query.text, instant=query.start == query.end)
-        request, calls = self._request(query), self.calls.on(about(query))
+        # A SEARCH's own period beats that of the request.
+        period = max(map(int, _SEARCH_PERIOD.findall(query.text)), default=0) or self.period
+        # Whole periods only: the sum of one that has just begun would read as a fall in load.
+        end = query.end - query.end % min(period, 60)
+        periods = max(math.ceil(round(query.end - query.start, 3) / period), 1)
+        request = _request(query.text, period, end - periods * period, end)
+        calls = self.calls.on(about(query))
         pages = [await self._page(calls, request)]
         while (token := pages[-1].get("NextToken")) and not _limit_reached(pages):
             pages.append(await self._page(calls, request | {"NextToken": token}))
-        return await _series(pages)
-
-    def _request(self, query: Query) -> dict[str, object]:
-        # Whole periods only: the sum of one that has just begun would read as a fall in load.
-        end = query.end - query.end % min(self.period, 60)
-        periods = max(math.ceil(round(query.end - query.start, 3) / self.period), 1)
-        return {
-            "MetricDataQueries": [{"Id": "q", "Expression": query.text, "Period": self.period}],
-            "StartTime": datetime.fromtimestamp(end - periods * self.period, UTC),
-            "EndTime": datetime.fromtimestamp(end, UTC),
-            "ScanBy": "TimestampDescending",
-        }
+        found = (evolve(each, period=period) for each in await _series(pages))
+        return [whole_buckets(each, -math.inf, query.end) for each in found]
 
     async def _page(self, calls: Calls, request: dict[str, object]) -> Any:
         await self.throttle.wait(calls.limiter_of_reads(), calls.about)
@@ -72,6 +78,15 @@ def connect(config: Config, kit: Kit) -> CloudWatch:
     # Threads of its own, so that hung queries hold up no node pool.
     calls = Calls(f'apm "{kit.name}"', kit.threads, kit.chance, readers=settings.max_connections)
     return CloudWatch(settings.period, api, calls, throttle)
+
+
+def _request(expression: str, period: int, start: float, end: float) -> dict[str, object]:
+    return {
+        "MetricDataQueries": [{"Id": "q", "Expression": expression, "Period": period}],
+        "StartTime": datetime.fromtimestamp(start, UTC),
+        "EndTime": datetime.fromtimestamp(end, UTC),
+        "ScanBy": "TimestampDescending",
+    }
 
 
 def _limit_reached(pages: Sequence[Any]) -> str:

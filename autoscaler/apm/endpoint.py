@@ -83,7 +83,8 @@ class Endpoint:
             try:
                 found = parse(reply.json())
                 check_size([each.rows for each in found])
-                return [series for each in found if (series := await each.series()).points]
+                every = [await each.series() for each in found]
+                return [series for series in every if series.points or series.missing]
             except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 cause = f"sent no query result: {reply.excerpt()}"
                 raise PluginError(f"{self._vendor} at {reply.sender} {cause}") from None
@@ -95,16 +96,21 @@ class Endpoint:
         """
         for name in ("Retry-After", "X-RateLimit-Reset"):
             text = reply.headers.get(name, "")
-            value = number(text)
-            with contextlib.suppress(ValueError, OverflowError):
-                if value is None and (date := parsedate_tz(text)):
-                    value = mktime_tz(date)
+            if (value := number(text)) is None:
+                value = http_date(text)
             if value is not None and value > _A_TIME:
                 value = (value / 1000 if value > _A_TIME_IN_MS else value) - self._now()
             if value is not None and value >= 0:
                 # A whole number of seconds may have been rounded down.
                 return value + 1
         return None
+
+
+def http_date(text: str) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := parsedate_tz(text):
+            return mktime_tz(date)
+    return None
 
 
 @contextlib.contextmanager

@@ -36,7 +36,8 @@ class Http:
         path = selection.path or self.settings.own_path
         reply = await self.endpoint.request(path, selection.params, about=about(query))
         found = await self._select(query, selection, _document(reply))
-        return [Series(points=(Point(query.end, value),)) for value in _numbers(found)]
+        missing = "the server answered 206 Partial Content" if reply.status == 206 else ""
+        return [Series(points=(Point(query.end, n),), missing=missing) for n in _numbers(found)]
 
     def _check_allowed(self, selection: Selection) -> None:
         if selection.path and not self.settings.allow_paths:

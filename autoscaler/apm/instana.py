@@ -4,28 +4,44 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.apm.endpoint import Endpoint
 from autoscaler.apm.kit import Kit
 from autoscaler.apm.limits import about, within_limit
 from autoscaler.apm.values import Samples
 from autoscaler.config import source_instana, sources
+from autoscaler.decide.readings import range_for_buckets, whole_buckets
 from autoscaler.sdk import Config, Query, Series
 
 _PATH = "/api/infrastructure-monitoring/metrics"
+_ROLLUPS = (1, 5, 60, 300, 3600)
+_MOST_POINTS = 600
 
 
 @frozen
 class Instana:
+    """A metric source on Instana's infrastructure metrics."""
+
     endpoint: Endpoint
 
     async def query(self, query: Query) -> Sequence[Series]:
         sources.check_query("instana", query.text, instant=query.start == query.end)
-        frame = {"windowSize": round((query.end - query.start) * 1000), "to": int(query.end * 1000)}
-        body = source_instana.parse_query(query.text) | {"timeFrame": frame}
+        body, window = source_instana.parse_query(query.text), query.end - query.start
+        asked = body.get("rollup", 1)
+        assert isinstance(asked, int)
+        fitting = (each for each in _ROLLUPS if window <= each * _MOST_POINTS)
+        if (rollup := max(asked, next(fitting, _ROLLUPS[-1]))) > 1:
+            body["rollup"] = rollup
+            window = max(window, range_for_buckets(rollup))
+        window = min(window, rollup * _MOST_POINTS)
+        body["timeFrame"] = {"windowSize": round(window * 1000), "to": int(query.end * 1000)}
         reply = await self.endpoint.request(_PATH, body=body, about=about(query))
-        return await self.endpoint.read(reply, _series)
+        found = await self.endpoint.read(reply, _series)
+        if rollup == 1:
+            return found
+        buckets = (evolve(each, period=rollup) for each in found)
+        return [whole_buckets(each, query.end - window, query.end) for each in buckets]
 
 
 def connect(config: Config, kit: Kit) -> Instana:

@@ -1,7 +1,7 @@
 """Finds a window's newest point without asking again for the part that has been seen.
 
-An instant query would cost no less, and would miss a NaN or a second series earlier in the window,
-either of which fails a check. So the part since the last answer is asked for, and the whole window
+An instant query would cost no less, and would miss a second series earlier in the window, which
+fails a check. So the part since the last answer is asked for, and the whole window
 whenever that part is anything but more of the same one series.
 """
 
@@ -27,9 +27,10 @@ class Labelled(NamedTuple):
     """Equal only for the same series."""
     pairs: Sequence[tuple[float, str]]
     """Time and value, as Prometheus sends them."""
+    missing: str = ""
 
     async def series(self) -> Series:
-        return Series(points=tuple(await slices.mapped(self.pairs, _point)))
+        return Series(points=tuple(await slices.mapped(self.pairs, _point)), missing=self.missing)
 
 
 def _point(pair: tuple[float, str]) -> Point:
@@ -38,11 +39,11 @@ def _point(pair: tuple[float, str]) -> Point:
 
 
 Ask = Callable[[float], Awaitable[Sequence[Labelled]]]
-"""Runs the query from the given time to its end, with a point each second."""
+"""Runs the query from the given time to its end."""
 
 
 class _Seen(NamedTuple):
-    """From `start` to `end`, the query had one series, with finite values."""
+    """From `start` to `end`, the query had one series."""
 
     start: float
     end: float
@@ -102,10 +103,9 @@ class Newest:
 
 
 def _newest(result: Sequence[Labelled], end: float) -> Point | None:
-    """None unless there is one series, which is finite throughout and lasts to the end."""
-    if len(result) != 1 or not (pairs := result[0].pairs):
+    """None unless there is one series, which is complete and lasts to the end."""
+    if len(result) != 1 or result[0].missing or not (pairs := result[0].pairs):
         return None
     times, values = zip(*pairs, strict=True)
     newest = Point(float(times[-1]), float(values[-1]))
-    clean = all(map(math.isfinite, map(float, values))) and max(times) == times[-1]
-    return newest if clean and end - newest.time <= 1 else None
+    return newest if max(times) == times[-1] and end - newest.time <= 1 else None

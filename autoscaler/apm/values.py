@@ -33,10 +33,11 @@ class Samples:
     columns: tuple[int, int] | None = None
     """Where a row has its time and its value. None if it must be a pair of just those."""
     missing: str = ""
+    period: float = 0.0
 
     async def series(self) -> Series:
         points = await slices.mapped(self.rows or (), self._point)
-        return Series(points=tuple(filter(None, points)), missing=self.missing)
+        return Series(points=tuple(filter(None, points)), missing=self.missing, period=self.period)
 
     def _point(self, row: Any) -> Point | None:
         """A row without both is a gap, and not a zero."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 import attrs
 from attrs import evolve, field, frozen
@@ -92,7 +93,9 @@ def prometheus_connection(config: Config) -> Connection:
         raise settings.required("address")
     headers = own_headers(config)
     tls = Tls(ca_cert=config.get("ca_cert", ""), skip_verify=settings.flag(config, "skip_verify"))
-    return Connection(address=parse_address(config["address"]), tls=tls, headers=headers)
+    address = parse_address(config["address"])
+    address_parameters(config["address"])
+    return Connection(address=address, tls=tls, headers=headers)
 
 
 def max_connections(config: Config, default: int = MAX_CONNECTIONS) -> int:
@@ -134,6 +137,14 @@ def parse_address(text: str, key: str = "address") -> Address:
         return Address.parse(text)
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
+
+
+def address_parameters(text: str, key: str = "address") -> tuple[str, ...]:
+    """Each `name=value` in a valid address, as written."""
+    if not (text := text.strip()).isprintable():
+        raise BadSetting(key, "is not a valid URL")
+    query = "" if text.startswith("unix://") else urlsplit(text).query
+    return tuple(filter(None, query.split("&")))
 
 
 def header_value(key: str, name: str, value: str) -> str:

@@ -1,11 +1,16 @@
 """The settings that several metric sources share."""
 
 from collections.abc import Mapping
-from urllib.parse import urlsplit
 
 from attrs import field, frozen
 
-from autoscaler.config.connections import Connection, header_value, max_connections, parse_address
+from autoscaler.config.connections import (
+    Connection,
+    address_parameters,
+    header_value,
+    max_connections,
+    parse_address,
+)
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net.tls import Tls
@@ -54,15 +59,13 @@ def server(
     if not (text := config.get(key, "").strip()):
         raise settings.required(key)
     address = parse_address(text, key)
-    if not text.isprintable():
-        raise BadSetting(key, "is not a valid URL")
+    parameters = address_parameters(text, key)
     tls = Tls(
         ca_cert=config.get("ca_cert", ""),
         client_cert=config.get("client_cert", ""),
         client_key=config.get("client_key", ""),
         skip_verify=settings.flag(config, "skip_verify"),
     )
-    parameters = () if address.socket else tuple(filter(None, urlsplit(text).query.split("&")))
     return Server(
         connection=Connection(address=address, tls=tls, headers=headers),
         parameters=parameters,

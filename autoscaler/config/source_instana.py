@@ -10,6 +10,7 @@ from autoscaler.sdk import Config
 KEYS = ("endpoint", "api_token", *LOAD_KEYS, *TLS_KEYS)
 
 _FIELDS = {"plugin": str, "metrics": list, "query": str, "snapshotIds": list, "rollup": int}
+_LONGEST_ROLLUP = 86_400
 _KINDS = {str: "a string", list: "a list of strings", int: "a whole number"}
 
 
@@ -33,6 +34,8 @@ def parse_query(text: str) -> dict[str, object]:
         value = written.get(name.lower())
         if value is not None and not _is_a(kind, value):
             raise BadSetting("query", f'must have {_KINDS[kind]} as its "{name}"')
+        if isinstance(value, int) and not 0 <= value <= _LONGEST_ROLLUP:
+            raise BadSetting("query", f'must have from 1 to {_LONGEST_ROLLUP} as its "{name}"')
         if value:
             body[name] = value
         elif name in ("plugin", "metrics"):

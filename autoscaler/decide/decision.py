@@ -27,6 +27,8 @@ class Hold(enum.StrEnum):
     UNSETTLED = "unsettled"
     COOLDOWN = "cooldown"
     FAILED_CHECK = "failed-check"
+    PARTIAL = "partial-data"
+    STALE = "stale-reading"
     VETO = "veto"
     BOUNDS = "bounds"
     CONVERGING = "converging"
@@ -119,6 +121,8 @@ def decide(
         result = _wait_to_settle(policy, status, result, history, now)
     if isinstance(result, _Wanted):
         result = _wait_for_cooldown(policy, status, result, history, now)
+    if isinstance(result, _Wanted):
+        result = _wait_for_a_reading(status, result, ballots)
     return Decision(
         time=now,
         status=status,
@@ -194,10 +198,10 @@ def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held
     if winner.direction is not Direction.NONE and status.running != status.desired:
         counts = f"{status.desired} are already desired while {status.running} run"
         return _Held(Hold.CONVERGING, f"{name} votes {winner.direction}, but {counts}")
-    if warming := next((vote for vote in finalists if vote.warming), None):
-        return _Held(
-            Hold.WARMING_UP, f'check "{warming.check.name}" allows no shrink: {warming.reason}'
-        )
+    partial = (vote for vote in finalists if vote.missing and vote.direction is Direction.NONE)
+    if held := min(partial, key=lambda vote: vote.warming, default=None):
+        why = f'check "{held.check.name}" allows no shrink: {held.reason}'
+        return _Held(Hold.WARMING_UP if held.warming else Hold.PARTIAL, why)
     if vetoed := votes.best([vote for vote in finalists if vote.count < status.desired]):
         why = f"{_wants(vetoed)}, but {name} votes {winner.direction}"
         if winner.direction is Direction.NONE and not winner.no_data:
@@ -235,6 +239,23 @@ def _wait_for_cooldown(
     if left <= 0:
         return wanted
     return _Held(Hold.COOLDOWN, cooling_down(wanted.count, left))
+
+
+def _wait_for_a_reading(
+    status: Status, wanted: _Wanted, ballots: Sequence[Ballot]
+) -> _Wanted | _Held:
+    grows = wanted.count > status.desired
+    cast = (each for each in ballots if isinstance(each, Vote))
+    asking = [vote for vote in cast if vote.count > status.desired or not grows]
+    if (stale := votes.best([vote for vote in asking if vote.stale])) is None:
+        return wanted
+    # A slow check must not keep a quick one from growing the target.
+    if grows and (fresh := votes.best([vote for vote in asking if not vote.stale])):
+        if fresh.count >= wanted.count:
+            return wanted
+        return evolve(wanted, count=fresh.count, reason=fresh.reason, vote=fresh)
+    why = f'check "{stale.check.name}" waits for data from after the count last changed'
+    return _Held(Hold.STALE, f"{wanted.count} is wanted, but {why}")
 
 
 def cooling_down(wanted: int, left: float) -> str:

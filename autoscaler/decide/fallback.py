@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from autoscaler.decide import votes
+from autoscaler.decide.behavior import Fallback
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.trail import Trail
 from autoscaler.decide.votes import Ballot, Failure, Vote
@@ -18,14 +19,23 @@ def with_fallbacks(
     # Those that are being decided again have been through here before.
     for ballot in map(votes.as_found, ballots):
         check, fallback = ballot.check, ballot.check.fallback
-        if fallback and (isinstance(ballot, Failure) or (ballot.no_data and fallback.on_no_data)):
+        if fallback and _has_failed(ballot, fallback):
             key = (check.name, check.query)
             failures[key] = times = trail.failures.get(key, 0) + 1
             if times >= fallback.after_failures:
-                count = max(fallback.count, status.desired * fallback.at_least_current)
+                keeps = fallback.at_least_current or votes.is_partial(ballot)
+                count = max(fallback.count, status.desired * keeps)
                 ballot = _fallen_back(policy, status, ballot, count, times)
         counted.append(ballot)
     return counted, evolve(trail, failures=failures)
+
+
+def _has_failed(ballot: Ballot, fallback: Fallback) -> bool:
+    if isinstance(ballot, Failure):
+        return True
+    if ballot.missing:
+        return ballot.direction is Direction.NONE and not ballot.warming
+    return ballot.no_data and fallback.on_no_data
 
 
 def _fallen_back(policy: Policy, status: Status, ballot: Ballot, count: int, times: int) -> Ballot:

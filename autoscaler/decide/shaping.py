@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 from autoscaler.decide.behavior import Behavior, Change, Limit, Panic, ToZero, Way
 from autoscaler.decide.policy import OnError, Policy
 from autoscaler.decide.trail import Advice, Trail, extreme
-from autoscaler.decide.votes import Ballot, Failure, Vote
+from autoscaler.decide.votes import Ballot, Failure, Vote, is_blind, is_partial
 from autoscaler.decide.words import span
 from autoscaler.sdk import Direction, Status
 
@@ -56,8 +56,7 @@ def shape(
         shaping, panicking = _averaged(shaping, behavior.panic, asked)
         urgent |= panicking
     # Kept without a behavior too, since an edit may add one.
-    missing = any(isinstance(each, Failure) or each.is_blind for each in ballots)
-    blind = missing and shaping.count <= shaping.status.desired
+    blind = any(map(is_blind, ballots)) and shaping.count <= shaping.status.desired
     shaping = evolve(shaping, trail=shaping.trail.advised(shaping.count, shaping.now, blind=blind))
     if behavior:
         shaping = _limited(_stabilized(shaping, behavior, urgent=urgent), behavior, changes)
@@ -145,7 +144,7 @@ def _with_zero(
 def _is_active(zero: ToZero, ballots: Sequence[Ballot]) -> bool:
     def shows_work(vote: Vote) -> bool:
         if vote.metric is None:
-            return vote.count > 0 and not vote.is_blind
+            return vote.count > 0 and not is_blind(vote)
         own = vote.check.activation_threshold
         return vote.metric > (zero.activation_threshold if own is None else own)
 
@@ -154,9 +153,9 @@ def _is_active(zero: ToZero, ballots: Sequence[Ballot]) -> bool:
 
 def _is_known(ballots: Sequence[Ballot]) -> bool:
     """Missing data is not idleness."""
-    if any(isinstance(each, Vote) and each.warming for each in ballots):
+    if any(map(is_partial, ballots)):
         return False
-    blind = [each for each in ballots if isinstance(each, Failure) or each.no_data]
+    blind = list(filter(is_blind, ballots))
     return len(blind) < len(ballots) and all(b.check.on_error is OnError.IGNORE for b in blind)
 
 

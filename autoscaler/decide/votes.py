@@ -1,15 +1,15 @@
 """Turns what each check found into a vote, and the votes into a winner."""
 
-import math
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 
 from attrs import evolve, field, frozen
 
 from autoscaler.decide.policy import Check, OnError, Policy
-from autoscaler.sdk import Direction, PluginError, Proposal, Series, Status
+from autoscaler.decide.readings import NoData
+from autoscaler.sdk import Direction, Proposal, Series, Status
 
 _RANK = {Direction.DOWN: 0, Direction.NONE: 1, Direction.UP: 2}
+_NOTHING = NoData()
 
 
 @frozen(kw_only=True)
@@ -21,24 +21,25 @@ class Vote:
     reason: str
     metric: float | None = None
     no_data: bool = False
+    missing: str = ""
+    """What a partial answer left out. Such a vote is "up" or "none"."""
     warming: bool = False
-    """It is "none" because instances that have just started are set aside."""
+    """That is only instances that have just started, which is no fault."""
+    stale: bool = False
+    """Its reading is from before the count last changed."""
     uncapped: Proposal | None = None
     """What the check asked for, if min or max changed it."""
     meta: Mapping[str, object] = field(factory=dict)
     instead_of: "Ballot | None" = None
     """For a fallback, what the check itself came to."""
 
-    @property
-    def is_blind(self) -> bool:
-        """It cannot tell whether the load is low."""
-        return self.no_data or self.warming
-
 
 @frozen(kw_only=True)
 class Failure:
     check: Check
     reason: str
+    partial: bool = False
+    """It had an answer, with a part missing."""
 
 
 Ballot = Vote | Failure
@@ -48,48 +49,31 @@ def as_found(ballot: Ballot) -> Ballot:
     return ballot.instead_of or ballot if isinstance(ballot, Vote) else ballot
 
 
-def usable_series(result: Sequence[Series]) -> Series | None:
-    """The one series in a query's result, oldest point first; None if there is no data."""
-    found = [series for series in result if series.points]
-    if not found:
-        return next((series for series in result if series.warming), None)
-    if len(found) > 1:
-        raise PluginError(f"it returned {len(found)} series; aggregate them into one")
-    points = found[0].points
-    if not all(map(math.isfinite, map(attrgetter("value"), points))):
-        is_nan = any(math.isnan(point.value) for point in points)
-        raise PluginError(f"it returned {'NaN' if is_nan else 'infinity'}")
-    return evolve(found[0], points=tuple(sorted(points, key=attrgetter("time"))))
+def is_partial(ballot: Ballot) -> bool:
+    found = as_found(ballot)
+    return found.partial if isinstance(found, Failure) else bool(found.missing)
 
 
-def no_data(check: Check, status: Status) -> Vote:
-    reason = "the query returned no data"
-    return Vote(
-        check=check, direction=Direction.NONE, count=status.desired, reason=reason, no_data=True
-    )
+def is_blind(ballot: Ballot) -> bool:
+    """Whether data that could have asked for more was missing."""
+    return isinstance(ballot, Failure) or ballot.no_data or bool(ballot.missing)
 
 
-def warming(check: Check, status: Status, series: Series) -> Vote:
-    return Vote(
+def no_data(check: Check, status: Status, found: NoData = _NOTHING) -> Ballot:
+    vote = Vote(
         check=check,
         direction=Direction.NONE,
         count=status.desired,
-        reason=series.missing,
-        metric=series.points[-1].value if series.points else None,
-        warming=True,
+        reason=found.reason,
+        no_data=True,
     )
+    return _if_partial(vote, status, found.partial)
 
 
 def cast(
     policy: Policy, check: Check, status: Status, proposal: Proposal, series: Series | None
 ) -> Ballot:
     direction = proposal.direction
-    if series and series.warming and direction is not Direction.UP:
-        return warming(check, status, series)
-    partial = series is not None and series.missing and not series.warming
-    if series and partial and (direction is not Direction.UP or check.on_error is OnError.FAIL):
-        return Failure(check=check, reason=f"its data is incomplete: {series.missing}")
-
     count, reason, uncapped = status.desired, proposal.reason, None
     if direction is not Direction.NONE:
         # A relative vote starts from `running`, which can be on either side of `desired`.
@@ -99,22 +83,36 @@ def cast(
         if count != wanted:
             uncapped = evolve(proposal, count=wanted)
             reason = f"capped count from {wanted} to {count} to stay within limits"
-    return Vote(
+    vote = Vote(
         check=check,
         direction=direction,
         count=count,
         reason=reason,
-        metric=series.points[-1].value if series else None,
+        metric=series.points[-1].value if series and series.points else None,
         uncapped=uncapped,
         meta=proposal.meta,
     )
+    return _if_partial(vote, status, series)
+
+
+def _if_partial(vote: Vote, status: Status, series: Series | None) -> Ballot:
+    if series is None or not series.missing:
+        return vote
+    why = series.missing if series.warming else f"its data is incomplete: {series.missing}"
+    if vote.check.on_error is OnError.FAIL and not series.warming:
+        return Failure(check=vote.check, reason=why, partial=True)
+    if vote.direction is not Direction.UP:
+        vote = evolve(
+            vote, direction=Direction.NONE, count=status.desired, reason=why, uncapped=None
+        )
+    return evolve(vote, missing=series.missing, warming=series.warming)
 
 
 def finalists(votes: Sequence[Vote]) -> list[Vote]:
     """The votes that count: within a group, "none" gives way to any other vote.
 
     A "none" for lack of data does so only under `ignore`, or missing data would shrink the target.
-    A fallback's or a warm-up's never does, and no "none" gives way to a fallback.
+    One on partial data never does, nor does a fallback's, and no "none" gives way to a fallback.
     """
     real = (vote for vote in votes if not vote.instead_of)
     moving = {vote.check.group for vote in real if vote.direction is not Direction.NONE} - {""}
@@ -124,7 +122,7 @@ def finalists(votes: Sequence[Vote]) -> list[Vote]:
         if vote.direction is not Direction.NONE
         or vote.check.group not in moving
         or vote.instead_of
-        or vote.warming
+        or vote.missing
         or (vote.no_data and vote.check.on_error is not OnError.IGNORE)
     ]
 

@@ -73,7 +73,7 @@ class Actor:
 
     def rest(self, decision: Decision) -> None:
         """Note a decision that wants no write. One made blind does not end a blockage."""
-        if decision.hold not in (Hold.NO_STATUS, Hold.FAILED_CHECK):
+        if decision.hold not in (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PARTIAL):
             self._unblocked()
             self.record.scale_error = ""
 

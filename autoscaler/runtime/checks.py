@@ -2,51 +2,80 @@
 
 import contextlib
 import copy
+import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import trio
 from attrs import evolve, frozen
 
-from autoscaler.decide import votes
+from autoscaler.decide import freshness, readings, votes
+from autoscaler.decide.history import History
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.votes import Ballot, Failure
+from autoscaler.decide.readings import NoData, Reading, Uses
+from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.runtime.context import Meter, Plugins, Timer, count_failure
 from autoscaler.runtime.learning import learning_of
+from autoscaler.runtime.ledger import QueryKey, QueryState, Record
 from autoscaler.runtime.steps import Failed, bounded
-from autoscaler.runtime.waits import Waits
-from autoscaler.sdk import Direction, Proposal, Query, Series, Status, Strategy, StrategyInput
+from autoscaler.sdk import (
+    Direction,
+    PluginError,
+    Point,
+    Proposal,
+    Query,
+    Series,
+    Status,
+    Strategy,
+    StrategyInput,
+)
+from autoscaler.sdk._samples import LOOKBACK, RepeatsSamples
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
 # A built-in strategy never waits, and a hundred checks may each go through the same points.
 _POINTS_WORTH_A_YIELD = 500
+# The longest range in a query that is followed back to its samples, and the lookback before it.
+_LONGEST_REPEAT = freshness.LONGEST_WAIT + LOOKBACK
 
 
 @frozen
 class Checks:
+    """The checks of one evaluation."""
+
     policy: Policy
     plugins: Plugins
     meter: Meter
-    waits: Waits
-    learned: dict[object, object]
+    record: Record
 
-    async def run(self, status: Status, now: float) -> list[Ballot]:
+    async def run(self, status: Status, history: History, now: float) -> list[Ballot]:
         """One ballot for each active check, in the policy's order whatever the tasks' order."""
-        by_query: dict[object, list[int]] = {}
+        by_query: dict[QueryKey, list[int]] = {}
         for index, check in enumerate(self.policy.checks):
             if check.is_active(now):
-                key = (check.source, check.query, check.window, check.offset, check.warmup)
-                by_query.setdefault(key, []).append(index)
+                by_query.setdefault(QueryKey.of(check), []).append(index)
         ballots: dict[int, Ballot] = {}
         slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
+        changed = freshness.last_change(history, status)
 
         async def share_a_query(indexes: Sequence[int]) -> None:
             checks = [self.policy.checks[index] for index in indexes]
-            newest_only = self.plugins.newest_only.issuperset([each.strategy for each in checks])
-            found = await self._query(checks[0], now, slots, newest_only)
-            for index in indexes:
-                ballots[index] = await self._vote(self.policy.checks[index], status, found)
-                if isinstance(found, Series) and len(found.points) > _POINTS_WORTH_A_YIELD:
+            newest_only = all(self._uses(each) in (Uses.NONE, Uses.NEWEST) for each in checks)
+            query = self._query_of(checks[0], now, newest_only)
+            until = trio.current_time() + self.policy.deadline("query")
+            found = None if query is None else await self._read(checks[0], query, now, slots)
+            fresh = None
+            for index, check in zip(indexes, checks, strict=True):
+                ballot = await self._vote(check, status, found)
+                if query and isinstance(found, Reading) and self._acts_on_it(ballot, status):
+                    if fresh is None:
+                        fresh = freshness.taken_since(found, changed, check.offset, now)
+                        if fresh and now - changed < _LONGEST_REPEAT:
+                            repeats = await self._repeats_until(check, query, changed, until, slots)
+                            fresh = freshness.after(fresh, repeats)
+                    ballot = await self._unless_stale(ballot, status, found, fresh)
+                ballots[index] = ballot
+                if isinstance(found, Reading) and len(found.series.points) > _POINTS_WORTH_A_YIELD:
                     await trio.lowlevel.checkpoint()
 
         if len(by_query) == 1:
@@ -57,13 +86,17 @@ class Checks:
                     nursery.start_soon(share_a_query, indexes, name="check")
         return [ballots[index] for index in sorted(ballots)]
 
-    async def _query(
-        self, check: Check, now: float, slots: trio.Semaphore | None, newest_only: bool
-    ) -> Series | Failed | None:
+    def _uses(self, check: Check) -> Uses:
+        return self.plugins.uses.get(check.strategy, Uses.UNKNOWN)
+
+    def _state(self, check: Check) -> QueryState:
+        return self.record.queries.setdefault(QueryKey.of(check), QueryState())
+
+    def _query_of(self, check: Check, now: float, newest_only: bool) -> Query | None:
         if check.query is None:
             return None
         end = now - check.offset
-        query = Query(
+        return Query(
             text=check.query,
             start=end - check.window,
             end=end,
@@ -72,27 +105,76 @@ class Checks:
             newest_only=newest_only,
         )
 
-        async def call() -> Series | None:
+    async def _read(
+        self, check: Check, query: Query, now: float, slots: trio.Semaphore | None
+    ) -> Reading | NoData | Failed:
+        async def call() -> Reading | NoData:
             source = await self.plugins.ready(self.plugins.sources[check.source])
             async with slots or contextlib.nullcontext():
-                return votes.usable_series(await source.query(query))
+                answer = await source.query(query)
+            state = self._state(check)
+            found = readings.read(answer, state.progress, query.end, now)
+            state.progress = found.progress
+            return found
 
         labels = {"plugin_name": check.source, "policy_id": self.policy.id}
         with (
             Timer(self.meter, "plugin.apm.query.invoke_ms", **labels),
-            self.waits.on(f'the query of check "{check.name}"'),
+            self.record.waits.on(f'the query of check "{check.name}"'),
         ):
             found = await bounded(self.policy.deadline("query"), call)
         count_failure(self.meter, self.policy.id, "query", found)
         return found
 
-    async def _vote(self, check: Check, status: Status, found: Series | Failed | None) -> Ballot:
+    def _acts_on_it(self, ballot: Ballot, status: Status) -> TypeGuard[Vote]:
+        wants_a_change = isinstance(ballot, Vote) and ballot.count != status.desired
+        return wants_a_change and self._uses(ballot.check) is not Uses.NONE
+
+    async def _repeats_until(
+        self, check: Check, query: Query, changed: float, until: float, slots: trio.Semaphore | None
+    ) -> float:
+        """It asks only until the samples are new, and within what is left of the query's time."""
+        source, state = self.plugins.sources[check.source], self._state(check)
+        if not isinstance(source, RepeatsSamples):
+            return -math.inf
+        if state.repeated and state.repeated[0] == changed:
+            return state.repeated[1]
+        since = changed - check.offset
+
+        async def call() -> float:
+            async with slots or contextlib.nullcontext():
+                return await source.repeats_until(query, since)
+
+        with self.record.waits.on(f'the times of the samples of check "{check.name}"'):
+            found = await bounded(max(until - trio.current_time(), 0), call)
         if isinstance(found, Failed):
-            return Failure(check=check, reason=found.reason)
-        if found is None and check.query is not None:
-            return votes.no_data(check, status)
-        if found and not found.points:
-            return votes.warming(check, status, found)
+            return since + LOOKBACK
+        if found < query.end:
+            state.repeated = (changed, found)
+        return found
+
+    async def _unless_stale(
+        self, vote: Vote, status: Status, reading: Reading, fresh: Sequence[Point]
+    ) -> Vote:
+        stands = bool(fresh)
+        if self._uses(vote.check) is Uses.EACH and 0 < len(fresh) < len(reading.series.points):
+            part = evolve(reading, series=evolve(reading.series, points=tuple(fresh)))
+            again = await self._vote(vote.check, status, part)
+            stands = isinstance(again, Vote) and again.count == vote.count
+        return vote if stands else evolve(vote, stale=True)
+
+    async def _vote(
+        self, check: Check, status: Status, answer: Reading | NoData | Failed | None
+    ) -> Ballot:
+        if isinstance(answer, Failed):
+            return Failure(check=check, reason=answer.reason)
+        if isinstance(answer, NoData):
+            return votes.no_data(check, status, answer)
+        try:
+            found = readings.finite(answer.series, self._uses(check)) if answer else None
+        except PluginError as error:
+            count_failure(self.meter, self.policy.id, "query", Failed(str(error), error))
+            return Failure(check=check, reason=str(error))
         given = StrategyInput(
             config=check.strategy_config,
             points=found.points if found else (),
@@ -118,7 +200,7 @@ class Checks:
         labels = {"plugin_name": check.strategy, "policy_id": self.policy.id}
         with (
             Timer(self.meter, "plugin.strategy.run.invoke_ms", **labels),
-            self.waits.on(f'the strategy of check "{check.name}"'),
+            self.record.waits.on(f'the strategy of check "{check.name}"'),
         ):
             ballot = await bounded(self.policy.deadline("strategy"), call)
         if isinstance(ballot, Failed):
@@ -129,7 +211,7 @@ class Checks:
     async def _with_model(
         self, check: Check, strategy: Strategy, given: StrategyInput, found: Series | None
     ) -> Proposal:
-        learning = learning_of(self.policy, check, self.learned)
+        learning = learning_of(self.policy, check, self.record.learned)
         # Incomplete data may grow the target, but must teach nothing.
         model = copy.deepcopy(learning.model) if found and found.missing else learning.model
         proposal = await strategy.run(evolve(given, learned=model))

@@ -8,6 +8,7 @@ import trio
 from attrs import field, frozen
 
 from autoscaler.decide.policy import Policy
+from autoscaler.decide.readings import Uses
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.ledger import Ledger
 from autoscaler.runtime.notices import Notice
@@ -62,8 +63,8 @@ class Plugins:
     """By `id`, for the plugins that have to be configured before they are called."""
     adaptive: frozenset[str] = frozenset()
     """The names under which the built-in `adaptive` strategy goes."""
-    newest_only: frozenset[str] = frozenset()
-    """Those of the strategies that are known to use only the newest point."""
+    uses: Mapping[str, Uses] = field(factory=dict)
+    """The points that each built-in strategy looks at."""
     history_turns: dict[tuple[str, bool], trio.Lock] = field(factory=dict)
     """For the queries that warm those strategies up, by source and by whether the last failed."""
 

@@ -11,6 +11,7 @@ from autoscaler.decide import history as histories
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
 from autoscaler.decide.history import History
 from autoscaler.decide.policy import Policy
+from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Ballot, Failure, as_found
 from autoscaler.runtime.checks import Checks
 from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer, count_failure
@@ -76,7 +77,7 @@ class Evaluator:
         if earlier and earlier.ballots and _counts(earlier.status) == _counts(status):
             ballots = earlier.ballots
         elif needs_checks(self.policy, status):
-            ballots = await self._checks(policy).run(status, self.runtime.now())
+            ballots = await self._checks(policy).run(status, history, self.runtime.now())
             self._report(ballots)
         now = self.runtime.now()
         pause = self.runtime.ledger.pauses.of(self.policy, now)
@@ -86,8 +87,7 @@ class Evaluator:
         return decide(self.policy, status, ballots, history, now, pause, trail)
 
     def _checks(self, policy: Policy) -> Checks:
-        record = self.record
-        return Checks(policy, self.plugins, self.runtime.meter, record.waits, record.learned)
+        return Checks(policy, self.plugins, self.runtime.meter, self.record)
 
     async def _note_change(self, known: History, status: Status) -> None:
         """The count is not what we last saw or set."""
@@ -125,7 +125,7 @@ class Evaluator:
             return last.count, last.reason
         ballots: Sequence[Ballot] = ()
         if needs_checks(self.policy, earlier.status):
-            ballots = await self._checks(self.policy).run(earlier.status, now)
+            ballots = await self._checks(self.policy).run(earlier.status, known, now)
         pause = self.runtime.ledger.pauses.of(self.policy, now)
         decision = decide(
             self.policy, earlier.status, ballots, known, now, pause, self.record.trail
@@ -199,11 +199,20 @@ class Evaluator:
                 self.record.troubles.report(
                     key, "check failed", ballot.reason, check=check.name, query=check.query
                 )
-            elif ballot.no_data:
+            elif ballot.missing and not ballot.warming:
+                self.record.troubles.report(
+                    key,
+                    "check has partial data",
+                    ballot.missing,
+                    check=check.name,
+                    query=check.query,
+                )
+            elif ballot.no_data and not ballot.missing:
+                why = "its query matches nothing" if ballot.reason == EMPTY else ballot.reason
                 self.record.troubles.report(
                     key,
                     "check has no data",
-                    "its query matches nothing, so it holds back scaling in",
+                    f"{why}, so it holds back scaling in",
                     after=_NO_DATA_WARNING_AFTER,
                     remind=False,
                     check=check.name,

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import structlog
 import trio
-from attrs import define, evolve, frozen
+from attrs import define, frozen
 
-from autoscaler.decide import votes
+from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.adaptive.profile import DAY
 from autoscaler.decide.duration import format_duration
@@ -175,13 +175,13 @@ class WarmUp:
         async def call() -> Sequence[Point]:
             source = await self.plugins.ready(self.plugins.sources[check.source])
             found = await source.query(query)
-            series = votes.usable_series(
-                [evolve(each, points=tuple(filter(is_usable, each.points))) for each in found]
-            )
-            if series and series.missing:
-                raise PluginError(f"its data is incomplete: {series.missing}")
+            if missing := next((each.missing for each in found if each.missing), ""):
+                raise PluginError(f"its data is incomplete: {missing}")
+            usable = [points for each in found if (points := [*filter(is_usable, each.points)])]
+            if len(usable) > 1:
+                raise PluginError(readings.too_many(len(usable)))
             # A source that knows only the present answers with one point, whatever is asked.
-            return series.points if series and len(series.points) > 1 else ()
+            return sorted(usable[0]) if usable and len(usable[0]) > 1 else ()
 
         return await bounded(min(self.policy.deadline("query"), _LONGEST_READ), call)
 

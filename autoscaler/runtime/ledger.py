@@ -9,6 +9,7 @@ from attrs import define, field
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import History
 from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.readings import Progress
 from autoscaler.decide.trail import Trail
 from autoscaler.runtime.journal import Journal
 from autoscaler.runtime.pauses import Pauses
@@ -33,6 +34,29 @@ class CheckKey(NamedTuple):
     @classmethod
     def of(cls, check: Check) -> "CheckKey":
         return cls(check.name, check.query)
+
+
+class QueryKey(NamedTuple):
+    """Checks that agree in these share one query."""
+
+    source: str
+    query: str | None
+    window: float
+    offset: float
+    warmup: float
+
+    @classmethod
+    def of(cls, check: Check) -> "QueryKey":
+        return cls(check.source, check.query, check.window, check.offset, check.warmup)
+
+
+@define
+class QueryState:
+    """What a query's earlier answers have shown."""
+
+    progress: Progress | None = None
+    repeated: tuple[float, float] | None = None
+    """A change of the count, and until when the source repeated samples from before it."""
 
 
 @define
@@ -71,6 +95,7 @@ class Record:
     learned: dict[object, object] = field(factory=dict)
     """What its strategies have learned."""
     drains: Sequence[Drain] = ()
+    queries: dict[QueryKey, QueryState] = field(factory=dict)
     compared: Counter[str] | None = None
     """For a shadow: how often it "would_scale", and "agreed" or "differed" with a real change."""
 
@@ -120,6 +145,8 @@ class Ledger:
         record.ticks.resume(ticks)
         if record.policy is not policy:
             record.troubles.retain(CheckKey, {CheckKey.of(each) for each in policy.checks})
+            asked = set(map(QueryKey.of, policy.checks))
+            record.queries = {key: each for key, each in record.queries.items() if key in asked}
         record.policy, self.origins[policy.id] = policy, policy.origin
         record.pace.slow_after = min(
             _SLOW_TURN, policy.deadline("status"), policy.deadline("scale")

@@ -43,5 +43,11 @@ class ScriptSource:
 
 
 def _point(words: Sequence[str]) -> Point:
-    time, value = (settings.number({"word": word}, "word") or 0.0 for word in words)
-    return Point(time, value)
+    time, value = words
+    # Whether such a point fails the check depends on whether the strategy uses it.
+    is_finite = value.lower().lstrip("+-") not in ("nan", "inf", "infinity")
+    return Point(_number(time), _number(value) if is_finite else float(value))
+
+
+def _number(word: str) -> float:
+    return settings.number({"word": word}, "word") or 0.0

@@ -101,6 +101,12 @@ def time(value: object, name: str) -> float:
     return seconds
 
 
+def seconds(value: object, name: str) -> float:
+    if not 0 <= (length := real(value, name)) <= _LATEST:
+        raise BadValue(f"{name} must be a number of seconds, not {length:g}")
+    return length
+
+
 def flag(value: object, name: str) -> bool:
     if value is not None and value not in (True, False):
         raise wrong(value, name, "True or False")

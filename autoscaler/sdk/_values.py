@@ -33,9 +33,11 @@ class Series:
     missing: str = ""
     """What the points leave out, if anything. Partial data may grow a target but not shrink it."""
     warming: bool = False
-    """`missing` names only instances that have just started, which is no failure of the check."""
+    """`missing` names only instances that have just started, which is no fault."""
     warm_share: Annotated[float, _checks.share] = 1.0
     """The share of the running instances that are not set aside for having just started."""
+    period: Annotated[float, _checks.seconds] = 0.0
+    """If each point sums up a bucket that begins at its time, the bucket's length."""
 
 
 @frozen(kw_only=True)
@@ -51,7 +53,7 @@ class Query:
     step: float | None = None
     """A hint that one point in so many seconds is enough, as for a long stretch of history."""
     newest_only: bool = False
-    """A hint that only the newest point is used, though a NaN in the window still fails it."""
+    """A hint that only the newest point is used."""
 
 
 @frozen(kw_only=True)

@@ -7,6 +7,7 @@ from autoscaler.config.duration import format_duration
 from autoscaler.decide.decision import Decision, Hold, needs_checks
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.strategies import RULES
 from autoscaler.decide.votes import Failure, Vote
 from autoscaler.sdk import Direction
@@ -90,6 +91,8 @@ def steps_of(
                 stage="cooldown",
                 text=f"it does not apply at {status.desired}" if ignored else "it is over",
             )
+    if decision.hold is Hold.STALE:
+        yield Step(stage="reading", text=decision.reason)
     if decision.action is None:
         result = f"stay at {status.desired}"
     elif verdict.state in ("blocked", "scale-failed"):
@@ -124,10 +127,11 @@ def _told(ballot: Vote | Failure) -> str:
         return f"{name} failed, so {_ON_ERROR[check.on_error]}: {ballot.reason}"
     if ballot.instead_of:
         return f"{name} failed ({ballot.instead_of.reason}), and its fallback votes {ballot.count}"
-    if ballot.no_data:
-        return f"{name} has no data, so it votes none"
-    if ballot.warming:
+    if ballot.missing and ballot.direction is Direction.NONE:
         return f"{name} votes none, because {ballot.reason}"
+    if ballot.no_data:
+        why = "" if ballot.reason == EMPTY else f": {ballot.reason}"
+        return f"{name} has no data, so it votes none{why}"
     reads = "" if ballot.metric is None else f" reads {ballot.metric:.6g}, and"
     asked = ballot.uncapped or ballot
     vote = "none" if asked.direction is Direction.NONE else f"{asked.direction} to {asked.count}"

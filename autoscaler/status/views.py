@@ -17,6 +17,8 @@ STATES = {
     "veto": "One check wants to shrink, and another holds it back.",
     "stabilizing": "A change is wanted, and has not been for long enough.",
     "rate-limited": "A change is wanted, and waits for a rate limit.",
+    "partial-data": "A check's answer is incomplete, so it may grow the target and not shrink it.",
+    "stale-reading": "A change is wanted, on data from before the count last changed.",
     "one-way": "A change is wanted in a direction that is disabled.",
     "panic": "After a burst, it does not shrink for a while.",
     "idle": "It is at zero and not activated, or waits for the idle period to go there.",

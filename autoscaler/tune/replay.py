@@ -8,6 +8,7 @@ from typing import NamedTuple
 from attrs import evolve, frozen
 
 from autoscaler.decide.decision import decide, needs_checks
+from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, Write, cooldown_end, observe, wrote
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Action, Event, Status
@@ -53,7 +54,8 @@ def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Re
         status = group.status_at(time)
         history = observe(history, status, now)
         asked = voters if needs_checks(policy, status) else ()
-        ballots = [each.vote(status, time) for each in asked if each.check.is_active(now)]
+        changed = last_change(history, status)
+        ballots = [each.vote(status, time, changed) for each in asked if each.check.is_active(now)]
         decision = decide(policy, status, ballots, history, now, trail=trail)
         trail, action = decision.trail, decision.action
         if action is None or deploying or action.count > JOB_MAX_COUNT:

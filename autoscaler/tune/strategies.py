@@ -13,6 +13,7 @@ Propose = Callable[[StrategyInput], Proposal]
 
 @frozen(kw_only=True)
 class Driven:
+    reads_the_metric: bool = True
     reads_the_window: bool = False
     """Otherwise it is given only the newest point, which is much quicker."""
     learns: bool = False
@@ -23,7 +24,7 @@ class Driven:
 
 
 DRIVEN: Mapping[str, Driven] = {
-    "fixed-value": Driven(),
+    "fixed-value": Driven(reads_the_metric=False),
     "pass-through": Driven(has_step_limits=True),
     "target-value": Driven(dial="target", has_step_limits=True),
     "threshold": Driven(reads_the_window=True),

@@ -1,8 +1,11 @@
 """A check's ballot, from the simulated service and with no request in between."""
 
-from autoscaler.decide import votes
+from attrs import evolve
+
+from autoscaler.decide import freshness, readings, votes
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.votes import Ballot, Failure
+from autoscaler.decide.readings import NoData, Progress
+from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Point, Series, Status, StrategyInput
 from autoscaler.sim.service import LiveService
 from autoscaler.tune.strategies import DRIVEN, proposer
@@ -18,20 +21,40 @@ class Voter:
         self.driven, self._propose = DRIVEN[driver], proposer(driver, policy, self.check)
         self._policy, self._feed, self._service = policy, subject.feeds[index], service
         self._start = subject.scenario.start
+        self._progress: Progress | None = None
         self._reserved_mb = sum(task["Resources"]["MemoryMB"] for task in subject.group["Tasks"])
 
-    def vote(self, status: Status, time: float) -> Ballot:
-        check, series = self.check, None
+    def vote(self, status: Status, time: float, changed: float) -> Ballot:
+        """`changed` is when the count last did, in Unix time."""
+        check = self.check
         if feed := self._feed:
             points = self._from_stats(feed, time) if feed.stats else self._from_source(feed, time)
             if not points and feed.stats and status.running:
                 return Failure(check=check, reason="its allocations give no stats")
             if not points:
                 return votes.no_data(check, status)
-            series = Series(points=points)
+            answer = [Series(points=points)]
+            now = self._start + time
+            found = readings.read(answer, self._progress, now - check.offset, now)
+            self._progress = found.progress
+            if isinstance(found, NoData):
+                return votes.no_data(check, status, found)
+            ballot = self._cast(status, points)
+            if not isinstance(ballot, Vote) or ballot.count == status.desired:
+                return ballot
+            fresh = freshness.taken_since(found, changed, check.offset, now)
+            stands = bool(fresh) or not self.driven.reads_the_metric
+            if self.driven.reads_the_window and 0 < len(fresh) < len(points):
+                again = self._cast(status, tuple(fresh))
+                stands = isinstance(again, Vote) and again.count == ballot.count
+            return ballot if stands else evolve(ballot, stale=True)
+        return self._cast(status, ())
+
+    def _cast(self, status: Status, points: tuple[Point, ...]) -> Ballot:
+        check, series = self.check, Series(points=points) if points else None
         given = StrategyInput(
             config=check.strategy_config,
-            points=series.points if series else (),
+            points=points,
             desired=status.desired,
             running=status.running,
             strategy=check.strategy,

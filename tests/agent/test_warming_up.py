@@ -5,7 +5,7 @@ import pytest
 import trio
 from attrs import evolve
 
-from autoscaler.decide import votes
+from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.runtime import learning
 from tests.support.wire import answer, delay, hang
@@ -153,10 +153,10 @@ async def test_incomplete_data_teaches_nothing(world, source, monkeypatch):
     job = register(world)
     await world.start()
     await trio.sleep(30)
-    (model,), usable = models(world, job), votes.usable_series
+    (model,), read = models(world, job), readings.read
     steps = model.steps
     monkeypatch.setattr(
-        votes, "usable_series", lambda found: evolve(usable(found), missing="a node")
+        readings, "read", lambda found, *rest: read([evolve(found[0], missing="a node")], *rest)
     )
     await trio.sleep(600)
     assert (model.steps, job.desired) == (steps, WARM)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from autoscaler.apm.newest import Labelled, Newest
 from autoscaler.apm.prometheus import Prometheus
 from autoscaler.apm.promql import ignores_its_range
-from autoscaler.decide.votes import usable_series
+from autoscaler.decide.readings import NoData, Uses, finite, read
 from autoscaler.sdk import PluginError, Query
 from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer, delay
@@ -21,7 +21,9 @@ from tests.support.world import PROMETHEUS, check, policy, query_of
 
 def outcome(result):
     try:
-        return (series := usable_series(result)) and series.points[-1]
+        end = max((point.time for each in result for point in each.points), default=0)
+        found = read(result, None, end, end)
+        return None if isinstance(found, NoData) else finite(found.series, Uses.NEWEST).points[-1]
     except PluginError as error:
         return str(error)
 

@@ -7,7 +7,7 @@ from autoscaler.decide.decision import Hold, decide
 from autoscaler.decide.history import History, Write, cooldown_end, observe, wrote
 from autoscaler.decide.policy import OnError
 from autoscaler.decide.votes import Failure
-from autoscaler.sdk import Direction, Event, Point, Proposal, Series, Status
+from autoscaler.sdk import Direction, Event, Proposal, Status
 from tests.support.builders import a_check, a_policy
 
 UP, NONE, DOWN = Direction.UP, Direction.NONE, Direction.DOWN
@@ -123,11 +123,6 @@ def test_an_unanswered_write_cools_down_until_it_is_known_not_to_have_landed(rea
     history = wrote(History(), write(1), confirmed=False)
     assert cooldown_end(a_policy(), history, status) > NOW
     assert (cooldown_end(a_policy(), observe(history, status, NOW), status) > NOW) == cooling
-
-
-def test_points_are_sorted_and_empty_series_do_not_count():
-    result = [Series(points=()), Series(points=(Point(2, 20), Point(1, 10)))]
-    assert votes.usable_series(result).points == (Point(1, 10), Point(2, 20))
 
 
 counts = st.integers(0, 30)

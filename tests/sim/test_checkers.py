@@ -7,7 +7,7 @@ import trio
 from attrs import evolve
 
 from autoscaler.agent import agent, loading
-from autoscaler.decide import decision, shaping, votes
+from autoscaler.decide import decision, readings, shaping, votes
 from autoscaler.net import bugs
 from autoscaler.net.pools import Budget, Pools
 from autoscaler.nomad import policies
@@ -133,8 +133,10 @@ def a_failed_write_is_sent_again(patch):
 
 
 def no_data_is_zero(patch):
-    zero = Series(points=(Point(0, 0),))
-    wrap(patch, votes, "usable_series", lambda usable, result: usable(result) or zero)
+    def or_zero(read, answer, known, end, now):
+        return read(answer or [Series(points=(Point(end, 0),))], known, end, now)
+
+    wrap(patch, readings, "read", or_zero)
 
 
 def no_cooldown(patch):
