@@ -38,7 +38,7 @@ class Catalogs:
     files: FileCatalog = field(factory=FileCatalog)
     nomad: Known = field(factory=Known)
     strays: Watch = field(factory=Watch)
-    stalled: set[str] = field(factory=set)
+    stalled: dict[str, str] = field(factory=dict)
 
 
 def start_generation(

@@ -16,7 +16,7 @@ from autoscaler.cluster.groups import Cloud
 from autoscaler.cluster.memory import Memory
 from autoscaler.cluster.source import NomadSource
 from autoscaler.cluster.target import PoolTarget
-from autoscaler.config import connections, drivers, scripts, webhooks
+from autoscaler.config import connections, drivers, job_target, scripts, webhooks
 from autoscaler.config.agent import PLUGIN_KINDS, Nomad, Plugin
 from autoscaler.config.connections import Connection
 from autoscaler.config.layers import Merged
@@ -43,6 +43,7 @@ from autoscaler.nomad.events import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.readings import Readings
+from autoscaler.nomad.restrictions import Restrictions
 from autoscaler.nomad.stats import StatsReader
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.pyplugin import adapters
@@ -248,7 +249,9 @@ class Registry:
 
         is_own = (own.address, own.region) == (agent.address, agent.region)
         cluster = "" if is_own else f"at {client.http.route.address} {own.region}"
-        return NomadTarget(client, stream.readings, cluster, newest_client)
+        restrictions = self._kept((name, client.cluster), Restrictions())
+        settings = job_target.Settings.parse(plugin.config)
+        return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
 
     def _pool(self, plugin: Plugin, cloud: Cloud) -> Target:
         target = PoolTarget(

@@ -4,7 +4,16 @@ import ipaddress
 import re
 from collections.abc import Collection, Iterator
 
-from autoscaler.config import clouds, connections, drivers, layers, pools, scripts, sources
+from autoscaler.config import (
+    clouds,
+    connections,
+    drivers,
+    job_target,
+    layers,
+    pools,
+    scripts,
+    sources,
+)
 from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad, Plugin
 from autoscaler.config.layers import Merged
 from autoscaler.config.origins import Installed, Origins
@@ -148,6 +157,9 @@ def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems:
                 clouds.check_agent(plugin.driver, plugin.config)
             elif kind == "apm":
                 pools.Filters.parse(plugin.config, with_ineligible=False)
+            elif plugin.driver == "nomad-target":
+                _warn_of_unknown_keys(merged, (kind, name), job_target.AGENT_KEYS, problems)
+                job_target.Settings.parse(plugin.config)
         except BadSetting as error:
             problems.error(merged.place(kind, name, "config", error.key), f"{title}: {error}")
         try:

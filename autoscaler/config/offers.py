@@ -7,7 +7,16 @@ from pathlib import Path
 import attrs
 from attrs import evolve, frozen
 
-from autoscaler.config import clouds, connections, drivers, origins, pools, scripts, sources
+from autoscaler.config import (
+    clouds,
+    connections,
+    drivers,
+    job_target,
+    origins,
+    pools,
+    scripts,
+    sources,
+)
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Nomad
 from autoscaler.decide.strategies import RULES
 from autoscaler.sdk import PluginError
@@ -57,7 +66,8 @@ def _built_in(kind: str, driver: str) -> Offer:
     elif driver in clouds.AGENT_KEYS:
         config, policy = clouds.AGENT_KEYS[driver], clouds.POLICY_KEYS[driver]
     else:
-        config, policy = _NOMAD_KEYS, ("Job", "Group", "Namespace", *_OF_EVERY_TARGET)
+        config = (*_NOMAD_KEYS, *job_target.AGENT_KEYS)
+        policy = (*job_target.POLICY_KEYS, *_OF_EVERY_TARGET)
     offer = Offer(
         kind=kind,
         driver=driver,

@@ -2,7 +2,7 @@
 
 from attrs import evolve, field, frozen
 
-from autoscaler.config import drivers, policy_lint
+from autoscaler.config import drivers, job_target, policy_lint
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_traps
 from autoscaler.config.checks import read_checks, read_on_error, read_schedule
@@ -27,7 +27,6 @@ _POLICY_KEYS = (
     *("evaluation_interval", "cooldown", "cooldown_on_scale_up", "on_check_error"),
     *("schedule", "timeouts", "target", "check", "behavior", "scale_to_zero"),
 )
-_JOB_KEYS = ("Namespace", "Job", "Group")
 
 
 @frozen(kw_only=True)
@@ -68,7 +67,7 @@ def group_key(target: Config) -> tuple[str, str, str]:
 
 
 def job_policy_name(owner: Config) -> str:
-    return "/".join(owner[key] for key in (*_JOB_KEYS, "Task") if owner.get(key))
+    return "/".join(owner[key] for key in ("Namespace", "Job", "Group", "Task") if owner.get(key))
 
 
 def parse_policy(draft: Draft, rules: Rules) -> Parsed:
@@ -206,11 +205,12 @@ def _read_target(
     is_job = driver == "nomad-target"
     if is_job:
         config["Namespace"] = config.get("Namespace") or "default"
-        known: tuple[str, ...] = (*_JOB_KEYS, "dry-run", "settle_timeout")
+        known: tuple[str, ...] = (*job_target.POLICY_KEYS, "dry-run", "settle_timeout")
         target.allow(policy_lint.with_dry_runs(known, target), strict=False)
         for key in ("Job", "Group"):
             if config.get(key) == "" or not (key in config or target.has(key)):
                 target.error(key, f"{key} is required")
+        target.flag(job_target.END_OWN_DEPLOYMENTS)
     elif driver in drivers.CLOUDS:
         check_pool_target(target, driver, rules.targets.get(target.label), written)
     elif isinstance(origin := rules.origins.get(("target", target.label)), Installed):

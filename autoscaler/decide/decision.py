@@ -7,7 +7,7 @@ from attrs import evolve, frozen
 
 from autoscaler.decide import votes
 from autoscaler.decide.fallback import with_fallbacks
-from autoscaler.decide.history import History, cooldown_end
+from autoscaler.decide.history import History, cooldown_end, count_before_release
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import OnError, Policy
 from autoscaler.decide.shaping import Shaping, Turn, shape
@@ -39,6 +39,9 @@ class Hold(enum.StrEnum):
     ONE_WAY = "one-way"
     PANIC = "panic"
     IDLE = "idle"
+    RELEASE_FAILED = "release-failed"
+    NOT_SCALABLE = "not-scalable"
+    BLOCKED = "blocked"
 
 
 @frozen(kw_only=True)
@@ -59,6 +62,8 @@ class Decision:
     """What the policy's behavior made of it."""
     trail: Trail | None = None
     """For the next evaluation, if the policy keeps one."""
+    restores: int | None = None
+    """The count that a release has replaced, if the change goes back toward it."""
 
     @property
     def shaped(self) -> int | None:
@@ -76,6 +81,7 @@ class _Wanted:
     count: int
     reason: str
     vote: Vote | None = None
+    restores: int | None = None
 
 
 def outside_schedule(now: float) -> Decision:
@@ -84,7 +90,8 @@ def outside_schedule(now: float) -> Decision:
 
 def needs_checks(policy: Policy, status: Status) -> bool:
     """Whether votes could matter. A count out of bounds must not wait for a slow metric."""
-    return not status.stopped and policy.min <= status.desired <= policy.max
+    never = status.restriction is not None and status.restriction.state == "not-scalable"
+    return not (status.stopped or never) and policy.min <= status.desired <= policy.max
 
 
 def decide(
@@ -98,7 +105,7 @@ def decide(
 ) -> Decision:
     if not policy.is_active(now):
         return outside_schedule(now)
-    trail = resumed(trail, policy, status, history.write, now) if policy.keeps_a_trail else None
+    trail = resumed(trail, policy, status, history, now) if policy.keeps_a_trail else None
     if trail:
         ballots, trail = with_fallbacks(policy, status, ballots, trail)
     chosen = result = _choose(policy, status, ballots)
@@ -111,6 +118,11 @@ def decide(
     elif trail:
         # No check was asked, so this is no evidence for a change.
         trail = evolve(trail.advised(wanted, now), active=now)
+    result = _restored(policy, status, history, result, now)
+    restores = result.restores if isinstance(result, _Wanted) else None
+    if restriction := None if status.stopped else status.restriction:
+        lead = f"{result.count} is wanted, but " if isinstance(result, _Wanted) else ""
+        result = _Held(Hold(restriction.state), lead + restriction.reason)
     if (
         isinstance(result, _Wanted)
         and pause
@@ -132,9 +144,39 @@ def decide(
         choice=chosen.reason,
         turns=turns,
         trail=trail,
+        restores=restores,
         hold=result.hold if isinstance(result, _Held) else None,
         action=_action(policy, status, result) if isinstance(result, _Wanted) else None,
     )
+
+
+def _restored(
+    policy: Policy,
+    status: Status,
+    history: History,
+    result: _Wanted | _Held,
+    now: float,
+) -> _Wanted | _Held:
+    """Undo what a release did to the count. Nobody chose the jobspec's for today's load."""
+    if (before := count_before_release(policy, history, status, now)) is None:
+        return result
+    count = result.count if isinstance(result, _Wanted) else status.desired
+    earlier = max(policy.min, min(before, policy.max))
+    # The checks cannot be waited for: the new allocations' metrics are missing or cold. That does
+    # not go for checks that measure nothing, and the release may well have changed those.
+    measured = any(check.query is not None and check.is_active(now) for check in policy.checks)
+    grows = not (policy.behavior and policy.behavior.up.disabled)
+    if max(count, status.desired) < earlier and measured and grows:
+        why = f"scaling up because a release reset the count from {before} to {status.desired}"
+        return _Wanted(earlier, why, restores=before)
+    if isinstance(result, _Held):
+        return result
+    if status.desired < min(count, before):
+        return evolve(result, restores=before)
+    if status.desired > max(count, earlier) and cooldown_end(policy, history, status) > now:
+        # What a release added goes only if the checks say so, and the rest waits as it would have.
+        return evolve(result, count=max(count, earlier), restores=before)
+    return result
 
 
 def _uncapped(chosen: _Wanted | _Held, wanted: int) -> int:
@@ -233,7 +275,7 @@ def _wait_for_cooldown(
     # A dry run never gets the count up to min, so only the first one skips the cooldown.
     rehearsed = policy.dry_run and history.write and history.write.count == wanted.count
     waking = policy.to_zero and status.desired == 0
-    if (status.desired < policy.min or waking) and not rehearsed:
+    if (status.desired < policy.min or waking or wanted.restores is not None) and not rehearsed:
         return wanted
     left = cooldown_end(policy, history, status) - now
     if left <= 0:
@@ -268,6 +310,8 @@ def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
         meta["nomad_autoscaler.count.capped"] = True
         meta["nomad_autoscaler.count.original"] = uncapped.count
         meta["nomad_autoscaler.reason_history"] = [uncapped.reason]
+    if wanted.restores is not None:
+        meta["nomad_autoscaler.restored"] = True
     if policy.dry_run:
         meta["nomad_autoscaler.dry_run"] = True
         meta["nomad_autoscaler.dry_run.count"] = wanted.count

@@ -34,6 +34,11 @@ class History:
     desired: int | None = None
     unsettled_since: float | None = None
     changes: tuple[Change, ...] = ()
+    observed: float = -math.inf
+    outside_changes: int = 0
+    """How often someone else has been seen to set the count."""
+    before_release: int | None = None
+    """The count that a release has replaced, until anyone scales again."""
 
 
 def observe(history: History, status: Status, now: float) -> History:
@@ -60,13 +65,36 @@ def observe(history: History, status: Status, now: float) -> History:
         desired=status.desired,
         unsettled_since=None if status.settled else unsettled_since,
         changes=changes,
+        observed=now,
+        outside_changes=history.outside_changes + _changed_outside(history, status),
+        before_release=_before_release(history, status),
     )
+
+
+def _changed_outside(history: History, status: Status) -> bool:
+    if history.desired is None or history.desired == status.desired or history.unconfirmed:
+        return False
+    write, event = history.write, status.last_event
+    if status.set_by_release or (event and event.count is not None) or not write or write.dry_run:
+        return True
+    # With no event to tell, a step toward our count is ours: a node group gets there in several.
+    start = write.before if write.time >= history.observed else history.desired
+    return not min(start, write.count) <= status.desired <= max(start, write.count)
+
+
+def _before_release(history: History, status: Status) -> int | None:
+    ours = history.unconfirmed and history.unconfirmed.count == status.desired
+    if status.stopped or ours or not status.set_by_release:
+        return None
+    before = history.desired if history.before_release is None else history.before_release
+    return None if before == status.desired else before
 
 
 def wrote(history: History, write: Write, *, confirmed: bool) -> History:
     # A dry run leaves no count to read back.
     if not confirmed and not write.dry_run:
         return evolve(history, unconfirmed=write)
+    history = evolve(history, before_release=None)
     if write.dry_run:
         return evolve(history, write=write)
     return evolve(history, write=write, desired=write.count, changes=_with(history.changes, write))
@@ -85,6 +113,21 @@ def changed_behind_our_back(history: History, status: Status) -> bool:
     return not (
         event and event.time != history.event_time and event.count in (None, status.desired)
     )
+
+
+def count_before_release(
+    policy: Policy, history: History, status: Status, now: float
+) -> int | None:
+    """The count that a release has replaced, if it has and nobody has scaled since."""
+    if status.stopped or not status.set_by_release:
+        return None
+    if history.before_release is not None:
+        return history.before_release
+    # An agent that started after the release has only Nomad's word, and an old one may be wrong.
+    event = status.last_event
+    if event and now < event.time + policy.cooldown_after(event.direction):
+        return event.count
+    return None
 
 
 def cooldown_end(policy: Policy, history: History, status: Status) -> float:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from attrs import evolve, field, frozen
 
 from autoscaler.decide.behavior import LONGEST
-from autoscaler.decide.history import Write
+from autoscaler.decide.history import History
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Status
 
@@ -35,6 +35,8 @@ class Trail:
     """When the target was last not known to be idle."""
     failures: Mapping[tuple[str, str | None], int] = field(factory=dict)
     """In a row, by check."""
+    outside_changes: int = 0
+    """As in the history, when that was last taken in."""
 
     def advised(self, count: int, now: float, *, blind: bool = False) -> "Trail":
         """A `blind` count, for which data was missing, holds back shrinking and never growth."""
@@ -45,17 +47,21 @@ class Trail:
 
 
 def resumed(
-    trail: Trail | None, policy: Policy, status: Status, write: Write | None, now: float
+    trail: Trail | None, policy: Policy, status: Status, history: History, now: float
 ) -> Trail:
     """After a start, a spell without evaluations or a step of the clock, every window is empty."""
-    desired = status.desired
+    desired, write, outside = status.desired, history.write, history.outside_changes
     slowest = policy.interval + sum(map(policy.deadline, ("status", "query", "strategy")))
     if trail and 0 <= now - trail.time <= max(_MISSED_TICKS * policy.interval, slowest):
         zeroed = write and write.count == 0 and write.time >= trail.time and not write.dry_run
         woken = desired > 0 and (trail.desired == 0 or (zeroed and status.settled))
         # Idleness is known only of the time for which it was looked for.
         active = now if woken or not policy.to_zero else trail.active
-        return evolve(trail, time=now, desired=desired, active=active)
+        if outside != trail.outside_changes:
+            # Whoever set that count wanted it, and the windows owe it the same time as a check's.
+            active = now if desired > trail.desired else active
+            trail = trail.advised(desired, now)
+        return evolve(trail, time=now, desired=desired, active=active, outside_changes=outside)
     return Trail(
         time=now,
         desired=desired,
@@ -63,6 +69,7 @@ def resumed(
         lows=(Advice(now, -math.inf),),
         active=now,
         failures=trail.failures if trail else {},
+        outside_changes=outside,
     )
 
 

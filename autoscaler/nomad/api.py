@@ -44,6 +44,7 @@ class ScalingEvent:
     previous_count: int = 0
     error: bool = False
     eval_id: str = ""
+    create_index: int = 0
     meta: dict[str, Any] = Factory(dict)
 
 
@@ -60,6 +61,8 @@ class ScaleStatus:
     task_groups: dict[str, Any]
     """Not structured: a job may have thousands, and each policy wants one."""
     job_stopped: bool = False
+    job_modify_index: int = 0
+    """The job's ModifyIndex, which also moves when the job starts, ends or becomes stable."""
 
 
 @frozen(kw_only=True)
@@ -72,13 +75,21 @@ class Resources:
 
 @frozen(kw_only=True)
 class JobHead:
-    """A job without its groups, of which there may be thousands."""
+    """A job, with its groups not structured, since there may be thousands."""
 
     id: str = ""
     type: str = ""
     version: int = 0
+    stable: bool = False
+    status: str = ""
+    submit_time: int = 0
     create_index: int = 0
+    modify_index: int = 0
     job_modify_index: int = 0
+    parent_id: str = ""
+    periodic: Any = None
+    parameterized_job: Any = None
+    task_groups: Any = None
 
 
 @frozen(kw_only=True)

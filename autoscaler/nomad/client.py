@@ -23,7 +23,6 @@ LOCKS = Budget("locks", 2)
 # Nomad forwards these to its clients, so they hang when a node does.
 STATS = Budget("stats", 7)
 _POLICY = "/v1/scaling/policy/"
-_ACTIVE = ("running", "paused", "blocked", "unblocking", "initializing", "pending")
 
 
 class NomadError(PluginError):
@@ -73,18 +72,18 @@ class NomadClient:
         return await self.find(_POLICY + segment(policy_id), namespace, dict[str, Any], needs=needs)
 
     async def job_head(self, namespace: str, job: str) -> api.JobHead | None:
-        return await self.find(f"/v1/job/{segment(job)}", namespace, api.JobHead)
+        # Nomad takes a job called "a/scale" for a route of job "a", unless a route follows it.
+        if "/" in job:
+            versions = await self.versions(namespace, job)
+            head = api.structure(versions[0], api.JobHead, "job") if versions else None
+        else:
+            head = await self.find(f"/v1/job/{segment(job)}", namespace, api.JobHead)
+        return head if head and head.id == job else None
 
     async def versions(self, namespace: str, job: str) -> list[dict[str, Any]]:
         """Nomad keeps the last six."""
         found = await self.find(f"/v1/job/{segment(job)}/versions", namespace, api.JobVersions)
         return found.versions if found else []
-
-    async def is_deploying(self, namespace: str, job: str) -> bool:
-        needs = capability("read-job", namespace)
-        reply = await self._get(f"/v1/job/{segment(job)}/deployment", namespace, READS, needs)
-        latest = reply.json() if reply else None
-        return isinstance(latest, dict) and latest.get("Status") in _ACTIVE
 
     async def scale_status(self, namespace: str, job: str) -> Reply | None:
         """Not decoded, because it is usually the same as last time."""

@@ -36,12 +36,6 @@ class _Job:
     task_groups: list[_Group] = Factory(list)
 
 
-@frozen(kw_only=True)
-class _ScaleStatus:
-    job_modify_index: int = 0
-    """Unlike the job's field of that name, it also moves when the job starts or ends."""
-
-
 async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, Any]) -> None:
     """Raise NotHeld unless the job holds this policy, which must have been read first.
 
@@ -55,7 +49,7 @@ async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, A
             held.get(key) == policy.get(key) for key in _CONTENT
         )
     elif reply := await client.scale_status(namespace, name):
-        status = api.structure(reply.json(), _ScaleStatus, "scale status")
+        status = api.structure(reply.json(), api.ScaleStatus, "scale status")
         is_own = not 0 < status.job_modify_index < written_at
     else:
         is_own = False

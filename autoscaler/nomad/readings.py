@@ -26,6 +26,7 @@ _FORGOTTEN_AFTER = 600.0
 
 class Reading(NamedTuple):
     status: Status
+    job_index: int
     digest: int
     """Of Nomad's reply."""
     began: float
@@ -49,14 +50,14 @@ class Readings:
     _followed_since: float = math.inf
     _tidied: float = -math.inf
 
-    def unchanged(self, key: Key) -> Status | None:
-        """The last status, if nothing says that it may be out of date."""
+    def unchanged(self, key: Key) -> Reading | None:
+        """The last reading, if nothing says that it may be out of date."""
         self.asked += 1
         if (last := self._last.get(key)) is None or key[0] not in self._followed:
             return None
         settled = self._unsettled_until.get(key[:2], math.inf) <= last.began
         heard = settled and self._followed_since < last.began
-        return last.status if heard and trio.current_time() < last.expires else None
+        return last if heard and trio.current_time() < last.expires else None
 
     def about_to_read(self, key: Key) -> Reading | None:
         """Take the last reading out, so that a read that fails leaves nothing to go by."""
@@ -74,13 +75,14 @@ class Readings:
         known = self._unsettled_until.items()
         self._unsettled_until = {job: at for job, at in known if job in read or at > before}
 
-    def keep(self, key: Key, status: Status, digest: int, began: float) -> None:
+    def keep(self, key: Key, status: Status, job_index: int, digest: int, began: float) -> Reading:
         self.namespaces.add(key[0])
         expires = began
         if len(self._unsettled_until) >= FEWEST_JOBS:
             self.enough_jobs.set()
             expires += OLDEST * self.chance.uniform(0.5, 1)
-        self._last[key] = Reading(status, digest, began, expires)
+        self._last[key] = reading = Reading(status, job_index, digest, began, expires)
+        return reading
 
     def touch(self, namespace: str, job: str) -> None:
         if (namespace, job) in self._unsettled_until:

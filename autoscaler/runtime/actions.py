@@ -107,7 +107,9 @@ class Actor:
         # The keys and the policy's ID stay whole, since they are read back.
         redact, whole = self.runtime.redact, {"nomad_policy_id": policy.id}
         meta = {key: redact(value, policy.id) for key, value in action.meta.items()} | whole
-        sent = evolve(action, reason=redact(action.reason, policy.id), meta=meta)
+        now, obstacle = trio.current_time(), self.record.obstacle
+        waited = {obstacle[0]: now - obstacle[1]} if obstacle else {}
+        sent = evolve(action, reason=redact(action.reason, policy.id), meta=meta, waited=waited)
         with (
             Timer(meter, "scale.invoke_ms", **labels),
             Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
@@ -120,6 +122,8 @@ class Actor:
         count_failure(meter, policy.id, "scale", result)
         if isinstance(result, Skipped):
             self._blocked(result.reason, expected=result.expected)
+            if result.obstacle not in waited:
+                self.record.obstacle = (result.obstacle, now) if result.obstacle else None
         else:
             outcome = "error" if isinstance(result, Failed) else "success"
             meter.count(f"scale.invoke.{outcome}_count", **labels, plugin_name=policy.target)
@@ -205,6 +209,7 @@ class Actor:
 
     def _unblocked(self) -> None:
         if self.record.blocked_since is not None:
-            self.record.blocked_since, self.record.blocked_by = None, ""
+            self.record.blocked_since = self.record.obstacle = None
+            self.record.blocked_by = ""
             self.record.troubles.clear("blocked")
             self.runtime.meter.gauge("policy.blocked_seconds", 0, policy_id=self.policy.id)

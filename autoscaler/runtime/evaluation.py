@@ -1,7 +1,7 @@
 """One evaluation: status, then checks, then the decision."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import structlog
@@ -24,6 +24,10 @@ from autoscaler.sdk._upkeep import Tended
 log = structlog.get_logger(module="runtime")
 
 _NO_DATA_WARNING_AFTER = 60.0
+HELD_UNTIL_SOMEONE_ACTS: Mapping[Hold | None, str] = {
+    Hold.RELEASE_FAILED: "scaling is held, because a release has failed",
+    Hold.BLOCKED: "scaling is held, because the job cannot be read",
+}
 
 
 @frozen
@@ -39,10 +43,12 @@ class Evaluator:
         labels = {"policy_id": self.policy.id, "target_name": self.policy.target}
         with Timer(self.runtime.meter, "scale.evaluate_ms", **labels):
             decision = await self._decide(before_write=False, earlier=None)
+        before = self.record.status
         self.record.note(decision)
         self.record.journal.sample(self.policy, decision, room(len(self.runtime.ledger.records)))
         if decision.status:
             self.record.earlier_trail, self.record.trail = self.record.trail, decision.trail
+            self._report_restriction(decision, before)
         failed = any(isinstance(as_found(ballot), Failure) for ballot in decision.ballots)
         if not failed and decision.hold is not Hold.NO_STATUS:
             self.record.last_success = decision.time
@@ -184,12 +190,21 @@ class Evaluator:
         if histories.changed_behind_our_back(known, status) and not isinstance(
             self.plugins.targets[self.policy.target], Tended
         ):
-            cause = (
-                f"from {known.desired} to {status.desired} with no scaling event, as by a deploy"
-            )
+            cause = f"from {known.desired} to {status.desired} with no scaling event"
+            if status.set_by_release:
+                cause += ", as by a deploy; `nomad job run -preserve-counts` keeps it"
             self.record.troubles.report("drift", "the count was changed", cause)
         self.record.history = histories.observe(known, status, self.runtime.now())
         return self.record.history
+
+    def _report_restriction(self, decision: Decision, before: Status | None) -> None:
+        restriction = decision.status and decision.status.restriction
+        if restriction and (message := HELD_UNTIL_SOMEONE_ACTS.get(decision.hold)):
+            self.record.troubles.report("held", message, restriction.reason)
+            return
+        self.record.troubles.clear("held")
+        if decision.hold is Hold.NOT_SCALABLE and not (before and before.restriction):
+            log.info("the job is left alone", reason=decision.reason)
 
     def _report(self, ballots: Sequence[Ballot]) -> None:
         for ballot in ballots:

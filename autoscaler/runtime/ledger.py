@@ -89,6 +89,8 @@ class Record:
     """When the target began to say that it has no count to give."""
     blocked_by: str = ""
     blocked_as_expected: bool = False
+    obstacle: tuple[str, float] | None = None
+    """The ID that the target last gave for what is in the way, and when it first did."""
     scale_error: str = ""
     """That of the latest write, for as long as one is wanted."""
     journal: Journal = field(factory=Journal)
@@ -114,7 +116,7 @@ class Record:
     def begin_term(self, lease: object, now: float, *, shared: bool) -> None:
         """Another agent may have acted since the last, and the target's status will tell."""
         self.term, self.last_success = lease, now
-        self.blocked_since = self.unready_since = None
+        self.blocked_since = self.unready_since = self.obstacle = None
         self.ticks = Ticks.first(self.policy.id, self.policy.interval, now if shared else 0)
         self.history = History(write=self.history.unconfirmed or self.history.write)
         self.decision = self.sighted = None

@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from attrs import field, frozen
 
@@ -104,6 +104,13 @@ class Event:
     """The count that it set, if known."""
 
 
+class Restriction(NamedTuple):
+    """Internal: why a job may not be scaled either way, and the state that its policy shows."""
+
+    state: Literal["release-failed", "not-scalable", "blocked"]
+    reason: str
+
+
 @frozen(kw_only=True, field_transformer=checked)
 class Status:
     desired: Count
@@ -120,8 +127,12 @@ class Status:
     stopped: bool = False
     """A stopped target is never scaled."""
     last_event: Event | None = None
-    revision: Annotated[str, _checks.opaque] = ""
+    revision: Annotated[Any, _checks.opaque] = ""
     """Opaque. It returns in `Action.basis`, so that a write can be a compare-and-set."""
+    set_by_release: bool = False
+    """`desired` comes from a deploy and not from a scale call, so an earlier one is restored."""
+    restriction: Restriction | None = None
+    """For the built-in `nomad-target`."""
 
 
 @frozen(kw_only=True)
@@ -137,6 +148,8 @@ class Action:
     meta: Mapping[str, object] = field(factory=dict)
     max: int | None = None
     """The policy's, for a target that holds more than `count` while some of it is leaving."""
+    waited: Mapping[str, float] = field(factory=dict)
+    """By `Skipped.obstacle`, the seconds for which it has blocked this policy without a break."""
 
 
 @frozen(kw_only=True, field_transformer=checked)
@@ -146,3 +159,5 @@ class Skipped:
     reason: str
     expected: bool = False
     """It is no fault however long it lasts, so it gets no warning."""
+    obstacle: str = ""
+    """Any ID of what is in the way, for a target that wants it timed in `Action.waited`."""

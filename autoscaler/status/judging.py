@@ -15,8 +15,8 @@ from autoscaler.runtime.troubles import Standing
 from autoscaler.sdk import Status
 
 _ERRORS = ("invalid", "no-status", "failed-check", "scale-failed")
-_OFF = ("disabled", "standby", "stopped", "schedule")
-_MORE_THAN_A_PAUSE = (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PAUSED)
+_OFF = ("disabled", "standby", "stopped", "schedule", "not-scalable")
+_MORE_THAN_A_PAUSE = (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PAUSED, Hold.RELEASE_FAILED)
 # Not every fault is told when it ends.
 _OVER_AFTER = 60.0
 _SLOW_TO_CONVERGE_AFTER = 300.0
@@ -72,7 +72,8 @@ def of_one_that_runs(
         isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
         for vote in ballots
     )
-    if short or state == "paused" or (state == "blocked" and not record.blocked_as_expected):
+    blocked = state == "blocked" and not (record.blocked_by and record.blocked_as_expected)
+    if short or blocked or state in ("paused", "release-failed"):
         return Verdict(state, "warning", reason)
     if troubles := troubles_of(record):
         return Verdict(state, "warning", reason, f"{troubles[0].message}: {troubles[0].cause}")

@@ -70,7 +70,12 @@ def steps_of(
         yield Step(stage=stage, text=f"{_winner(decision, wanted)}{wanted} is wanted")
     for turn in decision.turns:
         yield Step(stage="behavior", text=f"{turn.why}, which makes it {turn.count}")
-    if decision.shaped != status.desired:
+    if decision.restores is not None:
+        text = f"a release reset the count from {decision.restores} to {status.desired}"
+        yield Step(stage="release", text=f"{text}, and the way back waits for no cooldown")
+    if status.restriction and decision.hold == status.restriction.state:
+        yield Step(stage="release", text=status.restriction.reason)
+    elif decision.shaped != status.desired:
         if decision.hold is Hold.PAUSED or pause:
             yield Step(
                 stage="pause", text=decision.reason if decision.hold is Hold.PAUSED else str(pause)
@@ -85,7 +90,7 @@ def steps_of(
             yield Step(
                 stage="cooldown", text=f"it has {left} left" if cooldown else "it has just ended"
             )
-        elif decision.action:
+        elif decision.action and decision.restores is None:
             ignored = status.desired < policy.min or (policy.to_zero and status.desired == 0)
             yield Step(
                 stage="cooldown",

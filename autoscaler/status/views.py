@@ -26,6 +26,8 @@ STATES = {
     "schedule": "The policy, or every check, is outside its schedule.",
     "unsettled": "A change is wanted, and waits for capacity to arrive or leave.",
     "blocked": "The target will not take a change now, as during a deployment.",
+    "release-failed": "A release has failed, and a scale call would roll it out further.",
+    "not-scalable": "The job is periodic or parameterized, or a scale call would rerun its work.",
     "paused": "An operator has paused it.",
     "stopped": "The job is stopped.",
     "failed-check": "A query or a strategy failed, and that holds it back.",
@@ -101,7 +103,7 @@ class CheckView:
 @frozen(kw_only=True)
 class Step:
     stage: str = about(
-        "status, check, votes, limits, behavior, pause, settling, cooldown or result."
+        "status, check, votes, limits, behavior, release, pause, settling, cooldown or result."
     )
     text: str
 

@@ -5,6 +5,7 @@ import random
 import pytest
 import trio
 
+from autoscaler.config.job_target import Settings
 from autoscaler.nomad.readings import Readings
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk._errors import OverwroteRelease
@@ -18,7 +19,8 @@ from tests.support.world import is_write, policy
 @pytest.fixture
 async def target(world):
     world.nomad.checks_index = False
-    return NomadTarget(nomad_client(world), Readings(random.Random(0)))
+    risky = Settings(require_read_job=False)
+    return NomadTarget(nomad_client(world), Readings(random.Random(0)), settings=risky)
 
 
 @pytest.fixture
@@ -164,14 +166,3 @@ async def test_a_check_that_fails_is_a_warning_and_the_call_still_succeeded(worl
     assert [line["@message"] for line in world.complaints()] == [
         "cannot check whether a scale call overwrote a release"
     ]
-
-
-async def test_the_lack_of_read_job_is_logged_once(world):
-    world.metrics["load"] = iter(range(2, 99)).__next__
-    job = world.nomad.register("web", policy("load", cooldown="1s"))
-    without_read_job(world)
-    await world.start()
-    await trio.sleep(40)
-    (line,) = world.complaints("cannot read jobs")
-    assert len(world.nomad.counts(job)) > 1
-    assert 'the capability "read-job" in namespace "default"' in line["error"]

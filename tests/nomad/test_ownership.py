@@ -20,6 +20,10 @@ def job(index, scaling=None):
     return {"JobModifyIndex": index, "TaskGroups": [{"Name": "app", "Scaling": scaling}]}
 
 
+def status(index):
+    return {"JobModifyIndex": index, "TaskGroups": {}}
+
+
 @pytest.mark.parametrize(
     ("of_job", "of_status", "is_own"),
     [
@@ -29,9 +33,9 @@ def job(index, scaling=None):
         (job(10), 500, False),
         (job(10, POLICY | {"Max": 9}), 500, False),
         (404, 404, False),
-        (403, {"JobModifyIndex": 20}, True),
-        (403, {"JobModifyIndex": 19}, False),
-        (500, {"JobModifyIndex": 20}, False),
+        (403, status(20), True),
+        (403, status(19), False),
+        (500, status(20), False),
     ],
 )
 async def test_a_policy_that_is_newer_than_its_job_is_not_the_jobs(

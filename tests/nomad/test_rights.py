@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import NomadError
+from autoscaler.nomad.job_api import Deployment, JobClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.variables import Variables
 from tests.support.clients import nomad_client
@@ -18,7 +19,9 @@ from tests.support.wire import answer
         (lambda c: c.scale_status("prod", "j"), "read-job-scaling", "prod"),
         (lambda c: c.scale("prod", "j", {}), "scale-job", "prod"),
         (lambda c: c.versions("prod", "j"), "read-job", "prod"),
-        (lambda c: c.is_deploying("prod", "j"), "read-job", "prod"),
+        (lambda c: JobClient(c, "prod", "j").deployment(), "read-job", "prod"),
+        (lambda c: JobClient(c, "prod", "j").allocations(), "read-job", "prod"),
+        (lambda c: JobClient(c, "prod", "j").fail(Deployment(id="d")), "fail-deployment", "prod"),
         (lambda c: list_allocations(c, "prod", "j"), "read-job", "prod"),
         (lambda c: read_stats(c, "prod", "a"), "read-job", "prod"),
         (lambda c: c.events("prod", print), "read-job", "prod"),

@@ -39,11 +39,11 @@ async def test_a_job_that_changed_since_it_was_read_is_left_alone(world, target)
     assert job.desired == 8
 
 
-async def test_a_token_that_may_scale_but_not_read_a_job_still_scales(world, target):
+async def test_a_token_that_may_scale_but_not_read_a_job_scales_nothing(world, target):
     job = world.nomad.register("web")
     world.wire.inject(answer(403), lambda request: request.path == "/v1/job/web")
-    await grow(target, job)
-    assert job.desired == 3
+    assert '"read-job"' in (await grow(target, job)).reason
+    assert world.wire.seen(is_write) == []
 
 
 async def test_a_system_jobs_dry_run_is_not_sent(world, target):

@@ -14,6 +14,9 @@ from autoscaler.sim.nomad.state import State
 from autoscaler.sim.nomad.variables import Variables
 from tests.support import fake_allocations
 
+# So that a write which carries the wrong one of a job's two indexes is refused.
+_AHEAD = 10**6
+
 
 @define
 class Job:
@@ -31,6 +34,14 @@ class Job:
     type: str = "service"
     stopped: bool = False
     deploying: bool = False
+    deployment: dict = Factory(dict)
+    """Fields of the latest, over those of one that has succeeded or, if `deploying`, runs."""
+    fields: dict = Factory(dict)
+    """Further ones of the job, such as ParentID."""
+    allocations: list | None = None
+    """In place of one that runs for each of `stats`."""
+    evaluations: list = Factory(list)
+    submitted: int = 0
     events: list = Factory(list)
     stats: list = Factory(list)
     """One `fake_allocations.usage()` for each allocation."""
@@ -56,6 +67,10 @@ class FakeNomad:
         self.changes = events.Changes()
         self.checks_index = True
         """Before 1.8.2, a scale call's JobModifyIndex is ignored."""
+        self.scaling_deploys = False
+        """Whether a scale call begins a deployment, which then runs until a test ends it."""
+        self.failed = []
+        """(time, job) of each deployment that was failed through the API."""
         self.during_scale = lambda: None
         """Runs after a scale call has copied the job, and before it registers the copy."""
 
@@ -86,7 +101,7 @@ class FakeNomad:
         self._new_version(job, job.desired if count is None else count)
 
     def _new_version(self, job, count):
-        job.desired, job.index = count, self.index
+        job.desired, job.index, job.submitted = count, self.index, int(self.now() * 1e9)
         job.versions.insert(0, self._read(job) | {"Version": len(job.versions)})
         self._publish(job, "Job")
 
@@ -111,7 +126,10 @@ class FakeNomad:
         if count is not None:
             self.index += 1
             job.events[0]["EvalID"] = f"evaluation-{self.index}"
+            job.events[0]["CreateIndex"] = self.index + 1
             self._new_version(job, count)
+            if self.scaling_deploys:
+                job.deploying, job.deployment = True, {}
 
     def counts(self, job):
         return [count for _, name, count in self.writes if name == job.id]
@@ -133,8 +151,10 @@ class FakeNomad:
             return _json(next(found, None))
         if path.startswith(("/v1/allocation/", "/v1/client/allocation/")):
             return _json(fake_allocations.read(list(self.jobs.values()), path, self.now()))
+        if path.startswith("/v1/deployment/fail/"):
+            return self._fail(path.rpartition("/")[2])
         name, _, action = path.removeprefix("/v1/job/").rpartition("/")
-        if action not in ("scale", "allocations", "deployment", "versions"):
+        if action not in ("scale", "allocations", "deployment", "versions", "evaluations"):
             name, action = path.removeprefix("/v1/job/"), "read"
         if (job := self.jobs.get((namespace, name))) is None:
             return httpx.Response(404, text="job not found")
@@ -163,7 +183,8 @@ class FakeNomad:
             {"Name": job.group, "Count": job.desired, "Tasks": [{"Resources": job.resources}]}
         ]
         numbers = {"JobModifyIndex": job.index, "Version": len(job.versions) - 1}
-        return {"ID": job.id, "Type": job.type, "TaskGroups": groups} | numbers
+        numbers |= {"ModifyIndex": job.index + _AHEAD, "SubmitTime": job.submitted, "Stable": True}
+        return {"ID": job.id, "Type": job.type, "TaskGroups": groups} | numbers | job.fields
 
     def _versions(self, job):
         return {"Versions": job.versions[:6]}
@@ -171,13 +192,29 @@ class FakeNomad:
     def _scale(self, job):
         running = job.desired if job.running is None else job.running
         group = {"Desired": job.desired, "Running": running, "Events": job.events[:20] or None}
-        # This JobModifyIndex is not the job's, on real Nomad either.
-        return {"JobStopped": job.stopped, "JobModifyIndex": 0, "TaskGroups": {job.group: group}}
+        # This JobModifyIndex is the job's ModifyIndex, on real Nomad too.
+        head = {"JobStopped": job.stopped, "JobModifyIndex": job.index + _AHEAD}
+        return head | {"TaskGroups": {job.group: group}}
 
     def _deployment(self, job):
-        return {"Status": "running" if job.deploying else "successful"}
+        return {
+            "ID": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{job.policy_id}/{job.index}")),
+            "JobVersion": len(job.versions) - 1,
+            "Status": "running" if job.deploying else "successful",
+        } | job.deployment
+
+    def _fail(self, deployment):
+        job = next(j for j in self.jobs.values() if self._deployment(j)["ID"] == deployment)
+        job.deploying, job.deployment = False, {"Status": "failed"}
+        self.failed.append((trio.current_time(), job.id))
+        return _json({})
+
+    def _evaluations(self, job):
+        return job.evaluations
 
     def _allocations(self, job):
+        if job.allocations is not None:
+            return job.allocations
         return fake_allocations.listed(list(self.jobs.values()), job)
 
     def _write(self, job, body):

@@ -1,0 +1,122 @@
+"""Whether a scale call would change a job's count and nothing else.
+
+A scale call registers the newest spec again as a new version, and the scheduler then brings every
+allocation up to that version. So after a failed release it rolls the failed spec out further, and
+in a batch job it runs finished work again.
+"""
+
+import shlex
+
+from attrs import frozen
+
+from autoscaler.nomad import api, overwrites
+from autoscaler.nomad.client import NomadError
+from autoscaler.nomad.job_api import Deployment, JobClient
+from autoscaler.sdk._values import Restriction
+
+_BATCH = ("batch", "sysbatch")
+
+
+@frozen(kw_only=True)
+class JobState:
+    """What stands between a job and a scale call."""
+
+    job: api.JobHead | None = None
+    refusal: str = ""
+    """Why there is no `job`."""
+    restriction: Restriction | None = None
+    deployment: Deployment | None = None
+    """One that is active."""
+    releasing: bool = False
+    """A release has been registered, and its deployment has yet to begin."""
+    is_final: bool = False
+    """It stays true until the job itself changes."""
+
+
+async def read(client: JobClient) -> JobState:
+    try:
+        if (job := await client.nomad.job_head(client.namespace, client.job)) is None:
+            return JobState(refusal="Nomad does not return the job")
+        return await (_of_batch if job.type in _BATCH else _of_service)(client, job)
+    except NomadError as error:
+        # A token may be allowed to scale a job and not to read it, and a proxy may do the same.
+        if error.status in (403, 405):
+            return JobState(refusal=str(error))
+        raise
+
+
+async def _of_batch(client: JobClient, job: api.JobHead) -> JobState:
+    if why := _as_template_or_child(job) or await _as_finished(client, job):
+        return JobState(job=job, restriction=Restriction("not-scalable", why), is_final=True)
+    return JobState(job=job)
+
+
+def _as_template_or_child(job: api.JobHead) -> str:
+    kind = "periodic" if job.periodic is not None else "parameterized"
+    if job.parent_id:
+        return f'it is one run of job "{job.parent_id}", and a scale call would run its work again'
+    if job.periodic is not None or job.parameterized_job is not None:
+        return f"it is a {kind} job, so its count is that of each future run and follows no load"
+    return ""
+
+
+async def _as_finished(client: JobClient, job: api.JobHead) -> str:
+    if job.status == "dead":
+        # One that has been scaled to zero is dead too, and has nothing to run again.
+        groups = await api.structure_list(job.task_groups, api.GroupCount, "job")
+        what = "has finished" if any(each.count for each in groups) else ""
+    else:
+        current = (each for each in await client.allocations() if each.job_version == job.version)
+        what = "has finished allocations" if any(each.has_finished for each in current) else ""
+    return what and f"it is a batch job that {what}, and a scale call would run that work again"
+
+
+async def _of_service(client: JobClient, job: api.JobHead) -> JobState:
+    deployment = await client.deployment()
+    if deployment and deployment.is_active:
+        return JobState(job=job, deployment=deployment)
+    ended = deployment if deployment and deployment.job_version == job.version else None
+    if ended and ended.status == "successful":
+        return JobState(job=job, is_final=True)
+    if (earlier := await earlier_release(client, job)) is None:
+        return JobState(job=job, is_final=True)
+    # A release that has only just been registered has no deployment yet. Nor has one that failed
+    # with its canaries, once Nomad has collected the garbage.
+    if ended is None and (
+        await client.awaits_scheduler()
+        or await client.deployment() != deployment
+        or await earlier_release(client, job) is None
+    ):
+        return JobState(job=job, releasing=True)
+    why = _halted(client, job, ended, earlier)
+    return JobState(job=job, restriction=Restriction("release-failed", why))
+
+
+async def earlier_release(client: JobClient, job: api.JobHead) -> int | None:
+    """The newest version that allocations still run and that differs in more than its counts."""
+    allocations = await client.allocations()
+    behind = {a.job_version: a for a in allocations if a.is_live and a.job_version < job.version}
+    if not behind:
+        return None
+    kept = await client.nomad.versions(client.namespace, client.job)
+    by_number = {api.structure(each, api.JobHead, "job").version: each for each in kept}
+    if job.version not in by_number:
+        raise api.Misshapen(f"Nomad does not list version {job.version} of the job")
+    newest = await overwrites.read_version(by_number[job.version])
+    for number in sorted(behind, reverse=True):
+        version = by_number.get(number) or await client.version_run_by(behind[number])
+        if version and (await overwrites.read_version(version)).spec != newest.spec:
+            return number
+    return None
+
+
+def _halted(client: JobClient, job: api.JobHead, ended: Deployment | None, earlier: int) -> str:
+    how = "is no longer being rolled out"
+    if ended:
+        how = f"has failed (deployment {ended.id[:8]}: {ended.status_description or ended.status})"
+    revert = shlex.join([f"-namespace={client.namespace}", client.job, str(earlier)])
+    return (
+        f"version {job.version} of the job {how}, and a scale call would roll it out over the "
+        f"allocations that still run version {earlier}; to go on, run "
+        f"`nomad job revert {revert}` or release a version that works"
+    )

@@ -1,0 +1,72 @@
+"""Keeps each job's restriction, so that status can show it without more requests on every tick.
+
+No write relies on this: each reads the job's state afresh.
+"""
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import trio
+from attrs import define, field
+
+from autoscaler.nomad.job_state import JobState
+from autoscaler.sdk import PluginError
+from autoscaler.sdk._values import Restriction
+
+Job = tuple[str, str]
+"""Namespace and ID."""
+
+# A new agent has every job to look at, and its ticks need Nomad's other connections.
+_AT_ONCE = 4
+_OLDEST = 30.0
+_FORGOTTEN_AFTER = 3600.0
+
+
+class _Known(NamedTuple):
+    restriction: Restriction | None
+    job_index: int
+    since: float
+    """When the job was first seen at that index."""
+    expires: float
+    used: float
+
+
+@define
+class Restrictions:
+    """One for each `nomad-target`, kept across reloads. Times are on trio's clock."""
+
+    _known: dict[Job, _Known] = field(factory=dict)
+    _looking_at: set[Job] = field(factory=set)
+    _tidied: float = -math.inf
+
+    async def of(
+        self, job: Job, job_index: int, look: Callable[[], Awaitable[JobState]]
+    ) -> Restriction | None:
+        """The last that is known. `look` is called first if that may be out of date."""
+        now, known = trio.current_time(), self._known.get(job)
+        if known and now - known.used > _FORGOTTEN_AFTER / 2:
+            self._known[job] = known._replace(used=now)
+        if known and known.job_index == job_index and now < known.expires:
+            return known.restriction
+        if len(self._looking_at) < _AT_ONCE and job not in self._looking_at:
+            self._looking_at.add(job)
+            try:
+                # The status is good without it.
+                with trio.move_on_after(max(trio.current_effective_deadline() - now, 0) / 2):
+                    self.keep(job, job_index, await look())
+            except PluginError:
+                pass
+            finally:
+                self._looking_at.remove(job)
+        return known.restriction if (known := self._known.get(job)) else None
+
+    def keep(self, job: Job, job_index: int, state: JobState) -> None:
+        now, last = trio.current_time(), self._known.get(job)
+        since = last.since if last and last.job_index == job_index else now
+        # What has lasted for long is unlikely to end within the next tick.
+        expires = math.inf if state.is_final else now + min((now - since) / 4, _OLDEST)
+        self._known[job] = _Known(state.restriction, job_index, since, expires, now)
+        if now - self._tidied >= _FORGOTTEN_AFTER:
+            self._tidied, oldest = now, now - _FORGOTTEN_AFTER
+            self._known = {key: each for key, each in self._known.items() if each.used > oldest}
