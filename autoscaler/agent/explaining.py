@@ -19,6 +19,7 @@ from autoscaler.agent.visiting import visiting
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.catalog import Catalog
 from autoscaler.config.policy import Draft
+from autoscaler.config.variables import Variables
 from autoscaler.decide.policy import Policy
 from autoscaler.net import bugs
 from autoscaler.runtime.actions import Actor
@@ -40,15 +41,19 @@ from autoscaler.telemetry.secrets import Redactor
 _FIRST_STATUS = 15.0
 
 
-async def explain(subject: str, inputs: Inputs, host: Host, redact: Redactor) -> list[Detail]:
+async def explain(
+    subject: str, variables: Variables, inputs: Inputs, host: Host, redact: Redactor
+) -> list[Detail]:
     """Raise PluginError if there is nothing to evaluate. `redact` learns what it has to hide."""
     async with visiting(inputs, host, redact) as (loaded, shared):
         if await host.run_blocking(Path(subject).is_file):
-            drafts = await host.run_blocking(lambda: finding.in_file(subject))
+            drafts = await host.run_blocking(lambda: finding.in_file(subject, variables))
         else:
             drafts = [
                 await finding.by_name(subject, loaded.config, loaded.policy_files, loaded.nomad)
             ]
+        for problem in variables.undeclared():
+            raise PluginError(f"{problem.place}: {problem.message}")
         return await _evaluate(drafts, loaded, shared, host, redact)
 
 

@@ -10,6 +10,7 @@ from autoscaler.config.agent import AgentConfig
 from autoscaler.config.policy import Draft, job_policy_name
 from autoscaler.config.policy_files import PolicyFile, policies_in
 from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.variables import Variables
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.known_policies import owner_of
@@ -66,12 +67,12 @@ async def all_policies(
     return known, gaps
 
 
-def in_file(path: str) -> Sequence[Draft]:
+def in_file(path: str, variables: Variables) -> Sequence[Draft]:
     """A policy file's, or a jobspec's. It blocks."""
     try:
-        document, problems = files.read_document(path), Problems()
+        document, problems = files.read_document(path, variables), Problems()
         if jobspec.is_jobspec(document):
-            drafts: Sequence[Draft] = jobspec.drafts_in(document, problems)
+            drafts: Sequence[Draft] = jobspec.drafts_in(document, problems, exact=True)
         else:
             drafts, problems = (found := policies_in(document)).drafts, found.problems
     except Unreadable as error:

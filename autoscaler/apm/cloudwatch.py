@@ -1,7 +1,6 @@
 """The `cloudwatch` source: one expression for GetMetricData."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -25,12 +24,6 @@ from autoscaler.sdk import Config, PluginError, Point, Query, Series
 log = structlog.get_logger(module="cloudwatch")
 
 _MOST_PAGES = 10
-# What follows the search term: its statistic, if any, and its period.
-_SEARCH_PERIOD = re.compile(
-    r"""SEARCH\s*+\(\s*+ (?: (?:'(?:[^'\\]|\\.)*+' | "(?:[^"\\]|\\.)*+") \s*+,\s*+ ){1,2}
-    ([0-9]{1,7}) \s*+\)""",
-    re.VERBOSE | re.IGNORECASE,
-)
 
 
 @frozen
@@ -44,8 +37,7 @@ class CloudWatch:
 
     async def query(self, query: Query) -> Sequence[Series]:
         sources.check_query("cloudwatch", query.text, instant=query.start == query.end)
-        # A SEARCH's own period beats that of the request.
-        period = max(map(int, _SEARCH_PERIOD.findall(query.text)), default=0) or self.period
+        period = source_cloudwatch.period_of(query.text, self.period)
         # Whole periods only: the sum of one that has just begun would read as a fall in load.
         end = query.end - query.end % min(period, 60)
         periods = max(math.ceil(round(query.end - query.start, 3) / period), 1)

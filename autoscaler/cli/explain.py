@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import remote, settings
+from autoscaler.cli import remote, settings, variables
 from autoscaler.cli.options import Flag, last_flag
 from autoscaler.cli.terminal import write_error
 from autoscaler.net.pools import Pools
@@ -22,6 +22,7 @@ def _run(subjects: Sequence[str], config: Sequence[str], **flags: Sequence[str])
     wants_json = last_flag("json", flags.pop("json"))
     if len(subjects) != 1:
         raise click.UsageError("name one policy, or one file")
+    given = variables.read({key: flags.pop(key) for key in variables.KEYS})
 
     async def main(_: Pools) -> int:
         # Imported here so that -help and mistakes are answered at once.
@@ -33,7 +34,7 @@ def _run(subjects: Sequence[str], config: Sequence[str], **flags: Sequence[str])
 
         inputs, redact = Inputs(paths=config, flags=settings.flag_layer(flags)), Redactor()
         try:
-            found = await explain(subjects[0], inputs, Host(write_log=write_error), redact)
+            found = await explain(subjects[0], given, inputs, Host(write_log=write_error), redact)
         except PluginError as error:
             raise PluginError(redact(str(error))) from None
         masked = as_json(tuple(found), redact)
@@ -59,6 +60,7 @@ command = click.Command(
     params=[
         settings.CONFIG_FLAG,
         Flag("json", switch=True, help="Print JSON."),
+        *variables.FLAGS,
         *_FLAGS,
         click.Argument(["subjects"], nargs=-1, metavar="POLICY|FILE"),
     ],

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from autoscaler.cli import variables
 from autoscaler.cli.options import Flag, last_flag, last_number
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
 from autoscaler.config.problems import Problems
@@ -50,7 +51,10 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
         return 1
 
     problems = Problems()
-    scenario = fuzzing.fuzzed(seed, write) if batch else read_scenario(files[0], problems)
+    if batch:
+        scenario: Scenario | None = fuzzing.fuzzed(seed, write)
+    else:
+        scenario = read_scenario(files[0], problems, variables.read(flags))
     for problem in sorted(problems, key=lambda each: each.place):
         write_error(str(problem))
     if scenario is None:
@@ -154,6 +158,7 @@ command = click.Command(
         Flag("agents", switch=True, help="With -fuzz, run several agents, with partitions."),
         Flag("crowd", switch=True, help="With -fuzz, generate 50 to 500 policies, with outages."),
         Flag("save", metavar="FILE.hcl", help="With -fuzz 1, write the generated scenario."),
+        *variables.FLAGS,
         click.Argument(["files"], nargs=-1, metavar="[SCENARIO]"),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import amounts, remote
+from autoscaler.cli import amounts, remote, variables
 from autoscaler.cli.options import Flag, last_flag, last_number
 from autoscaler.cli.simulate import can_write, write_file
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
@@ -33,7 +33,7 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     )
     name, report = (flags[key][-1] if flags[key] else None for key in ("policy", "report"))
 
-    scenario = read_scenario(files[0], problems := Problems())
+    scenario = read_scenario(files[0], problems := Problems(), variables.read(flags))
     for problem in sorted(problems, key=lambda each: each.place):
         write_error(str(problem))
     if scenario is None:
@@ -81,6 +81,7 @@ command = click.Command(
         Flag("seed", metavar="N", help="Decides noise, and the phase of ticks. [default: 1]"),
         Flag("json", switch=True, help="Print JSON."),
         Flag("report", metavar="FILE.html", help="Also write a web page with charts."),
+        *variables.FLAGS,
         click.Argument(["files"], nargs=-1, metavar="SCENARIO"),
     ],
 )

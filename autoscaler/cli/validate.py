@@ -1,21 +1,25 @@
 """`autoscaler validate`."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 
 import click
 
+from autoscaler.cli import variables
 from autoscaler.cli.terminal import write_out
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
 from autoscaler.config.validate import validate
+from autoscaler.config.variables import Variables
 from autoscaler.telemetry.text import printable
 
 
-def _run(paths: Sequence[str]) -> int:
+def _run(paths: Sequence[str], **flags: Sequence[str]) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory")
-    report = validate(paths, _check_scenario)
+    given = variables.read(flags)
+    report = validate(paths, functools.partial(_check_scenario, given), given)
     order = {path: index for index, path in enumerate(report.kinds)}
     lines = [
         printable(str(problem))
@@ -31,10 +35,10 @@ def _run(paths: Sequence[str]) -> int:
     return 1 if errors else 0
 
 
-def _check_scenario(document: Body, problems: Problems) -> None:
+def _check_scenario(given: Variables, document: Body, problems: Problems) -> None:
     from autoscaler.sim.scenario.reader import scenario_in
 
-    scenario_in(document, problems)
+    scenario_in(document, problems, given)
 
 
 def _some(number: int, noun: str) -> str:
@@ -52,6 +56,6 @@ command = click.Command(
         "warnings alone."
     ),
     add_help_option=False,
-    options_metavar=None,
-    params=[click.Argument(["paths"], nargs=-1, metavar="PATH...")],
+    options_metavar="[flags]",
+    params=[*variables.FLAGS, click.Argument(["paths"], nargs=-1, metavar="PATH...")],
 )

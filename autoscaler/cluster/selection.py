@@ -7,7 +7,7 @@ from attrs import frozen
 
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Census, Member, cordoned
-from autoscaler.cluster.groups import Instance, Stage
+from autoscaler.cluster.groups import Instance
 from autoscaler.cluster.work import capacity_of, claimed_by
 from autoscaler.config.pools import PoolSettings, Selector
 from autoscaler.decide.settings import parse_bool

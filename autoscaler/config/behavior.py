@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from autoscaler.config.reader import Reader
-from autoscaler.config.rules import Rules
 from autoscaler.decide.behavior import (
     DOWN,
     LONGEST,
@@ -20,7 +19,7 @@ from autoscaler.decide.behavior import (
     ToZero,
     Way,
 )
-from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.policy import Check
 
 _MOST_LIMITS = 10
 _LONGEST_STABLE_WINDOW = 3600.0
@@ -65,24 +64,10 @@ def read_fallback(check: Reader) -> Fallback | None:
     )
 
 
-def warn_of_traps(
-    policy: Policy, block: Reader, checks: Sequence[tuple[Check, Reader]], rules: Rules
-) -> None:
+def warn_of_idle_thresholds(block: Reader, checks: Sequence[tuple[Check, Reader]]) -> None:
     for check, written in checks:
         if check.activation_threshold is not None and not block.has("scale_to_zero"):
             written.warn("activation_threshold", "it has no effect without a scale_to_zero block")
-    from_the_job = (
-        c.query and rules.driver("apm", c.source) == "nomad-apm" and "/" not in c.query
-        for c in policy.checks
-    )
-    if (
-        policy.to_zero
-        and rules.driver("target", policy.target) == "nomad-target"
-        and all(from_the_job)
-    ):
-        block.warn(
-            "scale_to_zero", "nothing can wake it: at zero, nomad-apm has nothing to measure"
-        )
 
 
 def _read_way(block: Reader | None, default: Way) -> Way:

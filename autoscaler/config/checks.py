@@ -1,9 +1,10 @@
 """Reads a policy's `check` and `schedule` blocks."""
 
 import functools
+from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
 
-from autoscaler.config import drivers, policy_lint, scripts, sources
+from autoscaler.config import drivers, policy_lint, scripts, sources, threshold_lint
 from autoscaler.config.behavior import read_fallback
 from autoscaler.config.nomad_query import GroupQuery, parse_query
 from autoscaler.config.origins import Installed
@@ -107,6 +108,8 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
         block.error("strategy", 'a strategy "<plugin>" block is required')
     name = strategy.label if strategy else ""
     source = block.text("source") or "nomad-apm"
+    if (item := block.body.get("source")) and isinstance(item.value, Decimal | bool):
+        block.error("source", 'source must be the name of an apm plugin, such as "prometheus"')
     query = None
     if block.is_deferred("source") or block.is_deferred("strategy"):
         query = block.text("query")
@@ -212,4 +215,4 @@ def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:
         block.error(error.key, str(error))
         return
     if isinstance(rule, Threshold):
-        policy_lint.lint_threshold(rule, check, block, rules)
+        threshold_lint.lint_threshold(rule, check, block, rules)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import TypeAlias
 
@@ -22,8 +22,6 @@ class Unknown:
     cause: str
     deferred: bool = False
     """It needs a variable or function that Nomad may supply, so it is not wrong in a jobspec."""
-    written: str = ""
-    """An attribute's expression, without its spaces."""
 
 
 @frozen
@@ -80,6 +78,19 @@ def as_number(value: Decimal) -> Decimal | Unknown:
     if not value.is_finite() or (value and abs(value.adjusted()) > 308):
         return Unknown("the number is out of range")
     return value
+
+
+def first_unknown(items: Iterable[Item]) -> tuple[Item, Unknown] | None:
+    """The innermost item that holds an expression with no value."""
+
+    def within(item: Item, value: Value) -> tuple[Item, Unknown] | None:
+        if isinstance(value, tuple):
+            return next(filter(None, (within(item, each) for each in value)), None)
+        if isinstance(value, Body):
+            return first_unknown(value.items)
+        return (item, value) if isinstance(value, Unknown) else None
+
+    return next(filter(None, (within(item, item.value) for item in items)), None)
 
 
 def from_json(data: object, place: Place, depth: int = 0) -> Value:

@@ -11,6 +11,7 @@ from attrs import evolve
 from autoscaler.config.document import Body, Value
 from autoscaler.config.json_reader import read_json
 from autoscaler.config.problems import Place, Unreadable
+from autoscaler.config.variables import Variables
 
 MAX_FILE_BYTES = 4 * 2**20
 SUFFIXES = (".hcl", ".json")
@@ -47,18 +48,23 @@ def list_directory(directory: str) -> list[str]:
         raise Unreadable(Place(directory), f"cannot list it: {error.strerror}") from None
 
 
-def read_document(name: str) -> Body:
-    return parse_document(read_bytes(name), name)
+def read_document(name: str, variables: Variables | None = None) -> Body:
+    return parse_document(read_bytes(name), name, variables)
 
 
-def parse_document(data: bytes, name: str) -> Body:
+def parse_document(data: bytes, name: str, variables: Variables | None = None) -> Body:
+    """With `variables`, `job` blocks are evaluated as Nomad would. That may read other files."""
     text = _decode(data, name)
     if is_json(name):
-        return read_json(text, name)
+        document = read_json(text, name)
+        # HCL's JSON form has templates. The API's form, with a capital J, has none.
+        return expand_templates(document) if variables and document.get("job") else document
     # Imported here because the parser is slow to load, and may never be needed.
-    from autoscaler.config.hcl.evaluate import read_hcl
+    from autoscaler.config.hcl import evaluate, jobspec
 
-    return read_hcl(text, name)
+    if variables:
+        return jobspec.read_with_jobs(text, name, variables, read_bytes)
+    return evaluate.read_hcl(text, name)
 
 
 def expand_templates(document: Body) -> Body:

@@ -1,13 +1,13 @@
 """Finds the policies in jobspecs, and in what Nomad's API makes of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import evolve
 
 from autoscaler.config import limits
-from autoscaler.config.document import Body, Item, Packed, as_text
+from autoscaler.config.document import Body, Item, Packed, as_text, first_unknown
 from autoscaler.config.policy import Draft, job_policy_name
-from autoscaler.config.problems import Place, Problems
+from autoscaler.config.problems import Place, Problem, Problems
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.sdk import Config
 
@@ -51,21 +51,28 @@ def is_jobspec(document: Body) -> bool:
     return any(document.get(key) for key in ("job", "Job", "TaskGroups"))
 
 
-def drafts_in(document: Body, problems: Problems) -> list[Draft]:
-    """The rest of the jobspec is Nomad's to judge."""
-    top = Reader(document, problems, Dialect.JOBSPEC)
-    if top.has("job"):
-        return [draft for job in top.blocks("job", labelled=True) for draft in _hcl_drafts(job)]
-    return list(_api_drafts(top.block("Job") or top))
+def drafts_in(document: Body, problems: Problems, *, exact: bool = False) -> list[Draft]:
+    """The rest of the jobspec is Nomad's to judge.
+
+    With `exact` the policies are to be run, so a value that only Nomad knows is an error.
+    """
+    top = Reader(document, problems, Dialect.JSON if exact else Dialect.JOBSPEC)
+    if not top.has("job"):
+        return list(_api_drafts(top.block("Job") or top))
+    drafts = [draft for job in top.blocks("job", labelled=True) for draft in _hcl_drafts(job)]
+    if exact:
+        problems.add(*(draft.unknown for draft in drafts if draft.unknown))
+    return drafts
 
 
 def _hcl_drafts(job: Reader) -> Iterator[Draft]:
-    if job.is_deferred("group"):
-        job.warn("dynamic", "dynamic groups are not checked: Nomad expands them")
     for group in job.blocks("group", labelled=True):
         owner = _owner(job.body, "namespace", _text(job.body.get("id")) or job.label, group.label)
         if scaling := group.block("scaling"):
             name = job_policy_name(owner)
+            counts = () if scaling.has("min") else group.body.all("count")
+            needed = (*job.body.all("namespace"), *job.body.all("id"), *counts)
+            _warn_if_never_scaled(job, scaling, "periodic", "parameterized", "type")
             yield Draft(
                 id=name,
                 name=name,
@@ -74,9 +81,8 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
                 owner=owner,
                 default_min=_count(group.body.get("count")),
                 namespace_is_known=not job.is_deferred("namespace"),
+                unknown=_unknown((*needed, *scaling.body.items)),
             )
-        elif group.is_deferred("scaling"):
-            group.warn("dynamic", "dynamic blocks are not checked: Nomad expands them")
         for task in group.blocks("task", labelled=True):
             if task.has("scaling"):
                 task.warn("scaling", "dynamic application sizing is not supported")
@@ -88,7 +94,28 @@ def _api_drafts(job: Reader) -> Iterator[Draft]:
         if scaling := group.block("Scaling"):
             owner = _owner(job.body, "Namespace", name, _text(group.body.get("Name")))
             count = _count(group.body.get("Count"))
+            _warn_if_never_scaled(job, scaling, "Periodic", "ParameterizedJob", "Type")
             yield api_draft(job_policy_name(owner), owner, scaling.body, count)
+
+
+def _unknown(items: Iterable[Item]) -> Problem | None:
+    if (found := first_unknown(items)) is None:
+        return None
+    item, unknown = found
+    return Problem(item.place, f"{item.key}: {unknown.cause}")
+
+
+def _warn_if_never_scaled(job: Reader, scaling: Reader, *keys: str) -> None:
+    *parents, kind = keys
+    if not (scaling.has("policy") or scaling.has("Policy")):
+        return
+    if parent := next(filter(job.has, parents), None):
+        what = "periodic" if parent == parents[0] else "parameterized"
+        why = "its count is that of each run, and a scale call would run finished work again"
+        job.warn(parent, f"a {what} job is never scaled, nor are its runs: {why}")
+    elif _text(job.body.get(kind)) in ("batch", "sysbatch"):
+        why = "a scale call would run that work again"
+        job.warn(kind, f"a batch job is scaled only until some of its work has finished: {why}")
 
 
 def _owner(job: Body, namespace_key: str, name: str, group: str) -> Config:

@@ -2,9 +2,9 @@
 
 from attrs import evolve, field, frozen
 
-from autoscaler.config import drivers, job_target, policy_lint
+from autoscaler.config import drivers, job_target, policy_lint, threshold_lint
 from autoscaler.config.agent import PLUGIN_KINDS
-from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_traps
+from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_idle_thresholds
 from autoscaler.config.checks import read_checks, read_on_error, read_schedule
 from autoscaler.config.document import Body, Packed
 from autoscaler.config.limits import MOST_PROBLEMS
@@ -14,7 +14,7 @@ from autoscaler.config.pool_target import (
     check_pool_target,
     with_selectors_joined,
 )
-from autoscaler.config.problems import Problems, suggest
+from autoscaler.config.problems import Problem, Problems, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
 from autoscaler.config.tenancy import Tenant
@@ -42,6 +42,8 @@ class Draft:
     default_min: int = 0
     namespace_is_known: bool = True
     """False in a jobspec file that leaves it to a variable."""
+    unknown: Problem | None = None
+    """The first value that it needs and that only Nomad can work out."""
 
     @property
     def body(self) -> Body:
@@ -55,7 +57,7 @@ class Draft:
 @frozen
 class Parsed:
     policy: Policy | None
-    """None if the policy is invalid, disabled, empty or cannot be simulated."""
+    """None if the policy is invalid, disabled, empty, partly unknown or cannot be simulated."""
     problems: Problems
     switched_off: bool = False
     """It says `enabled = false`, which counts even if the rest is invalid."""
@@ -92,10 +94,9 @@ def parse_policy(draft: Draft, rules: Rules) -> Parsed:
     elif not in_job and not scaling.has("policy"):
         scaling.require("policy")
     runs = kind and (in_job if enabled is None else enabled) and not problems.errors
-    if runs and (key := next(filter(scaling.is_deferred, ("min", "max")), None)):
-        scaling.warn(key, f"the policy is not run from this file: only Nomad knows its {key}")
-        runs = False
-    return Parsed(policy if runs else None, problems, switched_off=enabled is False)
+    return Parsed(
+        policy if runs and not draft.unknown else None, problems, switched_off=enabled is False
+    )
 
 
 def _read_type(scaling: Reader, default: str) -> str | None:
@@ -177,9 +178,11 @@ def _read_policy(
     )
     if is_binary and target:
         warn_of_a_short_scale(target, policy)
-    warn_of_traps(policy, block, checks, rules)
+    warn_of_idle_thresholds(block, checks)
+    policy_lint.warn_of_a_zero_for_good(policy, block, rules)
     policy_lint.refuse_averages_for_adaptive(checks, rules)
-    policy_lint.warn_of_vetoes(checks, rules)
+    threshold_lint.warn_of_vetoes(checks, rules)
+    threshold_lint.warn_of_ceilings(checks, rules)
     policy = policy_lint.keep_one_node(policy, block, rules)
     used = ((kind, name) for kind in PLUGIN_KINDS for name in policy.plugin_names(kind))
     return policy if rules.plugins is None or all(rules.can_run(*each) for each in used) else None

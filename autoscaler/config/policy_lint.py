@@ -10,12 +10,10 @@ from attrs import evolve
 
 from autoscaler.config.document import as_text
 from autoscaler.config.limits import MOST_JMESPATH
-from autoscaler.config.nomad_query import DEMAND_QUERIES, NodeQuery, parse_query
+from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.settings import BadSetting
-from autoscaler.decide.strategies import Threshold
 from autoscaler.sdk import PluginError
 
 _DRY_RUN = re.compile(r"dry[-_ .]*runs?", re.IGNORECASE)
@@ -64,36 +62,6 @@ def _plain(block: Reader, key: str) -> str:
     return (item and as_text(item.value)) or ""
 
 
-def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:
-    key, driver = "within_bounds_trigger", rules.driver("apm", check.source)
-    trigger = f"{key} is {rule.trigger}{'' if block.has(key) else ' by default'}"
-    if check.window == 0 and rule.trigger != 1:
-        block.error(key, f"{trigger}, but an instant query gives one point; set it to 1")
-    elif driver in ("nomad-apm", "http") and rule.trigger > 1:
-        block.warn(key, f"{trigger}, but {driver} gives one point, so it never fires; set it to 1")
-    elif driver == "prometheus" and rule.trigger > check.window + 1:
-        block.warn(key, f"{trigger}, but query_window has fewer seconds, so it never fires")
-    if rule.lower >= rule.upper:
-        block.warn("lower_bound", "lower_bound is not below upper_bound, so it never fires")
-
-
-def warn_of_vetoes(checks: Sequence[tuple[Check, Reader]], rules: Rules) -> None:
-    """A threshold votes "none" whenever it does not fire, and that blocks a scale-in."""
-    parsed = [(check, block, _threshold(check, rules)) for check, block in checks]
-    shrinkers = [(check, rule) for check, _, rule in parsed if not (rule and _only_grows(rule))]
-    for check, block, rule in parsed:
-        mates = [
-            other for other, _ in shrinkers if other is not check and other.group == check.group
-        ]
-        if rule is None or check.schedule or (check.group and mates):
-            continue
-        for other, other_rule in shrinkers:
-            if other is not check and (_only_grows(rule) or _above(check, rule, other, other_rule)):
-                fix = "give both the same group"
-                block.warn("", f'it vetoes every scale-in by check "{other.name}"; {fix}')
-                break
-
-
 def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:
     """With no nodes nomad-apm can measure only demand, so the pool would stay empty."""
     if not (policy.type == "cluster" and policy.min == 0 < policy.max):
@@ -110,6 +78,27 @@ def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:
     return evolve(policy, min=1)
 
 
+def warn_of_a_zero_for_good(policy: Policy, block: Reader, rules: Rules) -> None:
+    """With no allocations nomad-apm has nothing to measure, so the group would stay at zero."""
+    if rules.driver("target", policy.target) != "nomad-target" or not policy.min == 0 < policy.max:
+        return
+    if policy.checks and all(_measures_its_target(c, policy, rules) for c in policy.checks):
+        why = "nothing can wake it: at zero, nomad-apm has nothing to measure"
+        if policy.to_zero:
+            block.warn("scale_to_zero", why)
+        else:
+            block.warn("", f"min is 0, and {why}; set min to 1")
+
+
+def _measures_its_target(check: Check, policy: Policy, rules: Rules) -> bool:
+    if check.query and rules.driver("apm", check.source) == "nomad-apm" and not check.fallback:
+        with contextlib.suppress(PluginError):
+            asked, own = (parse_query(q, policy.target_config) for q in (check.query, "avg_cpu"))
+            if isinstance(asked, GroupQuery):
+                return own == evolve(asked, operation="avg", metric="cpu", task="")
+    return False
+
+
 def _demand_queries(policy: Policy, rules: Rules) -> Iterator[NodeQuery]:
     for check in policy.checks:
         if check.query and rules.driver("apm", check.source) == "nomad-apm":
@@ -117,24 +106,6 @@ def _demand_queries(policy: Policy, rules: Rules) -> Iterator[NodeQuery]:
                 asked = parse_query(check.query, policy.target_config)
                 if isinstance(asked, NodeQuery) and asked.name in DEMAND_QUERIES:
                     yield asked
-
-
-def _threshold(check: Check, rules: Rules) -> Threshold | None:
-    if rules.driver("strategy", check.strategy) != "threshold":
-        return None
-    try:
-        return Threshold.parse(check.strategy_config)
-    except BadSetting:
-        return None
-
-
-def _only_grows(rule: Threshold) -> bool:
-    return rule.value is None and (rule.delta or rule.percentage or 0) >= 0
-
-
-def _above(check: Check, rule: Threshold, other: Check, other_rule: Threshold | None) -> bool:
-    same_metric = (check.source, check.query) == (other.source, other.query)
-    return same_metric and other_rule is not None and rule.lower >= other_rule.upper
 
 
 def refuse_averages_for_adaptive(checks: Sequence[tuple[Check, Reader]], rules: Rules) -> None:

@@ -42,8 +42,7 @@ class Reader:
 
     def is_deferred(self, key: str) -> bool:
         """Whether only Nomad can tell what the key is."""
-        dynamic = any(item.labels == (key,) for item in self.body.all("dynamic"))
-        return dynamic or any(isinstance(item.value, Unknown) for item in self.body.all(key))
+        return any(isinstance(item.value, Unknown) for item in self.body.all(key))
 
     def require(self, key: str) -> None:
         if not self.has(key):
@@ -58,8 +57,8 @@ class Reader:
         known = dict.fromkeys(known)
         for item in self.body.items:
             if item.key == "dynamic" and item.labels and self.dialect is Dialect.JOBSPEC:
-                message = "dynamic blocks are not checked: Nomad expands them"
-                self.problems.warn(item.place, self._within(message))
+                message = "Nomad expands no dynamic block in a policy, so this one has no effect"
+                self.problems.error(item.place, self._within(message))
             elif item.key not in known and self.problems.takes(is_error=strict):
                 what = f'unknown {"key" if item.labels is None else "block"} "{item.key[:80]}"'
                 report = self.problems.error if strict else self.problems.warn
@@ -205,7 +204,7 @@ class Reader:
         if not isinstance(item.value, Unknown):
             return item.value
         if item.value.deferred and self.dialect is Dialect.JOBSPEC:
-            message = f"{item.key} is not checked: its value is known only when the job is run"
+            message = f"{item.key} is not checked: {item.value.cause}"
             self.problems.warn(item.place, self._within(message))
         else:
             self.problems.error(item.place, self._within(f"{item.key}: {item.value.cause}"))

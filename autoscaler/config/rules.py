@@ -1,16 +1,17 @@
 """What the agent's config contributes to the reading of a policy."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Self
 
 from attrs import Factory, field, frozen
 
-from autoscaler.config import drivers
+from autoscaler.config import drivers, source_cloudwatch
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Nomad, Policies
 from autoscaler.config.origins import Origins
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
-from autoscaler.decide.settings import parse_bool
+from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.sdk import Config
 
 
@@ -24,6 +25,8 @@ class Rules:
     targets: Mapping[str, Config] = field(factory=dict, repr=False)
     """The config of each target plugin."""
     origins: Origins = field(factory=dict)
+    periods: Mapping[str, int] = field(factory=dict)
+    """That of each CloudWatch source."""
 
     @classmethod
     def of(cls, config: AgentConfig, origins: Origins) -> Self:
@@ -38,7 +41,12 @@ class Rules:
             if not _is_at_home(plugin.config, config.nomad)
         )
         targets = {name: plugin.config for name, plugin in config.target.items()}
-        return cls(config.policy, plugins, elsewhere, targets, origins)
+        periods = {}
+        for name, plugin in config.apm.items():
+            if plugin.driver == "cloudwatch":
+                with contextlib.suppress(BadSetting):  # It is reported with the source.
+                    periods[name] = source_cloudwatch.read_period(plugin.config)
+        return cls(config.policy, plugins, elsewhere, targets, origins, periods)
 
     def configured_driver(self, kind: str, name: str) -> str:
         """Without a config, a plugin is taken to be named after it."""

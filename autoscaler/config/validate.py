@@ -23,6 +23,7 @@ from autoscaler.config.layers import Layer
 from autoscaler.config.policy import Draft, group_key, parse_policy
 from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.rules import Rules
+from autoscaler.config.variables import Variables
 from autoscaler.decide.policy import Policy
 from autoscaler.net.tls import Tls, TlsError
 
@@ -39,15 +40,17 @@ class Report:
 
 
 def validate(
-    paths: Sequence[str], check_scenario: Callable[[Body, Problems], None] | None = None
+    paths: Sequence[str],
+    check_scenario: Callable[[Body, Problems], None] | None = None,
+    variables: Variables | None = None,
 ) -> Report:
     """Agent configs are merged in order, and policies are checked against the result."""
-    report = Report()
+    report, variables = Report(), variables or Variables()
     layer: Layer = {}
     drafts: list[Draft] = []
     for path in dict.fromkeys(name for given in paths for name in _walk(given, report.problems)):
         try:
-            document = files.read_document(path)
+            document = files.read_document(path, variables)
             report.kinds[path] = kind = _kind(document)
             if not document.items:
                 report.problems.warn(Place(path), "the file is empty")
@@ -72,6 +75,7 @@ def validate(
             report.kinds[path] = "file"
             report.problems.add(error.problem)
 
+    report.problems.add(*variables.undeclared())
     rules = Rules()
     if "agent config" in report.kinds.values():
         rules = _check_agent(layers.build(layer), report.problems)
@@ -149,6 +153,9 @@ def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> No
     for draft in drafts:
         parsed = parse_policy(draft, rules)
         report.problems.add(*parsed.problems)
+        said = {each.place for each in parsed.problems if "not checked" in each.message}
+        if (gap := draft.unknown) and gap.place not in said:
+            report.problems.warn(gap.place, f"the policy is not wholly checked: {gap.message}")
         if (policy := parsed.policy) is None:
             continue
         report.policies.append(policy)

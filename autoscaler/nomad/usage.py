@@ -36,7 +36,7 @@ class Usage:
 
     @property
     def is_set_aside(self) -> bool:
-        """It is capacity that is arriving. One that lacks data is taken to be as busy as the rest."""
+        """It is capacity that is arriving. One that lacks data counts as busy as the rest."""
         return self.value is None and bool(self.warming)
 
 

@@ -9,6 +9,7 @@ from attrs import define, evolve, frozen
 
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
+from autoscaler.config.variables import Variables
 from autoscaler.sim.scenario.happenings import FAULTS, POOL_CALLS
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import scenario_in
@@ -57,7 +58,8 @@ def scenario_text(seed: int) -> str:
 
 def fuzzed(seed: int, write: Callable[[int], str] = scenario_text) -> Scenario:
     problems = Problems()
-    scenario = scenario_in(parse_document(write(seed).encode(), f"fuzz-{seed}.hcl"), problems)
+    document = parse_document(write(seed).encode(), f"fuzz-{seed}.hcl", Variables())
+    scenario = scenario_in(document, problems)
     assert scenario, problems.errors
     return scenario
 

@@ -136,16 +136,6 @@ def test_a_long_jmespath_query_does_not_stay_in_the_librarys_cache():
     assert query not in jmespath.parser.Parser._CACHE
 
 
-@pytest.mark.parametrize("counts", ["max = var.most", "min = var.least\nmax = 5"])
-def test_a_min_or_max_that_only_nomad_knows_is_not_taken_for_zero(counts):
-    text = file_policy("j").replace("min     = 1\n  max     = 20", counts)
-    job = 'job "j" {\ngroup "app" {' + text.replace('scaling "j"', "scaling") + "}\n}"
-    (draft,) = drafts_in(parse_document(job.encode(), "j.hcl"), Problems())
-    parsed = parse_policy(draft, Rules())
-    assert (parsed.policy, parsed.problems.errors) == (None, [])
-    assert "not run from this file: only Nomad knows" in parsed.problems.warnings[-1].message
-
-
 def test_warnings_past_the_limit_hide_no_error():
     problems = Problems(limit=2)
     for number in range(9):

@@ -208,7 +208,7 @@ def test_validate_refuses_a_jobspec_only_when_it_has_the_agents_config(tmp_path)
     assert problems("job") == [(False, True)]
     assert problems("job", "agent") == [(True, True)]
     assert problems("file", "agent") == []
-    assert problems("unknown", "agent") == [(False, False)]
+    assert problems("unknown", "agent") == [(False, False)] * 2
 
 
 @given(st.lists(st.text("ab/~2F.", min_size=1, max_size=50), min_size=2, max_size=2))

@@ -386,20 +386,6 @@ def test_a_file_of_comments_is_not_taken_for_an_agent_config(check):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ('"prometheus"', "lower(var.source)"),
-        ('strategy "target-value"', 'dynamic "strategy"'),
-        ('check "cpu"', 'dynamic "check"'),
-    ],
-)
-def test_what_only_nomad_can_expand_gets_one_warning(check, old, new):
-    (message,) = messages(check(JOB.replace(old, new)))
-    assert "warning" in message
-    assert "not checked" in message
-
-
-@pytest.mark.parametrize(
     ("text", "expected"),
     [
         (

@@ -120,7 +120,13 @@ def test_no_step_goes_further_than_its_limit(desired, running, limit, metric):
         ("threshold", f"{STEP} delta={-limit}"),
     ]:
         proposal = propose(name, settings, desired, [metric], running=running)
-        vote = cast(a_policy(min=0, max=99), a_check(), Status(desired=desired, running=running), proposal, None)
+        vote = cast(
+            a_policy(min=0, max=99),
+            a_check(),
+            Status(desired=desired, running=running),
+            proposal,
+            None,
+        )
         assert abs(vote.count - desired) <= limit
 
 

@@ -128,7 +128,7 @@ def test_a_jobspec_value_that_only_nomad_knows_is_an_error():
     job = REAL_JOB.partition("\n")[2].partition("\n")[2]
     scenario, problems = read(f'duration = "1m"\n{job}{service()}')
     assert scenario is None
-    assert any("test.hcl:8: error: a simulation needs this value" in each for each in problems)
+    assert any("test.hcl:8: error: max: var.most is not declared" in each for each in problems)
 
 
 def test_a_policy_without_a_service_gets_a_warning():

@@ -1,16 +1,25 @@
 """Evaluates a parse tree into a document."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import TypeAlias
 
-from attrs import define, evolve
+from attrs import define
 from lark import Tree
 
 from autoscaler.config.document import Body, Item, Unknown, Value
 from autoscaler.config.hcl import grammar, operations, strings
 from autoscaler.config.hcl.operations import NoValue
-from autoscaler.config.hcl.tree import Node, Part, first_token, nodes, steps_to_read, template_parts
+from autoscaler.config.hcl.tree import (
+    Node,
+    Part,
+    first_token,
+    is_reference,
+    nodes,
+    steps_to_read,
+    template_parts,
+)
 from autoscaler.config.problems import Place, Unreadable
 
 # One step is an expression evaluated, or 16 characters produced. A file may take this many, and
@@ -21,55 +30,33 @@ Scope: TypeAlias = Mapping[str, Value]
 
 
 def read_hcl(text: str, file: str) -> Body:
-    tree = grammar.parse(text, file)
-    evaluator = Evaluator(file, MAX_STEPS + len(text))
-    return evaluator.body(tree, evaluator.jobspec_scope(tree), Place(file, 1))
+    return Evaluator(file, MAX_STEPS + len(text)).body(
+        grammar.parse(text, file), {}, Place(file, 1)
+    )
 
 
 @define
 class Evaluator:
+    """Evaluates one file as configs and policy files are: no variables, and only jsonencode."""
+
     file: str
     _steps_left: int = MAX_STEPS
+    _read_job: Callable[[Node], list[Item]] | None = None
     _line: int = 1
 
     def body(self, tree: Node, scope: Scope, place: Place) -> Body:
-        items = []
-        for node in nodes(tree):
-            key, here = first_token(node), self._place(node)
-            _name, *labels, last = nodes(node)
-            if node.data == "attribute":
-                value = self._attempt(last, scope, here)
-                if isinstance(value, Unknown):
-                    value = evolve(value, written="".join(last.scan_values(bool)))
-                items.append(Item(str(key), value, here))
-            else:
-                names = tuple(self._label(label, here) for label in labels)
-                items.append(Item(str(key), self.body(last, scope, here), here, names))
-        return Body(tuple(items), place)
+        return Body(tuple(item for node in nodes(tree) for item in self.items(node, scope)), place)
 
-    def jobspec_scope(self, tree: Node) -> Scope:
-        """`var` from the defaults, and `local`. Only a jobspec has blocks that declare them."""
-        top = Place(self.file, 1)
-
-        def declared(key: str, scope: Scope) -> Iterator[Item]:
-            blocks = [n for n in nodes(tree) if n.data == "block" and first_token(n) == key]
-            yield from self.body(Tree("body", list(blocks)), scope, top).items
-
-        def members(key: str, scope: Scope) -> list[Item]:
-            bodies = (block.value for block in declared(key, scope))
-            return [item for body in bodies if isinstance(body, Body) for item in body.items]
-
-        variables = members("variables", {})
-        for block in declared("variable", {}):
-            default = block.value.get("default") if isinstance(block.value, Body) else None
-            value = default.value if default else Unknown("the variable has no default", True)
-            variables.append(Item("".join(block.labels or ()), value, block.place))
-        scope: dict[str, Value] = {"var": Body(tuple(variables), top)} if variables else {}
-        # Locals may refer to each other in any order. Each pass resolves one more link.
-        for _ in range(4):
-            if found := members("locals", scope):
-                scope = {**scope, "local": Body(tuple(found), top)}
-        return scope
+    def items(self, node: Node, scope: Scope) -> list[Item]:
+        """What one attribute or block comes to."""
+        key, here = str(first_token(node)), self._place(node)
+        _name, *labels, last = nodes(node)
+        if node.data == "attribute":
+            return [Item(key, self._attempt(last, scope, here), here)]
+        if key == "job" and self._read_job:
+            return self._read_job(node)
+        names = tuple(self._label(label, here) for label in labels)
+        return [Item(key, self.body(last, scope, here), here, names)]
 
     def template(self, text: str, place: Place) -> Value:
         """Evaluate the `${}` in a string from a JSON file."""
@@ -94,8 +81,9 @@ class Evaluator:
         label = self._attempt(node, {}, place)
         if isinstance(label, Unknown) and not label.deferred:
             raise Unreadable(place, label.cause)
-        # Nomad lets a jobspec's labels use variables. The label only serves as a name here.
-        return label if isinstance(label, str) else "".join(node.scan_values(bool))[1:-1]
+        if not isinstance(label, str):
+            raise Unreadable(place, "a block's label cannot use variables or functions")
+        return label
 
     def _place(self, node: Node) -> Place:
         return Place(self.file, first_token(node).line or 1)
@@ -132,16 +120,19 @@ class Evaluator:
                 return tuple(self._value(part, scope) for part in parts)
             case "object":
                 return Body(tuple(self._member(part, scope) for part in parts), self._place(node))
-            case "identifier":
-                if first_token(node) not in scope:
-                    cause = "there are no variables; quote text, and write $${ for a literal ${"
-                    raise NoValue(cause, deferred=True)
-                return self._charge(operations.known(scope[first_token(node)]))
+            case "identifier" | "index_expr_term" | "get_attr_expr_term" if is_reference(node):
+                return self._charge(self._reference(node, scope))
             case "function_call":
                 return self._call(parts, scope)
             case "conditional":
                 chosen = 1 if operations.truth(self._value(parts[0], scope)) else 2
-                return self._value(parts[chosen], scope)
+                value = self._value(parts[chosen], scope)
+                # The two branches have one type.
+                if isinstance(value, Decimal | bool):
+                    with contextlib.suppress(NoValue):
+                        if isinstance(self._value(parts[3 - chosen], scope), str):
+                            return operations.text(value)
+                return value
             case "unary_op":
                 operand = self._value(parts[0], scope)
                 if first_token(node) == "!":
@@ -149,7 +140,9 @@ class Evaluator:
                 return operations.number(operand).copy_negate()
             case "binary_op":
                 left, right = self._value(parts[0], scope), self._value(nodes(parts[1])[1], scope)
-                return operations.binary(first_token(parts[1]), left, right)
+                if (symbol := str(first_token(parts[1]))) in ("==", "!="):
+                    return self._are_equal(left, right) == (symbol == "==")
+                return operations.binary(symbol, left, right)
             case "for_tuple_expr" | "for_object_expr":
                 return self._for(node, scope)
             case "index_expr_term" | "get_attr_expr_term":
@@ -160,6 +153,19 @@ class Evaluator:
                 self._spend(len(elements) * steps_to_read(parts[1:]))
                 return tuple(self._follow(each, nodes(parts[1]), scope) for each in elements)
         raise NoValue("this is not a valid expression")
+
+    def _reference(self, node: Node, scope: Scope) -> Value:
+        """A name and the keys after it. Only what they lead to is paid for, not all of `var`."""
+        if node.data == "identifier":
+            if first_token(node) not in scope:
+                cause = "there are no variables; quote text, and write $${ for a literal ${"
+                raise NoValue(cause, deferred=True)
+            return operations.known(scope[first_token(node)])
+        self._spend(1)
+        return self._follow(self._reference(nodes(node)[0], scope), nodes(node)[1:], scope)
+
+    def _are_equal(self, left: Value, right: Value) -> bool:
+        return operations.are_equal(left, right, typed=False)
 
     def _member(self, node: Node, scope: Scope) -> Item:
         key, value = nodes(node)

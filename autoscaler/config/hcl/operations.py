@@ -1,9 +1,10 @@
-"""HCL's conversions, operators and one function, on values that are already evaluated."""
+"""HCL's conversions and operators, on values that are already evaluated."""
 
 import decimal
 import json
 import operator
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -35,6 +36,12 @@ class NoValue(Exception):
         self.unknown = Unknown(cause, deferred)
 
 
+class Set(tuple[Value, ...]):
+    """A set, in the order in which `for` walks it."""
+
+    __slots__ = ()
+
+
 def known(value: Value) -> Value:
     if isinstance(value, Unknown):
         raise NoValue(value.cause, deferred=value.deferred)
@@ -54,9 +61,9 @@ def number(value: Value) -> Decimal:
 
 
 def truth(value: Value) -> bool:
-    if as_text(value) not in ("true", "false"):
+    if not isinstance(value, bool) and value not in ("true", "false", "1", "0"):
         raise NoValue("true or false is needed in this expression")
-    return as_text(value) == "true"
+    return value in (True, "true", "1")
 
 
 def text(value: Value) -> str:
@@ -65,9 +72,27 @@ def text(value: Value) -> str:
     return result
 
 
+def whole(value: Value) -> int:
+    if (exact := number(value)) != int(exact):
+        raise NoValue("a whole number is needed in this expression")
+    return int(exact)
+
+
+def characters(text: str) -> str:
+    """The text, if each of its code points is one character to a reader, as HCL counts them."""
+    if any(ord(each) >= 0x300 and unicodedata.category(each)[0] in "MCS" for each in text):
+        raise NoValue("only Nomad can count the characters of this text", deferred=True)
+    return text
+
+
+def are_equal(left: Value, right: Value, *, typed: bool) -> bool:
+    """With `typed` a list may be no tuple and a map no object, which we do not keep track of."""
+    if (same := to_json(left) == to_json(right)) and typed and isinstance(left, tuple | Body):
+        raise NoValue("only Nomad knows whether these have one type; use length()", deferred=True)
+    return same
+
+
 def binary(symbol: str, left: Value, right: Value) -> Value:
-    if symbol in ("==", "!="):
-        return (to_json(left) == to_json(right)) == (symbol == "==")
     if symbol in ("&&", "||"):
         return (all if symbol == "&&" else any)([truth(left), truth(right)])
     if symbol in _ORDER:
@@ -81,7 +106,7 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
 def element(collection: Value, key: Value) -> Value:
     if isinstance(collection, Body) and (item := collection.get(text(key))):
         return known(item.value)
-    if isinstance(collection, tuple):
+    if type(collection) is tuple:
         index = number(key)
         if index == int(index) and 0 <= index < len(collection):
             return known(collection[int(index)])
@@ -90,6 +115,8 @@ def element(collection: Value, key: Value) -> Value:
 
 def pairs(collection: Value) -> list[tuple[Value, Value]]:
     """What `for` walks over: a list in order, an object by key."""
+    if isinstance(collection, Set):
+        return [(value, value) for value in collection]
     if isinstance(collection, tuple):
         return [(Decimal(index), value) for index, value in enumerate(collection)]
     if isinstance(collection, Body):

@@ -82,6 +82,15 @@ def _strips(part: Node | Token, side: int) -> bool:
     return isinstance(part, Tree) and part.children[side] == "~"
 
 
+def is_reference(node: Node) -> bool:
+    """Whether it is a name with nothing but keys after it, as `var.sizes["web"]` is."""
+    while node.data in ("expr_term", "index_expr_term", "get_attr_expr_term"):
+        if not isinstance(node.children[0], Tree):
+            return False
+        node = node.children[0]
+    return node.data == "identifier"
+
+
 def nodes(tree: Node) -> list[Node]:
     return [child for child in tree.children if isinstance(child, Tree)]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from autoscaler.config.document import Body, Unknown, Value
-from autoscaler.config.problems import Place, Problems
+from autoscaler.config.problems import Problems
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.sim.nomad.jobs import GroupKey, Json
 
@@ -24,8 +24,8 @@ def group_in(jobs: Mapping[tuple[str, str], Json], key: GroupKey) -> Json | None
 
 
 def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
-    # What is wrong outside the scaling blocks is Nomad's to judge, and falls back to a default.
-    top = Reader(document, Problems(), Dialect.JOBSPEC)
+    """Only what is read here needs a value. The rest of a jobspec is Nomad's to judge."""
+    top = Reader(document, problems, Dialect.JSON)
     for job in top.blocks("job", labelled=True):
         yield {
             "Namespace": job.text("namespace") or "default",
@@ -34,9 +34,7 @@ def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
             "NodePool": job.text("node_pool"),
             "Datacenters": job.texts("datacenters"),
             "Constraints": _constraints(job),
-            "TaskGroups": [
-                _group(job, each, problems) for each in job.blocks("group", labelled=True)
-            ],
+            "TaskGroups": [_group(job, each) for each in job.blocks("group", labelled=True)],
         }
     if not top.has("job"):
         job = top.block("Job") or top
@@ -47,11 +45,11 @@ def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
             "NodePool": job.text("NodePool"),
             "Datacenters": job.texts("Datacenters"),
             "Constraints": _api_constraints(job),
-            "TaskGroups": [_api_group(job, each, problems) for each in job.blocks("TaskGroups")],
+            "TaskGroups": [_api_group(job, each) for each in job.blocks("TaskGroups")],
         }
 
 
-def _group(job: Reader, group: Reader, problems: Problems) -> Json:
+def _group(job: Reader, group: Reader) -> Json:
     update: Json = {}
     for block in (*job.blocks("update"), *group.blocks("update")):
         healthy = block.duration("min_healthy_time")
@@ -68,11 +66,11 @@ def _group(job: Reader, group: Reader, problems: Problems) -> Json:
         "Update": update,
         "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _constraints(group),
-        "Scaling": _scaling(group, problems, "scaling count enabled type min max policy"),
+        "Scaling": _scaling(group, "scaling count enabled type min max policy"),
     }
 
 
-def _api_group(job: Reader, group: Reader, problems: Problems) -> Json:
+def _api_group(job: Reader, group: Reader) -> Json:
     update: Json = {}
     for block in (*job.blocks("Update"), *group.blocks("Update")):
         update |= _known(**{key: block.integer(key) for key in ("MaxParallel", "MinHealthyTime")})
@@ -86,7 +84,7 @@ def _api_group(job: Reader, group: Reader, problems: Problems) -> Json:
         "Update": update,
         "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _api_constraints(group),
-        "Scaling": _scaling(group, problems, "Scaling Count Enabled Type Min Max Policy"),
+        "Scaling": _scaling(group, "Scaling Count Enabled Type Min Max Policy"),
     }
 
 
@@ -106,10 +104,7 @@ def _constraints(parent: Reader) -> list[Json]:
     for block in parent.blocks("constraint"):
         if block.flag("distinct_hosts") or block.text("operator") == "distinct_hosts":
             found.append({"Operand": "distinct_hosts"})
-        elif (item := block.body.get("attribute")) and (value := block.text("value")):
-            # HCL reads "${node.class}" as a variable, which has no value here.
-            name = item.value.written.strip('"${}') if isinstance(item.value, Unknown) else ""
-            left = f"${{{name}}}" if name else block.text("attribute")
+        elif (left := block.text("attribute")) in _NODE_FACTS and (value := block.text("value")):
             found.append({"LTarget": left, "Operand": block.text("operator"), "RTarget": value})
     return _simulated(found)
 
@@ -135,38 +130,31 @@ def _known(**values: float | None) -> Json:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _scaling(group: Reader, problems: Problems, keys: str) -> Json | None:
+def _scaling(group: Reader, keys: str) -> Json | None:
     scaling, count, enabled, kind, low, high, policy = keys.split()
     if (block := group.block(scaling)) is None:
         return None
-    _as_nomad_stores(block.body, block.body.place, problems)  # Reports what has no value.
     body = block.block(policy)
     return {
         "Enabled": block.flag(enabled),
         "Type": block.text(kind),
         "Min": next(n for n in (block.integer(low), group.integer(count), 1) if n is not None),
         "Max": block.integer(high) or 0,
-        "Policy": body and _as_nomad_stores(body.body, body.body.place, problems),
+        "Policy": body and _as_nomad_stores(body.body),
     }
 
 
-def _as_nomad_stores(value: Value, place: Place, problems: Problems) -> object:
+def _as_nomad_stores(value: Value) -> object:
     """A block becomes a list of objects, nested once more for each label."""
     if isinstance(value, Unknown):
-        fix = "give its variables defaults, or name the output of `nomad job run -output`"
-        problems.error(place, f"a simulation needs this value; {fix}")
-        return None
+        return None  # Reported with the policy.
     if isinstance(value, tuple):
-        return [_as_nomad_stores(element, place, problems) for element in value]
+        return [_as_nomad_stores(element) for element in value]
     if not isinstance(value, Body):
         return float(value) if isinstance(value, Decimal) else value
     stored: Json = {}
     for item in value.items:
-        inner = _as_nomad_stores(item.value, item.place, problems)
-        if item.key == "dynamic" and item.labels:
-            problems.error(
-                item.place, "name the output of `nomad job run -output`, which expands this"
-            )
+        inner = _as_nomad_stores(item.value)
         for label in reversed(item.labels or ()):
             inner = {label: [inner]}
         if item.labels is None:

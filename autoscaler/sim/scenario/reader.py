@@ -13,6 +13,7 @@ from autoscaler.config.document import Body
 from autoscaler.config.duration import format_duration
 from autoscaler.config.problems import Problems, Unreadable, suggest
 from autoscaler.config.reader import Dialect, Reader
+from autoscaler.config.variables import Variables
 from autoscaler.sim.load import DAY, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.scenario import happenings, pools, setups
@@ -44,15 +45,22 @@ _KEYS = (
 )
 
 
-def read_scenario(path: str, problems: Problems) -> Scenario | None:
+def read_scenario(
+    path: str, problems: Problems, variables: Variables | None = None
+) -> Scenario | None:
+    variables = variables or Variables()
     try:
-        return scenario_in(files.read_document(path), problems)
+        scenario = scenario_in(files.read_document(path, variables), problems, variables)
     except Unreadable as error:
         problems.add(error.problem)
         return None
+    problems.add(*(undeclared := list(variables.undeclared())))
+    return None if undeclared else scenario
 
 
-def scenario_in(document: Body, problems: Problems) -> Scenario | None:
+def scenario_in(
+    document: Body, problems: Problems, variables: Variables | None = None
+) -> Scenario | None:
     """None if there are errors."""
     source, errors = document.place.source, len(problems.errors)
     top = Reader(document, problems, Dialect.JSON if files.is_json(source) else Dialect.HCL)
@@ -66,7 +74,7 @@ def scenario_in(document: Body, problems: Problems) -> Scenario | None:
         return None
     top.allow(_KEYS)
     agents = top.integer("agents", least=1, most=MAX_AGENTS) or 1
-    written = Written(with_locks=top.has("agents"))
+    written = Written(with_locks=top.has("agents"), variables=variables or Variables())
     written = setups.with_policies(setups.with_config(written, top), top)
     written, _ = setups.with_jobs(written, top)
     timed = top.blocks("event", labelled=True)

@@ -15,6 +15,7 @@ from autoscaler.config.pools import FILTER_KEYS
 from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
+from autoscaler.config.variables import Variables
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
@@ -52,6 +53,7 @@ class Written:
     """Whether `high_availability` applies, which it does once a scenario says how many agents."""
     later_targets: tuple[str, ...] = ()
     job_drafts: Mapping[tuple[str, str], list[Draft]] = Factory(dict)
+    variables: Variables = Factory(Variables)
 
     def drafts(self) -> list[Draft]:
         in_files = [draft for file in self.policy_files.values() for draft in file.drafts.values()]
@@ -96,11 +98,11 @@ def with_jobs(written: Written, block: Reader) -> tuple[Written, list[Json]]:
     """Also return the jobs that this block supplies."""
     jobs, drafts, supplied = dict(written.jobs), dict(written.job_drafts), []
     inline = [Body((item,), item.place) for item in block.body.all("job")]
-    for document in (*_documents(block, "jobs"), *inline):
+    for document in (*_documents(block, "jobs", written.variables), *inline):
         if not jobspec.is_jobspec(document):
             block.problems.error(document.place, "this is not a jobspec")
             continue
-        found = jobspec.drafts_in(document, block.problems)
+        found = jobspec.drafts_in(document, block.problems, exact=True)
         for job in jobs_in(document, block.problems):
             key = (job["Namespace"], job["ID"])
             drafts[key] = [d for d in found if (d.owner["Namespace"], d.owner["Job"]) == key]
@@ -114,7 +116,7 @@ def with_later_sources(written: Written, events: Iterable[Reader]) -> Written:
     targets: list[str] = []
     for event in events:
         quiet = evolve(event, problems=Problems())
-        later = with_jobs(with_policies(Written(), quiet), quiet)[0]
+        later = with_jobs(with_policies(Written(variables=written.variables), quiet), quiet)[0]
         sources += _sources_named(later)
         targets += _targets_named(later)
     return evolve(written, later_sources=tuple(sources), later_targets=tuple(targets))
@@ -137,11 +139,11 @@ def settle(written: Written, problems: Problems) -> Setup:
     return Setup(config=config, policy_files=documents, jobs=written.jobs, policies=policies)
 
 
-def _documents(block: Reader, key: str) -> Iterator[Body]:
+def _documents(block: Reader, key: str, variables: Variables | None = None) -> Iterator[Body]:
     for path in (beside(block, name) for name in block.texts(key, or_one=True) or ()):
         try:
             for name in files.list_directory(path) if files.is_directory(path) else [path]:
-                yield files.read_document(name)
+                yield files.read_document(name, variables)
         except Unreadable as error:
             problem = error.problem
             if problem.place == Place(path):

@@ -1,0 +1,28 @@
+"""`-var` and `-var-file`, for the commands that read jobspecs."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import click
+
+from autoscaler.cli.options import Flag
+from autoscaler.config import files
+from autoscaler.config.problems import Unreadable
+from autoscaler.config.variables import Variables
+
+FLAGS = [
+    Flag("var", metavar="NAME=VALUE", help="Set a jobspec's variable. It may be repeated."),
+    Flag("var-file", metavar="FILE", help="Set variables from a file. It may be repeated."),
+]
+KEYS = ("var", "var_file")
+
+
+def read(flags: Mapping[str, Sequence[str]]) -> Variables:
+    pairs = [each.partition("=") for each in flags["var"]]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise click.UsageError("-var takes NAME=VALUE")
+    try:
+        documents = map(files.read_document, flags["var_file"])
+        return Variables.of(os.environ, documents, ((name, text) for name, _, text in pairs))
+    except Unreadable as error:
+        raise click.UsageError(f"{error.problem.place}: {error.problem.message}") from None
