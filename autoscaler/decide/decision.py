@@ -287,6 +287,8 @@ def _wait_for_a_reading(
     status: Status, wanted: _Wanted, ballots: Sequence[Ballot]
 ) -> _Wanted | _Held:
     grows = wanted.count > status.desired
+    if grows and wanted.restores is not None and wanted.count <= wanted.restores:
+        return wanted
     cast = (each for each in ballots if isinstance(each, Vote))
     asking = [vote for vote in cast if vote.count > status.desired or not grows]
     if (stale := votes.best([vote for vote in asking if vote.stale])) is None:

@@ -19,11 +19,11 @@ LONGEST_WAIT = 3600.0
 
 def last_change(history: History, status: Status) -> float:
     """When anyone last set the count. The target's event makes it outlive a restart."""
-    time = -math.inf
+    # A release leaves no event, and nor do some clouds.
+    time = history.outside_change if status.set_by_release or not status.last_event else -math.inf
     if event := status.last_event:
-        time = event.time
-        if time == history.event_time:
-            time = min(time, history.event_seen)
+        seen = history.event_seen if event.time == history.event_time else math.inf
+        time = max(time, min(event.time, seen))
     write = history.unconfirmed or history.write
     return max(time, write.time) if write and not write.dry_run else time
 

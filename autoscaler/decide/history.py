@@ -35,8 +35,8 @@ class History:
     unsettled_since: float | None = None
     changes: tuple[Change, ...] = ()
     observed: float = -math.inf
-    outside_changes: int = 0
-    """How often someone else has been seen to set the count."""
+    outside_change: float = -math.inf
+    """When someone else was last seen to have set the count."""
     before_release: int | None = None
     """The count that a release has replaced, until anyone scales again."""
 
@@ -66,7 +66,7 @@ def observe(history: History, status: Status, now: float) -> History:
         unsettled_since=None if status.settled else unsettled_since,
         changes=changes,
         observed=now,
-        outside_changes=history.outside_changes + _changed_outside(history, status),
+        outside_change=now if _changed_outside(history, status) else history.outside_change,
         before_release=_before_release(history, status),
     )
 

@@ -35,7 +35,7 @@ class Trail:
     """When the target was last not known to be idle."""
     failures: Mapping[tuple[str, str | None], int] = field(factory=dict)
     """In a row, by check."""
-    outside_changes: int = 0
+    outside_change: float = -math.inf
     """As in the history, when that was last taken in."""
 
     def advised(self, count: int, now: float, *, blind: bool = False) -> "Trail":
@@ -50,18 +50,18 @@ def resumed(
     trail: Trail | None, policy: Policy, status: Status, history: History, now: float
 ) -> Trail:
     """After a start, a spell without evaluations or a step of the clock, every window is empty."""
-    desired, write, outside = status.desired, history.write, history.outside_changes
+    desired, write, outside = status.desired, history.write, history.outside_change
     slowest = policy.interval + sum(map(policy.deadline, ("status", "query", "strategy")))
     if trail and 0 <= now - trail.time <= max(_MISSED_TICKS * policy.interval, slowest):
         zeroed = write and write.count == 0 and write.time >= trail.time and not write.dry_run
         woken = desired > 0 and (trail.desired == 0 or (zeroed and status.settled))
         # Idleness is known only of the time for which it was looked for.
         active = now if woken or not policy.to_zero else trail.active
-        if outside != trail.outside_changes:
+        if outside != trail.outside_change:
             # Whoever set that count wanted it, and the windows owe it the same time as a check's.
             active = now if desired > trail.desired else active
             trail = trail.advised(desired, now)
-        return evolve(trail, time=now, desired=desired, active=active, outside_changes=outside)
+        return evolve(trail, time=now, desired=desired, active=active, outside_change=outside)
     return Trail(
         time=now,
         desired=desired,
@@ -69,7 +69,7 @@ def resumed(
         lows=(Advice(now, -math.inf),),
         active=now,
         failures=trail.failures if trail else {},
-        outside_changes=outside,
+        outside_change=outside,
     )
 
 

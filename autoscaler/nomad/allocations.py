@@ -62,7 +62,7 @@ class Allocation:
 class AllocatedCpu:
     """A task's CPU. For one that reserves cores, the shares are those cores' MHz on its node."""
 
-    cpu_shares: int = 0
+    cpu_shares: int = named("CpuShares", 0)
     reserved_cores: tuple[int, ...] = ()
 
 

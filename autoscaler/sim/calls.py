@@ -2,6 +2,7 @@
 
 from attrs import define, frozen
 
+from autoscaler.sim.nomad.jobs import Job
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
@@ -37,6 +38,8 @@ class Scaling:
     count: int
     reason: str
     dry_run: bool
+    after_release: bool = False
+    """A release, and no scale call, had set the count that it changes."""
 
 
 class Watcher:
@@ -46,6 +49,12 @@ class Watcher:
         """It was answered, it failed, or the agent hung up."""
 
     def scaled(self, scaling: Scaling) -> None: ...
+
+    def scaling(self, job: Job) -> None:
+        """A scale call of the agent's is about to make a new version of the job."""
+
+    def failing(self, job: Job) -> None:
+        """The agent is about to fail the job's deployment."""
 
     def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
         """A write of the agent's to a node is about to be applied."""

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
+from autoscaler.sdk._samples import RepeatsSamples
 from autoscaler.sdk._upkeep import Desk, Duty, Tended
 from autoscaler.sim.calls import Call
 from autoscaler.sim.scenario.model import Fault
@@ -47,7 +48,7 @@ _KINDS = {
 # Of the faults that strike one call, the one that it meets first on its way there and back decides
 # how it ends. So their order in the scenario does not matter.
 _ON_THE_WAY = ("refuse", "hang", "cut", "error", "lost-reply", "stall")
-_SPOILERS = ("empty", "nan")
+_SPOILERS = ("empty", "nan", "partial", "stale")
 
 
 @frozen
@@ -58,16 +59,17 @@ class Effect:
     ending: str
     """The kind of fault that ends it, or nothing if it is answered."""
     status: int
-    spoil: str
+    spoil: Fault | None
 
     @classmethod
     def of(cls, faults: Sequence[Fault]) -> "Effect":
         kinds = {fault.kind for fault in faults}
+        spoilers = (fault for fault in faults if fault.kind in _SPOILERS)
         return cls(
             delay=sum(fault.delay for fault in faults),
             ending=next((kind for kind in _ON_THE_WAY if kind in kinds), ""),
             status=max((fault.status for fault in faults if fault.kind == "error"), default=0),
-            spoil=next((kind for kind in _SPOILERS if kind in kinds), ""),
+            spoil=min(spoilers, key=lambda f: (_SPOILERS.index(f.kind), f.at), default=None),
         )
 
     @property
@@ -112,8 +114,7 @@ Intercept = Callable[[str, str, Config | None], Awaitable[None]]
 def intercepted(plugins: Plugins, intercept: Intercept) -> Plugins:
     def wrap(by_name: Any) -> Any:
         return {
-            name: (_Tended if isinstance(plugin, Tended) else _Intercepted)(name, plugin, intercept)
-            for name, plugin in by_name.items()
+            name: _wrapper_for(plugin)(name, plugin, intercept) for name, plugin in by_name.items()
         }
 
     return evolve(
@@ -163,3 +164,15 @@ class _Intercepted:
 class _Tended(_Intercepted):
     async def tend(self, duty: Duty, desk: Desk) -> None:
         await self._plugin.tend(duty, desk)
+
+
+class _Repeating(_Intercepted):
+    async def repeats_until(self, query: Query, since: float) -> Any:
+        await self._intercept("query", self._name, query.target)
+        return await self._plugin.repeats_until(query, since)
+
+
+def _wrapper_for(plugin: object) -> type[_Intercepted]:
+    if isinstance(plugin, Tended):
+        return _Tended
+    return _Repeating if isinstance(plugin, RepeatsSamples) else _Intercepted

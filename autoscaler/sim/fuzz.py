@@ -10,16 +10,19 @@ from attrs import define, evolve, frozen
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
 from autoscaler.config.variables import Variables
+from autoscaler.sim.fuzz_releases import Releases
 from autoscaler.sim.scenario.happenings import FAULTS, POOL_CALLS
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import scenario_in
+from autoscaler.sim.scenario.writing import block
 
 STORM = 240
 """Seconds within which every fault ends, and every event and change of load happens."""
 CALM = 480
 """Enough for a lost watch to be made again, and for the slowest policy to take its steps."""
-KINDS = tuple(kind for kind in FAULTS if kind != "stall")
-"""Stalls matter where calls compete for connections, so they are left to the crowds."""
+KINDS = tuple(kind for kind in FAULTS if kind not in ("stall", "partial", "stale"))
+"""Stalls matter where calls compete for connections, so they are left to the crowds. The other two
+come with releases."""
 _CAPACITY = 100
 
 
@@ -52,8 +55,11 @@ class _Plan:
         return least, most
 
 
-def scenario_text(seed: int) -> str:
-    return _Writer(random.Random(f"{seed}/fuzz"), random.Random(f"{seed}/behavior")).write()
+def scenario_text(seed: int, share_with_releases: float = 0.5) -> str:
+    has_releases = random.Random(f"{seed}/releases").random() < share_with_releases
+    releases = Releases(seed, STORM) if has_releases else None
+    chances = random.Random(f"{seed}/fuzz"), random.Random(f"{seed}/behavior")
+    return _Writer(*chances, releases).write()
 
 
 def fuzzed(seed: int, write: Callable[[int], str] = scenario_text) -> Scenario:
@@ -69,6 +75,12 @@ class _Writer:
     chance: random.Random
     extras: random.Random
     """For the opt-in blocks, which thereby change nothing else in a seed's scenario."""
+    releases: Releases | None
+
+    @property
+    def _end(self) -> int:
+        # The last release has to roll out, and its tasks to warm up.
+        return STORM + CALM + (240 if self.releases else 0)
 
     def write(self) -> str:
         chance = self.chance
@@ -77,7 +89,7 @@ class _Writer:
         }
         workers = chance.choice((1, 10, 10))
         parts = [
-            f'version = 1\nduration = "{STORM + CALM}s"',
+            f'version = 1\nduration = "{self._end}s"',
             block(
                 "agent",
                 'nomad { block_query_wait_time = "30s" }',
@@ -86,13 +98,16 @@ class _Writer:
         ]
         for plan in plans.values():
             parts += [self._policy(plan), self._service(plan)]
+            if plan.in_file and self.releases:
+                parts.append(self._job(plan))
             if plan.has_rival:
                 parts.append(self._policy(evolve(plan, in_file=True), label=f"{plan.name}-rival"))
         parts += [self._fault(plans) for _ in range(chance.randint(1, 6))]
         parts += [self._event(at, plans) for at in sorted(self._times(chance.randint(0, 5)))]
+        parts += self.releases.happenings(list(plans)) if self.releases else ()
         for plan in plans.values():
             wanted = '"{}..{}"'.format(*plan.final_counts)
-            lines = (f'service = "{plan.name}"', f'from = "{STORM + CALM - 30}s"')
+            lines = (f'service = "{plan.name}"', f'from = "{self._end - 30}s"')
             parts.append(
                 block(
                     f'expect "{plan.name} converges"', *lines, f"desired = {wanted}", "actions = 0"
@@ -186,7 +201,7 @@ class _Writer:
         limits = (f"min = {plan.low}", f"max = {plan.high}")
         if not plan.in_file:
             scaling = block("scaling", *limits, block("policy", plan.settings, *checks))
-            return block(f'job "{plan.name}"', block('group "app"', scaling))
+            return self._job(plan, scaling)
         dry_run = "dry-run = true" if label and self.chance.random() < 0.3 else ""
         target = block('target "nomad-target"', f'Job = "{plan.name}"', 'Group = "app"', dry_run)
         policy = block("policy", plan.settings, *checks, target)
@@ -197,6 +212,10 @@ class _Writer:
             *limits,
             policy,
         )
+
+    def _job(self, plan: _Plan, scaling: str = "") -> str:
+        update = self.releases.group_keys(plan.name) if self.releases else ""
+        return block(f'job "{plan.name}"', block('group "app"', update, scaling))
 
     def _service(self, plan: _Plan) -> str:
         chance = self.chance
@@ -217,6 +236,7 @@ class _Writer:
             f"count = {chance.randint(0 if plan.in_file else plan.low, plan.high)}",
             block("load", f"base = {chance.randint(0, 700)}", *steps),
             *metrics,
+            self.releases.service_keys(plan.name) if self.releases else "",
         )
 
     def _fault(self, plans: dict[str, _Plan]) -> str:
@@ -277,8 +297,3 @@ class _Writer:
         elif kind in ("crash", "restart"):
             lines = [f'down = "{chance.choice((0, 1, 20))}s"']
         return block(f'event "{kind}"', f'at = "{at}s"', *lines)
-
-
-def block(head: str, *parts: str) -> str:
-    lines = (f"  {line}\n" for part in parts for line in part.splitlines())
-    return f"{head} {{\n{''.join(lines)}}}"

@@ -4,7 +4,7 @@ import random
 import re
 
 from autoscaler.sim import fuzz, fuzz_pools
-from autoscaler.sim.fuzz import block
+from autoscaler.sim.scenario.writing import block
 
 _TTL = 30
 _WITHIN = 200

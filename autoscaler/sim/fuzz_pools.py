@@ -4,8 +4,9 @@ import random
 
 from attrs import define, evolve, field, frozen
 
-from autoscaler.sim.fuzz import KINDS, block
+from autoscaler.sim.fuzz import KINDS
 from autoscaler.sim.scenario.happenings import FAULTS
+from autoscaler.sim.scenario.writing import block
 
 STORM = 400
 CALM = 1400

@@ -7,6 +7,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.decide.policy import Policy
+from autoscaler.sim.nomad.jobs import Job
 from autoscaler.sim.scenario.model import Setup
 from autoscaler.sim.world import World
 
@@ -35,6 +36,7 @@ class Knowledge:
     reloaded: float = -math.inf
     """When the last SIGHUP was sent."""
     _offers: list[_Offer] = field(factory=list)
+    _reverted: set[tuple[str, str]] = field(factory=set)
     _up: set[int] = field(factory=set)
     _last_came_or_went: float = 0.0
 
@@ -73,6 +75,11 @@ class Knowledge:
         self.changed = trio.current_time()
         self._offers.append(_Offer(setup, self.changed))
 
+    def reverted(self, job: Job) -> None:
+        """Its policies are those of some earlier version again."""
+        self.changed = trio.current_time()
+        self._reverted.add((job.namespace, job.id))
+
     def replaced(self, *, files_before: float = -math.inf, jobs_before: float = -math.inf) -> None:
         """The agent now has all that was offered by these times."""
         now = trio.current_time()
@@ -93,7 +100,8 @@ class Knowledge:
     def standing(self) -> object:
         """While this stays the same, so do the answers of `certain`."""
         now = trio.current_time()
-        return [(o.files_replaced >= now, o.jobs_replaced >= now) for o in self._offers]
+        offers = [(o.files_replaced >= now, o.jobs_replaced >= now) for o in self._offers]
+        return offers, len(self._reverted)
 
     def possible(self, service: str, grace: float = 0.0) -> list[Policy]:
         """Every version of the service's policies that the agent may hold, or did `grace` ago."""
@@ -103,6 +111,7 @@ class Knowledge:
             for offer in self._offers
             for policy in offer.setup.by_target.get(key, ())
             if (offer.files_replaced if policy.origin == "file" else offer.jobs_replaced) >= since
+            or (policy.origin != "file" and key[:2] in self._reverted)
         ]
 
     def certain(self, service: str) -> Sequence[Policy]:

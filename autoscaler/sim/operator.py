@@ -9,6 +9,7 @@ import trio
 from autoscaler.agent.agent import Agent
 from autoscaler.config.duration import format_duration
 from autoscaler.net.limits import for_each
+from autoscaler.sim import job_events
 from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.disk import Disk
 from autoscaler.sim.knowledge import Knowledge
@@ -17,16 +18,20 @@ from autoscaler.sim.process import Process
 from autoscaler.sim.scenario.model import (
     CloudChange,
     Deploy,
+    DeploymentCommand,
     Event,
     IndexReset,
     NodeChange,
     Reload,
     Restart,
+    RoomChange,
     ScaleByHand,
+    TaskCrash,
 )
 from autoscaler.sim.world import World
 
 RELOAD_WITHIN = 11.0
+_JOB_RIGHTS = {"*": "scale fail-deployment"}
 
 
 class Operator:
@@ -47,6 +52,7 @@ class Operator:
         # One edit or restart at a time, so that it is clear which files the agent read.
         self._hands = trio.StrictFIFOLock()
         knowledge.offer(world.scenario.setup)
+        world.state.on_revert = lambda job, _: knowledge.reverted(job)
 
     async def run(self, events: trio.Nursery, nursery: trio.Nursery) -> None:
         """The agent runs in `nursery`, so that it outlasts the events."""
@@ -65,17 +71,15 @@ class Operator:
     async def _do(
         self, event: Event, nursery: trio.Nursery, task_status: trio.TaskStatus[None]
     ) -> None:
-        state, services = self._world.state, self._world.services
+        state = self._world.state
         match event:
             case Deploy():
                 self._tell(f"deploy of {', '.join(dict.fromkeys(job['ID'] for job in event.jobs))}")
                 self._knowledge.offer(event.setup)
                 for job in event.jobs:
-                    state.register(job, lasts=event.lasts)
-            case ScaleByHand():
-                self._tell(f"someone scales {event.service} to {event.count}")
-                key = services[event.service].spec.key
-                state.scale(state.jobs[key[:2]], state.group(key), event.count)
+                    state.register(job, lasts=event.lasts, preserve_counts=event.preserve_counts)
+            case ScaleByHand() | DeploymentCommand() | TaskCrash() | RoomChange():
+                self._tell(job_events.apply(event, self._world))
             case IndexReset():
                 self._tell("Nomad's indexes start again")
                 self._knowledge.offer(self._knowledge.current)
@@ -149,7 +153,7 @@ class Operator:
 
     def _new_token(self, accepted: bool) -> str:
         token = next(self._tokens)
-        rights = {"*": "write", NODES: "write"} if self._world.pools else {"*": "scale"}
+        rights = {"*": "write", NODES: "write"} if self._world.pools else _JOB_RIGHTS
         self._world.nomad.tokens[token] = rights | {VARIABLES: "read write list destroy"}
         if accepted:
             self._knowledge.tokens[token] = math.inf

@@ -40,7 +40,7 @@ class LiveService:
 
     def sample(self, metric: Metric, time: float) -> float | None:
         """What the metric shows at `time`: its last sample that has arrived. None for no data."""
-        taken = (time - metric.delay) // metric.interval * metric.interval
+        taken = metric.taken(time)
         # Successive queries overlap, and so ask for the same samples.
         if (key := (id(metric), taken)) not in self._samples:
             if len(self._samples) > _SAMPLES_KEPT:

@@ -1,14 +1,18 @@
-"""Answers for the metrics: a simulated Prometheus, and allocations' stats."""
+"""A simulated Prometheus."""
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+from autoscaler.apm.promql import sample_times
+from autoscaler.sim.scenario.model import Fault, Metric
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, reply
 
 _MAX_POINTS = 11_000
+_LOOKBACK = 300.0
 _TOO_MANY = '{"status":"error","errorType":"bad_data","error":"exceeded maximum resolution"}'
+_STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 
 
 class Prometheus:
@@ -22,52 +26,75 @@ class Prometheus:
             for metric in service.spec.metrics
             for query in metric.queries
         }
+        self._sample_times = {sample_times(query): each for query, each in self.answers.items()}
 
-    def answer(self, request: Request, *, spoil: str = "") -> tuple[Response, bool]:
-        """Also return whether the answer has usable data. `spoil` is "nan" or "empty"."""
-        form = request.form
+    def service_of(self, query: str) -> LiveService | None:
+        answer = self.answers.get(query) or self._sample_times.get(query)
+        return answer[0] if answer else None
+
+    def answer(self, request: Request, spoil: Fault | None) -> tuple[Response, bool]:
+        """Also return whether the answer has data that could excuse a scale-in."""
+        form, kind = request.form, spoil.kind if spoil else ""
         instant = request.path.endswith("/query")
         first, last = (float(form["time" if instant else key]) for key in ("start", "end"))
         step = float(form.get("step", 1))
         if (last - first) / step > _MAX_POINTS:
             return reply(400, _TOO_MANY), False
-        if spoil == "empty" or form["query"] not in self.answers:
-            points = ""
-        elif step == 1:
-            points = self._points(form["query"], first, last, spoil)
-        else:
-            points = self._history(form["query"], first, last, step, spoil)
+        points = self._points(form["query"], first, last, step, spoil)
         series = f'"value":{points}' if instant else f'"values":[{points}]'
         result = f'{{"metric":{{}},{series}}}' if points else ""
         data = f'{{"resultType":"{"vector" if instant else "matrix"}","result":[{result}]}}'
-        # History says nothing of the present, and so excuses no scale-in.
-        has_data = bool(points) and not spoil and step == 1
-        return reply(200, f'{{"status":"success","data":{data}}}'), has_data
+        body = f'{{"status":"success","data":{data}{_STORE_IS_DOWN * (kind == "partial")}}}'
+        return reply(200, body), bool(points) and kind in ("", "stale") and is_of_a_tick(form)
 
-    def _history(self, query: str, first: float, last: float, step: float, spoil: str) -> str:
-        """It begins with the run: a week of the first moment's load would teach false calm."""
-        service, metric = self.answers[query]
-        skipped = max(math.ceil((self._start - first) / step), 0)
-        steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
-        return ",".join(
-            f'[{time:.3f},"{"NaN" if spoil else value}"]'
-            for time in (first + index * step for index in steps)
-            if (value := service.sample(metric, time - self._start)) is not None
-        )
-
-    def _points(self, query: str, first: float, last: float, spoil: str) -> str:
-        """A point a second, made in runs, since a sample repeats until the next is taken."""
-        service, metric = self.answers[query]
+    def _points(
+        self, query: str, first: float, last: float, step: float, spoil: Fault | None
+    ) -> str:
+        if (answer := self.answers.get(query) or self._sample_times.get(query)) is None:
+            return ""
+        service, metric = answer
+        value = functools.partial(self._value, service, metric, spoil, query not in self.answers)
+        if step != 1:
+            # It begins with the run: a week of the first moment's load would teach false calm.
+            skipped = max(math.ceil((self._start - first) / step), 0)
+            steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
+            times = (first + index * step for index in steps)
+            found = ((time, value(time - self._start)) for time in times)
+            return ",".join(f'[{time:.3f},"{each}"]' for time, each in found if each is not None)
+        # A point a second, made in runs, since a sample repeats until the next is taken.
         whole, fraction = f"{first:.3f}".split(".")
         second, end, runs = int(whole), int(whole) + round(last - first) + 1, []
         while second < end:
             time = second + int(fraction) / 1000 - self._start
             repeats = math.ceil(metric.interval - (time - metric.delay) % metric.interval)
             until = min(second + max(repeats, 1), end)
-            if (value := service.sample(metric, time)) is not None:
-                runs.append(_run(second, until, fraction, "NaN" if spoil else value))
+            if (each := value(time)) is not None:
+                runs.append(_run(second, until, fraction, each))
             second = until
         return ",".join(runs)
+
+    def _value(
+        self, service: LiveService, metric: Metric, spoil: Fault | None, dates: bool, time: float
+    ) -> float | str | None:
+        """With `dates`, when the sample was taken."""
+        kind = spoil.kind if spoil else ""
+        if spoil and kind == "stale":
+            if time > spoil.at + _LOOKBACK:
+                return None
+            time = min(time, spoil.at)
+        if (value := service.sample(metric, time)) is None:
+            return None
+        if dates:
+            return self._start + metric.taken(time)
+        if kind == "empty":
+            return None
+        return "NaN" if kind == "nan" else value / 2 if kind == "partial" else value
+
+
+def is_of_a_tick(form: Mapping[str, str]) -> bool:
+    """Whether it has all the points that fit, unlike the history that a strategy learns from."""
+    step = float(form.get("step", 1))
+    return step == 1 or float(form["end"]) - float(form["start"]) > (step - 1) * _MAX_POINTS - step
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -16,6 +16,8 @@ def allocation_stats(service: LiveService, allocation: Allocation, time: float, 
     running = [t for t in allocation.spec["Tasks"] if task_state(allocation, t) == "running"]
     if allocation.started is None or not running:
         return NO_STATS
+    if (warmup := service.spec.warmup) and now - allocation.started < warmup.lasts:
+        values |= {name: warmup.cpu for name in values if name.startswith("cpu")}
     timestamp = round(now * 1e9)
     usages = {task_name(task): _usage(values, [task], 1 / len(running)) for task in running}
     return {

@@ -4,8 +4,11 @@ import math
 from collections import Counter
 
 from autoscaler.sim.nomad.clients import Exit, Workload
-from autoscaler.sim.nomad.jobs import Allocation, Group, GroupKey
+from autoscaler.sim.nomad.jobs import Allocation, Group, GroupKey, main_task
+from autoscaler.sim.scenario.jobs import CRASHES
 from autoscaler.sim.scenario.model import Scenario
+
+_CRASHES_AFTER = 1.0
 
 
 class ScenarioWorkload(Workload):
@@ -16,11 +19,18 @@ class ScenarioWorkload(Workload):
         self._work = {work.key: work for work in scenario.work}
         self._usual_shutdown = 1.0 if scenario.has_pools else 0.0
         self._stops: Counter[GroupKey] = Counter()
+        self.room = {key: service.room for key, service in self._services.items()}
 
     def startup(self, group: Group) -> float:
         return self._services[group.key].startup if group.key in self._services else 0.0
 
+    def has_room(self, group: Group) -> bool:
+        room = self.room.get(group.key, math.inf)
+        return room == math.inf or sum(each.live for each in group.listed()) < room
+
     def exit(self, allocation: Allocation) -> Exit | None:
+        if main_task(allocation.spec).get(CRASHES):
+            return Exit(_CRASHES_AFTER, failed=True)
         work = self._work.get(allocation.group.key)
         if work and allocation.type == "batch" and work.lasts < math.inf:
             return Exit(work.lasts, failed=False)
@@ -29,6 +39,7 @@ class ScenarioWorkload(Workload):
     def shutdown(self, allocation: Allocation) -> float:
         key = allocation.group.key
         if (work := self._work.get(key)) is None:
-            return self._usual_shutdown
+            own = self._services[key].shutdown if key in self._services else None
+            return self._usual_shutdown if own is None else own
         self._stops[key] += 1
         return math.inf if self._stops[key] <= work.ghosts else work.shutdown

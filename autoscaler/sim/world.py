@@ -1,6 +1,7 @@
 """Everything outside the agent: Nomad, metric sources, services, pools and faults."""
 
 import functools
+import itertools
 import json
 import random
 from collections.abc import Callable, Sequence
@@ -15,13 +16,13 @@ from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import Cluster
 from autoscaler.sim.faults import Effect, Faults
-from autoscaler.sim.nomad.jobs import Allocation, Group, Json
+from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, Server, job_route
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import CloudInstance, LivePool
-from autoscaler.sim.scenario.model import Scenario, key_of, target_of
+from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.stats import allocation_stats
 from autoscaler.sim.wire import Request, Response, Wire
@@ -52,8 +53,10 @@ class World:
         for key, service in self.by_key.items():
             self._siblings.setdefault(key[:2], []).append(service.spec.name)
         self._by_policy: dict[str, LiveService] = {}
-        self.state.workload, self.state.on_counts = ScenarioWorkload(scenario), self._counts_changed
+        self.state.workload = self.workload = ScenarioWorkload(scenario)
+        self.state.on_counts = self._counts_changed
         self.nomad = Server(self.state, stats=self._stats, on_scale=self._scaled)
+        self.nomad.before_scale, self.nomad.before_fail = self._scaling, self._failing
         self.prometheus = sources.Prometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
         self.wires = [
@@ -191,9 +194,9 @@ class World:
             if not stalls:
                 self._ended(call)
 
-    async def _serve(self, call: Call, request: Request, spoil: str = "") -> Response:
+    async def _serve(self, call: Call, request: Request, spoil: Fault | None = None) -> Response:
         if call.kind == "query":
-            response, call.has_data = self.prometheus.answer(request, spoil=spoil)
+            response, call.has_data = self.prometheus.answer(request, spoil)
             return response
         if request.server == cloud.CLOUD:
             return self._answer(request)
@@ -248,8 +251,7 @@ class World:
         if request.server == cloud.CLOUD:
             kind, service = path, self.groups.get(request.json()["group"])
         elif request.server != NOMAD:
-            kind, answer = "query", self.prometheus.answers.get(request.form["query"])
-            service = answer[0] if answer else None
+            kind, service = "query", self.prometheus.service_of(request.form["query"])
         elif path.startswith("/v1/job/"):
             name, action = job_route(path)
             namespace = request.params["namespace"]
@@ -311,10 +313,20 @@ class World:
             return NO_STATS
         return allocation_stats(service, allocation, trio.current_time(), self.now())
 
+    def _scaling(self, job: Job) -> None:
+        for watcher in self.watchers:
+            watcher.scaling(job)
+
+    def _failing(self, job: Job) -> None:
+        for watcher in self.watchers:
+            watcher.failing(job)
+
     def _scaled(self, group: Group, event: Json) -> None:
         if (service := self.by_key.get(group.key)) is None:
             return
         dry_run = event["Count"] is None
+        earlier = (each["Count"] for each in itertools.islice(group.events, 1, None))
+        last_set = next((each for each in earlier if each is not None), service.spec.count)
         scaling = Scaling(
             time=trio.current_time(),
             service=service.spec.name,
@@ -322,6 +334,7 @@ class World:
             count=event["Meta"]["nomad_autoscaler.dry_run.count"] if dry_run else event["Count"],
             reason=event["Message"],
             dry_run=dry_run,
+            after_release=last_set != event["PreviousCount"],
         )
         for watcher in self.watchers:
             watcher.scaled(scaling)

@@ -97,9 +97,9 @@ async def test_a_stuck_deployment_is_retried_each_tick_and_reported_once_it_last
     job = world.nomad.register("web", policy("load", cooldown="1h"), deploying=True)
     await world.start()
     await trio.sleep(290)
-    assert (len(world.wire.seen(is_write)), world.complaints()) == (29, [])
+    assert (world.evaluations(job), world.wire.seen(is_write), world.complaints()) == (29, [], [])
     await trio.sleep(3310)
-    assert len(world.complaints("a deployment is in progress")) == 6
+    assert len(world.complaints("which a release began, is in progress")) == 6
     assert world.metric("policy.blocked_seconds") == pytest.approx(3590)
     assert world.metric("scale.invoke.error_count") == 0
     job.deploying = False

@@ -235,7 +235,7 @@ async def test_a_rate_limit_does_not_keep_an_outage_alive(world):
 async def test_a_job_whose_read_fails_gets_no_write_without_its_index(world):
     world.metrics["load"] = 5
     job = world.nomad.register("team/web", policy("load"), count=1)
-    heal = world.wire.inject(refuse, lambda request: request.path == "/v1/job/team/web")
+    heal = world.wire.inject(refuse, lambda request: request.path == "/v1/job/team/web/versions")
     await world.start()
     await trio.sleep(30)
     assert job.desired == 1

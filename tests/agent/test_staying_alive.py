@@ -72,7 +72,8 @@ async def test_a_dead_prometheus_costs_other_policies_no_tick_and_no_cooldown(wo
     heal = world.wire.inject(refuse, to_prometheus)
     await world.start()
     await trio.sleep(10)
-    other.desired, other.events = 1, []
+    # An event from long ago starts no cooldown, so only the agent's own memory holds it back.
+    other.desired, other.events = 1, [{"Time": 1, "Count": 1, "PreviousCount": 3}]
     await trio.sleep(30)
     heal()
     await trio.sleep(20)

@@ -80,7 +80,7 @@ async def test_pages_are_joined_and_series_stay_apart(fake, connect):
     fake.series[TEXT] = [("a", [1, 2, 3]), ("b", []), ("a", [4, 5])]
     fake.page_size = 2
     found = await connect().query(RANGE)
-    assert (values(found), len(fake.requests)) == ([[3, 2, 1], [5, 4]], 3)
+    assert (values(found), len(fake.requests)) == ([[1, 2, 3], [4, 5]], 3)
     assert not any(series.missing for series in found)
 
 

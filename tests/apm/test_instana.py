@@ -28,12 +28,12 @@ async def source(fake, kit):
 
 
 async def test_only_known_fields_are_sent_and_the_window_is_the_checks(fake, source):
-    fake.snapshots = {"a": {"cpu": [0, 0.5]}, "b": {"cpu": [9]}}
+    fake.snapshots = {"a": {"cpu": [0, 0.5, 0.1]}, "b": {"cpu": [9]}}
     known = {"metrics": ["cpu"], "query": 'entity.zone:"é"', "rollup": 5}
     [series] = await source.query(
         query(**known, Plugin="host", snapshotIDs=["a"], timeFrame={"to": 1}, other=True)
     )
-    assert series.points == (Point(99.5, 0), Point(100.5, 0.5))
+    assert series.points == (Point(90.5, 0), Point(95.5, 0.5))  # The last rollup has just begun.
     frame = {"windowSize": 60_000, "to": 100_500}
     assert fake.requests[0].json() == known | {
         "plugin": "host",

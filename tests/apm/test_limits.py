@@ -30,7 +30,7 @@ async def ask(world, driver, *answers):
     fake.scripted += answers
     source = driver.connect(CONFIG, source_kit(Pools(world.wire.connect), now=world.now))
     text = '{"plugin": "p", "metrics": ["m"]}' if driver is instana else "SELECT v FROM m"
-    return await source.query(Query(text=text, start=0, end=86_400))
+    return await source.query(Query(text=text, start=1_756_800, end=1_843_200))
 
 
 @EACH

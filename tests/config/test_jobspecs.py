@@ -30,7 +30,15 @@ JOB = """job "web" {
   }
 }
 """
-SCENARIO = 'duration = "1m"\njobs = "job.hcl"\nservice "web" {\n capacity = 10\n load { base = 5 }\n metric "load" { measures = "load" }\n}'
+SCENARIO = """
+duration = "1m"
+jobs     = "job.hcl"
+service "web" {
+  capacity = 10
+  load { base = 5 }
+  metric "load" { measures = "load" }
+}
+"""
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ from autoscaler.config.policy import parse_policy
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.problems import Problems, Unreadable
 from autoscaler.config.rules import Rules
+from autoscaler.config.variables import Variables
 from autoscaler.decide.cron import Cron
 from autoscaler.decide.duration import format_duration, parse_duration
 from autoscaler.decide.schedule import Schedule
@@ -100,7 +101,7 @@ def _check(draft):
 
 def _document(data, name):
     try:
-        document = parse_document(data, name)
+        document = parse_document(data, name, Variables())
         found = is_jobspec(document)
         drafts = drafts_in(document, Problems()) if found else policies_in(document).drafts
     except Unreadable:
@@ -170,8 +171,20 @@ scaling "web" {
 """
 _JOB = """
 variable "n" { default = 3 }
-locals { most = var.n }
+variable "s" {
+  type    = set(object({ a = map(number) }))
+  default = [{ a = { b = "1" } }]
+}
+locals {
+  most = max(var.n, length(local.names), try(lookup({}, "a", 1), 2), floor(pow(2, 0.5)))
+  names = concat(formatlist("%-3s%5.1f%[1]v", split(",", "a,b"), 1), range(2), sort(keys({})))
+  text = regex_replace(join("", flatten([substr("abc", 1, 1), indent(1, "")])), "(b)", "$1")
+}
 job "j" {
+  dynamic "meta" {
+    for_each = var.s
+    content { a = element(values(merge(meta.value.a, jsondecode("{}"))), 0) }
+  }
   group "g" {
     count = 2
     scaling {

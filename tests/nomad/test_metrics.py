@@ -16,7 +16,8 @@ STATS = [
 ]
 
 
-BUSY = usage(percent=80, memory=80 * MIB)
+# Of a version of its own, since allocations of one version have the same tasks.
+BUSY = evolve(usage(percent=80, memory=80 * MIB), listed={"JobVersion": 1})
 CRASHED = Task(state="pending", restarts=1)
 PROXY = Task(percent=1, memory=MIB, hook="prestart", sidecar=True)
 
@@ -28,7 +29,8 @@ async def ask(world, text, job, warmup=60, metrics=None):
 
 async def reading(world, text, *allocations, **options):
     """The value, and what the answer says it leaves out."""
-    job = world.nomad.register("web", stats=list(allocations))
+    job = world.nomad.register("web")
+    job.stats = list(allocations)
     (series,) = await ask(world, text, job, **options)
     return series.points[0].value if series.points else None, series
 
@@ -103,7 +105,7 @@ async def test_a_new_allocations_zero_cpu_is_not_believed_even_with_no_warmup(wo
         {"ClientStatus": "complete"},
         {"ClientStatus": "failed", "NextAllocation": "another"},
         {"ClientStatus": "unknown", "NextAllocation": "another"},
-        {"ClientStatus": "failed", "JobVersion": -1},
+        {"ClientStatus": "failed", "JobVersion": 0},
         {"ClientStatus": "pending", "TaskStates": None},
         {"DeploymentStatus": {"Canary": True, "Healthy": None}},
         {"DeploymentStatus": {"Canary": True, "Healthy": False}},

@@ -61,6 +61,7 @@ class Sly(Skipped):
     def __init__(self):
         object.__setattr__(self, "reason", ["quota"])
         object.__setattr__(self, "expected", False)
+        object.__setattr__(self, "obstacle", "")
 
 
 def fail(error):

@@ -76,7 +76,6 @@ async def test_what_a_source_may_print(printing, output, expected):
         ("1\n2\n", "line 1 is '1'"),
         ("\n990 1\nWarning: stale data\n", "line 3 is 'Warning: stale data'"),
         ("1,5", "must print one number"),
-        ("nan", "must print one number"),
         ("1_000", "must print one number"),
         (b"\xff\xfe1\x00", "not UTF-8"),
     ],

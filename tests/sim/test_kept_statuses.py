@@ -13,4 +13,5 @@ def test_a_status_that_a_dead_agent_kept_does_not_show_that_the_next_has_the_pol
 ):
     """In each, the agent restarts while a fault keeps it from fetching a policy."""
     monkeypatch.setattr(readings, "FEWEST_JOBS", 1)
-    assert simulate(fuzz.fuzzed(seed), seed, scored=False).passed
+    scenario = fuzz.fuzzed(seed, lambda seed: fuzz.scenario_text(seed, share_with_releases=0))
+    assert simulate(scenario, seed, scored=False).passed

@@ -153,7 +153,7 @@ def steady(world):
         (veto, "veto", "ok", 'check "down" wants 1, but check "same" votes none and shares no gr'),
         (schedule, "schedule", "off", "the policy is outside its schedule"),
         (schedule_of_every_check, "schedule", "off", "every check is outside its schedule"),
-        (deployment, "blocked", "warning", "6 is wanted, but a deployment is in progress"),
+        (deployment, "blocked", "warning", "of version 0, which a release began, is in progress"),
         (failed_check, "failed-check", "error", 'wants 1, but check "broken" failed'),
         (at_max, "bounds", "warning", 'check "up" wants 6, but max is 4'),
         (at_min, "bounds", "ok", 'check "down" wants 1, but min is 2'),

@@ -105,11 +105,10 @@ async def test_a_stall_and_its_end_are_posted_once_each_across_reloads(world, ho
     heal()
     blocked.deploying = False
     await trio.sleep(60)
-    assert hook.got("event", "reason") == [
-        ("stall", "check failed: timed out after 7.5s"),
-        ("stall", "scaling is blocked: a deployment is in progress"),
-        *[("recovery", "")] * 2,
-    ]
+    failed, (event, why), *recoveries = hook.got("event", "reason")
+    assert failed == ("stall", "check failed: timed out after 7.5s")
+    assert (event, why.startswith("scaling is blocked: deployment ")) == ("stall", True)
+    assert recoveries == [("recovery", "")] * 2
 
 
 async def test_a_hung_receiver_slows_nothing_and_the_queue_is_bounded(world, hook):

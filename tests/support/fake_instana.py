@@ -13,7 +13,7 @@ class FakeInstana(FakeServer):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.snapshots = {}
-        """For each snapshot and metric, values. They are 1 s apart, and end with the window."""
+        """For each snapshot and metric, values. They are a rollup apart, up to the window's end."""
         self.quota = Quota(5000, 3600)
 
     def answer(self, request):
@@ -33,13 +33,14 @@ class FakeInstana(FakeServer):
             return 415, ""
         if not _is_valid(body := request.json()):
             return 422, {"errors": ["The request does not fit GetCombinedMetrics"]}, headers
+        step = 1000 * body.get("rollup", 1)
         to = body["timeFrame"]["to"]
         items = [
             {
                 "snapshotId": snapshot,
                 "plugin": body["plugin"],
                 "metrics": {
-                    name: [[to - 1000 * n, v] for n, v in enumerate(held.get(name, [])[::-1])][::-1]
+                    name: [[to - step * n, v] for n, v in enumerate(held.get(name, [])[::-1])][::-1]
                     for name in body["metrics"]
                 },
             }

@@ -1,6 +1,15 @@
 """Internal. Judges the agent's guarantees from the world's side, without looking into the agent."""
 
-from autoscaler.sim.checkers import behavior, leases, liveness, nodes, process, tenancy, writes
+from autoscaler.sim.checkers import (
+    behavior,
+    leases,
+    liveness,
+    nodes,
+    process,
+    releases,
+    tenancy,
+    writes,
+)
 
 CHECKERS = (
     liveness.EveryWaitEnds,
@@ -10,11 +19,13 @@ CHECKERS = (
     writes.OneWriteAtATime,
     leases.WritesAreUnderALease,
     writes.MissingDataShrinksNothing,
+    writes.OneReadingOneChange,
     writes.CooldownsHold,
     behavior.BehaviorHolds,
     process.NothingLeaks,
     nodes.OnlyDrainedNodesGo,
     nodes.NoNodeIsStranded,
     nodes.EnoughNodesStay,
+    releases.ReleasesAreLeftAlone,
     tenancy.JobsStayInTheirNamespace,
 )

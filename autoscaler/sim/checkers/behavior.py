@@ -38,6 +38,8 @@ class BehaviorHolds(Checker):
         way = behavior.up if grows else behavior.down
         if way.disabled:
             self.report("behavior", f'"{name}" was scaled in a direction that is disabled')
+        elif scaling.after_release and grows:
+            return  # It may go straight back to the count that the release replaced.
         elif not grows and scaling.time - min(self._started.values()) < way.window - 0.001:
             self.report("behavior", f'"{name}" was shrunk before its window had filled')
         elif self._is_countable(scaling, len({policy.id for policy in policies})):

@@ -188,7 +188,8 @@ class PoliciesKeepRunning(Checker):
             return
         slots = self.knowledge.current.config.policy_eval.slots
         job = self.world.state.jobs[service.spec.key[:2]]
-        free = real and not job.deploying and all(slots[policy.type] for policy in real)
+        waits = job.deploying or job.runs_an_earlier_release or job.type == "batch"
+        free = real and not waits and all(slots[policy.type] for policy in real)
         group = self.world.state.group(service.spec.key)
         limits = group.policy or {"Min": 0, "Max": JOB_MAX_COUNT}
         bounds = (max(policy.min, min(service.desired, policy.max)) for policy in real)

@@ -15,6 +15,7 @@ from autoscaler.sim.checkers.base import SLACK, Report
 from autoscaler.sim.checkers.crowding import Crowding
 from autoscaler.sim.checkers.subjects import Subject
 from autoscaler.sim.knowledge import Knowledge
+from autoscaler.sim.sources import is_of_a_tick
 from autoscaler.sim.world import World
 
 # For how long a reload can wait for ticks, which then get deadlines too short for a slow source.
@@ -103,7 +104,7 @@ class QueriesAreAnswered:
 def _of_a_tick(call: Call) -> dict[str, str] | None:
     """A query's fields, unless it asks for the history that a strategy learns from."""
     form = call.request.form if call.request else None
-    return form if form and form.get("step", "1") == "1" else None
+    return form if form and is_of_a_tick(form) else None
 
 
 def _within_limits(subject: Subject, count: int) -> bool:

@@ -105,6 +105,44 @@ class MissingDataShrinksNothing(Checker):
 
 
 @define
+class OneReadingOneChange(Checker):
+    """While a service's series stands still, its checks change the count at most once."""
+
+    _last: dict[str, float] = field(factory=dict)
+
+    def scaled(self, scaling: Scaling) -> None:
+        name, now = scaling.service, scaling.time
+        if scaling.dry_run or name in self.world.pools:
+            return
+        last, self._last[name] = self._last.get(name, -math.inf), now
+        stands_still = any(
+            (f.kind, f.rate, f.agent) == ("stale", 1, None) and f.at <= last <= now < f.until
+            for f in self.world.scenario.faults
+            if f.covers(name) and not self._is_masked(f.at, now)
+        )
+        if stands_still and not scaling.after_release:
+            policies = self.knowledge.possible(name, grace=now - last)
+            if all(self._has_only_readings(each, scaling) for each in policies):
+                self.report("stale-data", f'"{name}" was scaled twice on one reading')
+
+    def _is_masked(self, since: float, now: float) -> bool:
+        """Another fault's answers have new samples."""
+        faults = self.world.scenario.faults
+        return any(f.kind in ("partial", "nan") and f.at <= now and f.until > since for f in faults)
+
+    def _has_only_readings(self, policy: Policy, scaling: Scaling) -> bool:
+        answers = self.world.prometheus.answers
+        return (
+            policy.min <= scaling.before <= policy.max
+            and not policy.keeps_a_trail
+            and all(
+                (found := answers.get(check.query or "")) and found[0].spec.name == scaling.service
+                for check in policy.checks
+            )
+        )
+
+
+@define
 class CooldownsHold(Checker):
     _last: dict[str, Scaling] = field(factory=dict)
 
@@ -112,7 +150,7 @@ class CooldownsHold(Checker):
         if scaling.dry_run or scaling.service in self.world.pools:
             return
         last, self._last[scaling.service] = self._last.get(scaling.service), scaling
-        if last is None:
+        if last is None or scaling.after_release:
             return
         policies = self.knowledge.possible(scaling.service, grace=scaling.time - last.time)
         if not policies or any(scaling.before < max(p.min, bool(p.to_zero)) for p in policies):

@@ -41,6 +41,10 @@ class Workload:
     def startup(self, group: Group) -> float:
         return 1.0
 
+    def has_room(self, group: Group) -> bool:
+        """For one more, whatever room there is on nodes."""
+        return True
+
     def exit(self, allocation: Allocation) -> Exit | None:
         """Asked each time that its main task starts."""
         return None

@@ -227,6 +227,10 @@ class Job:
         return self.deployment is not None and self.deployment.active
 
     @property
+    def runs_an_earlier_release(self) -> bool:
+        return any(a.live and a.outdated for g in self.groups.values() for a in g.allocations)
+
+    @property
     def unfinished_deployment(self) -> Deployment | None:
         """The newest version's, unless it succeeded."""
         latest = self.deployment

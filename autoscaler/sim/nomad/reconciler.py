@@ -208,6 +208,8 @@ class Reconciler:
         self, job: Job, group: Group, placed: list[Allocation], like: Allocation | None = None
     ) -> Allocation | None:
         state = self._state
+        if not state.workload.has_room(group):
+            return None
         allocation = Allocation(
             id=state.new_id(),
             group=group,

@@ -11,6 +11,8 @@ from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.nodes import Machine, Node
 from autoscaler.sim.nomad.state import State
 
+_PHASES = {"prestart": "before", "poststop": "after"}
+
 
 @define
 class Scheduler:
@@ -84,12 +86,18 @@ class Scheduler:
 
 def size_of(group: Group, machine: Machine) -> Size:
     per_core = machine.size.cpu // max(machine.size.cores, 1)
-    asked = [task["Resources"] for task in group.spec["Tasks"]]
-    return total(
-        Size(cores * per_core or each.get("CPU", 0), each["MemoryMB"], cores)
-        for each in asked
-        for cores in (each.get("Cores", 0),)
-    )
+
+    def during(hook: str | None) -> Size:
+        """Sidecars run beside each phase's own tasks."""
+        return total(
+            Size(cores * per_core or asked.get("CPU", 0), asked["MemoryMB"], cores)
+            for task in group.spec["Tasks"]
+            for stage, asked in [(task.get("Lifecycle") or {}, task["Resources"])]
+            for cores in [asked.get("Cores", 0)]
+            if stage.get("Sidecar") or _PHASES.get(stage.get("Hook", "")) == hook
+        )
+
+    return Size(*map(max, during("before"), during(None), during("after")))
 
 
 def suits(job: Job, group: Group, machine: Machine) -> bool:

@@ -77,7 +77,7 @@ class Server:
     nodes: NodeRoutes | None = None
     stats: Callable[[Allocation], Json] = lambda allocation: NO_STATS
     on_scale: Callable[[Group, Json], None] = lambda group, event: None
-    before_scale: Callable[[Job, Group], None] = lambda job, group: None
+    before_scale: Callable[[Job], None] = lambda job: None
     before_fail: Callable[[Job], None] = lambda job: None
     """These two are called for a request that is about to change the job."""
     variables: Variables = Factory(lambda self: Variables(self.state), takes_self=True)
@@ -272,7 +272,7 @@ class Server:
                 raise _Error(400, "job scaling blocked due to active deployment")
             if body.get("JobModifyIndex") not in (None, 0, job.newest.index):
                 raise _Error(500, "job exists with conflicting job modify index")
-            self.before_scale(job, group)
+            self.before_scale(job)
         details = {key: body[key] for key in ("Message", "Meta", "Error") if key in body}
         self.state.scale(job, group, count, **details)
         self.on_scale(group, group.events[0])

@@ -16,8 +16,8 @@ from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.model import (
     Deploy,
     Event,
+    JobEvent,
     Reload,
-    ScaleByHand,
     Scenario,
     Service,
     Setup,
@@ -121,7 +121,7 @@ def with_copies(scenario: Scenario, blocks: Mapping[str, Reader]) -> Scenario:
         if isinstance(event, Deploy | Reload):
             event = evolve(event, setup=copied(event.setup))
         yield event
-        if isinstance(event, ScaleByHand):
+        if isinstance(event, JobEvent):
             yield from (evolve(event, service=copy.name) for copy in copies.get(event.service, ()))
 
     return evolve(

@@ -8,19 +8,14 @@ from autoscaler.config.agent_lint import MAX_SHARDS
 from autoscaler.config.duration import format_duration, parse_duration
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
-from autoscaler.sim.nomad.jobs import Json
-from autoscaler.sim.nomad.server import JOB_MAX_COUNT
-from autoscaler.sim.scenario import pools, setups
-from autoscaler.sim.scenario.jobs import group_in
+from autoscaler.sim.scenario import job_events, pools, setups
 from autoscaler.sim.scenario.model import (
-    Deploy,
     Event,
     Expectation,
     Fault,
     IndexReset,
     Reload,
     Restart,
-    ScaleByHand,
     Service,
     Wanted,
 )
@@ -40,13 +35,14 @@ FAULTS: Mapping[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "lost-reply": (("scale", "drain", "terminate", "lock"), ()),
     "nan": (("metrics",), ()),
     "empty": (("metrics",), ()),
+    "partial": (("metrics",), ()),
+    "stale": (("metrics",), ()),
     "plugin-raises": (_STEPS, ("plugin",)),
     "plugin-hangs": (_STEPS, ("plugin",)),
 }
 _EVENTS = {
     "reload": (*setups.CONFIG_KEYS, *setups.POLICY_KEYS, "broken", "times", "every"),
-    "deploy": (*setups.JOB_KEYS, "service", "count", "lasts"),
-    "scale": ("service", "count"),
+    **job_events.KEYS,
     "crash": ("down", "on_agent", "shards"),
     "restart": ("down", "on_agent", "shards"),
     "index-reset": (),
@@ -123,19 +119,8 @@ def read_event(
         if event.broken == "policies" and edited != written:
             block.error("broken", 'broken = "policies" cannot be combined with an edit')
         return event, written if event.broken else edited
-    if block.label == "deploy":
-        written, jobs = setups.with_jobs(written, block)
-        for name, service in services.items():
-            if group_in(written.jobs, service.key) is None:
-                block.error("", f'this drops the group of service "{name}"')
-        if not jobs or block.has("count"):
-            jobs = [*jobs, *_with_count(block, written, services)]
-        setup, lasts = setups.settle(written, block.problems), block.duration("lasts") or 0.0
-        return Deploy(at=at, setup=setup, jobs=jobs, lasts=lasts), written
-    if block.label == "scale":
-        block.require("count")
-        count = block.integer("count", most=JOB_MAX_COUNT) or 0
-        return ScaleByHand(at=at, service=_service(block, services), count=count), written
+    if block.label in job_events.KEYS:
+        return job_events.read(block, at, written, services)
     if block.label == "index-reset":
         return IndexReset(at=at), written
     restart = Restart(
@@ -166,7 +151,11 @@ def read_expectation(block: Reader, services: Mapping[str, Service], end: float)
         )
     name = block.choice("pool", [name for name, each in services.items() if each.pool]) or ""
     if not block.has("pool"):
-        name = _service(block, services) if wanted else block.choice("service", services) or ""
+        name = (
+            job_events.service_in(block, services)
+            if wanted
+            else block.choice("service", services) or ""
+        )
     if name and not services[name].pool:
         for key in filter(block.has, _OF_POOLS):
             block.error(key, f'{key} is about a pool, and "{name}" is a service')
@@ -191,26 +180,6 @@ def _is_one_of(block: Reader, kinds: Collection[str]) -> bool:
     if block.label not in kinds:
         block.error("", f"the kinds are {', '.join(kinds)}{suggest(block.label, kinds)}")
     return block.label in kinds
-
-
-def _service(block: Reader, services: Collection[str]) -> str:
-    if not services:
-        block.error("", "there is no service for it to happen to")
-    elif len(services) > 1:
-        block.require("service")
-    return block.choice("service", services) or next(iter(services), "")
-
-
-def _with_count(block: Reader, written: Written, services: Mapping[str, Service]) -> list[Json]:
-    """The service's job as it was last written, perhaps with another count."""
-    if (service := services.get(_service(block, services))) is None:
-        return []
-    job, count = written.jobs[service.key[:2]], block.integer("count", most=JOB_MAX_COUNT)
-    groups = [
-        group | {"Count": count} if count is not None and group["Name"] == service.key[2] else group
-        for group in job["TaskGroups"]
-    ]
-    return [job | {"TaskGroups": groups}]
 
 
 def _wanted(block: Reader, key: str) -> Wanted | None:

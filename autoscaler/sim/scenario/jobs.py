@@ -1,5 +1,6 @@
 """Turns jobspecs into the jobs that Nomad's API takes, keeping what a simulation needs."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
@@ -8,9 +9,31 @@ from autoscaler.config.problems import Problems
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.sim.nomad.jobs import GroupKey, Json
 
+CRASHES = "Crashes"
+"""A key of our own in a task, for one that exits soon after each start."""
+
 _NODE_FACTS = ("${node.class}", "${node.datacenter}", "${node.pool}")
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
 _PLAIN_TASK = {"Name": "task", "Resources": _DEFAULT_RESOURCES}
+_REPLACES_A_TASK = ("driver", "user", "config", "env", "meta", "template", "templates")
+# By the API's name: the block's name in HCL, and how each of its keys is read.
+_BLOCKS = {
+    "Update": (
+        "update",
+        dict.fromkeys(("max_parallel", "canary"), "integer")
+        | dict.fromkeys(("auto_promote", "auto_revert"), "flag")
+        | dict.fromkeys(("min_healthy_time", "progress_deadline"), "duration"),
+    ),
+    "RestartPolicy": (
+        "restart",
+        {"attempts": "integer", "delay": "duration", "interval": "duration", "mode": "text"},
+    ),
+    "ReschedulePolicy": (
+        "reschedule",
+        {"attempts": "integer", "unlimited": "flag", "delay_function": "text"}
+        | dict.fromkeys(("delay", "max_delay"), "duration"),
+    ),
+}
 
 
 def plain_group(name: str, count: int) -> Json:
@@ -31,6 +54,8 @@ def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
             "Namespace": job.text("namespace") or "default",
             "ID": job.text("id") or job.label,
             "Type": job.text("type"),
+            "Periodic": {} if job.has("periodic") else None,
+            "ParameterizedJob": {} if job.has("parameterized") else None,
             "NodePool": job.text("node_pool"),
             "Datacenters": job.texts("datacenters"),
             "Constraints": _constraints(job),
@@ -42,6 +67,7 @@ def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
             "Namespace": job.text("Namespace") or "default",
             "ID": job.text("ID") or job.text("Name") or "",
             "Type": job.text("Type"),
+            **{key: {} if job.has(key) else None for key in ("Periodic", "ParameterizedJob")},
             "NodePool": job.text("NodePool"),
             "Datacenters": job.texts("Datacenters"),
             "Constraints": _api_constraints(job),
@@ -50,12 +76,6 @@ def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
 
 
 def _group(job: Reader, group: Reader) -> Json:
-    update: Json = {}
-    for block in (*job.blocks("update"), *group.blocks("update")):
-        healthy = block.duration("min_healthy_time")
-        update |= _known(
-            MaxParallel=block.integer("max_parallel"), MinHealthyTime=healthy and healthy * 1e9
-        )
     tasks = [
         _task(task, task.label, "resources cpu memory cores lifecycle hook sidecar")
         for task in group.blocks("task", labelled=True)
@@ -63,7 +83,7 @@ def _group(job: Reader, group: Reader) -> Json:
     return {
         "Name": group.label,
         "Count": group.integer("count"),
-        "Update": update,
+        **{name: _settings(key, fields, job, group) for name, (key, fields) in _BLOCKS.items()},
         "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _constraints(group),
         "Scaling": _scaling(group, "scaling count enabled type min max policy"),
@@ -71,9 +91,6 @@ def _group(job: Reader, group: Reader) -> Json:
 
 
 def _api_group(job: Reader, group: Reader) -> Json:
-    update: Json = {}
-    for block in (*job.blocks("Update"), *group.blocks("Update")):
-        update |= _known(**{key: block.integer(key) for key in ("MaxParallel", "MinHealthyTime")})
     tasks = [
         _task(task, task.text("Name"), "Resources CPU MemoryMB Cores Lifecycle Hook Sidecar")
         for task in group.blocks("Tasks")
@@ -81,22 +98,46 @@ def _api_group(job: Reader, group: Reader) -> Json:
     return {
         "Name": group.text("Name") or "",
         "Count": group.integer("Count"),
-        "Update": update,
+        **{name: _settings(name, fields, job, group) for name, (_, fields) in _BLOCKS.items()},
         "Tasks": tasks or [_PLAIN_TASK],
         "Constraints": _api_constraints(group),
         "Scaling": _scaling(group, "Scaling Count Enabled Type Min Max Policy"),
     }
 
 
+def _settings(key: str, fields: Mapping[str, str], *parents: Reader) -> Json:
+    """A group's block over its job's. The API has other spellings, and durations in nanoseconds."""
+    found: Json = {}
+    for block in (each for parent in parents for each in parent.blocks(key)):
+        for field, kind in fields.items():
+            name = field.title().replace("_", "")
+            if key[0].isupper():
+                value = getattr(block, "integer" if kind == "duration" else kind)(name)
+            elif (value := getattr(block, kind)(field)) and kind == "duration":
+                value *= 1e9
+            found |= _known(**{name: value})
+    return found
+
+
 def _task(task: Reader, name: str | None, keys: str) -> Json:
     resources, *sizes, lifecycle, hook, sidecar = keys.split()
     asked, stage = task.block(resources), task.block(lifecycle)
     cpu, memory, cores = (asked.integer(key) if asked else None for key in sizes)
+    runs = (item for item in task.body.items if item.key.lower() in _REPLACES_A_TASK)
     return {
         "Name": name,
+        "Config": _fingerprint(Body(tuple(runs), task.body.place)),
         "Resources": _DEFAULT_RESOURCES | _known(CPU=cpu, MemoryMB=memory, Cores=cores),
         "Lifecycle": stage and {"Hook": stage.text(hook), "Sidecar": bool(stage.flag(sidecar))},
     }
+
+
+def _fingerprint(value: Value) -> str:
+    """It differs if what is written does, wherever that stands."""
+    if isinstance(value, Body):
+        return _fingerprint(tuple(sorted(i.key + _fingerprint(i.value) for i in value.items)))
+    text = "".join(map(_fingerprint, value)) if isinstance(value, tuple) else repr(value)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _constraints(parent: Reader) -> list[Json]:
@@ -126,7 +167,7 @@ def _simulated(constraints: list[Json]) -> list[Json]:
     ]
 
 
-def _known(**values: float | None) -> Json:
+def _known(**values: object) -> Json:
     return {key: value for key, value in values.items() if value is not None}
 
 

@@ -32,6 +32,10 @@ class Metric:
     stats: tuple[tuple[str, str], ...] = ()
     """The (operation, metric) pairs for which allocations' stats answer with it."""
 
+    def taken(self, time: float) -> float:
+        """When the last sample that has arrived by then was taken."""
+        return (time - self.delay) // self.interval * self.interval
+
 
 @frozen(kw_only=True)
 class CloudState:
@@ -67,6 +71,14 @@ class Work:
 
 
 @frozen(kw_only=True)
+class WarmUp:
+    """The CPU that a task's stats show for a while after it starts, whatever the load."""
+
+    lasts: float
+    cpu: float
+
+
+@frozen(kw_only=True)
 class Service:
     """What a policy scales: a task group, or a pool of nodes."""
 
@@ -77,6 +89,10 @@ class Service:
     load: Load
     count: int = 0
     """At the start."""
+    shutdown: float | None = None
+    warmup: WarmUp | None = None
+    room: float = math.inf
+    """How many of its allocations can be placed at first."""
     metrics: Sequence[Metric] = ()
     pool: Pool | None = None
 
@@ -151,6 +167,34 @@ class Deploy:
     setup: Setup
     jobs: Sequence[Json]
     lasts: float = 0.0
+    preserve_counts: bool = False
+
+
+@frozen(kw_only=True)
+class DeploymentCommand:
+    """An operator's `nomad deployment <do>`, or `nomad job revert` to the last stable release."""
+
+    at: float
+    service: str
+    do: str
+
+
+@frozen(kw_only=True)
+class TaskCrash:
+    """The main tasks of so many allocations exit with an error, once."""
+
+    at: float
+    service: str
+    count: int
+
+
+@frozen(kw_only=True)
+class RoomChange:
+    """From now on so many of a service's allocations can be placed."""
+
+    at: float
+    service: str
+    room: float
 
 
 @frozen(kw_only=True)
@@ -191,7 +235,8 @@ class NodeChange:
     by: str
 
 
-Event: TypeAlias = Reload | Deploy | ScaleByHand | Restart | IndexReset | CloudChange | NodeChange
+JobEvent: TypeAlias = ScaleByHand | DeploymentCommand | TaskCrash | RoomChange
+Event: TypeAlias = Reload | Deploy | JobEvent | Restart | IndexReset | CloudChange | NodeChange
 
 
 @frozen

@@ -11,11 +11,15 @@ from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.sim.load import DAY, Burst, Load, Ramp, Trace
 from autoscaler.sim.nomad.jobs import GroupKey
-from autoscaler.sim.scenario.model import MEASURES, Metric, Service, Setup, target_of
+from autoscaler.sim.scenario.model import MEASURES, Metric, Service, Setup, WarmUp, target_of
 from autoscaler.sim.scenario.setups import beside
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
-_KEYS = ("namespace", "job", "group", "capacity", "startup", "count", "copies", "load", "metric")
+_KEYS = (
+    *("namespace", "job", "group", "capacity", "count", "copies", "load", "metric"),
+    *("startup", "shutdown", "warmup", "room"),
+)
+_PER_INSTANCE = ("load_per_instance", "utilization")
 _STAT = {"cpu": "percent", "cpu-allocated": "ticks", "memory": "use", "memory-allocated": "use"}
 
 
@@ -25,13 +29,21 @@ def read_service(block: Reader, setup: Setup) -> Service:
     block.require("capacity")
     block.require("load")
     startup, load = block.duration("startup"), block.block("load")
+    warmup, room = block.block("warmup"), block.integer("room")
     return Service(
         name=block.label,
         key=_which_group(block, setup),
         capacity=block.number("capacity", least=1e-9) or 1.0,
         startup=30.0 if startup is None else startup,
+        shutdown=block.duration("shutdown"),
+        warmup=_read_warmup(_part(warmup, "lasts", "cpu")) if warmup else None,
+        room=math.inf if room is None else room,
         load=read_load(load) if load else Load(),
     )
+
+
+def _read_warmup(block: Reader) -> WarmUp:
+    return WarmUp(lasts=_time(block, "lasts"), cpu=block.number("cpu") or 0.0)
 
 
 def with_metrics(
@@ -56,9 +68,17 @@ def with_metrics(
                     message = f'a metric of service "{first[0]}" answers the same query differently'
                     blocks[name].error("metric", message)
     by_key = {service.key: name for name, service in services.items()}
+    strategies = (each for setup in setups for each in setup.config.strategy.items())
+    adaptive = {name for name, plugin in strategies if plugin.driver == "adaptive"}
     for policy, check, asked in checks:
         needed = (_group_of(asked), _STAT[asked.metric]) if asked else check.query
-        if needed not in answered and (owner := by_key.get(target_of(policy))):
+        _, known = answered.get(needed, ("", None))
+        if known and known.measures in _PER_INSTANCE and check.strategy in adaptive:
+            why = (
+                f"adaptive needs the total load, and {known.measures} falls as instances are added"
+            )
+            blocks[answered[needed][0]].warn("metric", f'check "{check.name}": {why}')
+        if known is None and (owner := by_key.get(target_of(policy))):
             form = f'metric "{check.name}" {{ measures = "<{"|".join(MEASURES)}>" }}'
             blocks[owner].error("metric", f'say what check "{check.name}" measures: {form}')
     return {name: evolve(service, metrics=metrics[name]) for name, service in services.items()}
