@@ -2,7 +2,7 @@ PYTHON ?= python3
 NOMAD ?= 1.11
 BIN := .venv/bin
 # Appended, so that a server already on PATH is the one used.
-export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/influxdb/usr/bin
+export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/debian/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
 .PHONY: bench-overload test contract fuzz-parsers lint run servers go-modules constraints
@@ -68,23 +68,27 @@ bench-adaptive: .venv/installed
 	$(BIN)/pip install --quiet --constraint .ci/constraints.txt --editable '.[dev]'
 	touch $@
 
-# The end-to-end tests' Nomad, Prometheus, jq and InfluxDB. Debian's InfluxDB is unpacked, because
-# installing it would start a service; apt gets lists of its own, so that this needs no root.
+# The end-to-end tests' servers. Debian's InfluxDB and VictoriaMetrics are unpacked, because
+# installing them would start services; apt gets lists of its own, so that this needs no root.
 servers:
 	@if command -v nomad >/dev/null && command -v prometheus >/dev/null && command -v jq >/dev/null; then :; \
 	elif command -v micromamba >/dev/null; then \
 		rm -rf "$(CURDIR)/.servers" && micromamba create --yes --quiet --prefix $(CURDIR)/.servers \
 			--override-channels --channel conda-forge 'nomad=1.11' prometheus jq; \
 	else echo "No nomad, prometheus and jq on PATH, and no micromamba to install them with."; fi
-	@if command -v influxd >/dev/null; then :; \
+	@$(call unpack,influxd,influxdb)
+	@$(call unpack,victoria-metrics,victoria-metrics)
+
+# A program, and the Debian package that has it.
+unpack = if command -v $(1) >/dev/null; then :; \
 	elif command -v apt-get >/dev/null; then ( \
 		work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && cd "$$work" && mkdir partial && \
 		apt="apt-get -qq -o Dir::State::Lists=$$work -o Dir::Cache=$$work" && \
 		apt="$$apt -o APT::Sandbox::User=$$(id -un)" && \
-		{ $$apt update; $$apt download influxdb; } && mkdir -p "$(CURDIR)/.servers" && \
-		dpkg-deb --extract influxdb_*.deb "$(CURDIR)/.servers/influxdb" \
-	) || echo "No influxd on PATH, and apt-get could not download influxdb."; \
-	else echo "No influxd on PATH, and no apt-get to download it with."; fi
+		{ $$apt update; $$apt download $(2); } && mkdir -p "$(CURDIR)/.servers" && \
+		dpkg-deb --extract $(2)_*.deb "$(CURDIR)/.servers/debian" \
+	) || echo "No $(1) on PATH, and apt-get could not download $(2)."; \
+	else echo "No $(1) on PATH, and no apt-get to download it with."; fi
 
 # What the tests' Go plugins are built on. The tests themselves stay on loopback.
 go-modules:

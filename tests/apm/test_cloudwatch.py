@@ -169,3 +169,11 @@ async def test_no_page_is_asked_for_beyond_the_limit_on_points(fake, connect, mo
     [series] = await connect().query(RANGE)
     assert sorted(point.value for point in series.points) == [5, 6, 7, 8]
     assert "more than 4 points" in series.missing
+
+
+async def test_a_search_is_asked_for_whole_periods_of_its_own(fake, connect):
+    text = "SUM(SEARCH('{AWS/SQS} MetricName=\"Sent\"', 'Sum', 300))"
+    fake.series[text] = [("q", [7])]
+    await connect().query(evolve(RANGE, text=text))
+    asked = fake.requests[0].json()
+    assert asked["MetricDataQueries"][0]["Period"] == asked["EndTime"] - asked["StartTime"] == 300

@@ -87,3 +87,11 @@ async def test_an_echoed_key_is_masked(fake, source, status):
 )
 def test_where_it_connects(config, address):
     assert source_datadog.parse(config).connection.address.base == address
+
+
+@pytest.mark.parametrize("query", ["sum:hits{*}.as_count()", "sum:hits{*}.rollup(sum, 60)"])
+@pytest.mark.parametrize("second", [0, 1, 12, 59])
+async def test_a_steady_sum_is_steady_wherever_the_window_cuts_it(fake, source, query, second):
+    fake.rates[query] = 1
+    [found] = values(await source.query(Query(text=query, start=540 + second, end=600 + second)))
+    assert set(found) == {60}

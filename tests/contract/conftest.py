@@ -33,7 +33,8 @@ class Backend:
     """Each test has a namespace of its own."""
 
     def __init__(self, address, connect, issue, add_node, stack, version=SIMULATED):
-        self.version = version
+        self.version, self.simulated = version, None
+        """The second is the simulated Nomad's state."""
         self.namespace = f"test-{next(_numbers)}"
         self._route, self._connect, self._stack = (
             Route(address=Address.parse(address)),
@@ -129,4 +130,6 @@ async def nomad(real, nursery):
         async def join(name):
             return fleet.join(name, Machine(size=Size(4000, 4000), node_class=name), {}).id
 
-        yield Backend("http://127.0.0.1:4646", wire.connect, grant, join, stack)
+        backend = Backend("http://127.0.0.1:4646", wire.connect, grant, join, stack)
+        backend.simulated = server.state
+        yield backend

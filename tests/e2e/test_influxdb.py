@@ -261,3 +261,31 @@ def test_a_job_follows_influxdb(agent, start_nomad, locked, tmp_path):
         nomad.settles_at("web", count)
     agent.stop()
     assert len(agent.logged("scaled ")) == 2
+
+
+def steady(server, name, until):
+    """A count of 1 each second for ten minutes."""
+    server.write("\n".join(f"{name} n=1 {second}000" for second in range(until - 600, until)))
+
+
+@pytest.mark.parametrize("span", ["1m", "5m"])
+@pytest.mark.parametrize("fill", ["", "fill(0)", "fill(previous)"])
+async def test_a_steady_sum_has_no_unfinished_bucket(server, span, fill):
+    steady(server, name := f"steady{next(_numbers)}", int(time.time()) + 120)
+    text = f"SELECT sum(n) FROM {name} WHERE time > now() - {span} GROUP BY time(1m) {fill}"
+    [found] = values(await ask(server, text))
+    assert set(found) == {60}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SELECT mean(n) FROM {} WHERE time > now() - 1h",
+        "SELECT last(n) FROM {} WHERE time > now() - 1h",
+        "SELECT mean(n) FROM {} WHERE time > now() - 1h GROUP BY time(10m) fill(previous)",
+    ],
+)
+async def test_a_series_that_has_ended_is_dated_by_its_last_sample(server, text):
+    steady(server, name := f"ended{next(_numbers)}", ended := int(time.time()) - 2700)
+    [series] = await ask(server, text.format(name))
+    assert ended - 600 <= series.points[-1].time < ended

@@ -198,3 +198,8 @@ async def test_as_pid_1_the_agent_reaps_what_a_script_leaves(script):
     finally:
         become_the_reaper(0, 0, 0, 0)
     assert not psutil.pid_exists(int(pid))
+
+
+async def test_a_nan_is_passed_on_for_the_check_to_judge(printing):
+    (old, new) = await points(printing("990 nan\n1000 2"))
+    assert (str(old[1]), new[1]) == ("nan", 2)

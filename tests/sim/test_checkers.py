@@ -7,10 +7,11 @@ import trio
 from attrs import evolve
 
 from autoscaler.agent import agent, loading
+from autoscaler.apm import prometheus
 from autoscaler.decide import decision, readings, shaping, votes
 from autoscaler.net import bugs
 from autoscaler.net.pools import Budget, Pools
-from autoscaler.nomad import policies
+from autoscaler.nomad import deployments, job_state, policies
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.runtime import actions, evaluation, supervisor, writes
 from autoscaler.sdk import PluginError, Point, Series
@@ -139,6 +140,30 @@ def no_data_is_zero(patch):
     wrap(patch, readings, "read", or_zero)
 
 
+def partial_data_is_whole(patch):
+    patch.setattr(prometheus, "_missing", lambda *_: "")
+
+
+def an_old_reading_is_new(patch):
+    patch.setattr(decision, "_wait_for_a_reading", lambda _, wanted, __: wanted)
+
+
+def a_failed_release_is_scaled(patch):
+    async def none(*_):
+        return None
+
+    patch.setattr(job_state, "earlier_release", none)
+
+
+def a_parent_is_scaled(patch):
+    patch.setattr(job_state, "_as_template_or_child", lambda _: "")
+
+
+def any_deployment_is_ended(patch):
+    a_failed_release_is_scaled(patch)
+    patch.setattr(deployments.Blocker, "why_it_stays", lambda *_, **__: None)
+
+
 def no_cooldown(patch):
     patch.setattr(decision, "cooldown_end", lambda *_: -math.inf)
 
@@ -181,6 +206,10 @@ def fault(kind, **keys):
 def event(kind, **keys):
     return block(f'event "{kind}"', **keys)
 
+
+RELEASE = event("deploy", at="2m", release="healthy", preserve_counts="true")
+HALF_BUSY = web(load="base = 280", count=8, more='metric "load" { measures = "utilization" }')
+HALF_BUSY = HALF_BUSY.replace('"pass-through" {}', '"target-value" { target = 70 }')
 
 PLANTED = [
     (no_deadline, web() + fault("hang", on="status"), "deadlines", "a status call has outlasted"),
@@ -248,6 +277,21 @@ PLANTED = [
         "missing-data",
         "was shrunk",
     ),
+    (partial_data_is_whole, web(count=5) + fault("partial", at="3m"), "missing-data", "was shrunk"),
+    (an_old_reading_is_new, HALF_BUSY + fault("stale"), "stale-data", "twice on one reading"),
+    (
+        a_failed_release_is_scaled,
+        web(load=STEP_DOWN) + RELEASE + event("deployment", at="125s", do="fail"),
+        "releases",
+        "resumed the halted release",
+    ),
+    (
+        a_parent_is_scaled,
+        web() + '\njob "web" {\n type = "batch"\n parameterized {}\n group "app" {}\n}',
+        "releases",
+        "is periodic or parameterized",
+    ),
+    (any_deployment_is_ended, web(load=STEP_DOWN) + RELEASE, "releases", "not its own was ended"),
     (no_cooldown, web(cooldown="5m", load=STEP_DOWN), "cooldown", "within its cooldown"),
     (
         limits_are_ignored,
@@ -287,6 +331,10 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
         no_data_is_zero,
         limits_are_ignored,
         windows_are_ignored,
+        partial_data_is_whole,
+        an_old_reading_is_new,
+        a_failed_release_is_scaled,
+        any_deployment_is_ended,
     ],
 )
 def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):

@@ -15,6 +15,8 @@ class FakeDatadog(FakeServer):
         super().__init__(*arguments)
         self.series = {}
         """For each query, lists of values. They are 10 s apart, and end with the window."""
+        self.rates = {}
+        """For each query, a steady count a second that is summed over each minute."""
         self.quota = Quota(100_000, 3600)
 
     def answer(self, request):
@@ -39,5 +41,13 @@ class FakeDatadog(FakeServer):
             {"pointlist": [[(int(to) - 10 * n) * 1e3, v] for n, v in enumerate(each[::-1])][::-1]}
             for each in self.series.get(query, ())
         ]
+        if query in self.rates:
+            series = [self._summed(self.rates[query], int(start), int(to))]
         body = {"status": "ok", "res_type": "time_series", "query": query, "series": series}
         return 200, body, headers
+
+    def _summed(self, rate, start, to):
+        """Rollups lie on the clock's minutes, and the range cuts the first and the last."""
+        minutes = range(start - start % 60, to, 60)
+        points = [[at * 1e3, rate * (min(at + 60, to) - max(at, start))] for at in minutes]
+        return {"pointlist": points, "interval": 60}
