@@ -151,7 +151,9 @@ async def test_an_addresss_own_parameters_are_sent(world):
     Stub(world, lambda _: 70)
     register(world, 4)
     address = f"{PROMETHEUS}/thanos?partial_response=false&a=b%26c"
-    await world.start(f'apm "prometheus" {{\n config = {{ address = "{address}" }}\n}}')
+    await world.start(
+        f'apm "prometheus" {{\n driver = "prometheus"\n config = {{ address = "{address}" }}\n}}'
+    )
     await trio.sleep(11)
     (request,) = world.wire.seen(to_prometheus)
     assert request.path == "/thanos/api/v1/query_range"

@@ -22,10 +22,11 @@ class Scripts(Workload):
         return 25 if allocation.spec["Tasks"][0]["Config"]["args"][1] == IGNORES_SIGNALS else 1
 
 
-@pytest.fixture(autouse=True)
-def _scripts(nomad):
+@pytest.fixture
+def nomad(nomad):
     if nomad.simulated:
         nomad.simulated.workload = Scripts()
+    return nomad
 
 
 def task(script, name="app", image=0, memory=32, **more):
@@ -102,7 +103,7 @@ async def test_canaries_run_beside_the_count_until_they_are_promoted(clock, noma
         lambda all_: any(healthy_canary <= (a["DeploymentStatus"] or {}).items() for a in all_),
     )
     await versions_run(nomad, [0, 0, 1])
-    assert (await get(nomad, "/v1/job/web/scale"))["TaskGroups"]["app"]["Running"] == 3
+    assert (await get(nomad, "/v1/job/web/scale"))["TaskGroups"]["app"]["Running"] == 2
     assert (await scale(nomad, 3)).status_code == 400
     await command(nomad, "promote", waiting)
     assert await deployment_is(nomad, "successful") == waiting

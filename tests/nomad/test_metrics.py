@@ -127,7 +127,7 @@ async def test_a_healthy_canary_takes_part_of_the_load(world):
 @pytest.mark.parametrize(
     ("other", "why"),
     [
-        (listed_as(ClientStatus="failed"), "its status is failed"),
+        (listed_as(ClientStatus="failed", JobVersion=1), "its status is failed"),
         (listed_as(ClientStatus="unknown"), "its status is unknown"),
         (listed_as(DeploymentStatus={"Healthy": False}), "unhealthy"),
         (of(app=CRASHED, proxy=PROXY), "task 'app' is down"),

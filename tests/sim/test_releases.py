@@ -37,32 +37,37 @@ def event(kind, at, **keys):
     return block(f'event "{kind}"', at=at, **keys)
 
 
+CRASHING = event("deploy", "1m", release="crashing", count=2)
+
+
 def updated(**keys):
     return f'\njob "web" {{\ngroup "app" {{{block("update", **keys)}\n}}\n}}'
 
 
 def scaled(text):
-    """Each action's minute and new count, and all that was logged."""
+    """Each action's minute and new count, and the timeline's text."""
     outcome, timeline = run(text)
-    assert outcome.violations == []
+    assert outcome.passed
     found = [(int(each.time // 60), each.scaling.count) for each in timeline if each.scaling]
     return found, "\n".join(each.text for each in timeline)
 
 
 def test_a_release_that_crashes_is_held_until_it_is_reverted():
-    story = event("deploy", "1m", release="crashing") + event("deployment", "8m", do="revert")
+    story = CRASHING + event("deployment", "8m", do="revert")
     found, said = scaled(web(load=MORE_AT_5M) + updated(progress_deadline="2m") + story)
     assert (found, "a release has failed" in said) == ([(8, 5)], True)
 
 
 def test_auto_revert_leaves_nothing_to_hold():
     job = updated(progress_deadline="2m", auto_revert="true")
-    found, said = scaled(web(load=MORE_AT_5M) + job + event("deploy", "1m", release="crashing"))
+    found, said = scaled(web(load=MORE_AT_5M) + job + CRASHING)
     assert (found, "a release has failed" in said) == ([(5, 5)], False)
 
 
 def test_canaries_block_a_change_until_they_are_promoted():
-    story = event("deploy", "1m", release="healthy") + event("deployment", "7m", do="promote")
+    story = event("deploy", "1m", release="healthy", count=2) + event(
+        "deployment", "7m", do="promote"
+    )
     found, said = scaled(web(load=MORE_AT_5M) + updated(canary=1) + story)
     assert (found, "waits for its canaries to be promoted" in said) == ([(7, 5)], True)
 
@@ -75,8 +80,9 @@ def test_a_count_that_a_deploy_resets_returns_within_the_cooldown(keeps, expecte
 
 def test_a_scale_out_that_cannot_be_placed_does_not_block_the_next_change():
     load = 'base = 900\nstep {\n at = "2m"\n to = 300\n}'
-    found, said = scaled(web(load=load, more='room = 4\nmetric "load" { measures = "needed" }'))
-    assert (found, "waits for the placement of 5" in said) == ([(0, 9), (2, 3)], True)
+    text = web(load=load, more='room = 4\nmetric "load" { measures = "needed" }')
+    text += block('expect "it says why"', logged="waits for the placement of 5")
+    assert scaled(text)[0] == [(0, 9), (2, 3)]
 
 
 def test_crashed_tasks_beside_live_sidecars_are_not_idle():
