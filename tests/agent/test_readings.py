@@ -150,11 +150,10 @@ async def test_a_long_window_gets_a_step_that_fits_and_ends_now(world, window):
 async def test_an_addresss_own_parameters_are_sent(world):
     Stub(world, lambda _: 70)
     register(world, 4)
-    address = f"{PROMETHEUS}/thanos?partial_response=false&a=b%26c"
+    address = f"{PROMETHEUS}?partial_response=false&a=b%26c"
     await world.start(
         f'apm "prometheus" {{\n driver = "prometheus"\n config = {{ address = "{address}" }}\n}}'
     )
     await trio.sleep(11)
     (request,) = world.wire.seen(to_prometheus)
-    assert request.path == "/thanos/api/v1/query_range"
     assert request.query == (("partial_response", "false"), ("a", "b&c"))

@@ -126,7 +126,7 @@ async def test_two_thousand_jobs_share_at_most_20_connections(world):
     jobs = [world.nomad.register(f"job-{n}", FIXED) for n in range(2000)]
     world.wire.inject(delay(0.02), to_nomad)
     await world.start()
-    await trio.sleep(45)
+    await trio.sleep(60)  # Each write takes eight requests, and ten are under way at a time.
     assert {job.desired for job in jobs} == {3}
     assert 8 < world.wire.most_open[NOMAD] <= 20
 

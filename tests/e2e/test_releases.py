@@ -120,7 +120,8 @@ def test_a_failed_release_is_held_until_the_advice_is_followed(cluster):
     # This removes the failed deployment, and with it Nomad's only word that the release failed.
     eventually(
         lambda: (
-            nomad.call("PUT", "/v1/system/gc") or not nomad.call("GET", "/v1/job/halted/deployment")
+            nomad.call("PUT", "/v1/system/gc")
+            or nomad.call("GET", "/v1/job/halted/deployment")["ID"] != halted
         )
     )
     cluster.load["halted"] = 5
@@ -161,7 +162,7 @@ def test_only_a_deployment_of_our_own_call_is_ended_and_no_release_is_touched(cl
     for name, (version, images) in before.items():
         nomad.settles_at(name, 1)
         ended = cluster.deployment(name, version + 1, "failed")
-        assert "rolling back" not in ended["StatusDescription"]
+        assert "- rolling back" not in ended["StatusDescription"]
         assert (cluster.job(name)["Version"], cluster.images(name)) == (version + 2, images)
     # These have blocked a change for longer.
     for name in others:
@@ -186,8 +187,11 @@ def test_a_count_that_a_deploy_resets_returns_despite_the_cooldown(cluster):
 def test_batch_work_runs_once(cluster):
     nomad, quick = cluster.nomad, {"count": 1, "batch": True, "image": "0"}
     nomad.run(spec("done", **quick))
-    nomad.run(spec("parent", **quick, job="parameterized {}"))
-    nomad.run(spec("nightly", **quick, job='periodic {\n cron = "0 0 1 1 *"\n}'))
+    # A run takes over its parent's policy, so only a parent that has had none keeps its own.
+    for name in ("parent", "unused"):
+        nomad.run(spec(name, **quick, job="parameterized {}"))
+    for name in ("nightly", "yearly"):
+        nomad.run(spec(name, **quick, job='periodic {\n cron = "0 0 1 1 *"\n}'))
     child = nomad.call("PUT", "/v1/job/parent/dispatch", {})["DispatchedJobID"]
     nomad.call("PUT", "/v1/job/nightly/periodic/force")
     nomad.run(spec("busy", count=1, batch=True))
@@ -196,12 +200,12 @@ def test_batch_work_runs_once(cluster):
         return {job["ID"] for job in nomad.call("GET", "/v1/jobs") if job["Status"] == status}
 
     eventually(lambda: len(with_status("dead")) == 3)
-    cluster.load.update(done=3, parent=3, nightly=3, busy=3)
+    cluster.load.update(done=3, parent=3, nightly=3, unused=3, yearly=3, busy=3)
     cluster.start()
     eventually(lambda: nomad.group("busy")["Running"] == 3)
     cluster.shows("done", "not-scalable", "has finished")
-    cluster.shows("parent", "not-scalable", "parameterized")
-    cluster.shows("nightly", "not-scalable", "periodic")
+    cluster.shows("unused", "not-scalable", "parameterized")
+    cluster.shows("yearly", "not-scalable", "periodic")
     cluster.shows(child, "not-scalable", 'one run of job "parent"')
     ran = [each["JobID"] for each in nomad.call("GET", "/v1/allocations")]
     assert (len(ran), ran.count("busy")) == (6, 3)

@@ -68,8 +68,8 @@ def test_canaries_block_a_change_until_they_are_promoted():
     story = event("deploy", "1m", release="healthy", count=2) + event(
         "deployment", "7m", do="promote"
     )
-    found, said = scaled(web(load=MORE_AT_5M) + updated(canary=1) + story)
-    assert (found, "waits for its canaries to be promoted" in said) == ([(7, 5)], True)
+    story += block('expect "it says why"', logged="waits for its canaries to be promoted")
+    assert scaled(web(load=MORE_AT_5M) + updated(canary=1) + story)[0] == [(7, 5)]
 
 
 @pytest.mark.parametrize(("keeps", "expected"), [("false", [(0, 5), (2, 5)]), ("true", [(0, 5)])])

@@ -91,9 +91,12 @@ class OutlierFilter(Generic[State]):
             return self._before()
         if len(self._doubted) < _MAJORITY:
             return None
-        median = statistics.median(each.load for each in self._doubted)
+        loads = [each.load for each in self._doubted]
+        median = statistics.median_low(loads)
         usual = _Usual(median, median, median)
-        return None if usual.rejects(newest) else usual
+        # Wild samples drag the median to one end of the others.
+        typical = statistics.median(each for each in loads if not usual.rejects(each))
+        return None if usual.rejects(newest) else usual._replace(load=typical)
 
     def _without_wild(self, checkpoint: State, usual: _Usual) -> Rewind[State] | None:
         wild = sum(usual.rejects(each.load) for each in self._doubted)
