@@ -3,16 +3,17 @@
 namespace "*" {
   policy = "scale"
 
-  # "scale" has "read-job" only from Nomad 1.11.1. It is for nomad-apm, the event stream, and
-  # keeping a scale call from overwriting a release. For node pools that use the demand queries,
-  # add "list-jobs", here and below.
-  capabilities = ["read-job"]
+  # "scale" has "read-job" only from Nomad 1.11.1. Without it the agent cannot see releases, and
+  # scales nothing. "fail-deployment" lets it end a deployment that its own scale call began; take
+  # it out before Nomad 1.11.2. For node pools that use the demand queries, add "list-jobs". Make
+  # each change here and below.
+  capabilities = ["read-job", "fail-deployment"]
 }
 
 # The lock's namespace. This block replaces the one above for it.
 namespace "default" {
   policy       = "scale"
-  capabilities = ["read-job"]
+  capabilities = ["read-job", "fail-deployment"]
 
   variables {
     # "write" holds the lock, and "read" lets a standby watch it. Shards need "list", and tidy up

@@ -9,6 +9,7 @@ import trio
 
 from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import READS, NomadError
+from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
 from autoscaler.nomad.readings import Readings
@@ -156,7 +157,8 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
         nomad.namespace, nomad.http.params = "default", {"namespace": "default"}
         nomad.http.headers["X-Nomad-Token"] = real.http.headers["X-Nomad-Token"]
     await register(nomad, kind="batch")
-    scaler, where = Scaler(nomad, real.token(SHIPPED)), nomad.namespace
+    rules = SHIPPED if real.version >= (1, 11, 2) else SHIPPED.replace(', "fail-deployment"]', "]")
+    scaler, where = Scaler(nomad, real.token(rules)), nomad.namespace
     client = scaler.target.client
     (stub,), _ = await client.policies(where)
     assert (await client.policy(where, stub.id))["Max"] == 3
@@ -165,10 +167,8 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
     await running_is(nomad, 1)
     (allocation,) = await list_allocations(client, where, "web")
     assert await read_stats(client, where, allocation.id)
-    assert (len(await client.versions(where, "web")), await client.is_deploying(where, "web")) == (
-        2,
-        False,
-    )
+    assert len(await client.versions(where, "web")) == 2
+    assert await JobClient(client, where, "web").deployment() is None
     assert [await greeted(client, each) for each in (where, "*")] == [True, True]
     variables, lock = Variables(client, "default"), f"nomad-autoscaler/lock/{namespace}"
     assert await variables.acquire(lock, ONE, 90, 1, {"a": "b"})
