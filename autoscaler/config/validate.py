@@ -75,7 +75,8 @@ def validate(
             report.kinds[path] = "file"
             report.problems.add(error.problem)
 
-    report.problems.add(*variables.undeclared())
+    if not report.problems.errors:  # A jobspec that cannot be read declares nothing.
+        report.problems.add(*variables.undeclared())
     rules = Rules()
     if "agent config" in report.kinds.values():
         rules = _check_agent(layers.build(layer), report.problems)
@@ -153,8 +154,8 @@ def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> No
     for draft in drafts:
         parsed = parse_policy(draft, rules)
         report.problems.add(*parsed.problems)
-        said = {each.place for each in parsed.problems if "not checked" in each.message}
-        if (gap := draft.unknown) and gap.place not in said:
+        gap = draft.unknown
+        if gap and not any(gap.message.partition(": ")[2] in p.message for p in parsed.problems):
             report.problems.warn(gap.place, f"the policy is not wholly checked: {gap.message}")
         if (policy := parsed.policy) is None:
             continue

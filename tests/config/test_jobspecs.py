@@ -120,6 +120,7 @@ def test_a_bad_variable_is_refused_with_its_cause(write, capsys, command, flags,
     printed = "".join(capsys.readouterr())
     assert message in printed
     assert "s3cret" not in printed
+    assert printed.count("error: ") == 1
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def read_scenario(
     except Unreadable as error:
         problems.add(error.problem)
         return None
-    problems.add(*(undeclared := list(variables.undeclared())))
+    problems.add(*(undeclared := list(variables.undeclared()) if scenario else []))
     return None if undeclared else scenario
 
 
