@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ from autoscaler.net.http import Reply
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 
 _TOKEN_LIFETIME = 120
+_Pick = Callable[[Sequence[str]], str]
+"""Given the columns other than the time, names the one to read."""
 
 
 @frozen
@@ -35,25 +38,25 @@ class InfluxDb:
     async def query(self, query: Query) -> Sequence[Series]:
         """The query states its own time range, so the check's window is not sent."""
         sources.check_query("influxdb", query.text, instant=query.start == query.end)
-        plan, now = influxql.plan(query.text), self.now()
-        text = f"{plan.text}; {plan.last_sample}" if plan.last_sample else plan.text
+        now = self.now()
+        plan = influxql.plan(query.text, now)
+        reply, found = await self._run(plan.text, query, _value_column)
+        last = None
+        if plan.last_sample and found:
+            _, dates = await self._run(plan.last_sample, query, lambda _: "time")
+            last = max((point.time for each in dates for point in each.points), default=None)
+        return [_dated(each, plan, last, now, reply) for each in found]
+
+    async def _run(self, text: str, query: Query, pick: _Pick) -> tuple[Reply, Sequence[Series]]:
         try:
             source_influxdb.check_query(text)
-        except BadSetting:
-            # The guard reads slashes strictly, and the query itself has passed it.
-            plan = evolve(plan, last_sample="")
-            source_influxdb.check_query(text := plan.text)
+        except BadSetting as error:
+            raise PluginError(str(error)) from None
         params = [("db", self.settings.database), ("q", text), ("epoch", "ms")]
         token = self._token() if self.settings.shared_secret else ""
         header = ("Authorization", f"Bearer {token}") if token else None
         reply = await self.endpoint.request("/query", params, about=about(query), header=header)
-        own = slice(1 if plan.last_sample else None)
-        found = await self.endpoint.read(reply, partial(_results, own), token)
-        last = None
-        if plan.last_sample and found:
-            dates = await self.endpoint.read(reply, partial(_results, slice(1, 2)), token)
-            last = max((point.time for each in dates for point in each.points), default=None)
-        return [_dated(each, plan, last, now, reply) for each in found]
+        return reply, await self.endpoint.read(reply, partial(_results, pick), token)
 
     def _token(self) -> str:
         # Not PyJWT, which writes a warning among the log's lines for a secret under 32 bytes.
@@ -74,37 +77,41 @@ def _base64(data: bytes) -> bytes:
 
 
 def _dated(series: Series, plan: Plan, last: float | None, now: float, reply: Reply) -> Series:
-    if plan.period:
-        # The server's own clock cuts its buckets, and may be on either side of ours.
-        clocks = (now, *filter(None, [http_date(reply.headers.get("Date", ""))]))
-        points = series.points
-        if last is not None and not series.missing:
-            points = tuple(point for point in points if point.time <= last)
-        buckets = evolve(series, points=points, period=plan.period)
-        return whole_buckets(buckets, max(clocks) - plan.starts_ago, min(clocks) - plan.ends_ago)
+    # The server's own clock cuts its buckets, and may be on either side of ours.
+    clocks = (now, *filter(None, [http_date(reply.headers.get("Date", ""))]))
+    if plan.cut_at is not None and min(clocks) < plan.cut_at:
+        series = evolve(series, missing="InfluxDB's clock is behind, so a bucket is unfinished")
     if plan.is_summary:
-        time = now - plan.ends_ago if last is None else last
+        time = min(now - plan.ends_ago, last or math.inf, plan.cut_at or math.inf)
         return evolve(series, points=tuple(Point(time, each.value) for each in series.points))
-    return series
+    if not plan.period:
+        return series
+    points = tuple(point for point in series.points if last is None or point.time <= last)
+    buckets = evolve(series, points=points, period=plan.period)
+    return whole_buckets(buckets, max(clocks) - plan.starts_ago, min(clocks) - plan.ends_ago)
 
 
-def _results(statements: slice, answer: Any) -> list[Samples]:
-    results = within_limit(answer.get("results"))[statements]
+def _value_column(columns: Sequence[str]) -> str:
+    return "value" if "value" in columns else columns[0]
+
+
+def _results(pick: _Pick, answer: Any) -> list[Samples]:
+    results = within_limit(answer.get("results"))
     for part in (answer, *results):
         if part.get("error"):
             raise PluginError(f"InfluxDB could not run the query: {one_line(part['error'])}")
     tables = ((table, result) for result in results for table in result.get("series") or ())
-    return [_series(table, result) for table, result in within_limit(tables)]
+    return [_series(table, result, pick) for table, result in within_limit(tables)]
 
 
-def _series(table: Any, result: Any) -> Samples:
+def _series(table: Any, result: Any, pick: _Pick) -> Samples:
     columns = table["columns"]
     others = [name for name in columns if name != "time"]
     if "time" not in columns or not others:
         raise PluginError(
             f"the result needs a time column and another, and has {one_line(columns)}"
         )
-    time, value = columns.index("time"), columns.index("value" if "value" in others else others[0])
+    time, value = columns.index("time"), columns.index(pick(others))
     cut = table.get("partial") or result.get("partial")
     missing = "InfluxDB cut the result short at its max-row-limit" if cut else ""
     return Samples(table.get("values"), (time, value), missing)

@@ -282,6 +282,9 @@ async def test_a_steady_sum_has_no_unfinished_bucket(server, span, fill):
     [
         "SELECT mean(n) FROM {} WHERE time > now() - 1h",
         "SELECT last(n) FROM {} WHERE time > now() - 1h",
+        "SELECT mean(*) FROM {} WHERE time > now() - 1h GROUP BY * -- all",
+        "SELECT mean(n) / 2 FROM {} WHERE (time > now() - 1h) tz('UTC');",
+        "SELECT max(s) FROM (SELECT sum(n) AS s FROM {} WHERE time > now() - 1h GROUP BY time(1m))",
         "SELECT mean(n) FROM {} WHERE time > now() - 1h GROUP BY time(10m) fill(previous)",
     ],
 )
@@ -289,3 +292,21 @@ async def test_a_series_that_has_ended_is_dated_by_its_last_sample(server, text)
     steady(server, name := f"ended{next(_numbers)}", ended := int(time.time()) - 2700)
     [series] = await ask(server, text.format(name))
     assert ended - 600 <= series.points[-1].time < ended
+
+
+SUMS = "SELECT sum(n) AS s FROM {} WHERE time > now() - 5m GROUP BY time(1m)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{SUMS} ORDER BY time DESC LIMIT 1",
+        f"SELECT last(s) FROM ({SUMS})",
+        f"SELECT mean(s) FROM ({SUMS})",
+        f"SELECT min(s) FROM ({SUMS.replace('(1m)', '(1m, 20s)')}) -- the lowest",
+        'SELECT min(s) FROM (SELECT sum(n) AS s FROM {} GROUP BY time(1m)) WHERE "time">now()-1m',
+    ],
+)
+async def test_the_server_picks_only_among_whole_buckets(server, text):
+    steady(server, name := f"steady{next(_numbers)}", int(time.time()) + 120)
+    assert values(await ask(server, text.format(name))) == [[60]]
