@@ -39,6 +39,8 @@ class AllocDeploymentStatus:
     canary: bool = False
     """Promotion clears it."""
     healthy: bool | None = None
+    timestamp: datetime = _NEVER
+    """When its health was judged. Only the next deployment judges it again."""
 
 
 @frozen(kw_only=True)

@@ -15,6 +15,8 @@ from autoscaler.sdk import PluginError, Point, Series
 _FIRST_SAMPLE_WITHIN = 15.0
 # Between its crashes a task runs, and looks idle.
 _RECOVERED_AFTER = 60.0
+# Nomad does not take it back when the allocation recovers. A shrink has it judged again.
+_VERDICT_LASTS = 300.0
 _NO_STATS = "no stats; its client needs telemetry { publish_allocation_metrics = true }"
 _COMBINE: Mapping[str, Callable[[Sequence[float]], float]] = {
     "avg": statistics.fmean,
@@ -87,10 +89,9 @@ class UsageQuery:
         states, task = allocation.task_states, self.asked.task
         if task and task not in states:
             return Usage(missing=f"it has no task {task[:60]!r}{suggest(task, states)}")
-        if allocation.deployment_status.healthy is False:
-            return Usage(
-                missing="its deployment found it unhealthy; `nomad alloc stop` replaces it"
-            )
+        verdict = allocation.deployment_status
+        if verdict.healthy is False and self.now - verdict.timestamp.timestamp() < _VERDICT_LASTS:
+            return Usage(missing="its deployment found it unhealthy")
         vital = self._vital(allocation, given)
         if any(states[name].state == "pending" for name in vital):
             # A prestart task that keeps failing holds the main ones back.
@@ -152,18 +153,28 @@ class UsageQuery:
         # A sample from before the start is of the run that crashed.
         is_sampled = sample.timestamp > 0 and sample.timestamp / 1e9 >= started
         age = abs((sample.timestamp / 1e9 if is_sampled else self.now) - started)
+        usage = self._at_age(name, age, state.restarts, sample if is_sampled else None, stats)
+        if state.restarts > 1 and age < _RECOVERED_AFTER:
+            # A crash loop must not pass for a start, which raises no warning.
+            why = f"has restarted {state.restarts} times, last {span(age)} ago"
+            return evolve(usage, missing=f"task {name[:60]!r} {why}")
+        return usage
+
+    def _at_age(
+        self, name: str, age: float, restarts: int, sample: TaskStats | None, stats: Stats | str
+    ) -> Usage:
         if age < self._warmup:
             left = f"{span(self._warmup - age)} of its {span(self._warmup)} warmup left"
             return Usage(warming=f"task {name[:60]!r} has {left}")
-        value = self._value(sample) if is_sampled else 0
+        value = self._value(sample) if sample else 0
         if not value and age < _FIRST_SAMPLE_WITHIN:
             return Usage(warming=f"task {name[:60]!r} has only just started")
-        if not is_sampled:
+        if not sample:
             return Usage(missing=stats if isinstance(stats, str) else _NO_STATS)
         # Nothing that runs uses no memory.
         if not (value or self.asked.is_about_cpu):
             return Usage(missing="its driver reports no memory use")
-        if state.restarts and age < _RECOVERED_AFTER:
+        if restarts and age < _RECOVERED_AFTER:
             return Usage(value=value, warming=f"task {name[:60]!r} restarted {span(age)} ago")
         return Usage(value=value)
 

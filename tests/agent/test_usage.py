@@ -1,5 +1,7 @@
 """What the whole agent does with `nomad-apm`'s readings. tests/e2e has the same on real Nomad."""
 
+from datetime import UTC, datetime
+
 import pytest
 import trio
 
@@ -99,3 +101,24 @@ async def test_checks_with_one_query_each_keep_their_own_warmup(world):
     await world.start()
     await trio.sleep(30)
     assert world.nomad.counts(job) == [2]
+
+
+async def test_an_allocation_that_was_once_unhealthy_does_not_hold_a_shrink_for_ever(world):
+    verdict = {"Healthy": False, "Timestamp": datetime.fromtimestamp(world.now(), UTC).isoformat()}
+    marked = Allocation(tasks={"task": Task(percent=1)}, listed={"DeploymentStatus": verdict})
+    job = register(world, [marked, usage(percent=1), usage(percent=1)], by("avg_cpu"))
+    await world.start()
+    await trio.sleep(290)
+    assert "unhealthy" in (await world.shown("web"))["reason"]
+    await trio.sleep(21)
+    assert world.nomad.counts(job) == [1]
+
+
+async def test_a_crash_loop_is_no_warm_up(world):
+    looping = usage(percent=1, restarts=5, started=world.now())
+    register(world, [looping, usage(percent=1)], by("avg_cpu"))
+    await world.start()
+    await trio.sleep(30)
+    shown = await world.shown("web")
+    assert (shown["state"], shown["severity"]) == ("partial-data", "warning")
+    assert "has restarted 5 times" in shown["reason"]

@@ -129,7 +129,10 @@ async def test_a_healthy_canary_takes_part_of_the_load(world):
     [
         (listed_as(ClientStatus="failed", JobVersion=1), "its status is failed"),
         (listed_as(ClientStatus="unknown"), "its status is unknown"),
-        (listed_as(DeploymentStatus={"Healthy": False}), "unhealthy"),
+        (
+            listed_as(DeploymentStatus={"Healthy": False, "Timestamp": "2100-01-01T00:00:00Z"}),
+            "unhealthy",
+        ),
         (of(app=CRASHED, proxy=PROXY), "task 'app' is down"),
         (of(app=Task(state="dead", failed=True), proxy=PROXY), "task 'app' is down"),
         (of(app=CRASHED, worker=Task(percent=1, memory=MIB)), "task 'app' is down"),
@@ -156,11 +159,12 @@ async def test_a_crashed_sidecar_leaves_its_service_a_value_that_can_only_grow_i
     assert "task 'proxy' is down" in series.missing
 
 
+@pytest.mark.parametrize("restarts", [1, 3])
 @pytest.mark.parametrize(("ago", "holds"), [(20, True), (61, False)])
-async def test_a_task_between_two_crashes_is_not_idle(world, ago, holds):
-    restarted = usage(memory=MIB, restarts=3, started=EPOCH - ago)
+async def test_a_task_between_two_crashes_is_not_idle(world, ago, holds, restarts):
+    restarted = usage(memory=MIB, restarts=restarts, started=EPOCH - ago)
     value, series = await reading(world, "avg_memory", restarted)
-    assert (value, series.warming) == (MIB, holds)
+    assert (value, bool(series.missing), series.warming) == (MIB, holds, holds and restarts == 1)
 
 
 @pytest.mark.parametrize(
