@@ -9,7 +9,8 @@ from autoscaler.cluster import packing
 from autoscaler.cluster.constraints import Host, Placement
 from autoscaler.cluster.packing import Bin, GroupKey, Packer, Size, Work
 from autoscaler.cluster.work import Jobs, as_bin, placed_work, planned_work
-from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed, Summary
+from autoscaler.nomad.job_api import Summary
+from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed
 
 # Of one job's blocked allocations. The rest are counted once these have been placed.
 MOST_PACKED = 10_000

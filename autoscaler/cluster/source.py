@@ -21,8 +21,9 @@ from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery,
 from autoscaler.config.pools import POOL_KEYS, Filters, Pool
 from autoscaler.net.limits import for_each
 from autoscaler.net.threads import RunBlocking
+from autoscaler.nomad.job_api import Summary
 from autoscaler.nomad.metrics import NomadMetrics
-from autoscaler.nomad.node_api import Evaluation, Node, Placed, Summary
+from autoscaler.nomad.node_api import Evaluation, Node, Placed
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 

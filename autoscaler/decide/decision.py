@@ -7,6 +7,7 @@ from attrs import evolve, frozen
 
 from autoscaler.decide import votes
 from autoscaler.decide.fallback import with_fallbacks
+from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, cooldown_end, count_before_release
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import OnError, Policy
@@ -15,6 +16,9 @@ from autoscaler.decide.trail import Trail, resumed
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.decide.words import span
 from autoscaler.sdk import Action, Direction, Status
+
+# Each call makes a version of the job, and one whose deployment fails at once must not loop.
+_REPEAT_AFTER = 30.0
 
 
 class Hold(enum.StrEnum):
@@ -120,14 +124,13 @@ def decide(
         trail = evolve(trail.advised(wanted, now), active=now)
     result = _restored(policy, status, history, result, now)
     restores = result.restores if isinstance(result, _Wanted) else None
+    if isinstance(result, _Held) and _is_to_be_repeated(policy, status, history, now):
+        why = f"the target gave up with {status.running} running"
+        result = _Wanted(status.desired, f"asking for {status.desired} again because {why}")
     if restriction := None if status.stopped else status.restriction:
         lead = f"{result.count} is wanted, but " if isinstance(result, _Wanted) else ""
         result = _Held(Hold(restriction.state), lead + restriction.reason)
-    if (
-        isinstance(result, _Wanted)
-        and pause
-        and pause.holds(Direction.between(status.desired, result.count))
-    ):
+    if isinstance(result, _Wanted) and pause and pause.holds(_direction(status, result)):
         result = _Held(Hold.PAUSED, f"{result.count} is wanted, but {pause}")
     if isinstance(result, _Wanted):
         result = _wait_to_settle(policy, status, result, history, now)
@@ -177,6 +180,18 @@ def _restored(
         # What a release added goes only if the checks say so, and the rest waits as it would have.
         return evolve(result, count=max(count, earlier), restores=before)
     return result
+
+
+def _is_to_be_repeated(policy: Policy, status: Status, history: History, now: float) -> bool:
+    if not status.abandoned or status.stopped or policy.dry_run:
+        return False
+    is_due = now - last_change(history, status) >= _REPEAT_AFTER
+    return is_due and status.running < status.desired and policy.min <= status.desired <= policy.max
+
+
+def _direction(status: Status, wanted: _Wanted) -> Direction:
+    """A count that is asked for again adds the instances that it lacks."""
+    return Direction.DOWN if wanted.count < status.desired else Direction.UP
 
 
 def _uncapped(chosen: _Wanted | _Held, wanted: int) -> int:
@@ -319,7 +334,7 @@ def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
         meta["nomad_autoscaler.dry_run.count"] = wanted.count
     return Action(
         count=wanted.count,
-        direction=Direction.between(status.desired, wanted.count),
+        direction=_direction(status, wanted),
         reason=wanted.reason,
         basis=status,
         dry_run=policy.dry_run,

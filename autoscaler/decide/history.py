@@ -38,7 +38,7 @@ class History:
     outside_change: float = -math.inf
     """When someone else was last seen to have set the count."""
     before_release: int | None = None
-    """The count that a release has replaced, until anyone scales again."""
+    """The count that a release has replaced, for as long as there is something to restore."""
 
 
 def observe(history: History, status: Status, now: float) -> History:

@@ -45,6 +45,7 @@ class VersionedAllocation:
     """An allocation, as far as it tells what a new version of its job would replace or rerun."""
 
     id: str
+    task_group: str = ""
     job_version: int = 0
     desired_status: str = "run"
     client_status: str = ""
@@ -53,7 +54,14 @@ class VersionedAllocation:
 
     @property
     def is_live(self) -> bool:
-        return self.desired_status == "run" and self.client_status in ("pending", "running")
+        # One on a node that is disconnected may well be running.
+        may_run = self.client_status in ("pending", "running", "unknown")
+        return self.desired_status == "run" and may_run
+
+    @property
+    def keeps_its_place(self) -> bool:
+        """It is one of its group's count, whether or not it runs."""
+        return self.desired_status == "run" and not self.next_allocation
 
     @property
     def has_finished(self) -> bool:
@@ -72,6 +80,21 @@ class _Evaluation:
     def is_due(self) -> bool:
         # Go writes a time that is not set as the year 1.
         return self.status == "pending" and self.wait_until[:4] in ("", "0001")
+
+
+@frozen(kw_only=True)
+class GroupSummary:
+    """A group's allocations by state. The counts outlive garbage collection."""
+
+    queued: Any = 0
+    """Nomad's bookkeeping can take it below zero."""
+    complete: Any = 0
+
+
+@frozen(kw_only=True)
+class Summary:
+    summary: dict[str, GroupSummary] = Factory(dict)
+    modify_index: int = 0
 
 
 @frozen(kw_only=True)
@@ -100,6 +123,10 @@ class JobClient:
         return await self.nomad.find_all(
             self._path("allocations"), self.namespace, VersionedAllocation
         )
+
+    async def summary(self) -> dict[str, GroupSummary]:
+        found = await self.nomad.find(self._path("summary"), self.namespace, Summary)
+        return found.summary if found else {}
 
     async def awaits_scheduler(self) -> bool:
         found = await self.nomad.find_all(self._path("evaluations"), self.namespace, _Evaluation)

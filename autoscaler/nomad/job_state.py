@@ -6,12 +6,14 @@ in a batch job it runs finished work again.
 """
 
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 
 from attrs import frozen
 
 from autoscaler.nomad import api, overwrites
 from autoscaler.nomad.client import NomadError
-from autoscaler.nomad.job_api import Deployment, JobClient
+from autoscaler.nomad.job_api import Deployment, JobClient, VersionedAllocation
 from autoscaler.sdk._values import Restriction
 
 _BATCH = ("batch", "sysbatch")
@@ -29,6 +31,8 @@ class JobState:
     """One that is active."""
     releasing: bool = False
     """A release has been registered, and its deployment has yet to begin."""
+    abandoned: bool = False
+    """A scale call's deployment has failed, and Nomad places nothing more until the next call."""
     is_final: bool = False
     """It stays true until the job itself changes."""
 
@@ -61,14 +65,33 @@ def _as_template_or_child(job: api.JobHead) -> str:
 
 
 async def _as_finished(client: JobClient, job: api.JobHead) -> str:
+    groups = await api.structure_list(job.task_groups, api.GroupCount, "job")
     if job.status == "dead":
         # One that has been scaled to zero is dead too, and has nothing to run again.
-        groups = await api.structure_list(job.task_groups, api.GroupCount, "job")
         what = "has finished" if any(each.count for each in groups) else ""
     else:
-        current = (each for each in await client.allocations() if each.job_version == job.version)
-        what = "has finished allocations" if any(each.has_finished for each in current) else ""
+        listed = await client.allocations()
+        finished = any(each.has_finished and each.job_version == job.version for each in listed)
+        finished = finished or await _has_collected(client, groups, listed)
+        what = "has finished allocations" if finished else ""
     return what and f"it is a batch job that {what}, and a scale call would run that work again"
+
+
+async def _has_collected(
+    client: JobClient, groups: Sequence[api.GroupCount], listed: Sequence[VersionedAllocation]
+) -> bool:
+    """Whether garbage collection has removed finished allocations, which leaves a gap."""
+    if not _gaps(groups, listed) or await client.awaits_scheduler():
+        return False
+    # In this order, so that an allocation which is placed meanwhile is seen at least once.
+    summary = await client.summary()
+    gaps = _gaps(groups, await client.allocations())
+    return any(each.complete and gaps[name] > max(each.queued, 0) for name, each in summary.items())
+
+
+def _gaps(groups: Sequence[api.GroupCount], listed: Sequence[VersionedAllocation]) -> Counter[str]:
+    kept = Counter(each.task_group for each in listed if each.keeps_its_place)
+    return Counter({each.name: each.count for each in groups}) - kept
 
 
 async def _of_service(client: JobClient, job: api.JobHead) -> JobState:
@@ -79,7 +102,8 @@ async def _of_service(client: JobClient, job: api.JobHead) -> JobState:
     if ended and ended.status == "successful":
         return JobState(job=job, is_final=True)
     if (earlier := await earlier_release(client, job)) is None:
-        return JobState(job=job, is_final=True)
+        # If the version is not stable, it is a release that has failed, and nothing resumes that.
+        return JobState(job=job, abandoned=bool(ended) and job.stable, is_final=True)
     # A release that has only just been registered has no deployment yet. Nor has one that failed
     # with its canaries, once Nomad has collected the garbage.
     if ended is None and (
@@ -88,7 +112,7 @@ async def _of_service(client: JobClient, job: api.JobHead) -> JobState:
         or await earlier_release(client, job) is None
     ):
         return JobState(job=job, releasing=True)
-    why = _halted(client, job, ended, earlier)
+    why = await _halted(client, job, ended, earlier)
     return JobState(job=job, restriction=Restriction("release-failed", why))
 
 
@@ -110,13 +134,27 @@ async def earlier_release(client: JobClient, job: api.JobHead) -> int | None:
     return None
 
 
-def _halted(client: JobClient, job: api.JobHead, ended: Deployment | None, earlier: int) -> str:
+async def _halted(
+    client: JobClient, job: api.JobHead, ended: Deployment | None, earlier: int
+) -> str:
     how = "is no longer being rolled out"
     if ended:
         how = f"has failed (deployment {ended.id[:8]}: {ended.status_description or ended.status})"
-    revert = shlex.join([f"-namespace={client.namespace}", client.job, str(earlier)])
+    advice = "release a version that works"
+    if (good := await _last_good(client)) is not None:
+        revert = shlex.join([f"-namespace={client.namespace}", client.job, str(good)])
+        advice = f"run `nomad job revert {revert}` or {advice}"
     return (
         f"version {job.version} of the job {how}, and a scale call would roll it out over the "
-        f"allocations that still run version {earlier}; to go on, run "
-        f"`nomad job revert {revert}` or release a version that works"
+        f"allocations that still run version {earlier}; to go on, {advice}"
     )
+
+
+async def _last_good(client: JobClient) -> int | None:
+    """The version to go back to. One that still runs may itself have failed, or not be kept."""
+    kept = await client.nomad.versions(client.namespace, client.job)
+    specs = [(await overwrites.read_version(each)).spec for each in kept]
+    for version, spec in zip(kept, specs, strict=True):
+        if (head := api.structure(version, api.JobHead, "job")).stable and spec != specs[0]:
+            return head.version
+    return None

@@ -188,18 +188,6 @@ class Evaluation:
 
 
 @frozen(kw_only=True)
-class GroupSummary:
-    queued: Any = 0
-    """Nomad's bookkeeping can take it below zero."""
-
-
-@frozen(kw_only=True)
-class Summary:
-    summary: dict[str, GroupSummary] = Factory(dict)
-    modify_index: int = 0
-
-
-@frozen(kw_only=True)
 class Constraint:
     left: str = named("LTarget", "")
     operand: str = "="

@@ -9,7 +9,8 @@ from attrs import frozen
 from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
-from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed, Summary
+from autoscaler.nomad.job_api import Summary
+from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")

@@ -1,4 +1,4 @@
-"""Keeps each job's restriction, so that status can show it without more requests on every tick.
+"""Keeps what each job's state adds to its status, so that a tick needs no more requests.
 
 No write relies on this: each reads the job's state afresh.
 """
@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from autoscaler.nomad.job_state import JobState
-from autoscaler.sdk import PluginError
+from autoscaler.sdk import PluginError, Status
 from autoscaler.sdk._values import Restriction
 
 Job = tuple[str, str]
@@ -25,6 +25,7 @@ _FORGOTTEN_AFTER = 3600.0
 
 class _Known(NamedTuple):
     restriction: Restriction | None
+    abandoned: bool
     job_index: int
     since: float
     """When the job was first seen at that index."""
@@ -40,15 +41,25 @@ class Restrictions:
     _looking_at: set[Job] = field(factory=set)
     _tidied: float = -math.inf
 
-    async def of(
+    async def added_to(
+        self, status: Status, job: Job, job_index: int, look: Callable[[], Awaitable[JobState]]
+    ) -> Status:
+        """Add the last that is known. `look` is called first if that may be out of date."""
+        await self._refresh(job, job_index, look)
+        known = self._known.get(job)
+        if not (known and (known.restriction or known.abandoned)):
+            return status
+        abandoned = known.abandoned and known.job_index == job_index
+        return evolve(status, restriction=known.restriction, abandoned=abandoned)
+
+    async def _refresh(
         self, job: Job, job_index: int, look: Callable[[], Awaitable[JobState]]
-    ) -> Restriction | None:
-        """The last that is known. `look` is called first if that may be out of date."""
+    ) -> None:
         now, known = trio.current_time(), self._known.get(job)
         if known and now - known.used > _FORGOTTEN_AFTER / 2:
             self._known[job] = known._replace(used=now)
         if known and known.job_index == job_index and now < known.expires:
-            return known.restriction
+            return
         if len(self._looking_at) < _AT_ONCE and job not in self._looking_at:
             self._looking_at.add(job)
             try:
@@ -59,14 +70,15 @@ class Restrictions:
                 pass
             finally:
                 self._looking_at.remove(job)
-        return known.restriction if (known := self._known.get(job)) else None
 
     def keep(self, job: Job, job_index: int, state: JobState) -> None:
         now, last = trio.current_time(), self._known.get(job)
         since = last.since if last and last.job_index == job_index else now
         # What has lasted for long is unlikely to end within the next tick.
         expires = math.inf if state.is_final else now + min((now - since) / 4, _OLDEST)
-        self._known[job] = _Known(state.restriction, job_index, since, expires, now)
+        self._known[job] = _Known(
+            state.restriction, state.abandoned, job_index, since, expires, now
+        )
         if now - self._tidied >= _FORGOTTEN_AFTER:
             self._tidied, oldest = now, now - _FORGOTTEN_AFTER
             self._known = {key: each for key, each in self._known.items() if each.used > oldest}

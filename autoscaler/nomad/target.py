@@ -76,8 +76,7 @@ class NomadTarget:
         if reading.status.stopped:
             return reading.status
         look = functools.partial(self._job_state, config)
-        restriction = await self.restrictions.of(key[:2], reading.job_index, look)
-        return evolve(reading.status, restriction=restriction) if restriction else reading.status
+        return await self.restrictions.added_to(reading.status, key[:2], reading.job_index, look)
 
     async def confirm(self, config: Config) -> Status | None:
         """Add the job's index, so that the write fails if anything changes the job first."""
@@ -101,7 +100,12 @@ class NomadTarget:
             blocker=blocker,
             releasing=state.releasing,
         )
-        return evolve(reading.status, revision=revision, restriction=state.restriction)
+        return evolve(
+            reading.status,
+            revision=revision,
+            restriction=state.restriction,
+            abandoned=state.abandoned,
+        )
 
     async def obstacle(self, config: Config) -> str:
         if (status := await self.confirm(config)) is None:

@@ -49,6 +49,9 @@ class Evaluator:
         if decision.status:
             self.record.earlier_trail, self.record.trail = self.record.trail, decision.trail
             self._report_restriction(decision, before)
+            if decision.restores is None and self.record.history.before_release is not None:
+                # Or a later release, perhaps weeks later, would bring that count back.
+                self.record.history = evolve(self.record.history, before_release=None)
         failed = any(isinstance(as_found(ballot), Failure) for ballot in decision.ballots)
         if not failed and decision.hold is not Hold.NO_STATUS:
             self.record.last_success = decision.time

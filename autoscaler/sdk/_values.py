@@ -133,6 +133,8 @@ class Status:
     """`desired` comes from a deploy and not from a scale call, so an earlier one is restored."""
     restriction: Restriction | None = None
     """For the built-in `nomad-target`."""
+    abandoned: bool = False
+    """The target has given up on reaching `desired`, and tries again if it is asked again."""
 
 
 @frozen(kw_only=True)

@@ -154,3 +154,13 @@ async def test_also_if_they_undo_our_change_before_the_next_tick(world):
     world.nomad.scale(job, 4)
     await trio.sleep(59)
     assert job.desired == 4
+
+
+async def test_a_count_from_before_an_old_release_is_forgotten(world):
+    job = await at_four(world, cooldown="1m")
+    world.metrics["load"] = 9
+    world.nomad.release(job, cpu=700, count=9)
+    await trio.sleep(600)
+    world.metrics["load"] = []
+    await deploy(world, job, 1)
+    assert job.desired == 9

@@ -209,3 +209,32 @@ def test_batch_work_runs_once(cluster):
     cluster.shows(child, "not-scalable", 'one run of job "parent"')
     ran = [each["JobID"] for each in nomad.call("GET", "/v1/allocations")]
     assert (len(ran), ran.count("busy")) == (6, 3)
+
+
+def test_finished_batch_work_stays_finished_after_garbage_collection(cluster):
+    nomad = cluster.nomad
+    # The first allocation sleeps for 4 s, and the second for 104.
+    nomad.run(spec("work", count=1, batch=True, image="${NOMAD_ALLOC_INDEX}04"))
+    eventually(lambda: nomad.group("work")["Running"] == 1)
+    nomad.call("PUT", "/v1/job/work/scale", {"Count": 2, "Target": {"Group": "app"}})
+
+    def is_collected():
+        nomad.call("PUT", "/v1/system/gc")
+        return [a["Name"] for a in nomad.call("GET", "/v1/allocations")] == ["work.app[1]"]
+
+    eventually(is_collected)
+    cluster.load["work"] = 3
+    cluster.start()
+    cluster.shows("work", "not-scalable", "has finished allocations")
+    assert is_collected()
+
+
+def test_a_scale_out_that_missed_its_deadline_is_completed_once_there_is_room(cluster):
+    nomad, deadline = cluster.nomad, 'progress_deadline = "6s"\nhealthy_deadline = "3s"'
+    cluster.run_stable({"web": {"count": 1, "group": ONE_TO_A_NODE, "update": deadline}})
+    cluster.load["web"] = 2
+    cluster.start()
+    assert "progress deadline" in cluster.deployment("web", 1, "failed")["StatusDescription"]
+    nomad.start_client("second")
+    nomad.settles_at("web", 2)
+    assert cluster.agent.logged("asking for 2 again")

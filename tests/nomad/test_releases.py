@@ -259,3 +259,15 @@ async def test_a_job_that_does_not_change_is_looked_at_once_even_across_a_reload
     await agent.reload()
     await trio.sleep(4000)
     assert len(world.wire.seen(to_the_job("/deployment"))) == 1
+
+
+@pytest.mark.parametrize(("stable", "counts"), [(True, [4, 4]), (False, [])])
+async def test_a_count_that_nomad_gave_up_on_is_asked_for_again(world, stable, counts):
+    job = world.nomad.register("web", policy("load", cooldown="2m"), count=4)
+    job.fields["Stable"] = stable
+    world.metrics["load"] = 4
+    job.deployment = dict(FAILED)
+    world.nomad.set_running(job, 3)
+    await world.start()
+    await trio.sleep(200)
+    assert world.nomad.counts(job) == counts

@@ -1,5 +1,7 @@
 """Releases and the life of allocations, as scenarios describe them."""
 
+import re
+
 import pytest
 
 from tests.sim.scenarios import actions, block, read, run, service, web
@@ -111,3 +113,13 @@ def test_adaptive_on_a_figure_for_each_instance_gets_a_warning(measures, warns):
     text = web(more=f'metric "load" {{ measures = "{measures}" }}')
     _, problems = read(text.replace('"pass-through" {}', '"adaptive" { capacity = 100 }'))
     assert ["adaptive needs the total load" in each for each in problems] == [True] * warns
+
+
+def test_the_advice_names_no_version_that_has_itself_failed():
+    story = event("deploy", "1m", release="healthy", count=6) + event(
+        "deployment", "65s", do="fail"
+    )
+    story += event("deploy", "2m", release="crashing", count=6)
+    _, said = scaled(web(load="base = 600") + updated(progress_deadline="2m") + story)
+    assert set(re.findall(r"job revert \S+ web (\d+)", said)) == {"1"}
+    assert "version 3 of the job has failed" in said
