@@ -59,6 +59,8 @@ class Releases:
         if kind in ("task-crash", "room"):
             yield _event(kind, at, service, f"count = {chance.randint(1, 4)}")
         if kind in ("partial", "stale"):
+            # It takes two cooldowns and a deployment to act twice on one reading.
+            at /= 8 if kind == "stale" else 1
             lasts = min(chance.choice((20, 90, self.storm)), self.storm - at)
             yield block(f'fault "{kind}"', f'at = "{at:.2f}s"', f'lasts = "{lasts:.2f}s"', service)
 

@@ -69,11 +69,18 @@ class QueriesAreAnswered:
             before != count and not _within_limits(subject, before)
         ):
             self.excuse(name, now)
+        if subject.queries and self._is_left_alone(name):
+            self.excuse(name, now)
         for query in subject.queries:
             if query in self._late:
                 self._check_wait(subject, since, now, *self._late.pop(query))
             if now - (answered := self._answered.get(query, -math.inf)) > subject.interval:
                 self._check_answer(subject, since, now, answered)
+
+    def _is_left_alone(self, name: str) -> bool:
+        job = self.world.state.jobs[self.world.services[name].spec.key[:2]]
+        allocations = (each for group in job.groups.values() for each in group.allocations)
+        return job.is_parent or (job.type == "batch" and any(each.ended for each in allocations))
 
     def _check_wait(
         self, subject: Subject, since: float, now: float, wanted: float, waited: float
