@@ -22,6 +22,11 @@ class Settings:
     def parse(cls, config: Config) -> "Settings":
         return cls(**{key: settings.flag(config, key) for key in AGENT_KEYS if config.get(key)})
 
+    def ends_own_deployments(self, policy_config: Config) -> bool:
+        if policy_config.get(END_OWN_DEPLOYMENTS):
+            return settings.flag(policy_config, END_OWN_DEPLOYMENTS)
+        return self.end_own_deployments
+
 
 AGENT_KEYS = tuple(attrs.fields_dict(Settings))
 POLICY_KEYS = ("Job", "Group", "Namespace", END_OWN_DEPLOYMENTS)

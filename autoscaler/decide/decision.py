@@ -70,6 +70,11 @@ class Decision:
     """The count that a release has replaced, if the change goes back toward it."""
 
     @property
+    def is_blind(self) -> bool:
+        """It holds for lack of data, and so does not show that no change is wanted."""
+        return self.hold in (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PARTIAL)
+
+    @property
     def shaped(self) -> int | None:
         return self.turns[-1].count if self.turns else self.wanted
 

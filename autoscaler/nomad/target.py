@@ -7,7 +7,7 @@ import structlog
 import trio
 from attrs import Factory, evolve, frozen
 
-from autoscaler.config.job_target import END_OWN_DEPLOYMENTS, Settings
+from autoscaler.config.job_target import Settings
 from autoscaler.config.policy import group_key
 from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
@@ -151,9 +151,7 @@ class NomadTarget:
         read = _Revision.of(action.basis)
         if (blocker := read.blocker) is None:
             return Skipped(reason=read.obstacle) if read.releasing else None
-        allowed = self.settings.end_own_deployments
-        if config.get(END_OWN_DEPLOYMENTS):
-            allowed = settings.flag(config, END_OWN_DEPLOYMENTS)
+        allowed = self.settings.ends_own_deployments(config)
         waited = action.waited.get(blocker.deployment.id, 0)
         if (why := blocker.why_it_stays(allowed=allowed, waited=waited)) is None:
             try:

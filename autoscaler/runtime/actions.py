@@ -9,7 +9,7 @@ import trio
 from attrs import evolve, frozen
 
 from autoscaler.config.duration import format_duration
-from autoscaler.decide.decision import Decision, Hold
+from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
 from autoscaler.net import bugs, objections
@@ -73,7 +73,7 @@ class Actor:
 
     def rest(self, decision: Decision) -> None:
         """Note a decision that wants no write. One made blind does not end a blockage."""
-        if decision.hold not in (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PARTIAL):
+        if not decision.is_blind:
             self._unblocked()
             self.record.scale_error = ""
 

@@ -38,6 +38,10 @@ class LiveService:
         if old := bisect.bisect_right(self._times, time - self._horizon) - 1:
             del self._times[1 : old + 1], self._running[:old]
 
+    def running_throughout(self, start: float) -> int:
+        """How many instances have run ever since, if the newest are the first to be stopped."""
+        return min(self._running[bisect.bisect_right(self._times, start) - 1 :])
+
     def sample(self, metric: Metric, time: float) -> float | None:
         """What the metric shows at `time`: its last sample that has arrived. None for no data."""
         taken = metric.taken(time)

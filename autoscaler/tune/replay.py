@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from attrs import evolve, frozen
 
+from autoscaler.config import job_target
 from autoscaler.decide.decision import decide, needs_checks
 from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, Write, cooldown_end, observe, wrote
 from autoscaler.decide.policy import Policy
+from autoscaler.nomad.deployments import END_OWN_AFTER
 from autoscaler.sdk import Action, Event, Status
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.score import Score
@@ -44,12 +46,14 @@ def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Re
     remembers = policy.keeps_a_trail or any(each.driven.learns for each in voters)
     counts_for = policy.behavior.longest_period if policy.behavior else 0
     history, trail, cools_until, moves = History(), None, -math.inf, []
-    due = subject.first_tick
+    target = job_target.Settings.parse(subject.scenario.setup.config.target[policy.target].config)
+    patience = END_OWN_AFTER if target.ends_own_deployments(policy.target_config) else math.inf
+    due, blocked_since = subject.first_tick, math.inf
     while (time := due) < until:
         due, now = due + policy.interval, start + time
-        deploying = time < group.deploys_until
-        # Where nothing is remembered, a tick that cannot write has no effect.
-        if (not remembers and (deploying or now < cools_until)) or not policy.is_active(now):
+        # Where nothing is remembered, a tick in a cooldown has no effect.
+        if (not remembers and now < cools_until) or not policy.is_active(now):
+            blocked_since = math.inf
             continue
         status = group.status_at(time)
         history = observe(history, status, now)
@@ -58,7 +62,14 @@ def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Re
         ballots = [each.vote(status, time, changed) for each in asked if each.check.is_active(now)]
         decision = decide(policy, status, ballots, history, now, trail=trail)
         trail, action = decision.trail, decision.action
-        if action is None or deploying or action.count > JOB_MAX_COUNT:
+        if action is None:
+            blocked_since = blocked_since if decision.is_blind else math.inf
+            continue
+        if time < group.deploys_until and time - blocked_since < patience:
+            blocked_since = min(blocked_since, time)
+            continue
+        blocked_since = math.inf
+        if action.count > JOB_MAX_COUNT:
             continue
         write = Write(
             time=now,
@@ -80,7 +91,9 @@ class _Group(LiveService):
 
     def __init__(self, subject: Subject, demand: Demand) -> None:
         spec = subject.service
-        horizon = max(check.window + check.offset for check in subject.policy.checks) + 600
+        horizon = (
+            max(check.window + check.offset + check.warmup for check in subject.policy.checks) + 600
+        )
         horizon += max((each.delay + each.interval for each in spec.metrics), default=0)
         super().__init__(spec, subject.scenario.start, subject.seed, horizon)
         self.counts: list[Counts] = []

@@ -28,35 +28,40 @@ class Voter:
         """`changed` is when the count last did, in Unix time."""
         check = self.check
         if feed := self._feed:
-            points = self._from_stats(feed, time) if feed.stats else self._from_source(feed, time)
-            if not points and feed.stats and status.running:
+            if feed.stats:
+                series = self._from_stats(feed, time)
+            else:
+                series = Series(points=self._from_source(feed, time))
+            if not (series.points or series.missing) and feed.stats and status.running:
                 return Failure(check=check, reason="its allocations give no stats")
-            if not points:
-                return votes.no_data(check, status)
-            answer = [Series(points=points)]
-            now = self._start + time
-            found = readings.read(answer, self._progress, now - check.offset, now)
+            now, points = self._start + time, series.points
+            found = readings.read([series], self._progress, now - check.offset, now)
             self._progress = found.progress
             if isinstance(found, NoData):
                 return votes.no_data(check, status, found)
-            ballot = self._cast(status, points)
+            ballot = self._cast(status, series)
             if not isinstance(ballot, Vote) or ballot.count == status.desired:
                 return ballot
             fresh = freshness.taken_since(found, changed, check.offset, now)
+            if not feed.stats:
+                # Prometheus repeats a sample until the next is taken.
+                since = changed - check.offset - self._start
+                fresh = [p for p in fresh if feed.metric.taken(p.time - self._start) > since]
             stands = bool(fresh) or not self.driven.reads_the_metric
             if self.driven.reads_the_window and 0 < len(fresh) < len(points):
-                again = self._cast(status, tuple(fresh))
+                again = self._cast(status, evolve(series, points=tuple(fresh)))
                 stands = isinstance(again, Vote) and again.count == ballot.count
             return ballot if stands else evolve(ballot, stale=True)
-        return self._cast(status, ())
+        return self._cast(status, None)
 
-    def _cast(self, status: Status, points: tuple[Point, ...]) -> Ballot:
-        check, series = self.check, Series(points=points) if points else None
+    def _cast(self, status: Status, series: Series | None) -> Ballot:
+        check = self.check
         given = StrategyInput(
             config=check.strategy_config,
-            points=points,
+            points=series.points if series else (),
             desired=status.desired,
             running=status.running,
+            warm_share=series.warm_share if series else 1.0,
             strategy=check.strategy,
             check=check.name,
             source=check.source,
@@ -76,16 +81,21 @@ class Voter:
         found = ((first + n, sample(feed.metric, first + n - start)) for n in range(seconds + 1))
         return tuple(Point(at, value) for at, value in found if value is not None)
 
-    def _from_stats(self, feed: Feed, time: float) -> tuple[Point, ...]:
+    def _from_stats(self, feed: Feed, time: float) -> Series:
         """One point, with memory rounded as it is on its way through Nomad and nomad-apm."""
         assert feed.stats
         running, value = self._service.running, self._service.sample(feed.metric, time)
         if value is None or not running:
-            return ()
+            return Series(points=())
         shares = running if feed.stats.operation == "sum" else 1
         if feed.stats.metric == "memory":
             value = max(round(value / shares), 1) * shares
         elif feed.stats.metric == "memory-allocated":
             used = round(value / shares * (_MEGABYTE / 100 * self._reserved_mb))
             value = used // _MEGABYTE * (100 / self._reserved_mb) * shares
-        return (Point(self._start + time, value),)
+        warmup = self.check.warmup if feed.stats.is_about_cpu else 0
+        if (warm := self._service.running_throughout(time - warmup)) == running:
+            return Series(points=(Point(self._start + time, value),))
+        value *= warm / running if feed.stats.operation == "sum" else 1
+        points = (Point(self._start + time, value),) if warm else ()
+        return Series(points=points, missing="warming up", warming=True, warm_share=warm / running)

@@ -50,6 +50,8 @@ scaling "web" {{
     target "nomad-target" {{
       Job   = "web"
       Group = "app"
+      # The quick loops take one change at a time.
+      end_own_deployments = false
     }}
   }}
 }}
