@@ -1,5 +1,6 @@
 """Where the versions of Nomad that we support differ, through the agent's own client."""
 
+import functools
 import random
 import uuid
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from autoscaler.config.job_target import Settings
 from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import READS, NomadError
 from autoscaler.nomad.job_api import JobClient
@@ -29,7 +31,8 @@ real_only = pytest.mark.parametrize("kind", ["real"])
 
 class Scaler:
     def __init__(self, nomad, token):
-        self.target = NomadTarget(nomad.agents_client_with(token), Readings(random.Random(0)))
+        client, settings = nomad.agents_client_with(token), Settings(require_read_job=False)
+        self.target = NomadTarget(client, Readings(random.Random(0)), settings=settings)
         self.config = {"Namespace": nomad.namespace, "Job": "web", "Group": "app"}
 
     async def decide(self, count, **details):
@@ -184,8 +187,11 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
 async def test_the_scale_policy_alone_reads_jobs_only_from_1_11_1(clock, nomad):
     await register(nomad)
     client, where = nomad.agents_client_with(nomad.token("scale")), nomad.namespace
-    for read in (client.job, client.allocations, client.is_deploying, client.versions, None):
-        call = read(where, "web") if read else greeted(client, where)
+    job = JobClient(client, where, "web")
+    reads = (job.allocations, job.deployment, job.awaits_scheduler, job.summary)
+    whole = (functools.partial(each, where, "web") for each in (client.job_head, client.versions))
+    for read in (*reads, *whole, None):
+        call = read() if read else greeted(client, where)
         if nomad.version >= (1, 11, 1):
             assert await call or read  # A read may find nothing, so long as it is allowed.
         else:

@@ -121,7 +121,8 @@ async def test_a_change_with_no_event_is_seen_in_time_and_no_write_goes_by_the_o
     for job in jobs[1:]:
         job.stopped = True
     world.metrics["load"] = 100
-    await trio.sleep(10)
+    # One tick finds the new count, and the next has a reading from after it.
+    await trio.sleep(20)
     assert [(name, count) for _, name, count in world.nomad.writes] == [("job-0", 18)]
     jobs[1].desired = 5
     await trio.sleep(readings.OLDEST + 10)

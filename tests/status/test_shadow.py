@@ -5,6 +5,7 @@ import trio
 
 from autoscaler.agent.explaining import explain
 from autoscaler.agent.loading import Inputs
+from autoscaler.config.variables import Variables
 from autoscaler.sdk import PluginError
 from autoscaler.status import text
 from autoscaler.telemetry.secrets import Redactor
@@ -25,7 +26,7 @@ def writes(world):
 
 async def explained(world, subject):
     inputs = Inputs(paths=[str(world.directory)])
-    found = await explain(str(subject), inputs, world.host(), Redactor())
+    found = await explain(str(subject), Variables(), inputs, world.host(), Redactor())
     return found, "\n".join(line for each in found for line in text.explanation(each, None))
 
 
