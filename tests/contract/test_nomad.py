@@ -251,7 +251,8 @@ async def test_the_event_stream_tells_a_read_token_of_jobs_and_not_of_nodes(cloc
                 with trio.move_on_after(0):  # Unwinds httpx's generators.
                     async for _ in chunks:
                         pass
-                return received.rstrip()  # The line's end may come on its own.
+                # The line's end may come on its own, or with the next line.
+                return received.partition(b"\n")[0]
         return b""
 
     assert (await first_bytes("Job:web", 90), await first_bytes("Node", 1)) == (b"{}", refused)

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
+from autoscaler.apm import influxql
 from autoscaler.apm.promql import ignores_its_range
 from autoscaler.apm.selecting import select
 from autoscaler.cluster.constraints import Host, Placement
@@ -87,6 +88,7 @@ def other_queries(data):
     for driver in ("cloudwatch", "datadog", "influxdb", "instana"):
         with contextlib.suppress(PluginError):
             sources.check_query(driver, _text(data), instant=False)
+    influxql.plan(_text(data), 1.8e9)
 
 
 def _check(draft):
