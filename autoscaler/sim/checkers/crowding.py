@@ -110,9 +110,7 @@ class Crowding(Watcher):
         # A tick that is always late by as much shows in no gap between ticks. This does.
         if bad >= _READ_CONNECTIONS:
             self.report("isolation", "reads that keep hanging hold every connection for reads")
-        elif not any(
-            f.delays and f.on != "metrics" and f.at <= now <= f.until for f in self.faults
-        ):
+        elif not self._is_under_a_fault(reads, now):
             return
         elif len(reads.open) >= _READ_CONNECTIONS and bad < len(held):
             # The agent cannot tell these from healthy ones until each has hung.
@@ -121,3 +119,9 @@ class Crowding(Watcher):
             reads.no_room[_Last.NEW] = reads.no_room[_Last.BAD] = now
         elif bad >= _FOR_BAD_READS:
             reads.no_room[_Last.BAD] = now
+
+    def _is_under_a_fault(self, reads: _Reads, now: float) -> bool:
+        """A read that hangs as its fault ends keeps its connection until its deadline."""
+        times = (now, *(call.started for call in reads.open))
+        delaying = (fault for fault in self.faults if fault.delays and fault.on != "metrics")
+        return any(fault.at <= time <= fault.until for fault in delaying for time in times)
