@@ -355,6 +355,10 @@ def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [seed for seed in range(first, first + 20) if not passes(seed)] == []
 
 
+def test_a_job_that_is_read_to_confirm_a_policy_has_that_deadline():
+    assert passes(800319)
+
+
 def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch):
     the_lease_has_no_deadline(monkeypatch)
     assert not all(map(passes, range(1, 200)))

@@ -24,14 +24,18 @@ class EveryWaitEnds(Checker):
     def __attrs_post_init__(self) -> None:
         status, query = self.longest("status"), self.longest("query")
         self._limits = {step: self.longest(step) for step in STEPS}
-        self._limits |= dict.fromkeys(("job", "allocations"), max(status, query))
-        self._limits |= {"stats": query, "deployment": max(status, self.longest("scale"))}
+        # A write that ends a deployment reads the job and its allocations too.
+        scale = self.longest("scale")
+        self._limits |= dict.fromkeys(("job", "allocations"), max(status, query, scale))
+        self._limits |= {"stats": query, "deployment": max(status, scale)}
         # Stated here and not imported, so that a change to the agent's limits has to be meant.
         self._limits |= {"list": 30, "policy": 10, "configure": 30, "lock": 10, "pauses": 10}
         self._limits["events"] = 5  # Until the stream is open.
+        # The job says which group a policy belongs to, so it is part of a policy's fetch.
+        self._limits["job"] = max(self._limits["job"], self._limits["policy"])
         if self.world.pools:
             # A pool is also read within its writes, and by the passes that follow its drains.
-            scale = max(self.longest("scale"), 20)
+            scale = max(scale, 20)
             self._limits |= dict.fromkeys(
                 ("nodes", "describe", "job"), max(status, query, scale, 30)
             )
