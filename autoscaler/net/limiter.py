@@ -61,10 +61,12 @@ class _History(NamedTuple):
     """The time for which it has held slots since it began or ceased to hang, as of `at`."""
     at: float = 0.0
     answered: float = -math.inf
+    very_slow: bool = False
+    """Its last answer was. Unlike `seconds`, this does not fade while the call is shed."""
 
     @property
     def kind(self) -> _Kind:
-        if self.hung or self.seconds > _VERY_SLOW:
+        if self.hung or self.very_slow or self.seconds > _VERY_SLOW:
             return _Kind.LONG
         return _Kind.PROMPT if self.answered > -math.inf else _Kind.NEW
 
@@ -77,7 +79,8 @@ class _History(NamedTuple):
         return self.usage and self.usage * math.exp2((self.at - now) / _HALF_LIFE)
 
     def answered_after(self, held: float, now: float) -> "_History":
-        return _History(held, False, held + (0 if self.hung else self.usage_at(now)), now, now)
+        usage = held + (0 if self.hung else self.usage_at(now))
+        return _History(held, False, usage, now, now, held > _VERY_SLOW)
 
     def cancelled_after(self, held: float, now: float, *, timed_out: bool) -> "_History":
         # A reload cancels calls that are doing well.
@@ -85,7 +88,7 @@ class _History(NamedTuple):
         # It may have been sent too late, so it is sent sooner each time.
         seconds = max(self.seconds, min(held, 2 * self.seconds + _HUNG_AFTER))
         usage = held + (self.usage_at(now) if hung == self.hung else 0)
-        return _History(seconds, hung, usage, now, self.answered)
+        return _History(seconds, hung, usage, now, self.answered, self.very_slow)
 
     def shed(self, now: float) -> "_History":
         """What it needs may be out of date, so it waits longer each time."""

@@ -181,6 +181,10 @@ def test_the_last_connection_may_hang_in_the_last_moment_of_a_fault():
     assert fuzzed_crowd(800601).passed
 
 
+def test_very_slow_reads_keep_to_their_half_however_often_they_are_shed():
+    assert fuzzed_crowd(801395).passed
+
+
 def test_the_fuzzer_finds_by_itself_that_an_overload_does_not_end(monkeypatch):
     queries_in_three_fixed_pools(monkeypatch)
     violations = (each for seed in range(1, 30) for each in fuzzed_crowd(seed).violations)
