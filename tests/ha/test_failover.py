@@ -359,6 +359,10 @@ def test_a_job_that_is_read_to_confirm_a_policy_has_that_deadline():
     assert passes(800319)
 
 
+def test_a_count_that_is_asked_for_again_starts_the_cooldown_of_a_scale_up():
+    assert passes(801076)
+
+
 def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch):
     the_lease_has_no_deadline(monkeypatch)
     assert not all(map(passes, range(1, 200)))

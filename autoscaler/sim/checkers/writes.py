@@ -156,11 +156,9 @@ class CooldownsHold(Checker):
         if not policies or any(scaling.before < max(p.min, bool(p.to_zero)) for p in policies):
             return
         # A count that was set by hand meanwhile starts its own, perhaps shorter, cooldown.
-        ways = (
-            Direction
-            if self._scaled_by_hand(last)
-            else [Direction.between(last.before, last.count)]
-        )
+        # One that is asked for again is a scale-up.
+        own = Direction.DOWN if last.count < last.before else Direction.UP
+        ways = Direction if self._scaled_by_hand(last) else [own]
         cooldown = min(policy.cooldown_after(way) for policy in policies for way in ways)
         if scaling.time - last.time < cooldown - 0.001:
             self.report("cooldown", f'"{scaling.service}" was scaled twice within its cooldown')
