@@ -18,7 +18,6 @@ from autoscaler.apm.limits import about, within_limit
 from autoscaler.apm.values import Samples, one_line
 from autoscaler.config import source_influxdb, sources
 from autoscaler.decide.readings import whole_buckets
-from autoscaler.decide.settings import BadSetting
 from autoscaler.net.http import Reply
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 
@@ -48,10 +47,8 @@ class InfluxDb:
         return [_dated(each, plan, last, now, reply) for each in found]
 
     async def _run(self, text: str, query: Query, pick: _Pick) -> tuple[Reply, Sequence[Series]]:
-        try:
-            source_influxdb.check_query(text)
-        except BadSetting as error:
-            raise PluginError(str(error)) from None
+        # The plan has rewritten the text since it was checked.
+        source_influxdb.check_query(text)
         params = [("db", self.settings.database), ("q", text), ("epoch", "ms")]
         token = self._token() if self.settings.shared_secret else ""
         header = ("Authorization", f"Bearer {token}") if token else None

@@ -66,7 +66,7 @@ def plan(text: str, now: float) -> Plan:
     calls = [name.lower() for name in _CALL.findall(code, 0, source.start())]
     is_summary = bool(_SUMMARIES.intersection(calls)) or ("last" in calls and len(calls) > 1)
     is_summary = is_summary and not _BUCKET.search(_outer_tail(code) if nested else code)
-    # The other fill repeats the last bucket of a series that has ended.
+    # fill(previous) repeats the last bucket of a series that has ended.
     last = _last_sample(text, code) if is_summary or _FILLED.search(code) else ""
     found = Plan(text=text, ends_ago=ends_ago, is_summary=is_summary, last_sample=last)
     buckets = ((_seconds(each[1]), _offset(each)) for each in _BUCKET.finditer(code))
