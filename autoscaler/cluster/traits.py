@@ -26,3 +26,12 @@ class ResizesToRemove(Protocol):
 
     @property
     def resizes_to_remove(self) -> bool: ...
+
+
+@runtime_checkable
+class QueuesRemovals(Protocol):
+    """A group whose removals can wait their turn unseen. It is safe to send one twice."""
+
+    @property
+    def removal_may_wait(self) -> float:
+        """The seconds for which an instance can look well after its removal was accepted."""

@@ -30,11 +30,18 @@ class Instance:
     """It is never removed."""
     launched: bool = True
     """False for one that the cloud lists and has yet to make a machine for."""
+    zone: str = ""
+    """It matters only in a group that has `balanced_zones`."""
 
 
 def _instances(value: object, name: str) -> tuple[Instance, ...]:
     check = _checks.one_of(Instance)
     return tuple(check(each, f"each of {name}") for each in _checks.sequence(value, name))
+
+
+def _zones(value: object, name: str) -> tuple[str, ...]:
+    every = _checks.sequence(value, name)
+    return tuple(_checks.identifier(each, f"each of {name}") for each in every)
 
 
 @frozen(kw_only=True, field_transformer=checked)
@@ -54,6 +61,11 @@ class Group:
     """Why no instance may be removed now. Drains in progress are then undone."""
     last_event: Event | None = None
     """The latest change that succeeded."""
+    balanced_zones: Annotated[Sequence[str], _zones] = ()
+    """The zones that the cloud keeps even by ending instances, empty ones included. An instance is
+    then removed only from a zone that has the most."""
+    oldest_first: bool = False
+    """The cloud can remove only its oldest instance. `instances` must then be in that order."""
 
 
 class Cloud(Protocol):
