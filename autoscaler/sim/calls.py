@@ -4,7 +4,7 @@ from attrs import define, frozen
 
 from autoscaler.sim.nomad.jobs import Job
 from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.pool import CloudInstance, LivePool
+from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.wire import Request
 
 WRITES = ("scale", "deployment", "drain", "resize", "terminate")
@@ -61,6 +61,11 @@ class Watcher:
 
     def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
         """An instance is about to go, because of a call that the agent made at `asked`."""
+
+    def ending_another(
+        self, pool: LivePool, instance: CloudInstance, why: Why, asked: float
+    ) -> None:
+        """The cloud is about to end an instance that no call has named."""
 
     def killed(self, pool: LivePool) -> None:
         """A batch allocation was stopped before its end."""

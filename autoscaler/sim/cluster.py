@@ -7,12 +7,13 @@ from collections.abc import Callable
 import trio
 from attrs import evolve
 
-from autoscaler.cluster.selection import PROTECTED
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import LivePool
-from autoscaler.sim.scenario.model import CloudChange, NodeChange, Scenario, Work
+from autoscaler.sim.scenario.model import RUN, CloudChange, NodeChange, Scenario, Work
+
+_PROTECTED = "autoscaler.protected"
 
 
 class Cluster:
@@ -33,6 +34,8 @@ class Cluster:
 
     def submit_work(self) -> None:
         for work in sorted(self._scenario.work, key=lambda each: each.job["Type"] != "system"):
+            self.fleet.scheduler.volumes.setdefault(work.key[0], {}).update(work.csi_volumes)
+            self._plan_run(work, 2)
             if work.at:
                 self._state.timers.at(work.at, functools.partial(self._state.register, work.job))
             else:
@@ -76,7 +79,7 @@ class Cluster:
                 fleet.set_eligible(node, event.do == "enable")
                 node.held_by = "" if node.eligible else node.held_by
             case "protect":
-                node.meta[PROTECTED] = "true"
+                node.meta[_PROTECTED] = "true"
                 fleet.changed(node)
             case _:
                 fleet.kill(node)
@@ -85,6 +88,20 @@ class Cluster:
         for pool in self.pools.values():
             self.before_change(pool)
             pool.observe()
+
+    def _plan_run(self, work: Work, number: int) -> None:
+        if (at := work.at + (number - 1) * work.every) < work.until:
+            self._state.timers.at(at, functools.partial(self._run_again, work, number))
+
+    def _run_again(self, work: Work, number: int) -> None:
+        """Each run is a job of its own, so that runs can overlap."""
+        namespace, prefix = work.key[0], work.key[1] + RUN
+        # As Nomad's collector would. Otherwise a long scenario gets ever slower.
+        for job in list(self._state.jobs.values()):
+            if job.namespace == namespace and job.id.startswith(prefix) and job.status == "dead":
+                self._state.stop(job, purge=True)
+        self._state.register(work.job | {"ID": f"{prefix}{number}"})
+        self._plan_run(work, number + 1)
 
     def _stop(self, work: Work) -> None:
         self._state.stop(self._state.jobs[work.key[:2]], purge=False)

@@ -114,7 +114,7 @@ class Watches(Watcher):
             watch.scaled()
 
     def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
-        if "autoscaler.aim" in (request.json().get("Meta") or {}):
+        if "autoscaler.aim" in (request.json().get("Meta") or {}) and node.held_by != "agent":
             self._count("drains", pool)
 
     def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:

@@ -3,28 +3,35 @@
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import trio
 from attrs import define, evolve
 
-from autoscaler.cluster.groups import Group, Instance, Stage
-from autoscaler.cluster.packing import Work, fresh_nodes_for, total
+from autoscaler.sdk import Group, Instance, Stage
+from autoscaler.sim.needed import nodes_for
 from autoscaler.sim.nomad.fleet import Fleet
-from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.nomad.scheduler import size_of, suits
-from autoscaler.sim.scenario.model import CloudState, Service
+from autoscaler.sim.nomad.nodes import Machine, Node
+from autoscaler.sim.scenario.model import CloudState, Override, Service
 from autoscaler.sim.service import LiveService
 
 INSTANCE_ID = "unique.platform.aws.instance-id"
 # The client stops first, and the instance stays listed for a while.
 _CLIENT_STOPS_AFTER = 5.0
 _GONE_AFTER = 40.0
+_REBALANCES_AFTER = 60.0
+
+Why: TypeAlias = Literal["rebalancing", "oldest", "size"]
+"""What makes a cloud end an instance that was not named."""
 
 
 @define(eq=False)
 class CloudInstance:
     id: str
+    zone: str = ""
+    protected: bool = False
     stage: Stage = Stage.ARRIVING
     node: Node | None = None
 
@@ -43,37 +50,62 @@ class LivePool(LiveService):
             None
         )
         """Called before it happens, with when it was asked for. None is one that is long gone."""
+        self.on_end_another: Callable[[CloudInstance, Why, float], None] = lambda *_: None
+        self.rebalancing = False
+        """From when the cloud notices uneven zones until it has moved one instance."""
+        self.rebalanced = -math.inf
+        """When it last launched or ended an instance for that."""
         self.shrank = -math.inf
         """When it last lost a usable node."""
         self._fleet, self._numbers, self._needed = fleet, itertools.count(1), 0
         self._timers = fleet.scheduler.state.timers
+        self._surplus = 0
+        self._packed: object = None
+        kinds = [(number, each.machine) for number, each in self.pool.overrides.items()]
+        # One of each kind that it can launch, to tell which work is meant for it.
+        self._kinds = [
+            Node(id="", name=f"{spec.name}-{number}", machine=placed, meta=dict(machine.meta))
+            for number, machine in [(0, self.pool.machine), *kinds]
+            for zone in ([machine.zone] if machine.zone else self.pool.zones or [""])
+            for placed in [evolve(machine, zone=zone)]
+        ]
+
+    @property
+    def staying(self) -> list[CloudInstance]:
+        """Oldest first."""
+        return [each for each in self.machines.values() if each.stage is not Stage.LEAVING]
 
     @property
     def nodes(self) -> list[Node]:
-        """Oldest first, less those of instances that are leaving."""
-        staying = (each for each in self.machines.values() if each.stage is not Stage.LEAVING)
-        return [each.node for each in staying if each.node]
+        return [each.node for each in self.staying if each.node]
+
+    def by_zone(self) -> Counter[str]:
+        """The instances that stay, with empty zones too."""
+        counts = Counter(dict.fromkeys(self.pool.zones, 0))
+        counts.update(each.zone for each in self.staying)
+        return counts
 
     def load(self, time: float) -> float:
         return super().load(time) if self.pool.has_load else self._needed
 
     def observe(self) -> None:
         """Bring the figures up to date with the cluster."""
-        state, machine, nodes = self._fleet.scheduler.state, self.pool.machine, self.nodes
-        work, system, blocked = [], [], 0
-        for job in state.jobs.values():
+        scheduler, nodes = self._fleet.scheduler, self.nodes
+        work, system, blocked, ours = [], [], 0, {node.id for node in nodes}
+        for job in (each for each in scheduler.state.jobs.values() if not each.stopped):
             for group in job.groups.values():
-                size = size_of(group, machine)
-                if job.stopped or not (suits(job, group, machine) and machine.size.holds(size)):
-                    continue
+                asks = group.queued or job.type == "system"
+                suits = asks and any(scheduler.suits(job, group, each) for each in self._kinds)
                 if job.type == "system":
-                    system.append(size)
+                    system += [group.needs(job)] if suits else []
                     continue
-                ours = {node.id for node in nodes}
+                waiting = group.queued if suits else 0
                 here = sum(each.live and each.node_id in ours for each in group.allocations)
-                work += [Work(size)] * (here + group.queued)
-                blocked += group.queued
-        self._needed = fresh_nodes_for(work, machine.size.minus(total(system)))
+                work += [(group.needs(job), here + waiting)] if here + waiting else []
+                blocked += waiting
+        # Most changes to the cluster leave this pool's work as it was.
+        if self._packed != (work, system):
+            self._packed, self._needed = (work, system), nodes_for(work, system, self.pool.machine)
         ineligible = sum(node.status == "ready" and not node.eligible for node in nodes)
         self.levels = {"ineligible": ineligible, "blocked": blocked}
         if (running := sum(node.usable for node in nodes)) < self.running:
@@ -85,11 +117,16 @@ class LivePool(LiveService):
         changing = any(each.stage is not Stage.IN_SERVICE for each in machines)
         return Group(
             size=self.size,
-            instances=tuple(Instance(id=each.id, stage=each.stage) for each in machines),
+            instances=tuple(
+                Instance(id=each.id, stage=each.stage, zone=each.zone, protected=each.protected)
+                for each in machines
+            ),
+            balanced_zones=self.pool.zones if self.pool.rebalances else (),
+            oldest_first=self.pool.oldest_first,
             min=cloud.min,
             max=cloud.max,
             busy="the cloud is launching or terminating instances" if changing else "",
-            launch_error="the quota is used up" if self._staying() < self.size else "",
+            launch_error="the quota is used up" if len(self.staying) < self.size else "",
             no_changes="an instance refresh is in progress" if cloud.refreshing else "",
             no_removals="termination is suspended" if cloud.termination_suspended else "",
         )
@@ -104,10 +141,9 @@ class LivePool(LiveService):
             return "the size is outside the group's limits"
         self.size = size
         # As a cloud does, it takes no notice of what runs on them.
-        while self._staying() > size:
-            self._terminate(
-                next(m for m in self.machines.values() if m.stage is not Stage.LEAVING), asked
-            )
+        while len(self.staying) > size + self._surplus and (victim := self._next_to_end()):
+            self.on_end_another(victim, "size", asked)
+            self._terminate(victim, asked)
         self.launch()
         return ""
 
@@ -118,44 +154,94 @@ class LivePool(LiveService):
         if self.cloud.termination_suspended or self.size <= self.cloud.min:
             return "the group may not shrink"
         self.size -= 1
+        if self.pool.oldest_first and (oldest := next(iter(self.staying), machine)) is not machine:
+            self.on_end_another(machine := oldest, "oldest", asked)
         self._terminate(machine, asked)
         self.launch()
         return ""
 
     def launch(self, *, warm: bool = False) -> None:
-        quota = math.inf if warm or self.cloud.quota is None else self.cloud.quota
-        while self._staying() < min(self.size, quota):
-            machine = CloudInstance(f"{self.spec.name}-{next(self._numbers)}")
-            self.machines[machine.id] = machine
-            if warm:
-                machine.stage = Stage.IN_SERVICE
-                self._join(machine)
-                continue
-            self._timers.after(self.spec.startup / 2, functools.partial(self._serve, machine))
-            if self.cloud.never_join:
-                self.cloud = evolve(self.cloud, never_join=self.cloud.never_join - 1)
-            else:
-                self._timers.after(self.spec.startup, functools.partial(self._join, machine))
+        while len(self.staying) < min(self.size, math.inf if warm else self._quota):
+            self._launch_one(warm=warm)
+        if self.pool.rebalances and not self.rebalancing and self._can_rebalance():
+            self.rebalancing = True
+            self._timers.after(_REBALANCES_AFTER, self._rebalance)
         self._fleet.scheduler.on_change()
 
-    def _staying(self) -> int:
-        return sum(each.stage is not Stage.LEAVING for each in self.machines.values())
+    @property
+    def _quota(self) -> float:
+        return math.inf if self.cloud.quota is None else self.cloud.quota
+
+    def _launch_one(self, *, warm: bool = False) -> None:
+        number = next(self._numbers)
+        own = self.pool.overrides.get(number) or Override(machine=self.pool.machine)
+        kind = own.machine
+        if self.pool.zones and not kind.zone:
+            kind = evolve(kind, zone=min(self.pool.zones, key=self.by_zone().__getitem__))
+        machine = CloudInstance(f"{self.spec.name}-{number}", kind.zone, own.protected)
+        self.machines[machine.id] = machine
+        if warm:
+            machine.stage = Stage.IN_SERVICE
+            self._join(machine, kind, dies_after=0)
+            return
+        self._timers.after(self.spec.startup / 2, functools.partial(self._serve, machine))
+        if self.cloud.never_join:
+            self.cloud = evolve(self.cloud, never_join=self.cloud.never_join - 1)
+        else:
+            join = functools.partial(self._join, machine, kind, dies_after=self.cloud.dies_after)
+            self._timers.after(self.spec.startup, join)
+
+    def _next_to_end(self) -> CloudInstance | None:
+        """The oldest without protection, from the largest zone that has one."""
+        counts = Counter[str]() if self.pool.oldest_first else self.by_zone()
+        free = (each for each in self.staying if not each.protected)
+        return max(free, key=lambda each: counts[each.zone], default=None)
+
+    def _can_rebalance(self) -> bool:
+        counts, victim = self.by_zone(), self._next_to_end()
+        uneven = victim is not None and counts[victim.zone] - min(counts.values()) > 1
+        return uneven and counts.total() < self._quota and not self.cloud.termination_suspended
+
+    def _rebalance(self) -> None:
+        """As AWS does, it launches first, and ends one when the new instance is in service."""
+        self.rebalancing = self._can_rebalance()
+        if self.rebalancing:
+            self._surplus, self.rebalanced = 1, trio.current_time()
+            self._launch_one()
+            self._timers.after(self.spec.startup / 2, self._end_the_surplus)
+
+    def _end_the_surplus(self) -> None:
+        self.rebalanced = trio.current_time()
+        if len(self.staying) > self.size and (victim := self._next_to_end()):
+            self.on_end_another(victim, "rebalancing", self.rebalanced)
+            self._end(victim)
+        self._surplus, self.rebalancing = 0, False
+        self.launch()
 
     def _serve(self, machine: CloudInstance) -> None:
         if machine.stage is Stage.ARRIVING:
             machine.stage = Stage.IN_SERVICE
 
-    def _join(self, machine: CloudInstance) -> None:
+    def _join(self, machine: CloudInstance, kind: Machine, *, dies_after: float) -> None:
         if machine.stage is not Stage.LEAVING:
             meta = {} if self.pool.on_premises else {INSTANCE_ID: machine.id}
-            machine.node = self._fleet.join(machine.id, self.pool.machine, meta)
+            machine.node = self._fleet.join(machine.id, kind, meta)
+            if dies_after:
+                self._timers.after(dies_after, functools.partial(self._stop_client, machine.node))
             self._fleet.scheduler.on_change()
 
     def _terminate(self, machine: CloudInstance, asked: float) -> None:
         self.on_terminate(machine, asked)
+        self._end(machine)
+
+    def _end(self, machine: CloudInstance) -> None:
         if machine.stage is not Stage.LEAVING:
             machine.stage = Stage.LEAVING
             self._timers.after(_GONE_AFTER, functools.partial(self.machines.pop, machine.id))
-            if machine.node and machine.node.alive:
-                kill = functools.partial(self._fleet.kill, machine.node)
-                self._timers.after(_CLIENT_STOPS_AFTER, kill)
+            if machine.node:
+                stop = functools.partial(self._stop_client, machine.node)
+                self._timers.after(_CLIENT_STOPS_AFTER, stop)
+
+    def _stop_client(self, node: Node) -> None:
+        if node.alive:
+            self._fleet.kill(node)

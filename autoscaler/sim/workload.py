@@ -6,7 +6,7 @@ from collections import Counter
 from autoscaler.sim.nomad.clients import Exit, Workload
 from autoscaler.sim.nomad.jobs import Allocation, Group, GroupKey, main_task
 from autoscaler.sim.scenario.jobs import CRASHES
-from autoscaler.sim.scenario.model import Scenario
+from autoscaler.sim.scenario.model import RUN, Scenario, Work
 
 _CRASHES_AFTER = 1.0
 
@@ -31,15 +31,18 @@ class ScenarioWorkload(Workload):
     def exit(self, allocation: Allocation) -> Exit | None:
         if main_task(allocation.spec).get(CRASHES):
             return Exit(_CRASHES_AFTER, failed=True)
-        work = self._work.get(allocation.group.key)
+        work = self._work_of(allocation.group.key)
         if work and allocation.type == "batch" and work.lasts < math.inf:
             return Exit(work.lasts, failed=False)
         return None
 
     def shutdown(self, allocation: Allocation) -> float:
         key = allocation.group.key
-        if (work := self._work.get(key)) is None:
+        if (work := self._work_of(key)) is None:
             own = self._services[key].shutdown if key in self._services else None
             return self._usual_shutdown if own is None else own
-        self._stops[key] += 1
-        return math.inf if self._stops[key] <= work.ghosts else work.shutdown
+        self._stops[work.key] += 1
+        return math.inf if self._stops[work.key] <= work.ghosts else work.shutdown
+
+    def _work_of(self, key: GroupKey) -> Work | None:
+        return self._work.get((key[0], key[1].partition(RUN)[0], key[2]))

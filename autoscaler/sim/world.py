@@ -16,12 +16,13 @@ from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import Cluster
 from autoscaler.sim.faults import Effect, Faults
+from autoscaler.sim.nomad.acl_routes import NAMESPACES_PATH
 from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, Server, job_route
 from autoscaler.sim.nomad.state import State
-from autoscaler.sim.pool import CloudInstance, LivePool
+from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.stats import allocation_stats
@@ -30,6 +31,7 @@ from autoscaler.sim.workload import ScenarioWorkload
 
 NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
+_OF_THE_CLUSTER = (*LISTS, "/v1/jobs", NAMESPACES_PATH)
 _JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes"}
 
 
@@ -136,6 +138,10 @@ class World:
             for watcher in self.watchers:
                 watcher.terminating(pool, instance, asked)
 
+        def ending_another(pool: LivePool, instance: CloudInstance, why: Why, asked: float) -> None:
+            for watcher in self.watchers:
+                watcher.ending_another(pool, instance, why, asked)
+
         def killed(node: Node, _: object) -> None:
             for watcher in self.watchers if (pool := cluster.pool_of(node.id)) else ():
                 assert pool is not None
@@ -145,6 +151,7 @@ class World:
         cluster.before_change = lambda pool: self.before_counts_change(pool)
         for pool in cluster.pools.values():
             pool.on_terminate = functools.partial(terminating, pool)
+            pool.on_end_another = functools.partial(ending_another, pool)
 
     def _scaled_a_pool(self, line: Json) -> None:
         policies = (p for p in self.scenario.every_policy() if p.name == line["policy"])
@@ -254,8 +261,10 @@ class World:
             kind, service = "query", self.prometheus.service_of(request.form["query"])
         elif path.startswith("/v1/job/"):
             name, action = job_route(path)
-            namespace = request.params["namespace"]
-            if request.method == "GET":
+            namespace = request.params.get("namespace", "default")
+            if action == "plan":
+                kind = "nodes"
+            elif request.method == "GET":
                 kind, service = _JOB_CALLS.get(action, "job"), self._by_job.get((namespace, name))
             else:
                 kind = "scale"
@@ -267,7 +276,7 @@ class World:
         elif path.startswith("/v1/deployment/"):
             job = self.nomad.job_deploying(path.rpartition("/")[2])
             kind, service = "deployment", self._by_job.get((job.namespace, job.id)) if job else None
-        elif path in (*LISTS, "/v1/jobs") or path.startswith("/v1/node/"):
+        elif path in _OF_THE_CLUSTER or path.startswith(("/v1/node/", "/v1/acl/polic")):
             kind = "nodes" if request.method == "GET" else "drain"
             if self.cluster and path.startswith("/v1/node/"):
                 service = self.cluster.pool_of(path.split("/")[3])

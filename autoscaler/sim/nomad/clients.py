@@ -178,6 +178,7 @@ class Clients:
             self._state.reconciler.reconcile(job, allocation.group)
 
     def _publish(self, job: Job, allocation: Allocation, kind: str) -> None:
+        allocation.modify_index = max(self._state.index, allocation.modify_index + 1)
         stub = {
             "ID": allocation.id,
             "JobID": job.id,

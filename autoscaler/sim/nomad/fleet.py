@@ -39,7 +39,8 @@ class Fleet:
         return self.scheduler.state
 
     def join(self, name: str, machine: Machine, meta: Mapping[str, str]) -> Node:
-        node = Node(id=self._state.new_id(), name=name, machine=machine, meta=dict(meta))
+        meta = {**machine.meta, **meta}
+        node = Node(id=self._state.new_id(), name=name, machine=machine, meta=meta)
         self._register(node)
         return node
 

@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from attrs import Factory, define, frozen
 
-from autoscaler.cluster.packing import Size
+from autoscaler.sim.nomad.needs import Needs
+from autoscaler.sim.nomad.size import Size
 
 Json: TypeAlias = dict[str, Any]
 GroupKey: TypeAlias = tuple[str, str, str]
@@ -133,7 +134,15 @@ class Allocation:
     # The rest applies only where there are nodes.
     node_id: str = ""
     size: Size = Factory(Size)
+    ports: frozenset[int] = frozenset()
+    devices: Mapping[str, Sequence[str]] = Factory(dict)
+    """Their IDs, by model."""
     evaluation: str = ""
+    number: int = 0
+    """The index in its name."""
+    created: float = 0.0
+    """Unix time."""
+    modify_index: int = 0
 
     @property
     def ended(self) -> bool:
@@ -167,10 +176,16 @@ class Group:
     stopping: dict[Allocation, None] = Factory(dict)
     stopped: deque[Allocation] = Factory(lambda: deque(maxlen=_TRACKED_STOPS))
     events: deque[Json] = Factory(lambda: deque(maxlen=_TRACKED_EVENTS))
+    _needs: tuple[Version, Needs] | None = None
 
     @property
     def name(self) -> str:
         return self.key[2]
+
+    def needs(self, job: "Job") -> Needs:
+        if self._needs is None or self._needs[0] is not job.newest:
+            self._needs = job.newest, Needs.of(job.spec, self.spec)
+        return self._needs[1]
 
     def listed(self) -> Iterator[Allocation]:
         every = (*self.allocations, *self.canaries, *self.stopping, *self.stopped)

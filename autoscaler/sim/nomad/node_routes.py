@@ -9,7 +9,7 @@ from attrs import define
 
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.jobs import Allocation, Json
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.nodes import Node, device_named
 from autoscaler.sim.wire import Request, Response, json_reply, reply
 
 LISTS = ("/v1/nodes", "/v1/allocations", "/v1/evaluations")
@@ -94,24 +94,33 @@ def _page(items: list[Json], request: Request) -> Response:
 
 
 def _stub(allocation: Allocation) -> Json:
-    (namespace, job, group), (cpu, memory, cores, _) = allocation.group.key, allocation.size
-    task = {
+    (namespace, job, group), (cpu, memory, cores, disk) = allocation.group.key, allocation.size
+    task: Json = {
         "Cpu": {"CpuShares": cpu, "ReservedCores": [*range(cores)]},
         "Memory": {"MemoryMB": memory},
     }
+    shared: Json = {"DiskMB": disk}
+    if devices := allocation.devices.items():
+        task["Devices"] = [device_named(model) | {"DeviceIDs": ids} for model, ids in devices]
+    if ports := [{"Label": f"port-{each}", "Value": each} for each in sorted(allocation.ports)]:
+        shared |= {"Ports": ports, "Networks": [{"ReservedPorts": ports}]}
     return {
         "ID": allocation.id,
-        "Name": f"{job}.{group}",
+        "Name": f"{job}.{group}[{allocation.number}]",
         "NodeID": allocation.node_id,
         "Namespace": namespace,
         "JobID": job,
         "TaskGroup": group,
         "JobType": allocation.type,
         "EvalID": allocation.evaluation,
+        "JobVersion": allocation.version.number,
         "CreateIndex": allocation.index,
+        # An update in place gives it a new version and no event.
+        "ModifyIndex": max(allocation.index, allocation.modify_index, allocation.version.index),
+        "CreateTime": round(allocation.created * 1e9),
         "DesiredStatus": "stop" if allocation.stopping else "run",
         "ClientStatus": allocation.status,
-        "AllocatedResources": {"Tasks": {"task": task}},
+        "AllocatedResources": {"Tasks": {"task": task}, "Shared": shared},
     }
 
 

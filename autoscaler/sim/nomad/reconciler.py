@@ -1,6 +1,8 @@
 """Decides which allocations to place, stop and replace, to match a job's newest version."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from attrs import define
@@ -151,11 +153,12 @@ class Reconciler:
         self, job: Job, group: Group, wanted: float, placed: list[Allocation], *, canary: bool
     ) -> None:
         slots = group.canaries if canary else group.allocations
+        numbers = _free_numbers(job, slots)
         while len(slots) < wanted:
             if (new := self._place(job, group, placed)) is None:
                 group.queued += 0 if wanted == math.inf else int(wanted) - len(slots)
                 return
-            new.canary = canary
+            new.canary, new.number = canary, next(numbers)
             slots.append(new)
 
     def _replace_due(
@@ -201,6 +204,7 @@ class Reconciler:
             old.group.queued += 1
             return
         slots[index], new.canary, old.next_id = new, old.canary, new.id
+        new.number = old.number
         new.reschedules = old.reschedules + 1 if old.followup else 0
         self._state.clients.stop(job, old)
 
@@ -222,3 +226,12 @@ class Reconciler:
             return None
         placed.append(allocation)
         return allocation
+
+
+def _free_numbers(job: Job, slots: list[Allocation]) -> Iterator[int]:
+    """For names. Every allocation of a system job has the index 0."""
+    if job.type == "system":
+        yield from itertools.repeat(0)
+    yield from itertools.filterfalse(
+        {each.number for each in slots}.__contains__, itertools.count()
+    )

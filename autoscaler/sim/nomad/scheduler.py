@@ -1,34 +1,49 @@
 """Places allocations on nodes, and blocks those that find no room."""
 
+from collections import Counter
 from collections.abc import Callable
-from fnmatch import fnmatchcase
 
 import trio
 from attrs import Factory, define
 
-from autoscaler.cluster.packing import Size, total
+from autoscaler.sim.nomad import feasibility
+from autoscaler.sim.nomad.feasibility import CsiVolume
 from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
-from autoscaler.sim.nomad.nodes import Machine, Node
+from autoscaler.sim.nomad.needs import Needs
+from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.size import Size, total
 from autoscaler.sim.nomad.state import State
-
-_PHASES = {"prestart": "before", "poststop": "after"}
 
 
 @define
 class Scheduler:
     state: State
     nodes: dict[str, Node] = Factory(dict)
+    volumes: dict[str, dict[str, CsiVolume]] = Factory(dict)
+    """By namespace and ID."""
     on_change: Callable[[], None] = lambda: None
     on_ended: Callable[[Node], None] = lambda node: None
 
     def take(self, job: Job, group: Group, allocation: Allocation) -> bool:
-        """Nomad packs tightly: of the nodes with room, the fullest gets it."""
-        rooms = ((self._room_left(node, job, group), node) for node in self.nodes.values())
-        found = [(room.share_of(node.machine.size), node) for room, node in rooms if room]
+        """Nomad packs tightly: of the nodes with room, the one with the least left gets it.
+
+        A `spread` comes before that, and prefers the values that the group has least of.
+        """
+        needs, found = group.needs(job), []
+        spreads = [(each, feasibility.uses(each, [group], self.nodes)) for each in needs.spreads]
+        for node in self._candidates(job, group):
+            if self._filter(job, group, node):
+                continue
+            if not feasibility.exhausted(needs, node, left := _left(needs, node)):
+                crowding = sum(used[node.resolve(attribute)] for attribute, used in spreads)
+                found.append(((crowding, left.share_of(node.machine.size)), node))
         if not found:
             return False
         node = min(found, key=lambda pair: pair[0])[1]
-        allocation.node_id, allocation.size = node.id, size_of(group, node.machine)
+        allocation.node_id, allocation.size = node.id, needs.size_on(node.machine.size)
+        allocation.ports, allocation.created = needs.ports, self.state.now()
+        if needs.devices:
+            allocation.devices = feasibility.free_devices(needs, node) or {}
         allocation.evaluation = job.blocked["ID"] if job.blocked else ""
         node.allocations.append(allocation)
         return True
@@ -43,15 +58,12 @@ class Scheduler:
 
     def settled(self, job: Job, *, anew: bool) -> None:
         """An evaluation that is retried keeps the counts that it was first blocked with."""
-        failed = {
-            name: {"CoalescedFailures": group.queued - 1}
-            for name, group in job.groups.items()
-            if group.queued
-        }
+        failed = [group for group in job.groups.values() if group.queued]
         if not failed:
             job.blocked = None
         elif anew or job.blocked is None:
-            job.blocked = {"ID": self.state.new_id(), "FailedTGAllocs": failed}
+            metrics = {group.name: self._metrics(job, group) for group in failed}
+            job.blocked = {"ID": self.state.new_id(), "FailedTGAllocs": metrics}
             job.blocked["CreateIndex"] = self.state.index
         self.on_change()
 
@@ -73,51 +85,47 @@ class Scheduler:
                     self.state.reconciler.reconcile(job, group, anew=False)
         self.on_change()
 
-    def _room_left(self, node: Node, job: Job, group: Group) -> Size | None:
-        if not node.usable or not suits(job, group, node.machine):
-            return None
-        by_job, by_group = _is_distinct(job.spec), job.type == "system" or _is_distinct(group.spec)
-        for other in (each.group for each in node.allocations if not each.stopping):
-            if (by_job and other.key[:2] == group.key[:2]) or (by_group and other is group):
-                return None
-        used = total([size_of(group, node.machine), *(each.size for each in node.allocations)])
-        return node.machine.size.minus(used) if node.machine.size.holds(used) else None
-
-
-def size_of(group: Group, machine: Machine) -> Size:
-    per_core = machine.size.cpu // max(machine.size.cores, 1)
-
-    def during(hook: str | None) -> Size:
-        """Sidecars run beside each phase's own tasks."""
-        return total(
-            Size(cores * per_core or asked.get("CPU", 0), asked["MemoryMB"], cores)
-            for task in group.spec["Tasks"]
-            for stage, asked in [(task.get("Lifecycle") or {}, task["Resources"])]
-            for cores in [asked.get("Cores", 0)]
-            if stage.get("Sidecar") or _PHASES.get(stage.get("Hook", "")) == hook
+    def suits(self, job: Job, group: Group, node: Node) -> bool:
+        """Whether the group could run on the node if nothing else did."""
+        needs, size = group.needs(job), node.machine.size
+        return (
+            feasibility.in_scope(needs, node.machine)
+            and not feasibility.unsuitable(needs, node, self.volumes.get(job.namespace, {}))
+            and size.holds(needs.size_on(size))
         )
 
-    return Size(*map(max, during("before"), during(None), during("after")))
+    def _candidates(self, job: Job, group: Group) -> list[Node]:
+        needs = group.needs(job)
+        served = {a.node_id for a in group.allocations if a.live} if job.type == "system" else ()
+        return [
+            node
+            for node in self.nodes.values()
+            if node.usable and node.id not in served and feasibility.in_scope(needs, node.machine)
+        ]
+
+    def _filter(self, job: Job, group: Group, node: Node) -> str:
+        needs = group.needs(job)
+        why = feasibility.unsuitable(needs, node, self.volumes.get(job.namespace, {}))
+        return why or feasibility.not_distinct(job, group, needs, node, self.nodes)
+
+    def _metrics(self, job: Job, group: Group) -> Json:
+        needs, nodes = group.needs(job), self._candidates(job, group)
+        filtered, exhausted = Counter[str](), Counter[str]()
+        for node in nodes:
+            if why := self._filter(job, group, node):
+                filtered[why] += 1
+            elif why := feasibility.exhausted(needs, node, _left(needs, node)):
+                exhausted[why] += 1
+        return {
+            "CoalescedFailures": group.queued - 1,
+            "NodesEvaluated": len(nodes),
+            "NodesFiltered": filtered.total(),
+            "ConstraintFiltered": dict(filtered) or None,
+            "NodesExhausted": exhausted.total(),
+            "DimensionExhausted": dict(exhausted) or None,
+        }
 
 
-def suits(job: Job, group: Group, machine: Machine) -> bool:
-    """Of constraints, only = and != on a node's class, datacenter and pool are simulated."""
-    facts = {
-        "${node.class}": machine.node_class,
-        "${node.datacenter}": machine.datacenter,
-        "${node.pool}": machine.node_pool,
-    }
-    return (
-        (job.spec.get("NodePool") or "default") in ("all", machine.node_pool)
-        and any(fnmatchcase(machine.datacenter, p) for p in job.spec.get("Datacenters") or "*")
-        and all(
-            (facts[each["LTarget"]] == each["RTarget"]) == (each["Operand"] == "=")
-            for spec in (job.spec, group.spec)
-            for each in spec.get("Constraints") or ()
-            if each.get("LTarget") in facts and each["Operand"] in ("=", "!=")
-        )
-    )
-
-
-def _is_distinct(spec: Json) -> bool:
-    return any(each["Operand"] == "distinct_hosts" for each in spec.get("Constraints") or ())
+def _left(needs: Needs, node: Node) -> Size:
+    size = node.machine.size
+    return size.minus(total([needs.size_on(size), *(each.size for each in node.allocations)]))

@@ -1,5 +1,6 @@
 """The simulated Nomad's HTTP API: routes, ACLs, blocking queries and the connection limit."""
 
+import functools
 import json
 from collections.abc import Callable, Mapping
 
@@ -7,7 +8,7 @@ import trio
 from attrs import Factory, define
 
 from autoscaler.config.duration import parse_duration
-from autoscaler.sim.nomad import job_views
+from autoscaler.sim.nomad import acl_routes, job_views
 from autoscaler.sim.nomad.events import Refusal, Subscription
 from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
@@ -34,6 +35,7 @@ _CAPABILITIES = {
     "read": _SCALE - {"scale-job"} | {"list-jobs"},
     "write": _SCALE | {"list-jobs", "submit-job", "dispatch-job"},
 }
+_WITHOUT_ACLS = {"*": "write", NODES: "write", VARIABLES: "read write list destroy"}
 _JOB_READS: Mapping[str, Callable[[Job], object]] = {
     "": lambda job: job_views.version(job, job.newest),
     "scale": job_views.scale_status,
@@ -50,7 +52,7 @@ _JOB_WRITES = {
     "dispatch": "dispatch-job",
     "periodic/force": "submit-job",
 }
-_JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES) if each]
+_JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan") if each]
 _OF_NO_JOB: Mapping[str, object] = {"allocations": [], "evaluations": [], "deployment": None}
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
 _STUB_KEYS = ("ID", "Enabled", "Type", "Target", "ModifyIndex")
@@ -68,12 +70,19 @@ def job_route(path: str) -> tuple[str, str]:
     return rest.removesuffix(f"/{action}") if action else rest, action
 
 
+@functools.cache
+def _capabilities_in(rule: str) -> frozenset[str]:
+    policy, _, more = rule.partition(" ")
+    return frozenset((*_CAPABILITIES.get(policy, ()), *more.split()))
+
+
 @define
 class Server:
     state: State
     tokens: dict[str, Mapping[str, str]] = Factory(dict)
     """For each secret, its ACL policy ("scale", "read" or "write") by namespace, "*" or NODES, and
-    its capabilities on VARIABLES. More capabilities may follow a namespace's policy."""
+    its capabilities on VARIABLES. More capabilities may follow a namespace's policy. Without any
+    token, ACLs are off."""
     nodes: NodeRoutes | None = None
     stats: Callable[[Allocation], Json] = lambda allocation: NO_STATS
     on_scale: Callable[[Group, Json], None] = lambda group, event: None
@@ -115,12 +124,10 @@ class Server:
         path = request.path
         if path == EVENTS_PATH:
             return self._stream(request, namespace)
-        if request.token not in ("", *self.tokens):
+        if self.tokens and request.token not in ("", *self.tokens):
             raise _Error(403, "Permission denied")
         if path.startswith("/v1/var"):
-            return self.variables.answer(
-                request, self.tokens.get(request.token, {}).get(VARIABLES, "")
-            )
+            return self.variables.answer(request, self._grants(request).get(VARIABLES, ""))
         if path.startswith("/v1/job/"):
             return self._job(request, namespace, *job_route(path))
         if path == LIST_PATH:
@@ -144,17 +151,32 @@ class Server:
         if path == "/v1/jobs":
             return self._jobs(request, namespace)
         if self.nodes and (path in LISTS or path.startswith("/v1/node/")):
-            node_policy = self.tokens.get(request.token, {}).get(NODES, "")
+            node_policy = self._grants(request).get(NODES, "")
             asked = namespace if path in LISTS[1:] else "*"
             return self.nodes.answer(
                 request, node_policy, self._visible(request, asked, "read-job")
             )
+        if path == acl_routes.NAMESPACES_PATH:
+            known = (each for each in sorted(self._namespaces()) if self._rights(request, each))
+            return json_reply([{"Name": each} for each in known])
+        if path.startswith("/v1/acl/polic"):
+            rules = {k: v for k, v in self._grants(request).items() if k not in (NODES, VARIABLES)}
+            return acl_routes.answer(path, rules if self.tokens else None)
         raise _Error(404, "the simulated Nomad has no such route")
 
+    def _namespaces(self) -> set[str]:
+        return {"default", *(key[0] for key in self.state.jobs)}
+
+    def _grants(self, request: Request) -> Mapping[str, str]:
+        return self.tokens.get(request.token, {}) if self.tokens else _WITHOUT_ACLS
+
+    def _rights(self, request: Request, namespace: str) -> frozenset[str]:
+        """A namespace's own rule replaces the wildcard's."""
+        grants = self._grants(request)
+        return _capabilities_in(grants.get(namespace) or grants.get("*", ""))
+
     def _may(self, request: Request, namespace: str, capability: str) -> bool:
-        grants = self.tokens.get(request.token, {})
-        policy, _, more = (grants.get(namespace) or grants.get("*", "")).partition(" ")
-        return capability in _CAPABILITIES.get(policy, ()) or capability in more.split()
+        return capability in self._rights(request, namespace)
 
     def _require(self, request: Request, namespace: str, capability: str) -> None:
         if not self._may(request, namespace, capability):
@@ -182,9 +204,7 @@ class Server:
     def _stream(self, request: Request, namespace: str) -> Response:
         topics = [value for key, value in request.query if key == "topic"] or ["*"]
         # Unlike a list, "*" stands for the namespaces that exist now, and needs them all.
-        asked = (
-            {"default", *(key[0] for key in self.state.jobs)} if namespace == "*" else {namespace}
-        )
+        asked = self._namespaces() if namespace == "*" else {namespace}
         # The other topics need more than a namespace's policy.
         namespaced = all(topic.partition(":")[0] in _NAMESPACED_TOPICS for topic in topics)
         if not (namespaced and all(self._may(request, each, "read-job") for each in asked)):
@@ -194,6 +214,8 @@ class Server:
 
     def _job(self, request: Request, namespace: str, name: str, action: str) -> Response:
         writes = request.method != "GET"
+        if writes and action == "plan":
+            raise _Error(403, "Permission denied")  # No token here has that right.
         if action not in (_JOB_WRITES if writes else _JOB_READS):
             raise _Error(405, "Invalid method")
         self._require(request, namespace, _JOB_WRITES[action] if writes else "read-job")

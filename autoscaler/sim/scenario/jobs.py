@@ -156,7 +156,7 @@ def _api_constraints(parent: Reader) -> list[Json]:
 
 
 def _simulated(constraints: list[Json]) -> list[Json]:
-    """The simulated nodes have no attributes, so the other constraints are taken to hold."""
+    """A real jobspec names attributes that the simulated nodes lack, so the rest are left out."""
     spelt = {None: "=", "==": "=", "is": "=", "not": "!="}
     found = [c | {"Operand": spelt.get(c["Operand"], c["Operand"])} for c in constraints]
     return [

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body
@@ -14,9 +14,12 @@ from autoscaler.config.pools import names_a_pool
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Config
 from autoscaler.sim.load import Load
+from autoscaler.sim.nomad.feasibility import CsiVolume
 from autoscaler.sim.nomad.jobs import GroupKey, Json
 from autoscaler.sim.nomad.nodes import Machine
 
+RUN = "/run-"
+"""In the ID of a job that is submitted again, between the work's name and a number."""
 MEASURES = ("load", "load_per_instance", "utilization", "needed", "running", "constant")
 
 
@@ -46,6 +49,17 @@ class CloudState:
     """So many of the next instances boot and never reach Nomad."""
     termination_suspended: bool = False
     refreshing: bool = False
+    dies_after: float = 0.0
+    """The nodes of instances that are launched now die so long after joining. 0 is never."""
+
+
+@frozen(kw_only=True)
+class Override:
+    """How one numbered instance differs from the rest of its pool."""
+
+    machine: Machine
+    """With a zone only if the scenario gives it one."""
+    protected: bool = False
 
 
 @frozen(kw_only=True)
@@ -55,6 +69,10 @@ class Pool:
     has_load: bool
     """Otherwise what it needs follows from the work."""
     on_premises: bool
+    zones: Sequence[str] = ()
+    rebalances: bool = False
+    oldest_first: bool = False
+    overrides: Mapping[int, Override] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -64,6 +82,10 @@ class Work:
     lasts: float
     shutdown: float
     ghosts: int
+    every: float = math.inf
+    until: float = math.inf
+    """A batch job is submitted again at that interval, until then."""
+    csi_volumes: Mapping[str, CsiVolume] = Factory(dict)
 
     @property
     def key(self) -> GroupKey:

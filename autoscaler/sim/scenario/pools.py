@@ -1,38 +1,43 @@
-"""Reads `pool` and `work` blocks, and the events that happen to pools."""
+"""Reads `pool` blocks, and the events that happen to pools."""
 
-import math
+import re
 from collections.abc import Collection
 from typing import Any
 
-from autoscaler.cluster.packing import Size
+from attrs import evolve
+
 from autoscaler.config.pools import CLASSLESS, POOL_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
-from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.nomad.nodes import Machine
+from autoscaler.sim.nomad.size import Size
 from autoscaler.sim.scenario.model import (
     CloudChange,
     CloudState,
     NodeChange,
+    Override,
     Pool,
     Service,
     Setup,
-    Work,
     pool_key,
     target_of,
 )
 from autoscaler.sim.scenario.services import read_load
 
 MAX_NODES = 5000
-CLOUD_KEYS = ("min", "max", "quota", "never_join", "termination_suspended", "refreshing")
+_CLOUD_COUNTS = ("min", "max", "quota", "never_join")
+_CLOUD_FLAGS = ("termination_suspended", "refreshing")
+CLOUD_KEYS = (*_CLOUD_COUNTS, *_CLOUD_FLAGS, "dies_after")
 NODE_KEYS = ("do", "node", "deadline", "by")
-_SIZE_KEYS = ("cpu", "memory", "cores")
+_ZONE_KEYS = ("zones", "rebalances", "oldest_first")
+_OVERRIDDEN = ("meta", "attributes", "host_volumes")
+_MACHINE_KEYS = (*_OVERRIDDEN, "devices", "drivers", "csi_plugins", "max_allocs", "node")
 _DOINGS = ("drain", "cancel-drain", "disable", "enable", "protect", "fail")
 
 
 def read_pool(block: Reader, setup: Setup) -> Service:
     own = ("group", "count", "startup", "on_premises", "capacity", "load", "metric")
-    block.allow((*own, *_SIZE_KEYS, *POOL_KEYS, *CLOUD_KEYS))
+    block.allow((*own, *Size._fields, *POOL_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS))
     if load := block.block("load"):
         block.require("capacity")
     key, startup = pool_key(block.text("group") or block.label), block.duration("startup")
@@ -40,8 +45,15 @@ def read_pool(block: Reader, setup: Setup) -> Service:
     where = {name: text for name in POOL_KEYS if (text := block.text(name) or target.get(name))}
     if where.get("node_class") == CLASSLESS:
         del where["node_class"]
+    machine, zones = _machine(block, where), _names(block, "zones") or []
+    if block.flag("rebalances") and len(zones) < 2:
+        block.error("rebalances", "rebalances needs at least two zones")
     pool = Pool(
-        machine=Machine(size=_size(block, Size(4000, 4000, 4)), **where),
+        machine=machine,
+        zones=zones,
+        rebalances=len(zones) > 1 and block.flag("rebalances") is not False,
+        oldest_first=bool(block.flag("oldest_first")),
+        overrides=_overrides(block, machine, zones),
         cloud=CloudState(**_cloud_values(block)),
         has_load=load is not None,
         on_premises=bool(block.flag("on_premises")),
@@ -53,39 +65,6 @@ def read_pool(block: Reader, setup: Setup) -> Service:
         startup=120.0 if startup is None else startup,
         load=read_load(load) if load else Load(),
         pool=pool,
-    )
-
-
-def read_work(block: Reader, at: float) -> Work:
-    own = ("type", "count", "at", "lasts", "shutdown", "ghosts", "distinct_hosts")
-    block.allow((*own, *_SIZE_KEYS, *POOL_KEYS))
-    size, count = _size(block, Size(100, 300, 0)), block.integer("count", most=10 * MAX_NODES)
-    constraints = [{"Operand": "distinct_hosts"}] if block.flag("distinct_hosts") else []
-    if node_class := block.text("node_class"):
-        constraints.append({"LTarget": "${node.class}", "Operand": "=", "RTarget": node_class})
-    group: Json = {
-        "Name": "work",
-        "Count": 1 if count is None else count,
-        "Tasks": [{"Resources": {"CPU": size.cpu, "MemoryMB": size.memory, "Cores": size.cores}}],
-        "Constraints": constraints,
-        # With no deployment, it waits for room for as long as that takes.
-        "Update": {"MaxParallel": 0},
-    }
-    job = {
-        "Namespace": "default",
-        "ID": block.label,
-        "Type": block.choice("type", ("service", "batch", "system")) or "service",
-        "NodePool": block.text("node_pool") or "default",
-        "Datacenters": [block.text("datacenter") or "*"],
-        "TaskGroups": [group],
-    }
-    shutdown = block.duration("shutdown")
-    return Work(
-        job=job,
-        at=at,
-        lasts=block.duration("lasts") or math.inf,
-        shutdown=1.0 if shutdown is None else shutdown,
-        ghosts=block.integer("ghosts") or 0,
     )
 
 
@@ -114,14 +93,79 @@ def read_change(
     )
 
 
-def _size(block: Reader, default: Size) -> Size:
-    given = (block.integer(key, most=1024 if key == "cores" else 10**9) for key in _SIZE_KEYS)
+def read_size(block: Reader, default: Size) -> Size:
+    given = (block.integer(key, most=1024 if key == "cores" else 10**9) for key in Size._fields)
     return Size(
-        *(usual if each is None else each for each, usual in zip(given, default, strict=False))
+        *(usual if each is None else each for each, usual in zip(given, default, strict=True))
     )
 
 
+def read_map(block: Reader, key: str) -> dict[str, str]:
+    return found.all_text() if (found := block.mapping(key)) else {}
+
+
+def read_devices(block: Reader, *, whole_names: bool) -> dict[str, int]:
+    """A job may leave out the model, or the vendor too. A node may not."""
+    if (devices := block.mapping("devices")) is None:
+        return {}
+    forms = '"nvidia/gpu/T4"' if whole_names else '"gpu", "nvidia/gpu" or "nvidia/gpu/T4"'
+    for name in devices.names():
+        parts = name.split("/", 2)
+        if not all(parts) or (whole_names and len(parts) < 3):
+            devices.error(name, f"a device's name must be like {forms}, not {name[:40]!r}")
+    return {name: devices.integer(name, least=1, most=1024) or 1 for name in devices.names()}
+
+
+def _machine(block: Reader, where: dict[str, Any]) -> Machine:
+    drivers = _names(block, "drivers")
+    machine = Machine(
+        size=read_size(block, Size(4000, 4000, 4, 100_000)),
+        drivers=frozenset(["docker"] if drivers is None else drivers),
+        devices=read_devices(block, whole_names=True),
+        csi_plugins=frozenset(_names(block, "csi_plugins") or ()),
+        max_allocs=block.integer("max_allocs", least=1) or 0,
+        **where,
+    )
+    return _overridden(machine, block)
+
+
+def _overridden(machine: Machine, block: Reader) -> Machine:
+    volumes = _names(block, "host_volumes")
+    return evolve(
+        machine,
+        meta={**machine.meta, **read_map(block, "meta")},
+        attributes={**machine.attributes, **read_map(block, "attributes")},
+        host_volumes=machine.host_volumes if volumes is None else frozenset(volumes),
+    )
+
+
+def _overrides(pool: Reader, machine: Machine, zones: Collection[str]) -> dict[int, Override]:
+    found = {}
+    for block in pool.blocks("node", labelled=True):
+        block.allow((*_OVERRIDDEN, "zone", "protected"))
+        if not re.fullmatch("[1-9][0-9]{0,8}", block.label):
+            block.error("", "the label must be the node's number, counted from 1")
+        elif int(block.label) in found:
+            block.error("", "another node block has the same number")
+        elif block.has("zone") and not zones:
+            block.error("zone", "the pool has no zones")
+        else:
+            own = evolve(_overridden(machine, block), zone=block.choice("zone", zones) or "")
+            found[int(block.label)] = Override(machine=own, protected=bool(block.flag("protected")))
+    return found
+
+
+def _names(block: Reader, key: str) -> list[str] | None:
+    names = block.texts(key, or_one=True)
+    if names and not all(re.fullmatch(r"[\w.-]{1,128}", each) for each in names):
+        block.error(key, f'{key} must be a list of names, such as ["a", "b"]')
+    elif names and len(set(names)) < len(names):
+        block.error(key, f"{key} has a name twice")
+    return names
+
+
 def _cloud_values(block: Reader) -> dict[str, Any]:
-    values: dict[str, Any] = {key: block.integer(key, most=MAX_NODES) for key in CLOUD_KEYS[:4]}
-    values |= {key: block.flag(key) for key in CLOUD_KEYS[4:]}
+    values: dict[str, Any] = {key: block.integer(key, most=MAX_NODES) for key in _CLOUD_COUNTS}
+    values |= {key: block.flag(key) for key in _CLOUD_FLAGS}
+    values["dies_after"] = block.duration("dies_after")
     return {key: value for key, value in values.items() if value is not None}

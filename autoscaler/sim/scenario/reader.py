@@ -22,6 +22,7 @@ from autoscaler.sim.scenario.jobs import group_in, plain_group
 from autoscaler.sim.scenario.model import Deploy, Reload, Scenario, Service, Setup, Work, target_of
 from autoscaler.sim.scenario.services import read_service, with_metrics
 from autoscaler.sim.scenario.setups import Written
+from autoscaler.sim.scenario.work import read_work
 from autoscaler.sim.service import instances_for
 
 FORMAT_VERSION = 1
@@ -156,12 +157,16 @@ def _read_work(
     top: Reader, written: Written, services: Mapping[str, Service], end: float
 ) -> list[Work]:
     found, taken = [], set(written.jobs)
+    volumes: dict[tuple[str, str], object] = {}
     for block in top.blocks("work", labelled=True):
-        found.append(work := pools.read_work(block, happenings.time_within(block, "at", end) or 0))
+        found.append(work := read_work(block, happenings.time_within(block, "at", end) or 0))
         if work.key[:2] in taken:
             block.error("", "another job has the same name")
         elif not any(service.pool for service in services.values()):
             block.error("", "work needs a pool to run on")
+        for name, volume in work.csi_volumes.items():
+            if volumes.setdefault((work.key[0], name), volume) != volume:
+                block.error("csi_volume", "other work gives this volume another plugin or zone")
         taken.add(work.key[:2])
     return found
 

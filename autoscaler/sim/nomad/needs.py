@@ -1,0 +1,88 @@
+"""What one allocation of a task group asks of a node, read once from its job's spec."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from attrs import Factory, frozen
+
+from autoscaler.sim.nomad.constraints import DISTINCT
+from autoscaler.sim.nomad.size import Size, total
+
+_PHASES = {"prestart": "before", "poststop": "after"}
+
+
+class Constraint(NamedTuple):
+    left: str
+    operand: str
+    right: str
+    job_wide: bool
+
+
+@frozen(kw_only=True, eq=False)
+class Needs:
+    node_pool: str
+    datacenters: Sequence[str]
+    """Patterns. Without any, every datacenter will do."""
+    constraints: Sequence[Constraint]
+    """Those that a node meets or not, whatever runs on it."""
+    distinct: Sequence[Constraint]
+    spreads: Sequence[str]
+    drivers: frozenset[str]
+    devices: Sequence[tuple[str, int]]
+    host_volumes: frozenset[str]
+    csi_volumes: Sequence[str]
+    ports: frozenset[int]
+    _disk: int
+    _tasks: Sequence[Mapping[str, Any]]
+    _sizes: dict[Size, Size] = Factory(dict)
+
+    @classmethod
+    def of(cls, job: Mapping[str, Any], group: Mapping[str, Any]) -> Self:
+        tasks, volumes = group["Tasks"], (group.get("Volumes") or {}).values()
+        constraints = [
+            Constraint(c.get("LTarget") or "", c["Operand"], c.get("RTarget") or "", spec is job)
+            for spec in (job, group, *tasks)
+            for c in spec.get("Constraints") or ()
+            if (c["Operand"], c.get("RTarget")) != ("distinct_hosts", "false")
+        ]
+        datacenters = job.get("Datacenters") or ()
+        return cls(
+            node_pool=job.get("NodePool") or "default",
+            datacenters=() if "*" in datacenters else datacenters,
+            constraints=[each for each in constraints if each.operand not in DISTINCT],
+            distinct=[each for each in constraints if each.operand in DISTINCT],
+            spreads=[s["Attribute"] for spec in (job, group) for s in spec.get("Spreads") or ()],
+            drivers=frozenset(task["Driver"] for task in tasks if task.get("Driver")),
+            devices=[
+                (device["Name"], device.get("Count", 1))
+                for task in tasks
+                for device in task["Resources"].get("Devices") or ()
+            ],
+            host_volumes=frozenset(each["Source"] for each in volumes if each["Type"] == "host"),
+            csi_volumes=[each["Source"] for each in volumes if each["Type"] == "csi"],
+            ports=frozenset(
+                port["Value"]
+                for network in group.get("Networks") or ()
+                for port in network.get("ReservedPorts") or ()
+            ),
+            disk=(group.get("EphemeralDisk") or {}).get("SizeMB", 0),
+            tasks=tasks,
+        )
+
+    def size_on(self, machine: Size) -> Size:
+        """It depends on the machine, since a reserved core brings all of that core's CPU."""
+        if machine not in self._sizes:
+            per_core = machine.cpu // max(machine.cores, 1)
+            phases = (self._during(phase, per_core) for phase in ("before", None, "after"))
+            self._sizes[machine] = Size(*map(max, *phases))._replace(disk=self._disk)
+        return self._sizes[machine]
+
+    def _during(self, phase: str | None, per_core: int) -> Size:
+        """Sidecars run beside each phase's own tasks."""
+        return total(
+            Size(cores * per_core or asked.get("CPU", 0), asked["MemoryMB"], cores)
+            for task in self._tasks
+            for stage, asked in [(task.get("Lifecycle") or {}, task["Resources"])]
+            for cores in [asked.get("Cores", 0)]
+            if stage.get("Sidecar") or _PHASES.get(stage.get("Hook", "")) == phase
+        )

@@ -1,0 +1,106 @@
+"""Reads a `work` block into a job, as Nomad's API would take it."""
+
+import math
+import re
+
+from autoscaler.config.pools import POOL_KEYS
+from autoscaler.config.reader import Reader
+from autoscaler.sim.nomad.constraints import DISTINCT, OPERATORS, UNARY, fault_in
+from autoscaler.sim.nomad.feasibility import CsiVolume
+from autoscaler.sim.nomad.jobs import Json
+from autoscaler.sim.nomad.nodes import NODE_FACTS
+from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.scenario.model import RUN, Work
+from autoscaler.sim.scenario.pools import MAX_NODES, read_devices, read_map, read_size
+
+_KEYS = (
+    *("type", "count", "namespace", "meta", "at", "lasts", "every", "until", "shutdown", "ghosts"),
+    *("distinct_hosts", "constraint", "spread", "devices", "driver", "port", "host_volume"),
+    *("csi_volume", "csi_plugin", "csi_zone", *Size._fields, *POOL_KEYS),
+)
+_NEEDS = {"until": "every", "csi_plugin": "csi_volume", "csi_zone": "csi_volume"}
+_ATTRIBUTE = re.compile(rf"(attr|meta)\.[^{{}}]+|node\.({'|'.join(NODE_FACTS)})")
+
+
+def read_work(block: Reader, at: float) -> Work:
+    block.allow(_KEYS)
+    for key, other in _NEEDS.items():
+        if block.has(key) and not block.has(other):
+            block.error(key, f"{key} has no effect without {other}")
+    if RUN in block.label:
+        block.error("", f'"{RUN}" in a name is kept for the runs of work that has every')
+    job = {
+        "Namespace": block.text("namespace") or "default",
+        "ID": block.label,
+        "Type": block.choice("type", ("service", "batch", "system")) or "service",
+        "NodePool": block.text("node_pool") or "default",
+        "Datacenters": [block.text("datacenter") or "*"],
+        "Meta": read_map(block, "meta") or None,
+        "TaskGroups": [_group(block)],
+    }
+    shutdown, every, until = map(block.duration, ("shutdown", "every", "until"))
+    if every is not None and (job["Type"] != "batch" or not block.has("lasts")):
+        block.error("every", 'every needs type = "batch" and lasts')
+    elif every is not None and every < 1:
+        block.error("every", "every must be at least 1s")
+    volume = CsiVolume(plugin=block.text("csi_plugin") or "ebs", zone=block.text("csi_zone") or "")
+    return Work(
+        job=job,
+        at=at,
+        lasts=block.duration("lasts") or math.inf,
+        shutdown=1.0 if shutdown is None else shutdown,
+        ghosts=block.integer("ghosts") or 0,
+        every=every or math.inf,
+        until=math.inf if until is None else until,
+        csi_volumes={name: volume} if (name := block.text("csi_volume")) else {},
+    )
+
+
+def _group(block: Reader) -> Json:
+    size, count = read_size(block, Size(100, 300, 0)), block.integer("count", most=10 * MAX_NODES)
+    resources: Json = {"CPU": size.cpu, "MemoryMB": size.memory, "Cores": size.cores}
+    if devices := read_devices(block, whole_names=False):
+        resources["Devices"] = [{"Name": name, "Count": each} for name, each in devices.items()]
+    constraints = [{"Operand": "distinct_hosts"}] if block.flag("distinct_hosts") else []
+    if node_class := block.text("node_class"):
+        constraints.append({"LTarget": "${node.class}", "Operand": "=", "RTarget": node_class})
+    group: Json = {
+        "Name": "work",
+        "Count": 1 if count is None else count,
+        "Tasks": [{"Name": "task", "Driver": block.text("driver") or "", "Resources": resources}],
+        "Constraints": [*constraints, *map(_constraint, block.blocks("constraint"))],
+        "EphemeralDisk": {"SizeMB": size.disk},
+        # With no deployment, it waits for room for as long as that takes.
+        "Update": {"MaxParallel": 0},
+    }
+    if block.has("spread"):
+        group["Spreads"] = [{"Attribute": _attribute(block, "spread"), "Weight": 50}]
+    if port := block.integer("port", least=1, most=65_535):
+        group["Networks"] = [{"ReservedPorts": [{"Label": f"port-{port}", "Value": port}]}]
+    for kind in ("host", "csi"):
+        if source := block.text(f"{kind}_volume"):
+            group.setdefault("Volumes", {})[kind] = {"Name": kind, "Type": kind, "Source": source}
+    return group
+
+
+def _constraint(block: Reader) -> Json:
+    block.allow(("attribute", "operator", "value"))
+    operand, value = block.choice("operator", OPERATORS) or "=", block.text("value") or ""
+    if operand != "distinct_hosts":
+        block.require("attribute")
+    if operand not in (*UNARY, *DISTINCT):
+        block.require("value")
+    if block.has("value") and (fault := fault_in(operand, value)):
+        block.error("value", f"value {fault}")
+    return {"LTarget": _attribute(block, "attribute"), "Operand": operand, "RTarget": value}
+
+
+def _attribute(block: Reader, key: str) -> str:
+    """The braces may be left out, since outside a job block they have to be escaped."""
+    if (text := block.text(key)) is None:
+        return ""
+    name = text[2:-1] if text.startswith("${") and text.endswith("}") else text
+    if not _ATTRIBUTE.fullmatch(name):
+        facts = ", ".join(f"node.{each}" for each in NODE_FACTS)
+        block.error(key, f"{key} must be attr.<name>, meta.<name> or one of {facts}")
+    return f"${{{name}}}"
