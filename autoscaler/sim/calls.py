@@ -2,7 +2,7 @@
 
 from attrs import define, frozen
 
-from autoscaler.sim.nomad.jobs import Job
+from autoscaler.sim.nomad.jobs import Allocation, Job
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.wire import Request
@@ -66,6 +66,9 @@ class Watcher:
         self, pool: LivePool, instance: CloudInstance, why: Why, asked: float
     ) -> None:
         """The cloud is about to end an instance that no call has named."""
+
+    def evicted(self, pool: LivePool, node: Node, allocation: Allocation) -> None:
+        """Someone's drain has stopped it, and Nomad has looked for another place."""
 
     def killed(self, pool: LivePool) -> None:
         """A batch allocation was stopped before its end."""

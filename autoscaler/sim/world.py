@@ -129,6 +129,7 @@ class World:
             assert pool is not None
             for watcher in self.watchers:
                 watcher.changing(pool, node, action, request)
+            node.asked = request.time
             if "autoscaler.aim" in (body.get("Meta") or {}):
                 node.held_by = "agent"
             elif action == "drain" and not node.eligible and not body.get("MarkEligible"):
@@ -142,12 +143,19 @@ class World:
             for watcher in self.watchers:
                 watcher.ending_another(pool, instance, why, asked)
 
+        def evicted(node: Node, allocation: Allocation) -> None:
+            pool = cluster.pool_of(node.id)
+            assert pool is not None
+            for watcher in self.watchers:
+                watcher.evicted(pool, node, allocation)
+
         def killed(node: Node, _: object) -> None:
             for watcher in self.watchers if (pool := cluster.pool_of(node.id)) else ():
                 assert pool is not None
                 watcher.killed(pool)
 
         self.nomad.nodes, cluster.fleet.on_killed = NodeRoutes(cluster.fleet, changing), killed
+        cluster.fleet.on_drained = evicted
         cluster.before_change = lambda pool: self.before_counts_change(pool)
         for pool in cluster.pools.values():
             pool.on_terminate = functools.partial(terminating, pool)

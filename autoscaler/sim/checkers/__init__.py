@@ -2,12 +2,14 @@
 
 from autoscaler.sim.checkers import (
     behavior,
+    instances,
     leases,
     liveness,
     nodes,
     process,
     releases,
     tenancy,
+    work,
     writes,
 )
 
@@ -26,6 +28,9 @@ CHECKERS = (
     nodes.OnlyDrainedNodesGo,
     nodes.NoNodeIsStranded,
     nodes.EnoughNodesStay,
+    instances.NoOtherInstanceEnds,
+    work.BatchWorkFinishes,
+    work.ServicesFindAPlace,
     releases.ReleasesAreLeftAlone,
     tenancy.JobsStayInTheirNamespace,
 )

@@ -5,11 +5,13 @@ import math
 import trio
 from attrs import define, field
 
-from autoscaler.cluster.groups import Stage
+from autoscaler.config.duration import parse_duration
 from autoscaler.config.pools import PoolSettings
+from autoscaler.decide.settings import parse_bool
+from autoscaler.sdk import Config, Stage
 from autoscaler.sim.calls import Call
 from autoscaler.sim.checkers.base import SLACK, Checker
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.nodes import Drain, Node
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
 
@@ -17,7 +19,7 @@ from autoscaler.sim.wire import Request
 _TO_FINISH = 300 + 60 + 60
 
 
-class _OfNodes(Checker):
+class OfNodes(Checker):
     def raced(self, changed: float, asked: float) -> bool:
         """Whether a change may have come after the agent's last look. Nomad has no compare-and-set
         for nodes. Unless a fault holds calls up, that look is at the moment of asking."""
@@ -25,24 +27,46 @@ class _OfNodes(Checker):
         slow = any(f.delays and f.at <= asked < f.until + longest for f in faults)
         return changed >= asked - (longest if slow else 0)
 
-    def settings(self, pool: LivePool) -> list[PoolSettings]:
+    def graces(self, pool: LivePool) -> list[float]:
+        return [PoolSettings.parse(target).grace for target in self.targets(pool)]
+
+    def targets(self, pool: LivePool) -> list[Config]:
         policies = self.knowledge.possible(pool.spec.name, grace=math.inf)
-        return [PoolSettings.parse(policy.target_config) for policy in policies]
+        return [policy.target_config for policy in policies]
+
+    def may_be(self, pool: LivePool, key: str, *, value: bool) -> bool:
+        """Whether any version of the policy says so. The defaults are the checkers' own, so that
+        they would notice if the agent's changed."""
+        return any(parse_bool(target.get(key, "")) is value for target in self.targets(pool))
+
+    def checks_fit(self, pool: LivePool) -> bool:
+        return not self.may_be(pool, "node_drain_check_fit", value=False)
+
+    def waits_for_batch(self, pool: LivePool) -> bool:
+        return not self.may_be(pool, "node_drain_wait_for_batch", value=False)
 
 
-class OnlyDrainedNodesGo(_OfNodes):
+class OnlyDrainedNodesGo(OfNodes):
+    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+        forces = (request.json().get("DrainSpec") or {}).get("Deadline", 0) < 0
+        drain = node.last_drain if node.draining and node.held_by == "agent" else None
+        if forces and drain and self.world.now() < _own_deadline(drain) - SLACK:
+            self.report("drained-first", f"the drain of node {node.name} was forced too early")
+
     def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
         if instance is None or instance.stage is Stage.LEAVING:
             self.report("drained-first", f'an instance of "{pool.spec.name}" was terminated twice')
             return
+        if instance.protected:
+            self.report("drained-first", f"{instance.id} was terminated though it is protected")
         node, now = instance.node, self.world.now()
-        if node is None or self.raced(node.touched, asked):
+        if node is None or self.raced(node.touched, asked) or self._is_long_down(pool, node):
             return
         drain = node.last_drain
         if drain is None or node.held_by != "agent" or (node.draining and now < drain.forced):
             self.report("drained-first", f"node {node.name} was terminated without a drain")
             return
-        grace = min(each.grace for each in self.settings(pool))
+        grace = min(self.graces(pool))
         waited_for = [
             a for a in node.allocations if not (a.type == "system" and drain.ignore_system)
         ]
@@ -50,10 +74,21 @@ class OnlyDrainedNodesGo(_OfNodes):
         if waited_for and now < due + grace - SLACK:
             self.report("drained-first", f"node {node.name} was terminated with work still on it")
 
+    def _is_long_down(self, pool: LivePool, node: Node) -> bool:
+        limits = (target.get("node_terminate_down_after") for target in self.targets(pool))
+        down_for = trio.current_time() - node.touched if node.status == "down" else -math.inf
+        return any(down_for >= parse_duration(limit) - SLACK for limit in limits if limit)
 
-class NoNodeIsStranded(_OfNodes):
+
+@define
+class NoNodeIsStranded(OfNodes):
+    _waited: dict[Node, float] = field(factory=dict)
+    """When each last had a reason to stay drained that has no deadline."""
+
     def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
-        own = node.held_by in ("", "agent") or (node.held_by == "cordon" and action == "drain")
+        own = node.held_by in ("", "agent")
+        if node.held_by == "cordon" and action == "drain":
+            own = self.may_be(pool, "node_filter_ignore_ineligible", value=True)
         if action == "purge":
             own = not node.alive
         if not own and not self.raced(node.touched, request.time):
@@ -71,17 +106,29 @@ class NoNodeIsStranded(_OfNodes):
                 drain = node.last_drain
                 if drain is None or node.held_by != "agent" or node.status != "ready":
                     continue
-                # An allocation that will not stop is waited for, though not for ever.
-                due = drain.updated + 900 if drain.forced == math.inf else drain.forced
-                if node.draining or node.allocations:
-                    due = (drain.forced if node.draining else due) + self._grace(pool)
-                else:
-                    due = min(due, self._emptied(node))
-                if now - max(calm, node.touched, due - self.world.scenario.start) > _TO_FINISH:
+                if self._has_to_wait(pool, node):
+                    self._waited[node] = now
+                due = self._due(pool, node, drain) - self.world.scenario.start
+                if now - max(calm, node.touched, self._waited.get(node, 0), due) > _TO_FINISH:
                     self.report("no-strays", f"node {node.name} is left drained")
 
-    def _grace(self, pool: LivePool) -> float:
-        return max(each.grace for each in self.settings(pool))
+    def _due(self, pool: LivePool, node: Node, drain: Drain) -> float:
+        """An allocation that will not stop is waited for, though not for ever."""
+        due = _own_deadline(drain) if drain.forced == math.inf else drain.forced
+        if not node.draining:
+            due = drain.updated + 900 if due == math.inf else max(due, drain.updated)
+        if node.draining or node.allocations:
+            return due + max(self.graces(pool))
+        return min(due, self._emptied(node))
+
+    def _has_to_wait(self, pool: LivePool, node: Node) -> bool:
+        if node.draining and not self.world.nomad.shows_all_work:
+            return True
+        if any(each.type == "batch" and each.live for each in node.allocations):
+            key = "node_drain_wait_for_batch"
+            if any(parse_bool(each.get(key, "")) is not False for each in self.targets(pool)):
+                return True
+        return _is_behind_another(pool, node)
 
     def _emptied(self, node: Node) -> float:
         assert node.last_drain is not None
@@ -89,7 +136,7 @@ class NoNodeIsStranded(_OfNodes):
 
 
 @define
-class EnoughNodesStay(_OfNodes):
+class EnoughNodesStay(OfNodes):
     _in_flight: set[str] = field(factory=set)
 
     def began(self, call: Call) -> None:
@@ -106,7 +153,7 @@ class EnoughNodesStay(_OfNodes):
 
     def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
         meta = request.json().get("Meta") or {}
-        if "autoscaler.aim" in meta:
+        if "autoscaler.aim" in meta and node.held_by != "agent":
             self._check_bounds(pool.spec.name, aim := int(meta["autoscaler.aim"]))
             self._check_enough(pool, node, aim, request.time)
 
@@ -137,3 +184,18 @@ class EnoughNodesStay(_OfNodes):
             self.report(
                 "enough-nodes", f'"{pool.spec.name}" is left {left} usable nodes, not {aim}'
             )
+
+
+def _own_deadline(drain: Drain) -> float:
+    """The Unix time at which the agent means to force its drain. Nomad does not know of it."""
+    seconds = float(drain.meta.get("autoscaler.deadline", 0))
+    return drain.started + max(seconds, 0) if seconds else math.inf
+
+
+def _is_behind_another(pool: LivePool, node: Node) -> bool:
+    """Whether the cloud has to lose another of the agent's drained nodes before this one."""
+    going = [each for each in pool.staying if each.node and each.node.held_by == "agent"]
+    if pool.pool.oldest_first:
+        return going[0].node is not node
+    counts = pool.by_zone()
+    return pool.pool.rebalances and any(counts[e.zone] > counts[node.machine.zone] for e in going)

@@ -22,6 +22,8 @@ class Fleet:
     scheduler: Scheduler
     on_killed: Callable[[Node, Allocation], None] = lambda node, allocation: None
     """Batch work that was stopped before its end."""
+    on_drained: Callable[[Node, Allocation], None] = lambda node, allocation: None
+    """A drain has stopped it, and a new place for it has been looked for."""
 
     @classmethod
     def of(cls, state: State) -> "Fleet":
@@ -52,6 +54,7 @@ class Fleet:
             node.last_drain = Drain(meta, now, now)
         drain = node.last_drain
         drain.meta, drain.updated, drain.ignore_system = meta or drain.meta, now, ignore_system
+        drain.deadline = deadline
         drain.forced, node.eligible = now + deadline if deadline else math.inf, False
         self.changed(node, f"Node drain strategy {'updated' if updated else 'set'}")
         for wait in (0, max(deadline, 0)):
@@ -115,9 +118,12 @@ class Fleet:
             self._evict(node, allocation, lost=True)
 
     def _evict(self, node: Node, allocation: Allocation, *, lost: bool = False) -> None:
-        if allocation.type == "batch" and not allocation.stopping:
+        was_running = not allocation.stopping
+        if allocation.type == "batch" and was_running:
             self.on_killed(node, allocation)
         self.scheduler.evict(allocation, lost=lost)
+        if was_running and not lost:
+            self.on_drained(node, allocation)
 
     def _move_on(self, node: Node) -> None:
         """Services go at once, batch work at the deadline, and system jobs last."""

@@ -88,6 +88,8 @@ class Drain:
     updated: float
     """Unix times, as is `forced`."""
     forced: float = math.inf
+    deadline: float = 0.0
+    """As it was asked for, in seconds."""
     ignore_system: bool = False
     status: str = "draining"
 
@@ -112,6 +114,8 @@ class Node:
     """When an allocation on it last did, on trio's clock."""
     held_by: str = ""
     """Who made it ineligible, for the checkers: "agent", "drain" or "cordon"."""
+    asked: float = -math.inf
+    """When the agent sent its latest write to it, on trio's clock."""
     touched: float = -math.inf
     """When anyone but the agent last changed it, on trio's clock."""
 
@@ -185,7 +189,13 @@ class Node:
             "Meta": self.meta,
             "ReservedResources": {"Cpu": {"CpuShares": 0}, "Memory": {"MemoryMB": 0}},
             "Events": [{"Message": text, "Timestamp": rfc3339(at)} for text, at in self.events],
-            "DrainStrategy": drain and {"ForceDeadline": rfc3339(drain.forced)},
+            "DrainStrategy": drain
+            and {
+                "Deadline": round(drain.deadline * 1e9),
+                "IgnoreSystemJobs": drain.ignore_system,
+                # Nomad sets none for a drain that is forced at once, either.
+                "ForceDeadline": rfc3339(drain.forced) if drain.deadline > 0 else None,
+            },
         }
 
 

@@ -92,6 +92,16 @@ class Server:
     variables: Variables = Factory(lambda self: Variables(self.state), takes_self=True)
     _abandoned: list[tuple[float, int]] = Factory(list)
 
+    @property
+    def shows_all_work(self) -> bool:
+        """Whether every token may read the jobs of every namespace."""
+        return all(
+            "read-job" in _capabilities_in(rule)
+            for grants in self.tokens.values()
+            for name, rule in {"*": "", **grants}.items()
+            if name not in (NODES, VARIABLES)
+        )
+
     def admits(self, connections: int) -> bool:
         """A blocking query counts until it ends, even if its client has gone."""
         now, index = trio.current_time(), self.state.policy_index
