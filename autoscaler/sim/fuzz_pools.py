@@ -21,7 +21,29 @@ _CLOUD_CHANGES = (
     ("refreshing = true", "refreshing = false"),
     ("min = 3", "min = 0"),
     ("never_join = 1", "never_join = 0"),
+    ('dies_after = "15s"', 'dies_after = "0s"'),
 )
+_ZONE = "attr.platform.aws.placement.availability-zone"
+_DEVICE = "nvidia/gpu/T4"
+_EQUIPMENT = (
+    f'devices = {{ "{_DEVICE}" = 2 }}\ndrivers = ["docker", "exec"]\ncsi_plugins = ["ebs"]',
+    'disk = 1000\nmax_allocs = 6\nmeta = { rack = "r1", release = "1.10.0" }',
+    block('node "2"', 'meta = { rack = "r2" }\nhost_volumes = ["data"]'),
+)
+_DEMANDS = (
+    *("devices = { gpu = 1 }", "port = 8080", "disk = 600", 'driver = "exec"'),
+    *(f'spread = "{_ZONE}"', 'namespace = "shop"', "distinct_hosts = true"),
+    block("constraint", 'attribute = "meta.release"\noperator = "version"\nvalue = ">= 1.9"'),
+    block("constraint", 'attribute = "meta.rack"\noperator = "regexp"\nvalue = "^r[0-9]$"'),
+)
+_ANCHORS = (
+    'host_volume = "data"',
+    'csi_volume = "data"\ncsi_zone = "b"',
+    'meta = { "autoscaler.protected" = "true" }',
+    'type = "batch"',
+    "count = 2\n" + block("constraint", 'attribute = "meta.rack"\noperator = "distinct_property"'),
+)
+"""Work that never ends, and may keep one node more than the pool would otherwise have."""
 
 
 @frozen
@@ -33,8 +55,19 @@ class _Plan:
     high: int
     settings: str
     target: str
+    order: str
+    """What limits the order in which instances can go: "zones", "oldest" or nothing."""
+    equipped: bool
     stuck: int = 0
     """How many of its instances may end as no capacity, or as not to be removed."""
+
+    @property
+    def most(self) -> int:
+        """The size that it may rest at. An instance that stays keeps every younger one where the
+        oldest goes first, and one in the other zone where zones are kept even."""
+        if self.order == "oldest" and self.stuck:
+            return self.high + self.stuck
+        return self.goal + self.stuck * (2 if self.order == "zones" else 1)
 
 
 def scenario_text(seed: int) -> str:
@@ -52,7 +85,7 @@ class _Writer:
         for name in ("blue", "green")[: chance.choice((1, 1, 1, 2))]:
             plans[name] = self._plan(name)
         parts = [f'version = 1\nduration = "{STORM + CALM}s"']
-        for plan in plans.values():
+        for plan in list(plans.values()):
             parts += [self._policy(plan), self._pool(plan), *self._work(plan)]
         if chance.random() < 0.15:
             self._has_a_stranger = chance.choice((True, False))
@@ -65,7 +98,7 @@ class _Writer:
         for plan in plans.values():
             lines = [
                 f'pool = "{plan.name}"\nfrom = "{STORM + CALM - 30}s"',
-                f'desired = "{plan.goal}..{plan.goal + plan.stuck}"',
+                f'desired = "{plan.goal}..{plan.most}"',
                 "ineligible = 0\ndrains = 0\nterminations = 0",
             ]
             parts.append(block(f'expect "{plan.name} converges"', *lines))
@@ -79,18 +112,34 @@ class _Writer:
         chance = self.chance
         driver, key = chance.choice((("aws-asg", "aws_asg_name"), ("gce-mig", "mig_name")))
         by_demand = chance.random() < 0.4
+        order, equipped = (
+            chance.choice(("", "", "", "zones", "zones", "oldest")),
+            chance.random() < 0.4,
+        )
+        # Where the cloud sets the order, the next to go may never be empty.
+        selectors = [each for each in _SELECTORS if not (order and each == "empty_ignore_system")]
         target = block(
             f'target "{driver}"',
             f'{key} = "{name}"\nnode_class = "{name}"\nnode_cpu = 4000\nnode_memory = 4000',
-            f'node_selector_strategy = "{chance.choice(_SELECTORS)}"',
+            f'node_selector_strategy = "{chance.choice(selectors)}"',
             f'node_drain_deadline = "{chance.choice(("20s", "60s", "90s", "-1s"))}"',
             f'node_drain_grace = "{chance.choice((0, 10, 30))}s"',
             f'settle_timeout = "{chance.choice((30, 90))}s"',
+            f'launch_timeout = "{chance.choice((30, 90))}s"',
+            f'node_devices = "{_DEVICE}=2"' if equipped else "",
+            *(
+                f"node_drain_{rule} = false"
+                for rule in ("check_fit", "wait_for_batch")
+                if chance.random() < 0.25
+            ),
             *chance.sample(
                 (
                     *("node_purge = true", "node_drain_ignore_system_jobs = true"),
-                    *("node_drain_max_parallel = 2", "node_drain_check_fit = true"),
-                    *("node_filter_ignore_drain = true", "node_filter_ignore_ineligible = false"),
+                    *(
+                        f"node_drain_max_parallel = {chance.choice((2, 7))}",
+                        'node_terminate_down_after = "1m"',
+                    ),
+                    *("node_filter_ignore_drain = true", "node_filter_ignore_ineligible = true"),
                 ),
                 chance.randint(0, 3),
             ),
@@ -103,6 +152,8 @@ class _Writer:
             high=chance.randint(6, 7),
             settings=f'evaluation_interval = "20s"\ncooldown = "{chance.choice((5, 30, 45))}s"',
             target=target,
+            order=order,
+            equipped=equipped,
         )
 
     def _policy(self, plan: _Plan, *, enabled: bool = True) -> str:
@@ -126,6 +177,12 @@ class _Writer:
             ]
             load = block("load", f"base = {chance.randint(0, 3)}", *steps)
             lines = ["capacity = 1", load, 'metric "size" { measures = "needed" }']
+        lines += _EQUIPMENT if plan.equipped else ()
+        if plan.order:
+            lines.append('zones = ["a", "b"]' if plan.order == "zones" else "oldest_first = true")
+        if chance.random() < 0.1:
+            lines.append(block('node "1"', "protected = true"))
+            self._allow_more(plan)
         startup = f'startup = "{chance.choice((5, 25, 60))}s"'
         return block(f'pool "{plan.name}"', f"count = {chance.randint(2, 6)}", startup, *lines)
 
@@ -145,9 +202,20 @@ class _Writer:
                 f'at = "{chance.choice((0, self._time()))}s"\nlasts = "{chance.randint(10, 120)}s"',
                 f"count = {chance.randint(1, 3)}\nmemory = {chance.choice((500, 1900, 3000))}",
                 f'shutdown = "{chance.choice((1, 1, 25))}s"',
+                *chance.sample(_DEMANDS, chance.randint(0, 2) * plan.equipped),
             )
             found.append(work(str(number), *lines))
+        if chance.random() < 0.15:
+            stream = f'type = "batch"\nlasts = "50s"\nevery = "40s"\nuntil = "{STORM}s"'
+            found.append(work("stream", stream, "memory = 500"))
+        if plan.equipped and chance.random() < 0.5:
+            found.append(work("anchor", chance.choice(_ANCHORS)))
+            self._allow_more(plan)
         return found
+
+    def _allow_more(self, plan: _Plan, count: int = 1) -> None:
+        latest = self._plans[plan.name]
+        self._plans[plan.name] = evolve(latest, stuck=latest.stuck + count)
 
     def _fault(self) -> str:
         chance = self.chance
@@ -169,9 +237,6 @@ class _Writer:
         def event(kind: str, time: float, *lines: str) -> str:
             return block(f'event "{kind}"', f'at = "{time:.2f}s"', *lines)
 
-        def allow_one_more() -> None:
-            self._plans[plan.name] = evolve(plan, stuck=plan.stuck + 1)
-
         kind = chance.choice(
             ("crash", "crash", "restart", "reload", "off", "node", "node", "cloud")
         )
@@ -186,12 +251,15 @@ class _Writer:
         if kind == "cloud":
             change, back = chance.choice(_CLOUD_CHANGES)
             # After a restart, a node without an ID could be that machine, which therefore stays.
-            if change.startswith("never_join") and self._has_a_stranger:
-                allow_one_more()
+            # So does one whose turn to go has not come.
+            if change.startswith("never_join") and (self._has_a_stranger or plan.order):
+                self._allow_more(plan)
+            if change.startswith("dies_after"):
+                self._allow_more(plan, plan.high)
             return [event(kind, at, pool, change), event(kind, later, pool, back)]
         doing = chance.choice(("drain", "disable", "cancel-drain", "enable", "protect", "fail"))
         node = f"node = {chance.randint(1, 6)}" if doing not in ("cancel-drain", "enable") else ""
-        allow_one_more()
+        self._allow_more(plan)
         found = [event(kind, at, pool, node, f'do = "{doing}"')]
         if doing in ("drain", "disable"):
             found.append(event(kind, later, pool, node, 'do = "enable"'))
