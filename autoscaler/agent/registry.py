@@ -215,7 +215,7 @@ class Registry:
             return NomadSource(
                 groups=NomadMetrics(client, self._kept(client.cluster, StatsReader())),
                 nomad=NodeClient(client),
-                filters=Filters.parse(plugin.config, with_ineligible=False),
+                filters=Filters.parse(plugin.config),
                 run_blocking=self._planner().run,
                 memory=self.shared.memory,
             )

@@ -3,17 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.cluster import marks
-from autoscaler.cluster.groups import Group, Instance, Stage
+from autoscaler.cluster.groups import COUNTED, Group, Instance, Stage
 from autoscaler.cluster.marks import Mark
 from autoscaler.config.pools import Pool, PoolSettings
 from autoscaler.nomad.node_api import Node
 from autoscaler.sdk import Direction, Event, Status
-
-COUNTED = (Stage.ARRIVING, Stage.IN_SERVICE, Stage.UNHEALTHY)
-"""The stages in which an instance is part of its group's size."""
 
 
 @frozen
@@ -52,10 +49,13 @@ class Census:
     suspects: Collection[str]
     """Those of live nodes that could be the group's under a wrong or missing instance ID."""
     last_drain: Event | None
+    written_off: Mapping[Instance, str] = field(factory=dict)
+    """Those that are to be terminated without a drain, and why. Others may be ordered at once."""
 
     @property
     def desired(self) -> int:
-        return max(self.group.size - sum(leaver.weight for leaver in self.leavers), 0)
+        going = sum(each.weight for each in self.leavers) + sum(i.weight for i in self.written_off)
+        return max(self.group.size - going, 0)
 
     @property
     def running(self) -> int:
@@ -70,13 +70,15 @@ class Census:
 
 @frozen(kw_only=True)
 class Overdue:
-    """What has been expected for `settle_timeout` and has not come."""
+    """What has been expected for `launch_timeout` and has not come."""
 
     unlaunched: int = 0
     instances: Sequence[Instance] = ()
     """Those that may be terminated without a drain, as being no Nomad node."""
     doubtful: Sequence[Instance] = ()
     """The rest."""
+    failed: Sequence[Instance] = ()
+    """Those of either kind that were launched, and that no live node could be."""
 
     @property
     def total(self) -> int:
@@ -153,15 +155,21 @@ def take_census(
 
 
 def status_of(
-    census: Census, overdue: Overdue, settings: PoolSettings, growth: Event | None = None
+    census: Census,
+    overdue: Overdue,
+    settings: PoolSettings,
+    growth: Event | None = None,
+    parked: Collection[str] = (),
 ) -> Status:
-    waiting_for = next(_unsettling(census, overdue, settings), "")
+    """`parked` are our draining nodes that may take any time, and so hold up nothing."""
+    waiting_for = next(_unsettling(census, overdue, settings, parked), "")
+    unusable = [each for each in census.unusable if each.instance not in census.written_off]
     events = filter(None, (census.group.last_event or growth, census.last_drain))
     return Status(
         desired=census.desired,
         running=census.running,
-        unusable=_to_make_up_for(census, overdue, settings.pool),
-        unremovable=0 if cordoned(census, settings) else weight(census.unusable),
+        unusable=_to_make_up_for(census, unusable, overdue, settings.pool),
+        unremovable=0 if cordoned(census, settings) else weight(unusable),
         settled=not waiting_for,
         waiting_for=waiting_for,
         last_event=max(events, key=lambda event: event.time, default=None),
@@ -193,17 +201,17 @@ def latest_growth(census: Census, now: float) -> Event | None:
     return Event(time=max(times), direction=Direction.UP) if times else None
 
 
-def _to_make_up_for(census: Census, overdue: Overdue, pool: Pool) -> int:
-    """If new nodes arrive unusable, ordering more in their place would go on until max."""
+def _to_make_up_for(
+    census: Census, unusable: Sequence[Member], overdue: Overdue, pool: Pool
+) -> int:
+    """Not nodes that arrive unusable, nor capacity that was never launched: more would be alike."""
     lost = [
         member
-        for member in census.unusable
+        for member in unusable
         if in_pool(pool, member.node)
         and (marks.was_taken_out(member.node) or member.instance.stage is Stage.UNHEALTHY)
     ]
-    # Not those that were never launched: the cloud would refuse more as well.
-    never_joined = sum(each.weight for each in overdue.instances if each.launched)
-    return min(weight(lost) + never_joined, max(census.running, 1))
+    return weight(lost) + sum(i.weight for i in overdue.failed if i not in census.written_off)
 
 
 def _leavers(
@@ -235,9 +243,11 @@ def _last_drain(name: str, nodes: Sequence[Node]) -> Event | None:
     return Event(time=max(times), direction=Direction.DOWN) if times else None
 
 
-def _unsettling(census: Census, overdue: Overdue, settings: PoolSettings) -> Iterator[str]:
+def _unsettling(
+    census: Census, overdue: Overdue, settings: PoolSettings, parked: Collection[str]
+) -> Iterator[str]:
     for leaver in census.leavers:
-        if leaver.weight:
+        if leaver.weight and leaver.node.id not in parked:
             yield f"node {leaver.node.title} is being removed"
     # What is overdue is no longer waited for, or it could hold the pool for ever.
     if census.unlaunched > overdue.unlaunched:

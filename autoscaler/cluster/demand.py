@@ -1,19 +1,48 @@
 """How many nodes the scheduler's work needs. Pure."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from autoscaler.cluster import packing
-from autoscaler.cluster.constraints import Host, Placement
-from autoscaler.cluster.packing import Bin, GroupKey, Packer, Size, Work
-from autoscaler.cluster.work import Jobs, as_bin, placed_work, planned_work
+from autoscaler.cluster import outlook
+from autoscaler.cluster.placement.growth import Growth, new_node
+from autoscaler.cluster.placement.matching import members
+from autoscaler.cluster.placement.snapshot import Snapshot
+from autoscaler.cluster.placement.work import Work
+from autoscaler.cluster.plan import Plan, Planner, Situation
+from autoscaler.config.pools import Shape
 from autoscaler.nomad.job_api import Summary
-from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import Evaluation, Failures, JobKey, JobSpec, Node, Placed
+from autoscaler.sdk import PluginError
+from autoscaler.sdk._upkeep import Outlook
 
 # Of one job's blocked allocations. The rest are counted once these have been placed.
 MOST_PACKED = 10_000
+_NO_SUCH_VOLUME = "missing CSI Volume"
+
+
+@frozen(kw_only=True)
+class Queue:
+    """The work that Nomad has found no place for."""
+
+    evaluations: Sequence[Evaluation] = ()
+    """The newest of each job."""
+    summaries: Mapping[JobKey, Summary | None]
+    jobs: Mapping[JobKey, JobSpec]
+    given_up: Collection[tuple[str, str]] = ()
+    """By evaluation and task group."""
+
+
+@frozen(kw_only=True)
+class Supply:
+    """What the group's new nodes are like."""
+
+    shape: Shape
+    peers: Sequence[Node]
+    system_jobs: Sequence[JobSpec]
+    unusable: int = 0
+    """How much of the group's size is taken by nodes that can run nothing new."""
 
 
 @frozen(kw_only=True)
@@ -22,111 +51,127 @@ class Blocked:
     work: Work
     count: int
     left_out: str = ""
-    """Why more nodes of this pool would not place it."""
+    """Why more nodes of this group would not place it."""
     elsewhere: bool = False
-    """It is not meant for this pool, which is no fault."""
+    """It is not meant for this group, which is no fault."""
 
 
-def room_on_a_new_node(shape: Size, host: Host, system_jobs: Iterable[JobSpec]) -> Size:
-    room = shape
-    for job in system_jobs:
-        placement = Placement(job, host)
-        for group in job.task_groups:
-            size = planned_work(job, group, shape).size
-            if room.holds(size) and not placement.why_not(group):
-                room = room.minus(size)
-    return room
+@frozen(kw_only=True)
+class Needed:
+    nodes: int
+    urgent: bool
+    """Work is waiting for them."""
+    outlook: Outlook
 
 
-def blocked_work(
-    evaluation: Evaluation,
-    job: JobSpec,
-    summary: Summary | None,
-    placed: Sequence[Placed],
-    host: Host,
-    sizes: tuple[Size, Size] | None,
-) -> Iterable[Blocked]:
-    """`sizes` are a new node's, and what system jobs leave of it. `placed` is the job's."""
-    placement, by_group = Placement(job, host), defaultdict(list)
-    for each in placed:
-        by_group[each.task_group].append(each)
-    for name, failures in evaluation.failed.items():
-        if (group := job.group(name)) is None or job.stop:
-            continue
-        # An evaluation keeps its first count however much of it has been placed since. And what
-        # was placed after the count was read must not be counted twice.
-        own = by_group[name]
-        if summary and name in summary.summary:
-            since = sum(each.create_index > summary.modify_index for each in own)
-            count = int(summary.summary[name].queued) - since
-        else:
-            count = failures.coalesced_failures + 1 - sum(a.eval_id == evaluation.id for a in own)
-        work = planned_work(job, group, sizes[0] if sizes else Size())
-        why = elsewhere = placement.why_not(group)
-        if not why and evaluation.quota_limit_reached:
-            why = f'it is held back by the quota "{evaluation.quota_limit_reached}"'
-        if not why and sizes and not sizes[1].holds(work.size):
-            why = f"it needs {_describe(work.size)}, and a new node has {_describe(sizes[1])} free"
-        if count > 0:
-            yield Blocked(
-                evaluation=evaluation.id,
-                work=work,
-                count=count,
-                left_out=why,
-                elsewhere=bool(elsewhere),
+class Demand:
+    def __init__(
+        self, situation: Situation, snapshot: Snapshot, queue: Queue, supply: Supply
+    ) -> None:
+        pool, listed = situation.settings.pool, {node.id for node in snapshot.nodes}
+        # A peer that Nomad no longer lists is only something to go by.
+        former = [evolve(node, status="down") for node in supply.peers if node.id not in listed]
+        nodes = [*snapshot.nodes, *former, new_node(pool, supply.shape, supply.peers)]
+        self._situation, self._snapshot, self._supply = situation, snapshot, supply
+        self._planner = Planner(situation, evolve(snapshot, nodes=nodes))
+        self._layout = self._planner.layout.copy()
+        self._growth = Growth(self._layout, pool, (n.id for n in supply.peers), supply.system_jobs)
+        self._homeless = self._layout.land(self._layout.open)
+        own, work = self._planner.own, self._layout.work
+        self._empty = sum(1 << node for node in members(own) if not work[node])
+        self.blocked = list(self._blocked(queue))
+
+    @property
+    def has_an_empty_node(self) -> bool:
+        return bool(self._empty)
+
+    def needed(self) -> Needed:
+        waiting, usable = self._waiting(), self._planner.own.bit_count()
+        if not waiting:
+            plan = self._planner.spare()
+            nodes = usable - sum(each.member.node.usable for each in plan.going)
+            return Needed(nodes=nodes, urgent=False, outlook=self._outlook(nodes, plan))
+        if not self._growth.is_known:
+            raise PluginError("the pool has no node to go by: set node_cpu and node_memory")
+        # Nomad has found no room on the busy nodes, for reasons that we may not see. An empty
+        # node has only just come, and like those that are still on their way it is one of the new.
+        fresh, empty = self._growth.nodes_for(waiting), 0
+        for each in waiting:
+            empty |= self._layout.might_take(each, self._empty & ~empty)
+        nodes = usable + max(fresh - empty.bit_count(), 0) + self._supply.unusable
+        plan = Plan((), {m.node.id: "work is waiting" for m in self._situation.census.usable})
+        return Needed(nodes=nodes, urgent=True, outlook=self._outlook(nodes, plan))
+
+    def _waiting(self) -> Counter[Work]:
+        waiting, taken = Counter[Work](), Counter[JobKey]()
+        for each in self.blocked:
+            if not each.left_out:
+                job = each.work.group[:2]
+                waiting[each.work] = count = min(each.count, MOST_PACKED - taken[job])
+                taken[job] += count
+        # Others' drains, as on a Spot notice. Ours began only because their work had a place.
+        census, on = self._situation.census, self._snapshot.allocations
+        evicted = {a.group for m in census.unusable if m.node.drain for a in on.get(m.node.id, ())}
+        for work in self._homeless:
+            unfit = self._growth.misfit(work) or self._growth.lacks_room(work)
+            waiting[work] += work.group in evicted and not unfit
+        return +waiting
+
+    def _blocked(self, queue: Queue) -> Iterator[Blocked]:
+        placed, waiting = defaultdict(list), {each.job for each in queue.evaluations}
+        for on_node in self._snapshot.allocations.values() if waiting else ():
+            for each in on_node:
+                if each.job in waiting:
+                    placed[each.group].append(each)
+        for evaluation in queue.evaluations:
+            if (job := queue.jobs.get(evaluation.job)) is None or job.stop:
+                continue
+            for name, failures in evaluation.failed.items():
+                summary, own = queue.summaries.get(job.key), placed[*job.key, name]
+                count = _still_blocked(evaluation, name, summary, own)
+                if count <= 0 or (group := job.group(name)) is None:
+                    continue
+                work = self._growth.work_for(job, group)
+                elsewhere = self._growth.misfit(work)
+                why = elsewhere or _held_back(evaluation, failures) or self._growth.lacks_room(work)
+                if not why and (evaluation.id, name) in queue.given_up:
+                    why = "it stayed blocked beside an empty node of the pool"
+                yield Blocked(
+                    evaluation=evaluation.id,
+                    work=work,
+                    count=count,
+                    left_out=why,
+                    elsewhere=bool(elsewhere),
+                )
+
+    def _outlook(self, nodes: int, plan: Plan) -> Outlook:
+        cluster = self._layout.cluster
+        running = Counter(each for n in members(self._planner.own) for each in cluster.work[n])
+        loads = [outlook.Load(w.group, n, 0, self._growth.share(w)) for w, n in running.items()]
+        loads += (
+            outlook.Load(
+                each.work.group, 0, each.count, self._growth.share(each.work), each.left_out
             )
+            for each in self.blocked
+            if not each.elsewhere
+        )
+        return outlook.of_plan(self._situation.census, plan, nodes, loads)
 
 
-def nodes_needed(
-    nodes: Sequence[Node],
-    allocations: Mapping[str, Sequence[Placed]],
-    jobs: Jobs,
-    blocked: Sequence[Blocked],
-    room: Size,
-    unusable: int,
-    stuck: Collection[GroupKey],
-) -> tuple[int, set[GroupKey]]:
-    """Also return the task groups that have to move for that many to be enough.
-
-    `unusable` is how much of the group's size is taken by nodes that can run nothing new.
-    """
-
-    def work_on(some: Sequence[Node], kinds: tuple[str, ...]) -> list[Work]:
-        placed = (each for node in some if not node.down for each in allocations.get(node.id, ()))
-        return [placed_work(a, jobs) for a in placed if a.job_type in kinds and not a.stopping]
-
-    bins = [as_bin(node, allocations.get(node.id, ()), jobs) for node in nodes if node.usable]
-    busy = [each for each in bins if each.work]
-    # A drain moves services. Batch work stays until it ends.
-    moving = work_on([node for node in nodes if node.drain], ("service",))
-    if blocked:
-        # Nomad has found no room for these on the busy nodes, for reasons that we may not see.
-        waiting = [*_one_by_one(blocked), *_left_over(moving, busy, room)]
-        return max(len(busy) + packing.fresh_nodes_for(waiting, room), len(bins)) + unusable, set()
-    # An ineligible node can be chosen for removal, so its work needs a place too.
-    moving += work_on([n for n in nodes if not (n.usable or n.drain)], ("service", "batch"))
-    fresh = packing.fresh_nodes_for(_left_over(moving, busy, room), room)
-    for each in busy if stuck else ():
-        each.work = [w._replace(movable=False) if w.group in stuck else w for w in each.work]
-    kept, moved = packing.nodes_to_keep(busy, room)
-    # Without blocked work there is no cause to grow.
-    return min(kept + fresh, len(bins) + unusable), moved
+def _still_blocked(
+    evaluation: Evaluation, group: str, summary: Summary | None, placed: Sequence[Placed]
+) -> int:
+    # An evaluation keeps its first count however much of it has been placed since. And what was
+    # placed after the count was read must not be counted twice.
+    if summary and group in summary.summary:
+        since = sum(each.create_index > summary.modify_index for each in placed)
+        return int(summary.summary[group].queued) - since
+    since = sum(each.eval_id == evaluation.id for each in placed)
+    return evaluation.failed[group].coalesced_failures + 1 - since
 
 
-def _one_by_one(blocked: Iterable[Blocked]) -> Iterator[Work]:
-    taken: Counter[tuple[str, str]] = Counter()
-    for each in blocked:
-        job = each.work.group[:2]
-        count = min(each.count, MOST_PACKED - taken[job])
-        taken[job] += count
-        yield from [each.work] * count
-
-
-def _left_over(work: Iterable[Work], bins: list[Bin], room: Size) -> list[Work]:
-    packer = Packer(bins)
-    return [each for each in packing.largest_first(work, room) if not packer.place(each)]
-
-
-def _describe(size: Size) -> str:
-    units = ("MHz", "MB", "cores", "MB of disk")
-    return ", ".join(f"{amount} {unit}" for amount, unit in zip(size, units, strict=True) if amount)
+def _held_back(evaluation: Evaluation, failures: Failures) -> str:
+    if evaluation.quota_limit_reached:
+        return f'it is held back by the quota "{evaluation.quota_limit_reached}"'
+    missing = any(each.startswith(_NO_SUCH_VOLUME) for each in failures.constraint_filtered)
+    return "its CSI volume does not exist" if missing else ""

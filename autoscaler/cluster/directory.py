@@ -1,21 +1,21 @@
-"""Nodes and jobs in full. Each is read once for each version, and not on every tick."""
+"""What a cluster's policies share. Nodes and jobs are read once for each version, not each tick."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import trio
 from attrs import define, field
 
 from autoscaler.net.limits import for_each
-from autoscaler.nomad.node_api import JobSpec, Node, Placed
+from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, Placed
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.visibility import Visibility, visibility_of
 from autoscaler.sdk import PluginError
 
 _AT_ONCE = 4
 _ASK_AGAIN_AFTER = 60.0
 _KEPT_UNUSED_FOR = 900.0
-
-JobKey = tuple[str, str]
+_CLAIMS_KEPT_FOR = 600.0
 
 
 @define
@@ -31,14 +31,34 @@ class Directory:
 
     _nodes: dict[str, Node] = field(factory=dict)
     _jobs: dict[tuple[JobKey, str], _Job] = field(factory=dict)
-    _sees_all: tuple[bool, float] = (True, -math.inf)
+    _visibility: tuple[Visibility, float] = (Visibility(), -math.inf)
+    _claims: dict[str, float] = field(factory=dict)
+    _unmovable: dict[GroupKey, tuple[str, float]] = field(factory=dict)
+    no_plans_until: dict[str, float] = field(factory=dict)
+    """By namespace, after Nomad has refused to plan a job."""
 
-    async def blind_spot(self, client: NodeClient) -> str:
-        """Nomad does not refuse a list of every namespace's allocations. It just shows less."""
-        if trio.current_time() - self._sees_all[1] >= _ASK_AGAIN_AFTER:
-            self._sees_all = await client.sees_every_namespace(), trio.current_time()
-        needs = 'namespace "*" { capabilities = ["read-job"] }'
-        return "" if self._sees_all[0] else f"the token may not see all work; it needs {needs}"
+    async def visibility(self, client: NodeClient) -> Visibility:
+        if trio.current_time() - self._visibility[1] >= _ASK_AGAIN_AFTER:
+            self._visibility = await visibility_of(client.nomad), trio.current_time()
+        return self._visibility[0]
+
+    def claim(self, node_ids: Iterable[str], shown_by: float) -> None:
+        """Keep other policies from counting on these nodes until Nomad shows their drains."""
+        since = trio.current_time() - _CLAIMS_KEPT_FOR
+        self._claims = {key: time for key, time in self._claims.items() if time > since}
+        self._claims |= dict.fromkeys(node_ids, shown_by)
+
+    def claimed(self, read_at: float) -> frozenset[str]:
+        """The nodes whose drains may be missing from what was read from then on."""
+        return frozenset(key for key, time in self._claims.items() if time >= read_at)
+
+    def do_not_move(self, groups: Iterable[GroupKey], why: str, seconds: float) -> None:
+        self._unmovable |= dict.fromkeys(groups, (why, trio.current_time() + seconds))
+
+    def unmovable(self) -> dict[GroupKey, str]:
+        now = trio.current_time()
+        self._unmovable = {key: each for key, each in self._unmovable.items() if now < each[1]}
+        return {key: why for key, (why, _) in self._unmovable.items()}
 
     async def nodes(self, client: NodeClient) -> list[Node]:
         listed = await client.nodes()
@@ -61,7 +81,11 @@ class Directory:
         return [found[stub.id] for stub in listed if stub.id in found]
 
     async def jobs(
-        self, client: NodeClient, versions: Mapping[JobKey, Hashable], purpose: str
+        self,
+        client: NodeClient,
+        versions: Mapping[JobKey, Hashable],
+        purpose: str,
+        patience: float = math.inf,
     ) -> tuple[dict[JobKey, JobSpec], str]:
         """Also return why some are missing. A job is read again when its version differs.
 
@@ -76,23 +100,22 @@ class Directory:
 
         async def read(key: JobKey) -> None:
             try:
-                found[key] = await client.job(*key)
+                if trio.current_time() - now < patience:
+                    found[key] = await client.job(*key)
+                    self._jobs[key, purpose] = _Job(versions[key], found[key], now)
             except PluginError as error:
                 failures.append(f'cannot read job "{key[1]}": {error}')
-            else:
-                self._jobs[key, purpose] = _Job(versions[key], found[key], now)
 
         await for_each([key for key in versions if key not in found], _AT_ONCE, read)
         return {key: spec for key, spec in found.items() if spec}, min(failures, default="")
 
 
-def versions_of(allocations: Iterable[Placed], jobs: Collection[JobKey]) -> dict[JobKey, Hashable]:
+def versions_of(allocations: Iterable[Placed]) -> dict[JobKey, Hashable]:
     """A job that is purged and run again starts its versions anew, but not its indexes."""
     versions: dict[JobKey, tuple[int, int]] = {}
     for each in allocations:
-        if each.job in jobs:
-            version, index = versions.get(each.job, (0, 0))
-            versions[each.job] = max(version, each.job_version), max(index, each.create_index)
+        version, index = versions.get(job := each.job, (0, 0))
+        versions[job] = max(version, each.job_version), max(index, each.create_index)
     return dict(versions)
 
 

@@ -5,7 +5,10 @@ from typing import Protocol
 
 from autoscaler.sdk import Busy, Config, Group, Instance, Stage
 
-__all__ = ["Busy", "Cloud", "Group", "Instance", "NodeGroup", "Stage"]
+__all__ = ["COUNTED", "Busy", "Cloud", "Group", "Instance", "NodeGroup", "Stage"]
+
+COUNTED = (Stage.ARRIVING, Stage.IN_SERVICE, Stage.UNHEALTHY)
+"""The stages in which an instance is part of its group's size."""
 
 
 class NodeGroup(Protocol):

@@ -13,7 +13,7 @@ US = "autoscaler-for-nomad"
 GO_AGENT = "nomad-autoscaler"
 PUT_BACK = "autoscaler.put_back"
 # A drain with no deadline still may not wait for ever on an allocation that never stops.
-_WAIT_WITHOUT_DEADLINE = 900.0
+_USUAL_DRAIN = 900.0
 # The longest duration that a policy can give.
 _LONGEST = 2**63 / 1e9
 _MADE_ELIGIBLE = "Node marked as eligible for scheduling"
@@ -35,6 +35,8 @@ class Mark:
     only_if: str = ""
     """The `empty` selector that chose the node, which must go on holding."""
     was_eligible: bool = True
+    removal_may_wait: float = 0.0
+    """As in `QueuesRemovals`, for an agent that no longer has the group's cloud to ask."""
 
     def as_meta(self) -> dict[str, str]:
         values = {
@@ -51,6 +53,8 @@ class Mark:
             "only_if": self.only_if,
             "was_eligible": int(self.was_eligible),
         }
+        if self.removal_may_wait:
+            values["removal_may_wait"] = self.removal_may_wait
         return {"drained_by": US} | {f"autoscaler.{k}": str(v) for k, v in values.items()}
 
     @classmethod
@@ -72,10 +76,11 @@ class Mark:
                 purge=own["purge"] == "1",
                 only_if=own["only_if"],
                 was_eligible=own["was_eligible"] == "1",
+                removal_may_wait=float(own.get("removal_may_wait", 0)),
             )
         except (KeyError, ValueError):
             return None
-        spans = (abs(mark.deadline), mark.grace)
+        spans = (abs(mark.deadline), mark.grace, mark.removal_may_wait)
         return mark if mark.aim >= 0 and all(0 <= each <= _LONGEST for each in spans) else None
 
 
@@ -117,6 +122,30 @@ def was_taken_out(node: Node) -> bool:
     return node.status in ("down", "disconnected") or _latest_cause(node) is not None
 
 
+def due(node: Node, mark: Mark) -> float:
+    """The Unix time of the drain's deadline, or if it has none, by when it should have ended."""
+    assert node.last_drain is not None
+    if (started := node.last_drain.started_at) == UNKNOWN_TIME:
+        return math.inf
+    # Nomad cuts the time to whole seconds.
+    return started.timestamp() + (max(mark.deadline + 1, 0) if mark.deadline else _USUAL_DRAIN)
+
+
+def is_overdue(node: Node, mark: Mark, now: float) -> bool:
+    return node.drain and now > due(node, mark) + mark.grace
+
+
+def nomad_forces(node: Node) -> bool:
+    """Whether Nomad will stop all that is on a draining node, batch work included."""
+    return bool(node.drain_strategy and node.drain_strategy.deadline)
+
+
+def has_our_deadline(node: Node, mark: Mark) -> bool:
+    """Whether Nomad has the mark's own, and not one that an operator has set since."""
+    strategy = node.drain_strategy
+    return bool(strategy and mark.deadline > 0 and strategy.deadline == round(mark.deadline * 1e9))
+
+
 def patience_ends(node: Node, mark: Mark) -> float:
     """The Unix time after which the node's allocations are no longer waited for."""
     drain = node.last_drain
@@ -131,9 +160,9 @@ def patience_ends(node: Node, mark: Mark) -> float:
         return math.inf
     ended = drain.updated_at.timestamp()
     started = ended if drain.started_at == UNKNOWN_TIME else drain.started_at.timestamp()
-    due = started + mark.deadline
+    limit = started + mark.deadline
     # Nomad cuts both times to whole seconds.
-    return 1 + mark.grace + (max(due, ended) if mark.deadline else ended + _WAIT_WITHOUT_DEADLINE)
+    return 1 + mark.grace + (max(limit, ended) if mark.deadline else ended + _USUAL_DRAIN)
 
 
 def _latest_cause(node: Node) -> str | None:

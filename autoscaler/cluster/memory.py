@@ -8,14 +8,15 @@ from typing import TypeVar
 from attrs import define, field, frozen
 
 from autoscaler.cluster.directory import Directory
+from autoscaler.cluster.launches import Launches
 from autoscaler.cluster.marks import Mark
-from autoscaler.cluster.packing import GroupKey
+from autoscaler.cluster.plan import Situation
 from autoscaler.cluster.ration import Ration
 from autoscaler.cluster.steps import Progress
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Config, Event
-from autoscaler.sdk._upkeep import Drain
+from autoscaler.sdk._upkeep import Drain, Outlook
 
 T = TypeVar("T")
 
@@ -40,8 +41,17 @@ class GroupMemory:
     """How many, and since when."""
     strangers: frozenset[str] = frozenset()
     """Nodes that were there, and not the group's, while every instance was accounted for."""
-    misfits: dict[tuple[str, str], float] = field(factory=dict)
-    """When Nomad found no place for each job that the fit check had."""
+    launches: Launches = field(factory=Launches)
+    down_since: dict[str, float] = field(factory=dict)
+    """By instance."""
+    members: set[str] = field(factory=set)
+    """The nodes that are or were the group's, for as long as Nomad lists them."""
+    unfinished: tuple[int, frozenset[str]] | None = None
+    """The count that a scale-in aims at, and the drains that its other nodes are waiting for."""
+    swap: dict[str, str] = field(factory=dict)
+    """By node, why another is to go in its place."""
+    swap_at: float = -math.inf
+    """When next to ask whether another node could go in place of one that batch work keeps."""
     looked: bool = False
     earlier_growth: Event | None = None
     """Another agent's, as far as the nodes told at our first look."""
@@ -56,7 +66,7 @@ class Sighting:
     """What a policy's latest status found, for its queries and its upkeep."""
 
     time: float
-    foreign: Collection[str]
+    situation: Situation
     unusable: int
     leaving: int
     missing: int
@@ -75,6 +85,10 @@ class PolicyMemory:
     """When the last pass began. None asks for one at once."""
     stirred: float = -math.inf
     """When a scale-in last began or took a step."""
+    outlook: tuple[Outlook, float] | None = None
+    """The latest plan, and when it was made."""
+    counted: float = -math.inf
+    """When the policy last asked for `nodes_needed`."""
 
 
 @define
@@ -83,10 +97,6 @@ class DemandMemory:
     """A node that the pool has or had, which new ones are taken to resemble."""
     waiting_since: dict[tuple[str, str], float] = field(factory=dict)
     """By evaluation and task group, for work that is blocked beside an empty node."""
-    moved: dict[GroupKey, float] = field(factory=dict)
-    """When we last counted on each task group's moving to another node."""
-    stuck: dict[GroupKey, float] = field(factory=dict)
-    """When each was blocked soon after that."""
     said: Collection[Hashable] = ()
 
 

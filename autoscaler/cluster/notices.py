@@ -1,10 +1,11 @@
 """What an operator should be told about a pool. Pure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Census, Overdue, in_pool
 from autoscaler.cluster.groups import Stage
+from autoscaler.cluster.steps import Progress
 from autoscaler.config.duration import format_duration
 from autoscaler.config.pools import PoolSettings
 
@@ -34,11 +35,21 @@ def notices(census: Census, overdue: Overdue, settings: PoolSettings) -> dict[st
             f"{member.node.title} on {member.instance.id}"
             for member in census.unusable
             if member.node.down and member.instance.stage is Stage.IN_SERVICE
+            if member.instance not in census.written_off
         ),
         "nodes of the group are outside the pool, so they are no capacity": (
             outside and f"{outside} do not match {settings.pool}"
         ),
     }
+
+
+def stalled_drains(
+    census: Census, stalled: Collection[str], progress: Mapping[str, Progress]
+) -> dict[str, str]:
+    nodes = (each.node for each in census.leavers if each.node.id in stalled)
+    steps = ((node, progress.get(node.id, Progress()).waiting) for node in nodes)
+    causes = (f"{node.title}, as {step.why}" for node, step in steps if step)
+    return {"nodes are kept past their drain's deadline": listed(causes)}
 
 
 def listed(names: Iterable[str]) -> str:
@@ -56,4 +67,4 @@ def _not_arrived(census: Census, overdue: Overdue, settings: PoolSettings) -> st
     if not causes:
         return ""
     error = f" ({census.group.launch_error})" if census.group.launch_error else ""
-    return f"after {format_duration(settings.settle_timeout)}, {' and '.join(causes)}{error}"
+    return f"after {format_duration(settings.launch_timeout)}, {' and '.join(causes)}{error}"

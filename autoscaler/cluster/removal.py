@@ -6,16 +6,17 @@ from collections.abc import Collection
 import structlog
 import trio
 
-from autoscaler.cluster import marks, steps, writes
-from autoscaler.cluster.census import Census, Leaver
+from autoscaler.cluster import choosing, marks, recovery, steps, writes
+from autoscaler.cluster.census import Leaver
+from autoscaler.cluster.findings import findings
 from autoscaler.cluster.groups import Busy
 from autoscaler.cluster.marks import Mark
 from autoscaler.cluster.notices import listed
+from autoscaler.cluster.placement.snapshot import by_node
 from autoscaler.cluster.selection import work_that_landed
 from autoscaler.cluster.steps import Do, Step
-from autoscaler.cluster.survey import NodePool
+from autoscaler.cluster.survey import NodePool, Survey
 from autoscaler.cluster.traits import Rationed
-from autoscaler.cluster.work import by_node
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import PluginError, Refused
@@ -29,7 +30,7 @@ _RETRY_AFTER = 10.0
 # One to plan and one for each step. With fewer, most would go to planning.
 _SURVEYS_FOR_A_PASS = 4
 _PAUSE_AFTER_FAILURE = 300.0
-_WRITES = (Do.PUT_BACK, Do.TERMINATE, Do.PURGE)
+_WRITES = (Do.PUT_BACK, Do.LIFT, Do.TERMINATE, Do.FORCE, Do.PURGE)
 
 
 async def tend(pool: NodePool, duty: Duty, desk: Desk) -> None:
@@ -68,6 +69,8 @@ async def tend(pool: NodePool, duty: Duty, desk: Desk) -> None:
             break
         own.stirred = now
         await desk.write(pool.group.name, functools.partial(_take_step, pool, duty, node_id))
+    if found:
+        await recovery.clear_away(pool, found[0], duty, desk)
 
 
 def _spares_the_cloud(pool: NodePool, since_look: float, since_step: float) -> bool:
@@ -105,30 +108,22 @@ async def put_back(nomad: NodeClient, node: Node, mark: Mark, why: str) -> None:
     log.warning("put a node back", node=node.title, instance=mark.instance, reason=why)
 
 
-async def _plan(pool: NodePool, duty: Duty) -> tuple[Census, dict[str, Step]]:
-    census = (await pool.survey(before_write=True)).census
-    present = [leaver.node.id for leaver in census.leavers if leaver.instance]
-    allocations = by_node(await pool.nomad.allocations(present))
-    await _heed_blocked_work(pool, present)
+async def _plan(pool: NodePool, duty: Duty) -> tuple[Survey, dict[str, Step]]:
+    survey = await pool.survey(before_write=True)
+    census, found = survey.census, await findings(pool, survey)
     progress = {each.node.id: pool.progress(each.node.id) for each in census.leavers}
-    return census, steps.plan(
-        census, duty.policy_id, duty.min, allocations, progress, pool.moment(), duty.paused()
+    plan = steps.plan(
+        census, duty.policy_id, duty.min, found, progress, pool.moment(), duty.paused()
     )
-
-
-async def _heed_blocked_work(pool: NodePool, node_ids: Collection[str]) -> None:
-    """The fit check does not know all that Nomad does, so Nomad's verdict comes last."""
-    moving = [key for key in node_ids if pool.progress(key).must_move]
-    blocked = {each.job for each in await pool.nomad.blocked()} if moving else set()
-    for node_id, known in zip(moving, map(pool.progress, moving), strict=True):
-        if (jobs := known.must_move & blocked) and not (known.sent or known.failure):
-            pool.update(node_id, failure=f"job {min(jobs)[1]} has found no other place")
-            pool.known.misfits |= dict.fromkeys(jobs, trio.current_time())
+    for node_id, step in plan.items():
+        pool.update(node_id, waiting=step if step.do is Do.WAIT and step.why else None)
+    return survey, plan
 
 
 async def _take_step(pool: NodePool, duty: Duty, node_id: str) -> None:
     """It holds the target, so it decides again on what it reads now."""
-    census, plan = await _plan(pool, duty)
+    survey, plan = await _plan(pool, duty)
+    census = survey.census
     if (step := plan.get(node_id)) is None or step.do not in _WRITES:
         return
     if step.do is Do.PURGE:
@@ -137,7 +132,9 @@ async def _take_step(pool: NodePool, duty: Duty, node_id: str) -> None:
             if each.node.id in plan and plan[each.node.id].do is Do.PURGE:
                 await _purge(pool, each.node)
         return
-    if step.do is Do.TERMINATE:
+    if step.do is Do.FORCE and (why := await choosing.stranded_by(pool, node_id)):
+        step = Step(Do.PUT_BACK, why)
+    if step.do in (Do.TERMINATE, Do.FORCE):
         if (paused := await duty.paused_in_nomad()) is None:
             return
         step = steps.PAUSED if paused else step
@@ -148,6 +145,8 @@ async def _take_step(pool: NodePool, duty: Duty, node_id: str) -> None:
     if step.do is Do.TERMINATE:
         if writes.may_remove(pool) and not duty.paused():
             await _terminate(pool, leaver, step)
+    elif step.do in (Do.FORCE, Do.LIFT):
+        await _set_deadline(pool, leaver, step)
     else:
         known = pool.progress(node_id)
         if known.sent or known.failure:
@@ -156,6 +155,19 @@ async def _take_step(pool: NodePool, duty: Duty, node_id: str) -> None:
         if marks.standing_mark(latest):
             await put_back(pool.nomad, latest, leaver.mark, step.why)
         pool.known.removed.pop(node_id, None)
+
+
+async def _set_deadline(pool: NodePool, leaver: Leaver, step: Step) -> None:
+    node, mark, forces = leaver.node, leaver.mark, step.do is Do.FORCE
+    # If it gets no answer, it must not land on a node that has been put back meanwhile.
+    before = pool.progress(node.id).quiet_until
+    pool.update(node.id, quiet_until=trio.current_time() + steps.QUIET)
+    await pool.nomad.drain(node.id, -1 if forces else 0, mark.ignore_system, mark.as_meta())
+    pool.update(node.id, quiet_until=before)
+    if forces:
+        log.info("forced a drain at its deadline", node=node.title)
+    else:
+        log.info("took the deadline off a drain", node=node.title, reason=step.why)
 
 
 async def _purge(pool: NodePool, node: Node) -> None:
@@ -174,6 +186,7 @@ async def _terminate(pool: NodePool, leaver: Leaver, step: Step) -> None:
     before, now = pool.progress(node.id), trio.current_time()
     # Noted first: if the call is cut short, all that is known is that it may have been taken.
     pool.update(node.id, sent=True, quiet_until=now + steps.QUIET, attempts=before.attempts + 1)
+    pool.update(node.id, queued_until=now + pool.removal_may_wait)
     pool.known.removed[node.id] = mark
     try:
         await writes.remove(pool, mark.instance)
@@ -184,6 +197,7 @@ async def _terminate(pool: NodePool, leaver: Leaver, step: Step) -> None:
             node.id,
             sent=False,
             quiet_until=before.quiet_until,
+            queued_until=before.queued_until,
             retry_at=trio.current_time() + _RETRY_AFTER,
             failure="" if again else f"its termination failed: {error}",
         )

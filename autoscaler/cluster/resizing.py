@@ -5,9 +5,9 @@ import math
 import structlog
 import trio
 
-from autoscaler.cluster import steps, writes
+from autoscaler.cluster import recovery, steps, writes
 from autoscaler.cluster.removal import put_back
-from autoscaler.cluster.survey import NodePool, Survey
+from autoscaler.cluster.survey import NEVER_JOINED, NodePool, Survey
 from autoscaler.net.objections import objection
 from autoscaler.sdk import Action, PluginError, Refused, Skipped
 
@@ -16,26 +16,39 @@ log = structlog.get_logger(module="pool")
 
 async def grow(pool: NodePool, survey: Survey, action: Action) -> Skipped | None:
     census, group = survey.census, survey.census.group
+    pool.known.unfinished = None
+    wanted = action.count - census.desired
+    # A node that is on its way out is the quickest to have, and is paid for already.
+    taken_back = await _take_back(pool, survey, wanted)
     limit = min(math.inf if each is None else each for each in (action.max, group.max))
-    # Nodes that are leaving are still part of the size, and will take their share with them.
-    wanted = group.size + action.count - census.desired
-    size = int(max(min(wanted, limit), group.size))
-    if size > group.size and (skipped := await writes.resize(pool, size)):
-        return skipped
-    for leaver in census.leavers:
+    allowed, backoff = pool.known.launches.allowance(trio.current_time())
+    more = int(min(wanted - taken_back, limit - group.size, allowed))
+    why = backoff if more == allowed else f"the group may not grow beyond {limit}"
+    if more <= 0:
+        return None if taken_back else Skipped(reason=why)
+    pool.known.launches.order()
+    try:
+        if skipped := await writes.resize(pool, group.size + more):
+            return None if taken_back else skipped
+    except Refused as error:
+        raise (PluginError(str(error)) if taken_back else error) from None
+    if taken_back + more < wanted:
+        log.warning("growing by less than is wanted", error=why)
+    return None
+
+
+async def _take_back(pool: NodePool, survey: Survey, wanted: int) -> int:
+    taken = 0
+    for leaver in survey.census.leavers:
         known = pool.progress(leaver.node.id)
         may = leaver.mark.was_eligible and steps.may_put_back(leaver, known, pool.moment())
-        if size < wanted and may and leaver.weight <= wanted - size:
+        if may and 0 < leaver.weight <= wanted - taken:
             try:
                 await put_back(pool.nomad, leaver.node, leaver.mark, "it is needed again")
             except Refused as error:
-                raise (error if size == group.size else PluginError(str(error))) from None
-            size += leaver.weight
-    if size == group.size:
-        return Skipped(reason=f"the group may not grow beyond {limit}")
-    if size < wanted:
-        log.warning("growing by less than is wanted", error=f"the group's limit is {limit}")
-    return None
+                raise (PluginError(str(error)) if taken else error) from None
+            taken += leaver.weight
+    return taken
 
 
 async def withdraw(pool: NodePool, survey: Survey, action: Action) -> bool:
@@ -49,21 +62,17 @@ async def withdraw(pool: NodePool, survey: Survey, action: Action) -> bool:
         log.info("withdrew capacity that was never launched", count=unlaunched)
         return True
     changed = False
-    for instance in () if group.no_removals or not writes.may_remove(pool) else overdue.instances:
+    for instance in overdue.instances:
         if changed and not pool.can_spare(1):
             break
         survey = await pool.survey(before_write=True) if changed else survey
         if objection():
             break
-        if instance.weight > excess or instance not in survey.overdue.instances:
-            continue
-        pool.known.withdrawn[instance.id] = trio.current_time(), survey.census.group.size
-        try:
-            await writes.remove(pool, instance.id)
-        except Refused as error:
-            pool.known.withdrawn.pop(instance.id, None)
-            raise (PluginError(str(error)) if changed else error) from None
-        pool.known.withdrawn[instance.id] = trio.current_time(), None
-        log.warning("terminated an instance that never joined Nomad", instance=instance.id)
-        changed, excess = True, excess - instance.weight
+        counted = instance in survey.overdue.instances and instance not in survey.census.written_off
+        if counted and instance.weight <= excess and recovery.may_terminate(pool, survey, instance):
+            try:
+                await recovery.terminate(pool, survey, instance, NEVER_JOINED)
+            except Refused as error:
+                raise (PluginError(str(error)) if changed else error) from None
+            changed, excess = True, excess - instance.weight
     return changed

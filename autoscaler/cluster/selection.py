@@ -1,32 +1,32 @@
-"""Chooses the nodes to remove. Pure."""
+"""Which nodes may be considered for removal, and in what order. Pure."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Census, Member, cordoned
 from autoscaler.cluster.groups import Instance
-from autoscaler.cluster.work import capacity_of, claimed_by
+from autoscaler.cluster.placement.resources import capacity_of
+from autoscaler.cluster.placement.snapshot import Snapshot
 from autoscaler.config.pools import PoolSettings, Selector
 from autoscaler.decide.settings import parse_bool
-from autoscaler.nomad.node_api import Node, Placed
+from autoscaler.nomad.node_api import GroupKey, JobSpec, Node, Placed
 
 PROTECTED = "autoscaler.protected"
 SPARED_FOR = 3600.0
 """After someone has cancelled our drain of a node."""
 _EMPTY = (Selector.EMPTY, Selector.EMPTY_IGNORE_SYSTEM)
 
-Allocations = Mapping[str, Sequence[Placed]]
 
-
-@frozen
-class Choice:
+@frozen(kw_only=True)
+class Candidate:
     member: Member
     selector: Selector
-    jobs: frozenset[tuple[str, str]]
-    """Those whose services have to move."""
+    working: bool
+    """It runs more than system jobs."""
+    batch: Placed | None
+    """Its oldest batch allocation."""
 
     @property
     def only_if(self) -> str:
@@ -35,10 +35,22 @@ class Choice:
 
 def keeps(node: Node, instance: Instance) -> str:
     """Why the node may not be removed, if it is protected."""
-    # A misspelt "true" must not cost the node.
-    if PROTECTED in node.meta and parse_bool(node.meta[PROTECTED]) is not False:
+    if _protects(node.meta):
         return f"its meta has {PROTECTED}"
     return "its instance is protected from scale-in" if instance.protected else ""
+
+
+def kept_by_jobs(snapshot: Snapshot) -> dict[str, str]:
+    """By node, a job that protects it."""
+    protects: dict[GroupKey, bool] = {}
+    found = {}
+    for node_id, placed in snapshot.allocations.items():
+        for each in placed:
+            if (key := each.group) not in protects:
+                protects[key] = _group_protects(snapshot.jobs.get(each.job), each.task_group)
+            if protects[key] and not each.stopping:
+                found[node_id] = f'job "{each.job_id}" has {PROTECTED} in its meta'
+    return found
 
 
 def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
@@ -49,43 +61,69 @@ def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
     return ""
 
 
-def candidates(census: Census, settings: PoolSettings, own_node: str, now: float) -> list[Member]:
-    """Newest first."""
-    found = [
-        member
-        for member in (*census.usable, *cordoned(census, settings))
-        if member.node.id != own_node
-        and not keeps(member.node, member.instance)
-        and not _spared(member.node, now)
-    ]
-    return sorted(found, key=lambda member: -member.node.create_index)
+def oldest_batch(allocations: Iterable[Placed]) -> Placed | None:
+    running = (each for each in allocations if each.batch and not each.stopping)
+    return min(running, key=lambda each: each.create_time, default=None)
 
 
-def choose(
-    census: Census,
-    members: Sequence[Member],
-    settings: PoolSettings,
-    aim: int,
-    allocations: Allocations,
-    fits: Callable[[Node], bool],
-) -> list[Choice]:
-    """`fits` is asked last, and takes a yes to mean that the node goes."""
-    excess = census.desired - max(aim, census.group.min)
-    spare_usable = census.running - aim
-    draining = sum(member.node.drain for member in census.unusable)
-    most = math.inf if settings.max_parallel is None else settings.max_parallel - draining
-    chosen: dict[str, Choice] = {}
+def candidates(
+    census: Census, settings: PoolSettings, snapshot: Snapshot, own_allocation: str, now: float
+) -> tuple[list[Candidate], dict[str, str]]:
+    """In the selectors' order, and by node ID what keeps each of the others."""
+    states = {node.id: node.usable for node in snapshot.nodes}
+    protected = kept_by_jobs(snapshot)
+    kept = {m.node.id: _unusable(m.node) for m in (*census.unusable, *census.joining)}
+    free: dict[str, Member] = {}
+    members = (*census.usable, *cordoned(census, settings))
+    for member in sorted(members, key=lambda each: -each.node.create_index):
+        node, placed = member.node, snapshot.allocations.get(member.node.id, ())
+        if states.get(node.id) != node.usable or node.id in snapshot.leaving:
+            why = "it has just changed"
+        elif any(each.id == own_allocation for each in placed):
+            why = "the agent runs on it"
+        elif _spared(node, now):
+            why = "someone cancelled its drain within the last hour"
+        else:
+            why = (
+                keeps(node, member.instance) or protected.get(node.id) or _unread(placed, snapshot)
+            )
+        kept[node.id] = why or f"it is not chosen by {', '.join(settings.selectors)}"
+        if not why:
+            free[node.id] = member
+    found = []
     for selector in settings.selectors:
-        for member in _ordered(selector, members, allocations):
-            node, size = member.node, member.instance.weight
-            usable = size * node.usable
-            if node.id in chosen or len(chosen) >= most or size > excess:
-                continue
-            if usable <= max(spare_usable, 0) and fits(node):
-                jobs = (a.job for a in allocations.get(node.id, ()) if a.job_type == "service")
-                chosen[node.id] = Choice(member, selector, frozenset(jobs))
-                excess, spare_usable = excess - size, spare_usable - usable
-    return list(chosen.values())
+        for member in _ordered(selector, list(free.values()), snapshot):
+            placed = snapshot.allocations.get(member.node.id, ())
+            working = any(not (each.system or each.stopping) for each in placed)
+            batch = oldest_batch(placed)
+            found.append(Candidate(member=member, selector=selector, working=working, batch=batch))
+            del free[member.node.id], kept[member.node.id]
+    return found, kept
+
+
+def _protects(meta: Mapping[str, str]) -> bool:
+    # A misspelt "true" must not cost the node.
+    return PROTECTED in meta and parse_bool(meta[PROTECTED]) is not False
+
+
+def _group_protects(job: JobSpec | None, name: str) -> bool:
+    group = job and job.group(name)
+    metas = (group.meta, *(task.meta for task in group.tasks)) if group else ()
+    return job is not None and any(map(_protects, (job.meta, *metas)))
+
+
+def _unread(placed: Iterable[Placed], snapshot: Snapshot) -> str:
+    """Such a job may protect its node."""
+    unread = (each for each in placed if each.job not in snapshot.jobs and not each.stopping)
+    return next((f'job "{each.job_id}" could not be read' for each in unread), "")
+
+
+def _unusable(node: Node) -> str:
+    if node.status != "ready":
+        return f"it is {node.status}"
+    if marks.is_cordoned(node):
+        return "someone has made it ineligible"
+    return "it is no capacity" if node.eligible else "someone else has drained it"
 
 
 def _spared(node: Node, now: float) -> bool:
@@ -95,21 +133,16 @@ def _spared(node: Node, now: float) -> bool:
     return now - drain.updated_at.timestamp() < SPARED_FOR
 
 
-def _ordered(
-    selector: Selector, members: Sequence[Member], allocations: Allocations
-) -> Iterator[Member]:
-    def on(member: Member) -> Sequence[Placed]:
-        return allocations.get(member.node.id, ())
+def _ordered(selector: Selector, members: list[Member], snapshot: Snapshot) -> list[Member]:
+    """They come newest first."""
+
+    def busyness(member: Member) -> float:
+        has, used = capacity_of(member.node), snapshot.claimed[member.node.id]
+        return used.cpu / max(has.cpu, 1) + used.memory / max(has.memory, 1)
 
     if selector is Selector.LEAST_BUSY:
-        return iter(sorted(members, key=lambda member: _busyness(member.node, on(member))))
-    if selector is Selector.OLDEST:
-        return reversed(members)
-    if selector is Selector.NEWEST:
-        return iter(members)
-    return (member for member in members if not work_that_landed(selector, on(member)))
-
-
-def _busyness(node: Node, allocations: Sequence[Placed]) -> float:
-    has, used = capacity_of(node), claimed_by(allocations)
-    return used.cpu / max(has.cpu, 1) + used.memory / max(has.memory, 1)
+        return sorted(members, key=busyness)
+    if selector in _EMPTY:
+        on = snapshot.allocations
+        return [m for m in members if not work_that_landed(selector, on.get(m.node.id, ()))]
+    return members if selector is Selector.NEWEST else members[::-1]

@@ -4,23 +4,29 @@ import enum
 import math
 from collections.abc import Mapping, Sequence
 
-from attrs import frozen
+from attrs import field, frozen
 
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Census, Leaver
 from autoscaler.cluster.groups import Stage
-from autoscaler.cluster.selection import keeps, work_that_landed
-from autoscaler.nomad.node_api import Placed
+from autoscaler.cluster.removal_order import RemovalOrder
+from autoscaler.cluster.selection import keeps, oldest_batch, work_that_landed
+from autoscaler.nomad.node_api import GroupKey, Placed
+from autoscaler.nomad.visibility import Visibility
 
 QUIET = 60.0
 """How long a termination may take to show. Until then the node is not terminated or put back."""
 OUTLIVES = 300.0
 """A node that is still up this long after its instance left the group was taken out alive."""
 STALE = 1800.0
+_MOST_SENT = 3
 
 
 class Do(enum.Enum):
     PUT_BACK = enum.auto()
+    LIFT = enum.auto()
+    """Take the deadline off the drain."""
+    FORCE = enum.auto()
     TERMINATE = enum.auto()
     PURGE = enum.auto()
     WAIT = enum.auto()
@@ -33,6 +39,8 @@ class Step:
     do: Do
     why: str = ""
     left_behind: Sequence[Placed] = ()
+    only_batch: bool = False
+    """All else has moved."""
 
 
 PAUSED = Step(Do.PUT_BACK, "scale-in is paused")
@@ -51,8 +59,26 @@ class Progress:
     in_service: bool = False
     """Its instance was, when we last looked."""
     gone_since: float | None = None
-    must_move: frozenset[tuple[str, str]] = frozenset()
-    """The jobs that the fit check found another place for."""
+    queued_until: float = -math.inf
+    """Until then a termination may be waiting its turn in the cloud, though nothing shows it."""
+    was_empty: bool = False
+    services: frozenset[GroupKey] = frozenset()
+    """Those that the drain has to move."""
+    blocked_before: frozenset[GroupKey] = frozenset()
+    """The services that had no place even before the drain."""
+    waiting: Step | None = None
+    """The latest step, if it was to wait for something that has a name."""
+
+
+@frozen(kw_only=True)
+class Findings:
+    """What a pass has read of the work on the leaving nodes."""
+
+    allocations: Mapping[str, Sequence[Placed]]
+    needed: Mapping[str, str] = field(factory=dict)
+    """By node, why it has to come back."""
+    visibility: Visibility = field(factory=Visibility)
+    wait_for_batch: bool = True
 
 
 @frozen(kw_only=True)
@@ -65,7 +91,7 @@ def plan(
     census: Census,
     policy_id: str,
     policy_min: int,
-    allocations: Mapping[str, Sequence[Placed]],
+    found: Findings,
     progress: Mapping[str, Progress],
     now: Moment,
     paused: bool = False,
@@ -73,7 +99,7 @@ def plan(
     """A step for each of the policy's nodes, by ID."""
     steps, usable, size, spare = {}, census.running, census.desired, _spare(census, progress)
     # If some must stay, those that still hold work are the ones to keep.
-    for leaver in sorted(census.leavers, key=lambda each: not allocations.get(each.node.id)):
+    for leaver in sorted(census.leavers, key=lambda each: not found.allocations.get(each.node.id)):
         node, mark, known = leaver.node, leaver.mark, progress[leaver.node.id]
         if mark.policy != policy_id:
             continue
@@ -87,7 +113,11 @@ def plan(
                 step = Step(Do.PUT_BACK, f"the policy's min is now {policy_min}")
         if step is None and spare < leaver.weight:
             step = Step(Do.PUT_BACK, f"the group's own minimum is {census.group.min}")
-        step = step or _before_termination(census, leaver, allocations.get(node.id, ()), known, now)
+        step = step or _before_termination(census, leaver, found, known, now)
+        if step.do is not Do.PUT_BACK and leaver.weight and not known.sent:
+            step = _in_its_turn(step, census, leaver, progress, now)
+        if step.do is Do.PUT_BACK and now.clock < known.queued_until:
+            step = Step(Do.WAIT, f"its termination may be under way, though {step.why}")
         if step.do is Do.PUT_BACK:
             usable, size = usable + leaver.weight * mark.was_eligible, size + leaver.weight
         elif not known.sent:
@@ -97,7 +127,28 @@ def plan(
 
 
 def may_put_back(leaver: Leaver, known: Progress, now: Moment) -> bool:
-    return _after_termination(leaver, known, now) is None and leaver.node.status == "ready"
+    safe = _after_termination(leaver, known, now) is None and now.clock >= known.queued_until
+    return safe and leaver.node.status == "ready"
+
+
+def _in_its_turn(
+    step: Step, census: Census, leaver: Leaver, progress: Mapping[str, Progress], now: Moment
+) -> Step:
+    """It waits for those that the cloud needs to lose first, if there are such leavers."""
+    group, instance = census.group, leaver.instance
+    if instance is None or not (group.balanced_zones or group.oldest_first):
+        return step
+    sent = {each.mark.instance for each in census.leavers if progress[each.node.id].sent}
+    order = RemovalOrder(group, sent)
+    if not (why := order.objection(instance)):
+        return step
+    for other in census.leavers:
+        coming = not marks.is_overdue(other.node, other.mark, now.wall)
+        if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):
+            order.remove(other.instance)
+    if lasting := order.objection(instance):
+        return Step(Do.PUT_BACK, lasting)
+    return Step(Do.WAIT, why) if step.do is Do.TERMINATE else step
 
 
 def _spare(census: Census, progress: Mapping[str, Progress]) -> int:
@@ -118,16 +169,19 @@ def _after_termination(leaver: Leaver, known: Progress, now: Moment) -> Step | N
         return Step(Do.WAIT)
     if now.clock < known.quiet_until:
         return Step(Do.WAIT)
-    if known.sent or known.failure:
+    # Where a termination can wait unseen, only another that is answered settles the matter.
+    again = now.clock < known.queued_until and known.attempts < _MOST_SENT
+    if known.failure or (known.sent and not again):
         return Step(Do.PUT_BACK, known.failure or "its termination had no effect")
     return None
 
 
 def _before_termination(
-    census: Census, leaver: Leaver, allocations: Sequence[Placed], known: Progress, now: Moment
+    census: Census, leaver: Leaver, found: Findings, known: Progress, now: Moment
 ) -> Step:
     node, mark, instance, group = leaver.node, leaver.mark, leaver.instance, census.group
     assert instance is not None
+    allocations, visibility = found.allocations.get(node.id, ()), found.visibility
     patience_left = marks.patience_ends(node, mark) - now.wall
     if why := group.no_changes or group.no_removals or keeps(node, instance):
         return Step(Do.PUT_BACK, why)
@@ -135,9 +189,29 @@ def _before_termination(
         return Step(Do.PUT_BACK, "its instance is no longer in service")
     if node.down and patience_left < -STALE:
         return Step(Do.PUT_BACK, "it has long been down, so its instance may be another machine")
-    if landed := work_that_landed(mark.only_if, allocations):
-        return Step(Do.PUT_BACK, landed)
+    if why := work_that_landed(mark.only_if, allocations) or found.needed.get(node.id, ""):
+        return Step(Do.PUT_BACK, why)
+    if visibility.lacks:
+        return Step(Do.PUT_BACK, visibility.blind_spot)
     remaining = [each for each in allocations if not (each.system and mark.ignore_system)]
+    if found.wait_for_batch and (step := _sparing_batch(leaver, remaining, visibility)):
+        return step
+    if node.drain and not marks.nomad_forces(node):
+        return Step(Do.FORCE if mark.deadline and now.wall >= marks.due(node, mark) else Do.WAIT)
     if ((node.drain or remaining) and patience_left > 0) or now.clock < known.retry_at:
         return Step(Do.WAIT)
     return Step(Do.TERMINATE, left_behind=remaining)
+
+
+def _sparing_batch(
+    leaver: Leaver, remaining: Sequence[Placed], visibility: Visibility
+) -> Step | None:
+    """None if there is no batch work to spare, seen or unseen."""
+    if batch := oldest_batch(remaining):
+        why = f'batch job "{batch.job_id}" is still running'
+    elif not (why := visibility.doubt * leaver.node.drain):
+        return None
+    if marks.has_our_deadline(leaver.node, leaver.mark):
+        return Step(Do.LIFT, why)
+    moved = all(each.batch or each.system for each in remaining)
+    return Step(Do.WAIT, why, only_batch=moved and batch is not None)

@@ -97,9 +97,10 @@ class Strays:
         if known is None and node.drain:
             return True
         if known and known.in_service and not known.sent:
-            return now >= known.quiet_until
+            return now >= max(known.quiet_until, known.queued_until)
         waited = now - self.watch.stray_since.get(node.id, now)
-        return waited >= (ABANDONED_AFTER if known and known.gone_since is None else steps.OUTLIVES)
+        unseen = ABANDONED_AFTER if known and known.gone_since is None else steps.OUTLIVES
+        return waited >= max(unseen, mark.removal_may_wait)
 
     async def _undo(self, client: NodeClient, node_id: str) -> None:
         node = await client.node(node_id)

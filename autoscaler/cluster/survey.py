@@ -1,7 +1,7 @@
 """One look at a group and its pool, from which the status and every step are decided."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import trio
@@ -20,17 +20,24 @@ from autoscaler.cluster.census import (
 )
 from autoscaler.cluster.groups import Group, Instance, NodeGroup, Stage
 from autoscaler.cluster.memory import GroupMemory, Memory, Sighting
-from autoscaler.cluster.notices import notices
-from autoscaler.cluster.steps import QUIET, Moment, Progress
-from autoscaler.cluster.traits import Rationed
+from autoscaler.cluster.notices import notices, stalled_drains
+from autoscaler.cluster.plan import Situation
+from autoscaler.cluster.reading import Reader
+from autoscaler.cluster.selection import keeps
+from autoscaler.cluster.steps import QUIET, Moment, Progress, Step
+from autoscaler.cluster.traits import QueuesRemovals, Rationed
+from autoscaler.config.duration import format_duration
 from autoscaler.config.pools import PoolSettings
 from autoscaler.net.threads import RunBlocking
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.visibility import Visibility
 from autoscaler.sdk import Config, Status
 from autoscaler.sdk._upkeep import Drain
 
+NEVER_JOINED = "never joined Nomad"
 _SURELY_SHOWN_AFTER = 600.0
+_MOST_DOWN = 1 / 5
 
 
 @frozen
@@ -39,6 +46,10 @@ class Survey:
     census: Census
     overdue: Overdue
     status: Status
+    visibility: Visibility
+    situation: Situation
+    in_progress: frozenset[str]
+    """The nodes that are on their way out, less those that may take any time."""
 
 
 @frozen(kw_only=True)
@@ -52,6 +63,16 @@ class NodePool:
     memory: Memory
     now: Callable[[], float]
     run_blocking: RunBlocking
+    own_allocation: str = ""
+    """The agent's, if it runs under Nomad. Its node is never chosen."""
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(self.nomad, self.memory.directory(self.nomad))
+
+    @property
+    def removal_may_wait(self) -> float:
+        return self.group.removal_may_wait if isinstance(self.group, QueuesRemovals) else 0.0
 
     @property
     def known(self) -> GroupMemory:
@@ -76,7 +97,7 @@ class NodePool:
         # Nomad is read last, since what it says goes stale sooner.
         group = await self.group.describe(before_write=before_write)
         directory, pool = self.memory.directory(self.nomad), self.settings.pool
-        blind_spot = await directory.blind_spot(self.nomad)
+        visibility = await directory.visibility(self.nomad)
         listed = await directory.nodes(self.nomad)
         near = [node for node in listed if in_pool(pool, node) or self._is_marked(node)]
         census = self._census(group, await directory.in_full(self.nomad, near))
@@ -85,14 +106,44 @@ class NodePool:
             census = self._census(group, await directory.in_full(self.nomad, listed))
         self._remember(census, listed)
         overdue = self._overdue(census)
-        survey = Survey(
-            group is not None,
-            census,
-            overdue,
-            status_of(census, overdue, self.settings, self.known.earlier_growth),
+        self.known.launches.observe(
+            census, overdue, self.settings.launch_timeout, trio.current_time()
         )
-        self.memory.policy(self.config).sighting = self._sighting(survey, blind_spot)
+        written_off, halted = self._written_off(census, overdue, listed)
+        survey = self._survey(group, evolve(census, written_off=written_off), overdue, visibility)
+        self.memory.policy(self.config).sighting = self._sighting(survey, halted)
         return survey
+
+    def was_just_withdrawn(self, instance: Instance, census: Census) -> bool:
+        sent, size = self.known.withdrawn.get(instance.id, (-math.inf, census.group.size))
+        # A size that has changed may be that removal's doing, if the instance list lags behind.
+        patience = QUIET if size == census.group.size else _SURELY_SHOWN_AFTER
+        return trio.current_time() - sent < patience
+
+    def _survey(
+        self, group: Group | None, census: Census, overdue: Overdue, visibility: Visibility
+    ) -> Survey:
+        now, counted = self.now(), [each for each in census.leavers if each.weight]
+        stalled = {e.node.id for e in counted if marks.is_overdue(e.node, e.mark, now)}
+        steps = {each.node.id: self.progress(each.node.id).waiting for each in counted}
+        parked = stalled | {key for key, step in steps.items() if step and step.only_batch}
+        in_progress = frozenset(steps.keys() - parked)
+        status = status_of(census, overdue, self.settings, self.known.earlier_growth, parked)
+        aim, awaited = self.known.unfinished or (census.desired, frozenset())
+        if aim >= census.desired:
+            self.known.unfinished = None
+        elif not awaited or awaited - in_progress:
+            status = evolve(status, shrinking_to=aim)
+        situation = Situation(
+            census=census,
+            settings=self.settings,
+            now=now,
+            own_allocation=self.own_allocation,
+            stalled=stalled,
+        )
+        return Survey(
+            group is not None, census, overdue, status, visibility, situation, in_progress
+        )
 
     def _is_marked(self, node: Node) -> bool:
         mark = marks.listed_mark(node)
@@ -109,7 +160,7 @@ class NodePool:
 
     def _is_late(self, instance_id: str) -> bool:
         since = self.known.absent_since.get(instance_id, trio.current_time())
-        return trio.current_time() - since >= self.settings.settle_timeout
+        return trio.current_time() - since >= self.settings.launch_timeout
 
     def _remember(self, census: Census, listed: Sequence[Node]) -> None:
         known, now = self.known, trio.current_time()
@@ -121,6 +172,8 @@ class NodePool:
         known.absent_since = {
             each.id: known.absent_since.get(each.id, now) for each in (*census.absent, *outside)
         }
+        lifeless = (*census.absent, *(m.instance for m in census.unusable if m.node.down))
+        known.down_since = {each.id: known.down_since.get(each.id, now) for each in lifeless}
         known.withdrawn = {key: each for key, each in known.withdrawn.items() if key in instances}
         known.matched |= bool(census.usable or census.unusable or census.joining)
         if census.unlaunched > known.unlaunched[0]:
@@ -134,13 +187,20 @@ class NodePool:
 
         # Only what is gone for good is forgotten, since a survey can be older than a write.
         nodes = {node.id for node in listed}
+        known.members = (
+            known.members | {m.node.id for m in (*census.usable, *census.unusable)}
+        ) & nodes
         known.progress = {key: each for key, each in known.progress.items() if key in nodes}
         known.removed = {key: each for key, each in known.removed.items() if key in nodes}
         for leaver in census.leavers:
             node, instance = leaver.node, leaver.instance
             if node.id not in known.progress and not node.drain:
                 # An agent before us may have sent its termination a moment ago.
-                self.update(node.id, quiet_until=now + QUIET)
+                queued_until = now + self.removal_may_wait
+                self.update(node.id, quiet_until=now + QUIET, queued_until=queued_until)
+            if instance is None or instance.stage is Stage.LEAVING:
+                # The cloud shows it now, and so would also show that it had failed.
+                self.update(node.id, queued_until=-math.inf)
             since = self.progress(node.id).gone_since
             self.update(
                 node.id,
@@ -150,50 +210,94 @@ class NodePool:
 
     def _overdue(self, census: Census) -> Overdue:
         late = [each for each in census.absent if self._is_late(each.id)]
+        no_suspect = self.known.strangers.issuperset(census.suspects)
         # With a wrong address, ID or pool, machines that are at work would look just like these.
-        sure = self.known.matched and self.known.strangers.issuperset(census.suspects)
-        may_go = [i for i in late if (sure or not i.launched) and self._may_withdraw(i, census)]
-        waited = trio.current_time() - self.known.unlaunched[1] >= self.settings.settle_timeout
+        sure = self.known.matched and no_suspect
+        may_go = [i for i in late if (sure or not i.launched) and not i.protected]
+        waited = trio.current_time() - self.known.unlaunched[1] >= self.settings.launch_timeout
         return Overdue(
             unlaunched=census.unlaunched if waited else 0,
             instances=may_go,
             doubtful=[each for each in late if each not in may_go],
+            failed=[each for each in late if each.launched and no_suspect],
         )
 
-    def _may_withdraw(self, instance: Instance, census: Census) -> bool:
-        sent, size = self.known.withdrawn.get(instance.id, (-math.inf, census.group.size))
-        # A size that has changed may be that removal's doing, if the instance list lags behind.
-        patience = QUIET if size == census.group.size else _SURELY_SHOWN_AFTER
-        return trio.current_time() - sent >= patience and not instance.protected
+    def _written_off(
+        self, census: Census, overdue: Overdue, listed: Sequence[Node]
+    ) -> tuple[dict[Instance, str], str]:
+        """Also return why nodes that have long been down are not among them."""
+        known, now, after = self.known, trio.current_time(), self.settings.terminate_down_after
+        watched = known.launches.watched
+        found = {i: NEVER_JOINED for i in overdue.instances if i.launched and i.id in watched}
+        if after is None or not known.strangers.issuperset(census.suspects):
+            return found, ""
+        down = (m for m in census.unusable if m.node.down and not keeps(m.node, m.instance))
+        # Nomad forgets a node some time after it goes down, and its instance then looks absent.
+        lifeless = (*(m.instance for m in down), *(i for i in overdue.instances if i.launched))
+        long_down = [each for each in lifeless if now - known.down_since[each.id] >= after]
+        retired = known.members - {m.node.id for m in (*census.unusable, *census.joining)}
+        if long_down and (halted := _too_many_down(listed, retired)):
+            return found, halted
+        why = f"has had no live node for {format_duration(after)}"
+        return dict.fromkeys(long_down, why) | found, ""
 
-    def _sighting(self, survey: Survey, blind_spot: str) -> Sighting:
+    def _sighting(self, survey: Survey, halted: str) -> Sighting:
         census = survey.census
         return Sighting(
             time=trio.current_time(),
-            foreign=census.foreign,
+            situation=survey.situation,
             unusable=survey.status.unusable,
             leaving=sum(bool(each.weight) for each in census.leavers),
             missing=survey.overdue.total,
             idle=weight(census.unusable),
             drains_due=min(
-                (marks.patience_ends(e.node, e.mark) for e in census.leavers if e.weight),
+                (_patience_ends(each) for each in census.leavers if each.weight),
                 default=math.inf,
             ),
-            drains=[_shown(each) for each in census.leavers if each.instance],
-            unfinished=any(
-                each.weight or each.mark.purge or not each.node.down for each in census.leavers
-            ),
+            drains=[
+                _shown(each, self.progress(each.node.id).waiting)
+                for each in census.leavers
+                if each.instance
+            ],
+            unfinished=bool(census.written_off)
+            or any(each.weight or each.mark.purge or not each.node.down for each in census.leavers),
             warnings=notices(census, survey.overdue, self.settings)
-            | {"busy nodes may look empty": blind_spot},
+            | stalled_drains(census, survey.situation.stalled, self.known.progress)
+            | {
+                "busy nodes may look empty": survey.visibility.blind_spot,
+                "new nodes keep failing": self.known.launches.trouble,
+                "nodes that have long been down are not terminated": halted,
+            },
         )
 
 
-def _shown(leaver: Leaver) -> Drain:
-    node, deadline = leaver.node, marks.patience_ends(leaver.node, leaver.mark)
+def _too_many_down(listed: Sequence[Node], retired: Collection[str]) -> str:
+    """So many at once is more likely the network than the machines, which may then be at work."""
+    # Nomad lists a node for a day after its machine has gone.
+    there = [n for n in listed if not (n.down and (n.id in retired or _was_drained(n)))]
+    down = sum(node.status in ("down", "disconnected") for node in there)
+    share = f"{down} of the cluster's {len(there)} nodes are down, which is more than a fifth"
+    return share if down > _MOST_DOWN * len(there) else ""
+
+
+def _was_drained(node: Node) -> bool:
+    return bool(node.last_drain and node.last_drain.status == "complete" and not node.eligible)
+
+
+def _patience_ends(leaver: Leaver) -> float:
+    node, mark = leaver.node, leaver.mark
+    if node.drain and mark.deadline and not marks.nomad_forces(node):
+        return marks.due(node, mark) + mark.grace
+    return marks.patience_ends(node, mark)
+
+
+def _shown(leaver: Leaver, waiting: Step | None) -> Drain:
+    node, deadline = leaver.node, math.inf if waiting else _patience_ends(leaver)
     return Drain(
         node=node.name,
         node_id=node.id,
         instance=leaver.mark.instance,
         stage="terminating" if not leaver.weight else "draining" if node.drain else "drained",
         deadline=deadline if deadline < math.inf else None,
+        waiting_for=waiting.why if waiting else "",
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from autoscaler.cluster import removal, resizing, scale_in
+from autoscaler.cluster import choosing, removal, resizing, scale_in
 from autoscaler.cluster.groups import Cloud
 from autoscaler.cluster.memory import Memory
 from autoscaler.cluster.survey import NodePool
@@ -26,7 +26,6 @@ class PoolTarget:
     now: Callable[[], float]
     run_blocking: RunBlocking
     own_allocation: str = ""
-    """The agent's, if it runs under Nomad. Its node is never chosen."""
 
     def identify(self, config: Config) -> str:
         name = self.cloud.group(config).name
@@ -60,17 +59,18 @@ class PoolTarget:
             return await resizing.grow(pool, survey, action)
         if await resizing.withdraw(pool, survey, action):
             return None
-        if not survey.status.settled:
+        if not survey.status.settled and survey.status.shrinking_to is None:
             why = f"the pool has not settled: {survey.status.waiting_for}"
             return Skipped(reason=why, expected=True)
-        return await scale_in.begin(pool, survey.census, action, self.own_allocation)
+        return await scale_in.begin(pool, survey, action)
 
     async def tend(self, duty: Duty, desk: Desk) -> None:
         if self._undrained(duty.config):
             self.memory.poolless.add(duty.policy_id)
         else:
             self.memory.poolless.discard(duty.policy_id)
-            await removal.tend(self._pool(duty.config), duty, desk)
+            await removal.tend(pool := self._pool(duty.config), duty, desk)
+            await choosing.show(pool, duty, desk)
 
     def _undrained(self, config: Config) -> Undrained | None:
         allowed = isinstance(self.cloud, Poolless) and self.cloud.resizes_without_a_pool
@@ -85,4 +85,5 @@ class PoolTarget:
             memory=self.memory,
             now=self.now,
             run_blocking=self.run_blocking,
+            own_allocation=self.own_allocation,
         )

@@ -39,7 +39,7 @@ class GroupQuery:
 class NodeQuery:
     name: str
     pool: Pool
-    shape: Shape | None = None
+    shape: Shape
 
 
 def parse_query(text: str, target: Config) -> GroupQuery | NodeQuery:

@@ -67,7 +67,7 @@ def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:
     if not (policy.type == "cluster" and policy.min == 0 < policy.max):
         return policy
     if demand := list(_demand_queries(policy, rules)):
-        if any(asked.name == "nodes_needed" and asked.shape is None for asked in demand):
+        if any(asked.name == "nodes_needed" and not asked.shape.cpu for asked in demand):
             block.warn(
                 "target", "set node_cpu and node_memory, or nodes_needed may fail at 0 nodes"
             )

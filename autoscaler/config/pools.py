@@ -1,6 +1,7 @@
 """The keys that name a pool of nodes, and those that say how its nodes are removed."""
 
 import enum
+import re
 from typing import Self
 
 from attrs import frozen
@@ -12,14 +13,18 @@ from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.sdk import Config
 
 POOL_KEYS = ("node_class", "datacenter", "node_pool")
-SHAPE_KEYS = ("node_cpu", "node_memory", "node_cores")
+SHAPE_KEYS = ("node_cpu", "node_memory", "node_cores", "node_devices")
 FILTER_KEYS = tuple(f"node_filter_ignore_{each}" for each in ("init", "drain", "ineligible"))
 KEYS = (
     *(*POOL_KEYS, *SHAPE_KEYS, *FILTER_KEYS, "node_selector_strategy", "node_purge"),
     *("node_drain_deadline", "node_drain_grace", "node_drain_ignore_system_jobs"),
-    *("node_drain_max_parallel", "node_drain_check_fit"),
+    *("node_drain_max_parallel", "node_drain_check_fit", "node_drain_wait_for_batch"),
+    *("node_terminate_down_after", "launch_timeout"),
 )
 CLASSLESS = "autoscaler-default-pool"
+_MOST_OF_A_KIND = 4096
+_MOST_KINDS = 16
+_DEVICE = re.compile(r"([^/=]+(?:/[^/=]+(?:/[^=]+)?)?)(?:=\s*([0-9]{1,9}))?")
 
 
 class Selector(enum.StrEnum):
@@ -67,31 +72,30 @@ class Filters:
     """`node_filter_ignore_ineligible`, which despite its name lets such nodes in."""
 
     @classmethod
-    def parse(cls, config: Config, *, with_ineligible: bool) -> Self:
+    def parse(cls, config: Config) -> Self:
         init, drain, ineligible = (settings.flag(config, key) for key in FILTER_KEYS)
-        return cls(
-            ignore_init=init,
-            ignore_drain=drain,
-            with_ineligible=ineligible if config.get(FILTER_KEYS[2]) else with_ineligible,
-        )
+        return cls(ignore_init=init, ignore_drain=drain, with_ineligible=ineligible)
 
 
 @frozen(kw_only=True)
 class Shape:
-    """What one new node offers to allocations."""
+    """What one new node offers to allocations, as far as the config says."""
 
-    cpu: int
-    memory: int
-    cores: int
+    cpu: int = 0
+    memory: int = 0
+    cores: int = 0
+    devices: tuple[tuple[str, int], ...] = ()
+    """Each one's name, as a jobspec gives it, and their number."""
 
     @classmethod
-    def parse(cls, config: Config) -> Self | None:
-        cpu, memory, cores = (settings.integer(config, key, least=1) for key in SHAPE_KEYS)
-        if cpu and memory:
-            return cls(cpu=cpu, memory=memory, cores=cores or 0)
-        if cpu or memory or cores:
+    def parse(cls, config: Config) -> Self:
+        cpu, memory, cores = (settings.integer(config, key, least=1) for key in SHAPE_KEYS[:3])
+        if (cpu or memory or cores) and not (cpu and memory):
             raise BadSetting("node_memory" if cpu else "node_cpu", "is required for a node's shape")
-        return None
+        if cores and cores > _MOST_OF_A_KIND:
+            raise BadSetting("node_cores", f"must be at most {_MOST_OF_A_KIND}, not {cores}")
+        devices = _devices(config.get("node_devices", ""))
+        return cls(cpu=cpu or 0, memory=memory or 0, cores=cores or 0, devices=devices)
 
 
 @frozen(kw_only=True)
@@ -105,8 +109,10 @@ class PoolSettings:
     ignore_system_jobs: bool
     max_parallel: int | None
     check_fit: bool
+    wait_for_batch: bool
     purge: bool
-    settle_timeout: float
+    launch_timeout: float
+    terminate_down_after: float | None
 
     @classmethod
     def parse(cls, config: Config) -> Self:
@@ -115,15 +121,17 @@ class PoolSettings:
             raise BadSetting("node_drain_grace", "must not be negative")
         return cls(
             pool=Pool.parse(config),
-            filters=Filters.parse(config, with_ineligible=True),
+            filters=Filters.parse(config),
             selectors=_selectors(config.get("node_selector_strategy", Selector.LEAST_BUSY)),
             deadline=_duration(config, "node_drain_deadline", 900.0),
             grace=grace,
             ignore_system_jobs=settings.flag(config, "node_drain_ignore_system_jobs"),
             max_parallel=settings.integer(config, "node_drain_max_parallel", least=1),
-            check_fit=settings.flag(config, "node_drain_check_fit"),
+            check_fit=settings.flag(config, "node_drain_check_fit", default=True),
+            wait_for_batch=settings.flag(config, "node_drain_wait_for_batch", default=True),
             purge=bool(parse_bool(config.get("node_purge", ""))),
-            settle_timeout=_duration(config, "settle_timeout", 300.0),
+            launch_timeout=_positive(config, "launch_timeout") or 900.0,
+            terminate_down_after=_positive(config, "node_terminate_down_after"),
         )
 
 
@@ -136,6 +144,27 @@ def _duration(config: Config, key: str, default: float) -> float:
         return parse_duration(config[key]) if config.get(key) else default
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
+
+
+def _positive(config: Config, key: str) -> float | None:
+    if not config.get(key):
+        return None
+    if (seconds := _duration(config, key, 0.0)) <= 0:
+        raise BadSetting(key, "must be more than 0")
+    return seconds
+
+
+def _devices(text: str) -> tuple[tuple[str, int], ...]:
+    found = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        match = _DEVICE.fullmatch(part[:200])
+        if not match or not 0 < (count := int(match[2] or 1)) <= _MOST_OF_A_KIND:
+            form = f'a name and a number up to {_MOST_OF_A_KIND}, such as "nvidia/gpu=2"'
+            raise BadSetting("node_devices", f"takes {form}, and not {part[:40]!r}")
+        found.append((match[1].strip(), count))
+    if len(found) > _MOST_KINDS:
+        raise BadSetting("node_devices", f"takes at most {_MOST_KINDS} kinds")
+    return tuple(found)
 
 
 def _selectors(text: str) -> tuple[Selector, ...]:

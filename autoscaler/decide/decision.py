@@ -138,11 +138,7 @@ def decide(
     if isinstance(result, _Wanted) and pause and pause.holds(_direction(status, result)):
         result = _Held(Hold.PAUSED, f"{result.count} is wanted, but {pause}")
     if isinstance(result, _Wanted):
-        result = _wait_to_settle(policy, status, result, history, now)
-    if isinstance(result, _Wanted):
-        result = _wait_for_cooldown(policy, status, result, history, now)
-    if isinstance(result, _Wanted):
-        result = _wait_for_a_reading(status, result, ballots)
+        result = _when_it_is_time(policy, status, result, ballots, history, now)
     return Decision(
         time=now,
         status=status,
@@ -270,6 +266,35 @@ def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held
             why += " and shares no group with it"
         return _Held(Hold.VETO, f"{why} ({winner.reason})")
     return _Held(Hold.STEADY, f"{name} wants no change ({winner.reason})")
+
+
+def _when_it_is_time(
+    policy: Policy,
+    status: Status,
+    wanted: _Wanted,
+    ballots: Sequence[Ballot],
+    history: History,
+    now: float,
+) -> _Wanted | _Held:
+    result = _wait_to_settle(policy, status, wanted, history, now)
+    if isinstance(result, _Wanted):
+        result = _wait_for_cooldown(policy, status, result, history, now)
+    if isinstance(result, _Wanted):
+        result = _wait_for_a_reading(status, result, ballots)
+    # A dry run changes nothing, and so would never have had enough.
+    if isinstance(result, _Wanted) or policy.dry_run:
+        return result
+    count = _without_waiting(status, wanted.count, ballots)
+    return result if count == status.desired else evolve(wanted, count=count)
+
+
+def _without_waiting(status: Status, wanted: int, ballots: Sequence[Ballot]) -> int:
+    """The waits keep one cause from being acted on twice, which cannot happen in these cases."""
+    if wanted < status.desired:
+        aim = status.desired if status.shrinking_to is None else status.shrinking_to
+        return min(max(wanted, aim), status.desired)
+    needs = (each.metric or 0 for each in ballots if isinstance(each, Vote) and each.urgent)
+    return max(min(wanted, int(max(needs, default=0))), status.desired)
 
 
 def _wait_to_settle(

@@ -27,8 +27,8 @@ def parse_int(text: str) -> int | None:
     return int(match[1]) if (match := _INTEGER.fullmatch(text)) else None
 
 
-def flag(config: Config, key: str) -> bool:
-    value = parse_bool(config.get(key) or "false")
+def flag(config: Config, key: str, *, default: bool = False) -> bool:
+    value = parse_bool(config.get(key) or str(default))
     if value is None:
         raise BadSetting(key, "must be true or false")
     return value

@@ -27,6 +27,8 @@ class Vote:
     """That is only instances that have just started, which is no fault."""
     stale: bool = False
     """Its reading is from before the count last changed."""
+    urgent: bool = False
+    """As in `Series`, of `metric`."""
     uncapped: Proposal | None = None
     """What the check asked for, if min or max changed it."""
     meta: Mapping[str, object] = field(factory=dict)
@@ -89,6 +91,7 @@ def cast(
         count=count,
         reason=reason,
         metric=series.points[-1].value if series and series.points else None,
+        urgent=bool(series and series.urgent),
         uncapped=uncapped,
         meta=proposal.meta,
     )

@@ -2,18 +2,23 @@
 
 import functools
 from datetime import UTC, datetime
-from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
-from autoscaler.nomad.api import Resources, named
+from autoscaler.nomad.api import named
 
 UNKNOWN_TIME = datetime.min.replace(tzinfo=UTC)
+
+JobKey = tuple[str, str]
+"""Namespace and job."""
+GroupKey = tuple[str, str, str]
+"""Namespace, job and task group."""
 
 
 @frozen(kw_only=True)
 class Cpu:
     shares: int = named("CpuShares", 0)
+    total_cores: int = named("TotalCpuCores", 0)
     reservable: tuple[int, ...] = named("ReservableCpuCores", ())
     withheld: tuple[int, ...] = named("ReservedCpuCores", ())
     pinned: tuple[int, ...] = named("ReservedCores", ())
@@ -30,13 +35,114 @@ class Disk:
 
 
 @frozen(kw_only=True)
+class DeviceInstance:
+    id: str = ""
+    healthy: bool = False
+
+
+@frozen(kw_only=True)
+class DeviceAttribute:
+    """It has one of the four values."""
+
+    whole: float | None = named("Int", None)
+    fraction: float | None = named("Float", None)
+    text: str | None = named("String", None)
+    flag: bool | None = named("Bool", None)
+    unit: str = ""
+
+
+@frozen(kw_only=True)
+class Device:
+    """All of one model. A node lists `instances`, and a task the `ids` that it was given."""
+
+    vendor: str = ""
+    type: str = ""
+    name: str = ""
+    instances: tuple[DeviceInstance, ...] = ()
+    attributes: dict[str, DeviceAttribute] = field(factory=dict, hash=False)
+    ids: tuple[str, ...] = named("DeviceIDs", ())
+
+
+@frozen(kw_only=True)
+class Port:
+    value: int = 0
+    host_network: str = ""
+
+
+@frozen(kw_only=True)
+class Network:
+    mode: str = ""
+    reserved_ports: tuple[Port, ...] = ()
+    dynamic_ports: tuple[Port, ...] = ()
+
+
+@frozen(kw_only=True)
+class Address:
+    alias: str = ""
+    reserved_ports: str = ""
+
+
+@frozen(kw_only=True)
+class NodeNetwork:
+    addresses: tuple[Address, ...] = ()
+
+
+@frozen(kw_only=True)
 class Amounts:
-    """Of a node, of what it reserves for itself, or of a task."""
+    """What a task was given."""
+
+    cpu: Cpu = named("Cpu", Factory(Cpu))
+    memory: Memory = Factory(Memory)
+    devices: tuple[Device, ...] = ()
+    networks: tuple[Network, ...] = ()
+
+
+@frozen(kw_only=True)
+class NodeResources(Amounts):
+    disk: Disk = Factory(Disk)
+    node_networks: tuple[NodeNetwork, ...] = ()
+    min_dynamic_port: int = 0
+    max_dynamic_port: int = 0
+
+
+@frozen(kw_only=True)
+class ReservedNetworks:
+    reserved_host_ports: str = ""
+    """Such as "22,8500-8600"."""
+
+
+@frozen(kw_only=True)
+class Reserved:
+    """What a node keeps for itself."""
 
     cpu: Cpu = named("Cpu", Factory(Cpu))
     memory: Memory = Factory(Memory)
     disk: Disk = Factory(Disk)
-    devices: Any = None
+    networks: ReservedNetworks = Factory(ReservedNetworks)
+
+
+@frozen(kw_only=True)
+class HostVolume:
+    read_only: bool = False
+    id: str = ""
+    """Only a dynamic volume has one."""
+
+
+@frozen(kw_only=True)
+class Topology:
+    segments: dict[str, str] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class CsiNodeInfo:
+    max_volumes: int = 0
+    accessible_topology: Topology = Factory(Topology)
+
+
+@frozen(kw_only=True)
+class CsiPlugin:
+    healthy: bool = False
+    node_info: CsiNodeInfo = Factory(CsiNodeInfo)
 
 
 @frozen(kw_only=True)
@@ -50,6 +156,8 @@ class LastDrain:
 
 @frozen(kw_only=True)
 class DrainStrategy:
+    deadline: float = 0.0
+    """In nanoseconds. Zero is none, and less is at once."""
     force_deadline: datetime | None = None
     """If there is none, Nomad gives null or the year 1."""
 
@@ -62,6 +170,9 @@ class NodeEvent:
 
 @frozen(kw_only=True)
 class Driver:
+    """A node also lists those that it lacks."""
+
+    detected: bool = False
     healthy: bool = False
 
 
@@ -78,10 +189,13 @@ class Node:
     last_drain: LastDrain | None = None
     create_index: int = 0
     modify_index: int = 0
-    node_resources: Amounts = Factory(Amounts)
-    reserved_resources: Amounts = Factory(Amounts)
+    node_resources: NodeResources = Factory(NodeResources)
+    reserved_resources: Reserved = Factory(Reserved)
     drivers: dict[str, Driver] = Factory(dict)
+    host_volumes: dict[str, HostVolume] = Factory(dict)
     # The list of nodes leaves out the rest.
+    csi_plugins: dict[str, CsiPlugin] = named("CSINodePlugins", Factory(dict))
+    node_max_allocs: int = 0
     attributes: dict[str, str] = Factory(dict)
     meta: dict[str, str] = Factory(dict)
     events: tuple[NodeEvent, ...] = ()
@@ -113,19 +227,9 @@ class Lifecycle:
 
 
 @frozen(kw_only=True)
-class Port:
-    value: int = 0
-
-
-@frozen(kw_only=True)
-class Network:
-    reserved_ports: tuple[Port, ...] = ()
-
-
-@frozen(kw_only=True)
 class Shared:
     disk_mb: int = 0
-    networks: tuple[Network, ...] = ()
+    ports: tuple[Port, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -151,6 +255,8 @@ class Placed:
     eval_id: str = ""
     job_version: int = 0
     create_index: int = 0
+    create_time: int = 0
+    """In nanoseconds, by the server's clock."""
     allocated_resources: Allocated = Factory(Allocated)
 
     @property
@@ -162,13 +268,28 @@ class Placed:
         return self.job_type == "system"
 
     @property
-    def job(self) -> tuple[str, str]:
+    def batch(self) -> bool:
+        """A drain does not move it: it finishes, or it is killed."""
+        return self.job_type in ("batch", "sysbatch")
+
+    @property
+    def job(self) -> JobKey:
         return self.namespace, self.job_id
+
+    @property
+    def group(self) -> GroupKey:
+        return self.namespace, self.job_id, self.task_group
 
 
 @frozen(kw_only=True)
 class Failures:
     coalesced_failures: int = 0
+    constraint_filtered: dict[str, int] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class JobPlan:
+    failed: dict[str, Failures] = named("FailedTGAllocs", Factory(dict))
 
 
 @frozen(kw_only=True)
@@ -183,7 +304,7 @@ class Evaluation:
     quota_limit_reached: str = ""
 
     @property
-    def job(self) -> tuple[str, str]:
+    def job(self) -> JobKey:
         return self.namespace, self.job_id
 
 
@@ -195,8 +316,53 @@ class Constraint:
 
 
 @frozen(kw_only=True)
+class SpreadTarget:
+    value: str = ""
+    percent: int = 0
+
+
+@frozen(kw_only=True)
+class Spread:
+    attribute: str = ""
+    targets: tuple[SpreadTarget, ...] = named("SpreadTarget", ())
+
+
+@frozen(kw_only=True)
+class DeviceRequest:
+    name: str = ""
+    """A type, a vendor and a type, or those and a model, with slashes between."""
+    count: int = 1
+    constraints: tuple[Constraint, ...] = ()
+
+
+@frozen(kw_only=True)
+class Numa:
+    affinity: str = ""
+
+
+@frozen(kw_only=True)
+class Resources:
+    cpu: int = 0
+    memory_mb: int = 0
+    cores: int = 0
+    devices: tuple[DeviceRequest, ...] = ()
+    networks: tuple[Network, ...] = ()
+    numa: Numa = named("NUMA", Factory(Numa))
+
+
+@frozen(kw_only=True)
+class VolumeRequest:
+    type: str = ""
+    source: str = ""
+    read_only: bool = False
+    sticky: bool = False
+    per_alloc: bool = False
+
+
+@frozen(kw_only=True)
 class TaskSpec:
     driver: str = ""
+    meta: dict[str, str] = Factory(dict)
     resources: Resources = Factory(Resources)
     lifecycle: Lifecycle | None = None
     constraints: tuple[Constraint, ...] = ()
@@ -213,7 +379,10 @@ class GroupSpec:
     ephemeral_disk: EphemeralDisk = Factory(EphemeralDisk)
     tasks: tuple[TaskSpec, ...] = ()
     constraints: tuple[Constraint, ...] = ()
+    spreads: tuple[Spread, ...] = ()
     networks: tuple[Network, ...] = ()
+    volumes: dict[str, VolumeRequest] = Factory(dict)
+    meta: dict[str, str] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -227,7 +396,13 @@ class JobSpec:
     datacenters: tuple[str, ...] = ()
     # The list of jobs leaves out the rest.
     constraints: tuple[Constraint, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    meta: dict[str, str] = Factory(dict)
     task_groups: tuple[GroupSpec, ...] = ()
+
+    @property
+    def key(self) -> JobKey:
+        return self.namespace, self.id
 
     def group(self, name: str) -> GroupSpec | None:
         return self._groups.get(name)

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from attrs import frozen
 
 from autoscaler.net.http import Reply, segment
-from autoscaler.nomad import paging
+from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
 from autoscaler.nomad.job_api import Summary
-from autoscaler.nomad.node_api import Evaluation, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, Placed
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")
@@ -18,7 +18,6 @@ T = TypeVar("T")
 _ENDED = ("complete", "failed", "lost")
 # Beyond this many, a filter by node would make the URL too long for some proxies.
 _MOST_IN_A_FILTER = 200
-_NO_NAMESPACE = "0-no-such-namespace-0"
 _READ_JOBS = capability("read-job", "*")
 _LIST_JOBS = capability("list-jobs", "*")
 
@@ -36,7 +35,7 @@ class NodeClient:
 
     async def node(self, node_id: str) -> Node | None:
         path = f"/v1/node/{segment(node_id)}"
-        return await _retried(
+        return await retried(
             lambda: self.nomad.find(path, "default", Node, needs=_node_policy("read"))
         )
 
@@ -52,19 +51,6 @@ class NodeClient:
         found = await self._list("/v1/allocations", Placed, params, _READ_JOBS)
         return [a for a in found if a.node_id in wanted and a.client_status not in _ENDED]
 
-    async def sees_every_namespace(self) -> bool:
-        """Only a wildcard covers a namespace that does not exist."""
-        path = "/v1/evaluations"
-        try:
-            await _retried(
-                lambda: self.nomad.send("GET", path, _NO_NAMESPACE, READS, needs=_READ_JOBS)
-            )
-        except NomadError as error:
-            if error.status == 403:
-                return False
-            raise
-        return True
-
     async def blocked(self) -> list[Evaluation]:
         found = await self._list("/v1/evaluations", Evaluation, {"status": "blocked"}, _READ_JOBS)
         return [each for each in found if each.status == "blocked"]
@@ -75,11 +61,28 @@ class NodeClient:
 
     async def job(self, namespace: str, job: str) -> JobSpec | None:
         path = f"/v1/job/{segment(job)}"
-        return await _retried(lambda: self.nomad.find(path, namespace, JobSpec))
+        return await retried(lambda: self.nomad.find(path, namespace, JobSpec))
 
     async def summary(self, namespace: str, job: str) -> Summary | None:
         path = f"/v1/job/{segment(job)}/summary"
-        return await _retried(lambda: self.nomad.find(path, namespace, Summary))
+        return await retried(lambda: self.nomad.find(path, namespace, Summary))
+
+    async def unplaced_without(self, key: JobKey, node_ids: Collection[str]) -> list[str]:
+        """The groups that Nomad's dry run of the job cannot place if it avoids these nodes."""
+        namespace, path = key[0], f"/v1/job/{segment(key[1])}"
+        if (job := await self.nomad.find(path, namespace, dict[str, Any])) is None:
+            return []
+        avoid = [{"LTarget": "${node.unique.id}", "Operand": "!=", "RTarget": n} for n in node_ids]
+        job["Constraints"] = [*(job.get("Constraints") or ()), *avoid]
+        # Or the plan would cover only the first step of a rolling update.
+        for spec in (job, *(job.get("TaskGroups") or ())):
+            spec["Update"] = (spec.get("Update") or {}) | {"MaxParallel": 0, "Canary": 0}
+            spec["Update"]["AutoPromote"] = False
+        needs = capability("plan-job", namespace)
+        reply = await self.nomad.send(
+            "POST", f"{path}/plan", namespace, READS, body={"Job": job}, needs=needs
+        )
+        return list(api.structure(reply.json(), JobPlan, "plan").failed)
 
     async def drain(
         self, node_id: str, deadline: float, ignore_system: bool, meta: Mapping[str, str]
@@ -113,12 +116,12 @@ class NodeClient:
     ) -> list[T]:
         def get(page: Mapping[str, str]) -> Awaitable[Reply]:
             asked = {**params, **page}
-            return _retried(lambda: self.nomad.send("GET", path, "*", READS, asked, needs=needs))
+            return retried(lambda: self.nomad.send("GET", path, "*", READS, asked, needs=needs))
 
         return await paging.read_list(get, kind, path)
 
 
-async def _retried(read: Callable[[], Awaitable[T]]) -> T:
+async def retried(read: Callable[[], Awaitable[T]]) -> T:
     """A step takes several reads, so a proxy that drops some must not stop every step."""
     for _ in range(2):
         try:

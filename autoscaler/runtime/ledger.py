@@ -18,7 +18,7 @@ from autoscaler.runtime.troubles import Troubles
 from autoscaler.runtime.waits import Waits
 from autoscaler.runtime.writes import Pace
 from autoscaler.sdk import Status
-from autoscaler.sdk._upkeep import Drain
+from autoscaler.sdk._upkeep import Drain, Outlook
 
 _RECENT = 4
 _SLOW_TURN = 5.0
@@ -97,6 +97,7 @@ class Record:
     learned: dict[object, object] = field(factory=dict)
     """What its strategies have learned."""
     drains: Sequence[Drain] = ()
+    outlook: Outlook | None = None
     queries: dict[QueryKey, QueryState] = field(factory=dict)
     compared: Counter[str] | None = None
     """For a shadow: how often it "would_scale", and "agreed" or "differed" with a real change."""

@@ -16,7 +16,7 @@ from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.runtime.troubles import Troubles
 from autoscaler.runtime.writes import Turn
 from autoscaler.sdk import Direction
-from autoscaler.sdk._upkeep import Drain, Duty, Tended
+from autoscaler.sdk._upkeep import Drain, Duty, Outlook, Tended
 
 T = TypeVar("T")
 
@@ -78,6 +78,10 @@ class RuntimeDesk:
         if self.record:
             self.record.drains = drains
 
+    def foresee(self, outlook: Outlook | None) -> None:
+        if self.record:
+            self.record.outlook = outlook
+
 
 async def tend_once(target: Tended, policy: Policy, record: Record, runtime: Runtime) -> None:
     pauses = runtime.ledger.pauses
@@ -96,6 +100,8 @@ async def tend_once(target: Tended, policy: Policy, record: Record, runtime: Run
         policy_id=policy.id,
         config=policy.target_config,
         min=policy.min,
+        max=policy.max,
+        wanted=record.decision.shaped if record.decision else None,
         dry_run=policy.dry_run,
         paused=paused,
         paused_in_nomad=paused_in_nomad,

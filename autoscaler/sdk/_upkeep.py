@@ -17,6 +17,9 @@ class Duty:
     policy_id: str
     config: Config
     min: int
+    max: int
+    wanted: int | None
+    """The count that its latest evaluation asked for."""
     dry_run: bool
     """It may change nothing, which is also so for a shadow."""
     paused: Callable[[], bool]
@@ -35,6 +38,33 @@ class Drain:
     """draining, drained or terminating."""
     deadline: float | None
     """The Unix time after which its work is no longer waited for."""
+    waiting_for: str = ""
+
+
+@frozen(kw_only=True)
+class JobDemand:
+    job: str
+    running: int
+    blocked: int
+    nodes: float
+    left_out: str
+
+
+@frozen(kw_only=True)
+class NodeFate:
+    node: str
+    node_id: str
+    goes: bool
+    reason: str
+
+
+@frozen(kw_only=True)
+class Outlook:
+    """What a node group's work needs, which nodes would go, and what keeps the others."""
+
+    needed: int | None
+    jobs: Sequence[JobDemand]
+    nodes: Sequence[NodeFate]
 
 
 class Desk(Protocol):
@@ -52,6 +82,8 @@ class Desk(Protocol):
     def gauge(self, name: str, value: float, /) -> None: ...
 
     def show(self, drains: Sequence[Drain], /) -> None: ...
+
+    def foresee(self, outlook: Outlook | None, /) -> None: ...
 
 
 @runtime_checkable

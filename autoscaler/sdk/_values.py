@@ -38,6 +38,9 @@ class Series:
     """The share of the running instances that are not set aside for having just started."""
     period: Annotated[float, _checks.seconds] = 0.0
     """If each point sums up a bucket that begins at its time, the bucket's length."""
+    urgent: bool = False
+    """Work is waiting, and the newest value is the count that it needs, with what is on its way.
+    Growth up to that count cannot be ordered twice, and so waits for no cooldown."""
 
 
 @frozen(kw_only=True)
@@ -135,6 +138,9 @@ class Status:
     """For the built-in `nomad-target`."""
     abandoned: bool = False
     """The target has given up on reaching `desired`, and tries again if it is asked again."""
+    shrinking_to: Count | None = None
+    """The aim of a scale-in that goes in steps and is ready for the next. If the checks still
+    want fewer, steps down to that count wait neither for the cooldown nor to settle."""
 
 
 @frozen(kw_only=True)

@@ -15,6 +15,7 @@ from autoscaler.decide.history import cooldown_end
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.ledger import Ledger, Record
 from autoscaler.runtime.pauses import pause_key
+from autoscaler.sdk._upkeep import Outlook
 from autoscaler.status import judging, steps, views
 from autoscaler.status.judging import Verdict
 from autoscaler.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
@@ -103,6 +104,7 @@ class Board:
             steps=tuple(told or ()),
             troubles=tuple(self._troubles(record)) if active else (),
             drains=tuple(views.DrainView(**attrs.asdict(each)) for each in record.drains if active),
+            node_plan=_node_plan(record.outlook) if active and record.outlook else None,
             history=tuple(views.Happening(**attrs.asdict(each)) for each in journal.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.
@@ -204,4 +206,12 @@ def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
     """The journal keeps about seven digits."""
     return tuple(
         each if each is None or each.is_integer() else float(f"{each:.6g}") for each in values
+    )
+
+
+def _node_plan(outlook: Outlook) -> views.NodePlan:
+    return views.NodePlan(
+        needed=outlook.needed,
+        jobs=tuple(views.JobView(**attrs.asdict(each)) for each in outlook.jobs),
+        nodes=tuple(views.NodeView(**attrs.asdict(each)) for each in outlook.nodes),
     )

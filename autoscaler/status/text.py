@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.config.duration import format_duration
 from autoscaler.decide.pause import Pause
-from autoscaler.status.views import AgentView, Detail, Happening, Summary
+from autoscaler.status.views import AgentView, Detail, Happening, NodePlan, Summary
 from autoscaler.telemetry.text import printable
 
 _MARKS = {"error": "!!", "warning": " !", "ok": "  ", "off": "  "}
@@ -92,8 +92,34 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
     if checks:
         yield from ("", *_columns([("CHECK", "VALUE", "VOTE", "QUERY"), *checks]))
     yield from _section("Reasoning", [(step.stage, step.text) for step in policy.steps], width)
-    drains = [(each.stage, f"{each.node} on {each.instance}") for each in policy.drains]
+    if policy.node_plan:
+        yield from _node_plan(policy.node_plan, width)
+    drains = [
+        (each.stage, ": ".join(filter(None, (f"{each.node} on {each.instance}", each.waiting_for))))
+        for each in policy.drains
+    ]
     yield from _section("Nodes that are leaving", drains, width)
+
+
+def _node_plan(plan: NodePlan, width: int | None) -> Iterator[str]:
+    jobs = [
+        (
+            f"{each.nodes:.2f}",
+            f"{each.job}: {each.running} running"
+            + f", {each.blocked} blocked" * bool(each.blocked)
+            + f" and left out, as {each.left_out}" * bool(each.left_out),
+        )
+        for each in plan.jobs
+    ]
+    yield from _section(f"Jobs behind nodes_needed = {plan.needed}, in nodes", jobs, width)
+    alike: dict[tuple[bool, str], list[str]] = {}
+    for each in plan.nodes:
+        alike.setdefault((each.goes, each.reason), []).append(each.node)
+    rows = [
+        ("would go" if goes else "stays", f"{', '.join(names)}: {reason}")
+        for (goes, reason), names in alike.items()
+    ]
+    yield from _section("Nodes", rows, width)
 
 
 def happening(entry: Happening) -> str:

@@ -122,6 +122,31 @@ class DrainView:
     instance: str
     stage: str = about("draining, drained or terminating.")
     deadline: float | None = about("After this its work is no longer waited for.")
+    waiting_for: str = about("What it waits for without a deadline, if anything.", "")
+
+
+@frozen(kw_only=True)
+class JobView:
+    job: str = about("Its namespace and ID.")
+    running: int = about("Its allocations on the group's usable nodes.")
+    blocked: int
+    nodes: float = about("How many new nodes those would fill, if they packed perfectly.")
+    left_out: str = about("Why more nodes would not place its blocked work, if they would not.")
+
+
+@frozen(kw_only=True)
+class NodeView:
+    node: str
+    node_id: str
+    goes: bool
+    reason: str
+
+
+@frozen(kw_only=True)
+class NodePlan:
+    needed: int | None = about("The value of nodes_needed, if the policy asks for it.")
+    jobs: tuple[JobView, ...] = about("The 20 that weigh most in it, the blocked ones first.")
+    nodes: tuple[NodeView, ...] = about("Those that would go, in order, and then the others.")
 
 
 @frozen(kw_only=True)
@@ -167,6 +192,7 @@ class Detail(Summary):
     steps: tuple[Step, ...] = about("From the metrics to the final count.", ())
     troubles: tuple[Trouble, ...] = about("The faults that stand.", ())
     drains: tuple[DrainView, ...] = ()
+    node_plan: NodePlan | None = about("For a node group that counts its work or shrinks.", None)
     history: tuple[Happening, ...] = about("Newest first.", ())
     samples: Samples = Samples()
     shadow: Comparison | None = about("Null unless the agent is a shadow.", None)

@@ -34,9 +34,11 @@ class StandIns:
 
     def make_room_for(self, allocations):
         while (len(self._nodes) - 1) * ALLOCATIONS_PER_NODE < allocations:
-            node = _node(f"stand-in-{len(self._nodes)}")
-            self._call("Node.Register", {"Node": node})
-            self._nodes.append(node)
+            self.add(a_node(f"stand-in-{len(self._nodes)}"))
+
+    def add(self, node):
+        self._call("Node.Register", {"Node": node})
+        self._nodes.append(node)
 
     def catch_up(self):
         """Report what the event stream missed. Return how many allocations that was."""
@@ -83,7 +85,7 @@ class StandIns:
             raise OSError(f"{method}: {header['Error']}")
 
 
-def _node(name):
+def a_node(name):
     return {
         "ID": str(uuid.uuid4()),
         "SecretID": str(uuid.uuid4()),

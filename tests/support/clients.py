@@ -26,7 +26,7 @@ def nomad_source(client, **config):
     return NomadSource(
         groups=NomadMetrics(client),
         nomad=NodeClient(client),
-        filters=Filters.parse(config, with_ineligible=False),
+        filters=Filters.parse(config),
         memory=Memory("tests"),
         run_blocking=inline,
     )

@@ -103,7 +103,7 @@ function drawDrains(holder, drains) {
     html(html(row, "td"), "b", "", drain.node);
     tag(html(row, "td"), "running", drain.stage);
     html(html(row, "td"), "code", "", drain.instance);
-    html(row, "td", "", drain.deadline === null ? "without a deadline" : `until ${formatMoment(drain.deadline)}`);
+    html(row, "td", "", drain.deadline === null ? drain.waiting_for || "without a deadline" : `until ${formatMoment(drain.deadline)}`);
   }
 }
 

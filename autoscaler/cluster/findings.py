@@ -1,0 +1,91 @@
+"""Reads what the next step of each drain depends on."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+from attrs import evolve
+
+from autoscaler.cluster import choosing
+from autoscaler.cluster.census import Leaver
+from autoscaler.cluster.placement.layout import Layout
+from autoscaler.cluster.placement.snapshot import Cluster, Snapshot
+from autoscaler.cluster.reading import blocked_services
+from autoscaler.cluster.selection import kept_by_jobs
+from autoscaler.cluster.steps import Findings
+from autoscaler.cluster.survey import NodePool, Survey
+from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec
+from autoscaler.sdk import PluginError
+
+_UNMOVABLE_FOR = 86_400.0
+_SWAP_EVERY = 60.0
+
+
+async def findings(pool: NodePool, survey: Survey) -> Findings:
+    present = [each for each in survey.census.leavers if each.instance and not each.node.down]
+    nodes = [each.node for each in present]
+    snapshot = await pool.reader.part(nodes, [node.id for node in nodes])
+    counted = [each for each in present if each.weight]
+    # The blocked come after the allocations, so that a service that has left is not missed.
+    needed = await _wanted_by_blocked_work(pool, counted, snapshot) if counted else {}
+    return Findings(
+        allocations=snapshot.allocations,
+        needed=await _replaceable(pool, survey) | needed | kept_by_jobs(snapshot),
+        visibility=survey.visibility,
+        wait_for_batch=pool.settings.wait_for_batch,
+    )
+
+
+async def _wanted_by_blocked_work(
+    pool: NodePool, leavers: Sequence[Leaver], snapshot: Snapshot
+) -> dict[str, str]:
+    """The model does not know all that Nomad does, so Nomad's verdict comes last."""
+    evaluations = [each for each in await pool.reader.blocked() if each.type == "service"]
+    blocked = blocked_services(evaluations)
+    new = {each.node.id: blocked - pool.progress(each.node.id).blocked_before for each in leavers}
+    moved = {key: groups & pool.progress(key).services for key, groups in new.items()}
+    why = "Nomad found no place for it in a recent drain"
+    pool.reader.directory.do_not_move(set().union(*moved.values()), why, _UNMOVABLE_FOR)
+    if not (pool.settings.check_fit and any(new.values())):
+        return {}
+    jobs, missing = await pool.reader.blocked_jobs(evaluations)
+    if missing:
+        raise PluginError(missing)
+    could_run = await pool.run_blocking(lambda: _could_run(new, jobs, snapshot))
+    return {
+        key: f'job "{min(groups)[1]}" has found no other place'
+        for key in new
+        if (groups := moved[key] | could_run[key])
+    }
+
+
+def _could_run(
+    blocked: Mapping[str, frozenset[GroupKey]], jobs: Mapping[JobKey, JobSpec], snapshot: Snapshot
+) -> dict[str, set[GroupKey]]:
+    """By node, those that it could take once what is stopping on it has stopped."""
+    staying = {key: [a for a in on if not a.stopping] for key, on in snapshot.allocations.items()}
+    layout = Layout(cluster := Cluster(evolve(snapshot, allocations=staying)))
+    found: dict[str, set[GroupKey]] = {key: set() for key in blocked}
+    for key in set().union(*blocked.values()):
+        if (job := jobs.get(key[:2])) and not job.stop and (group := job.group(key[2])):
+            nodes = layout.might_take(cluster.work_for(job, group), cluster.matcher.everywhere)
+            for node_id, groups in blocked.items():
+                if key in groups and nodes & cluster.set_of([node_id]):
+                    found[node_id].add(key)
+    return found
+
+
+async def _replaceable(pool: NodePool, survey: Survey) -> dict[str, str]:
+    """A node that batch work keeps past its deadline gives its place to one that could go now."""
+    kept = [
+        each
+        for each in survey.census.leavers
+        if each.node.id in survey.situation.stalled and each.mark.was_eligible
+        if (step := pool.progress(each.node.id).waiting) and step.only_batch
+    ]
+    known = pool.known
+    if kept and trio.current_time() >= known.swap_at:
+        known.swap_at, known.swap = trio.current_time() + _SWAP_EVERY, {}
+        if other := await choosing.in_place_of(pool, survey, kept[0]):
+            known.swap = {kept[0].node.id: f"batch work keeps it, and {other} can go in its place"}
+    # It is kept for the step that acts on it, which reads everything again.
+    return {each.node.id: why for each in kept if (why := known.swap.get(each.node.id))}

@@ -1,0 +1,42 @@
+"""Which instance can go next without the cloud ending another. Pure."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from autoscaler.cluster.groups import COUNTED, Group, Instance
+
+_ANY_TIME = ""
+
+
+class RemovalOrder:
+    """Instances stand in lines: a zone's together, or each in its own if the oldest goes first."""
+
+    def __init__(self, group: Group, gone: Collection[str] = ()) -> None:
+        self._group = group
+        self._left = {i.id: i for i in group.instances if i.stage in COUNTED and i.id not in gone}
+        self._sizes = Counter(dict.fromkeys(group.balanced_zones, 0))
+        for each in self._left.values():
+            if each.zone in self._sizes:
+                self._sizes[each.zone] += each.weight
+
+    def line_of(self, instance: Instance) -> str:
+        if self._group.oldest_first:
+            return instance.id
+        return instance.zone if instance.zone in self._sizes else _ANY_TIME
+
+    def open_lines(self) -> list[str]:
+        if self._group.oldest_first:
+            return [next(iter(self._left), _ANY_TIME)]
+        most = max(self._sizes.values(), default=0)
+        return [_ANY_TIME, *(zone for zone, size in self._sizes.items() if size == most)]
+
+    def objection(self, instance: Instance) -> str:
+        if self.line_of(instance) in (lines := self.open_lines()):
+            return ""
+        if self._group.oldest_first:
+            return f"the cloud can remove only its oldest instance, {lines[0]}"
+        return f"zone {lines[-1]} has more than {instance.zone}, so the cloud would rebalance them"
+
+    def remove(self, instance: Instance) -> None:
+        if self._left.pop(instance.id, None) and instance.zone in self._sizes:
+            self._sizes[instance.zone] -= instance.weight
