@@ -18,12 +18,12 @@ async def grow(pool: NodePool, survey: Survey, action: Action) -> Skipped | None
     census, group = survey.census, survey.census.group
     pool.known.unfinished = None
     wanted = action.count - census.desired
-    # A node that is on its way out is the quickest to have, and is paid for already.
-    taken_back = await _take_back(pool, survey, wanted)
     limit = min(math.inf if each is None else each for each in (action.max, group.max))
     allowed, backoff = pool.known.launches.allowance(trio.current_time())
-    more = int(min(wanted - taken_back, limit - group.size, allowed))
-    why = backoff if more == allowed else f"the group may not grow beyond {limit}"
+    room = max(min(limit - group.size, allowed), 0)
+    taken_back = await _take_back(pool, survey, wanted, room)
+    more = int(min(wanted - taken_back, room))
+    why = backoff if room == allowed else f"the group may not grow beyond {limit}"
     if more <= 0:
         return None if taken_back else Skipped(reason=why)
     pool.known.launches.order()
@@ -37,12 +37,14 @@ async def grow(pool: NodePool, survey: Survey, action: Action) -> Skipped | None
     return None
 
 
-async def _take_back(pool: NodePool, survey: Survey, wanted: int) -> int:
+async def _take_back(pool: NodePool, survey: Survey, wanted: int, room: float) -> int:
+    """A node that is still draining is the quickest to have. One that lingers after its drain has
+    an allocation that will not stop, so it comes back only if no new one can be had."""
     taken = 0
-    for leaver in survey.census.leavers:
+    for leaver in sorted(survey.census.leavers, key=lambda each: not each.node.drain):
         known = pool.progress(leaver.node.id)
         may = leaver.mark.was_eligible and steps.may_put_back(leaver, known, pool.moment())
-        if may and 0 < leaver.weight <= wanted - taken:
+        if may and 0 < leaver.weight <= wanted - taken - (0 if leaver.node.drain else room):
             try:
                 await put_back(pool.nomad, leaver.node, leaver.mark, "it is needed again")
             except Refused as error:

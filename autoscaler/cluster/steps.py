@@ -141,7 +141,10 @@ def _in_its_turn(
     sent = {each.mark.instance for each in census.leavers if progress[each.node.id].sent}
     order = RemovalOrder(group, sent)
     if not (why := order.objection(instance)):
-        return step
+        # Such a cloud chooses the instance itself, and may choose another while the group changes.
+        changing = group.oldest_first and group.busy and step.do is Do.TERMINATE
+        patient = now.wall < marks.patience_ends(leaver.node, leaver.mark) + STALE
+        return Step(Do.WAIT, group.busy) if changing and patient else step
     for other in census.leavers:
         coming = not marks.is_overdue(other.node, other.mark, now.wall)
         if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):

@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 @runtime_checkable
 class Poolless(Protocol):
-    """A cloud whose policies may name no pool. Its groups' `resize` then takes any size."""
+    """A cloud whose policies may name no pool. Such a policy only grows its group."""
 
     @property
     def resizes_without_a_pool(self) -> bool: ...

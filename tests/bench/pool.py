@@ -26,7 +26,7 @@ import httpx
 import trio
 from attrs import define, frozen
 
-from autoscaler.cluster.packing import Size
+from autoscaler.sim.nomad.size import Size
 from autoscaler.sim import wire
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet

@@ -7,7 +7,7 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
-from autoscaler.cluster.packing import Size
+from autoscaler.sim.nomad.size import Size
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client
 from autoscaler.net.pools import Pools

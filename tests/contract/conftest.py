@@ -10,7 +10,7 @@ import pytest
 import trio
 import trio.testing
 
-from autoscaler.cluster.packing import Size
+from autoscaler.sim.nomad.size import Size
 from autoscaler.net import pools
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client

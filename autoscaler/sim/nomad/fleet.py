@@ -52,6 +52,7 @@ class Fleet:
             node.last_drain = Drain(meta, now, now)
         drain = node.last_drain
         drain.meta, drain.updated, drain.ignore_system = meta or drain.meta, now, ignore_system
+        drain.deadline = deadline
         drain.forced, node.eligible = now + deadline if deadline else math.inf, False
         self.changed(node, f"Node drain strategy {'updated' if updated else 'set'}")
         for wait in (0, max(deadline, 0)):

@@ -88,6 +88,8 @@ class Drain:
     updated: float
     """Unix times, as is `forced`."""
     forced: float = math.inf
+    deadline: float = 0.0
+    """In seconds, as it was asked for."""
     ignore_system: bool = False
     status: str = "draining"
 
@@ -185,7 +187,8 @@ class Node:
             "Meta": self.meta,
             "ReservedResources": {"Cpu": {"CpuShares": 0}, "Memory": {"MemoryMB": 0}},
             "Events": [{"Message": text, "Timestamp": rfc3339(at)} for text, at in self.events],
-            "DrainStrategy": drain and {"ForceDeadline": rfc3339(drain.forced)},
+            "DrainStrategy": drain
+            and {"Deadline": round(drain.deadline * 1e9), "ForceDeadline": rfc3339(drain.forced)},
         }
 
 
