@@ -2,11 +2,12 @@
 
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import structlog
+import trio
 from attrs import define, field, frozen
 
 from autoscaler.clouds import azure_state
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _MOST_PAGES = 100
 # Azure allows 12 reads of a scale set a minute, and the policy's own status takes up to half.
 _LOOK_EVERY = 15.0
+_REMEMBER_PROTECTION = 3600.0
 
 
 def connect(
@@ -58,7 +60,9 @@ class _Known:
     resizes: Pause = field(factory=Pause)
     deletions: Pause = field(factory=Pause)
     flexible: bool | None = None
-    warned: set[str] = field(factory=set)
+    overprovisions: bool = False
+    protected_until: dict[str, float] = field(factory=dict)
+    """The VMs whose protection showed only when they were about to be deleted."""
 
 
 @frozen
@@ -108,14 +112,14 @@ class _ScaleSet:
         with complete("Azure"):
             self.known.flexible = flexible = azure_state.is_flexible(found)
             members = await self._list(partial(self.api.members, with_state=not flexible))
-            self._warn_of_traps(found, members)
+            self._warn_of_overprovisioning(found)
             group = azure_state.group(
                 found,
                 members,
                 await self._list(self.api.machines) if flexible else members,
                 # It only tells the last event, and has the smallest budget of all.
                 {} if flexible or before_write else await read(self.api.instance_view),
-                protection=self.api.policy.scale_in_protection,
+                protected=self._protected(members),
                 deleting=deleting | changes.deleting,
                 resize_error=changes.resize_error,
             )
@@ -146,8 +150,16 @@ class _ScaleSet:
         # A flexible set's list is not promised to tell, and Azure would not refuse the deletion.
         ask = policy.scale_in_protection and self.known.flexible
         if ask and azure_state.is_protected(await read(partial(self.api.member, name))):
+            self.known.protected_until[name] = trio.current_time() + _REMEMBER_PROTECTION
             raise Refused(f"{name} is protected from scale-in")
         return found[1]
+
+    def _protected(self, members: list[Record]) -> set[str]:
+        """Without the memory, a VM whose protection no list shows would be drained over and over."""
+        known, now = self.known, trio.current_time()
+        known.protected_until = {k: end for k, end in known.protected_until.items() if now < end}
+        listed = {each["name"] for each in members if azure_state.is_protected(each)}
+        return {*listed, *known.protected_until} if self.api.policy.scale_in_protection else set()
 
     async def _read(self, function: Callable[[], T], *, part_of_write: bool = False) -> T:
         with self.known.reads.honoured():
@@ -167,15 +179,13 @@ class _ScaleSet:
                 return records
         raise PluginError(f"the scale set's VMs take more than {_MOST_PAGES} pages")
 
-    def _warn_of_traps(self, found: Record, members: Sequence[Record]) -> None:
-        traps = {
-            "the scale set overprovisions, so Azure may delete new nodes that already have work; "
-            "set its overprovision to false": found["properties"].get("overprovision"),
-            "some VMs are protected from scale-in and may still be removed; "
-            "set scale_in_protection to keep them": not self.api.policy.scale_in_protection
-            and any(map(azure_state.is_protected, members)),
-        }
-        for message, applies in traps.items():
-            if applies and message not in self.known.warned:
-                self.known.warned.add(message)
-                log.warning(message, group=self.name)
+    def _warn_of_overprovisioning(self, found: Record) -> None:
+        """Azure chooses the spare VMs and when they go, so only the set's own setting can help."""
+        overprovisions = bool(found["properties"].get("overprovision"))
+        if overprovisions and not self.known.overprovisions:
+            log.warning(
+                "the scale set overprovisions, so Azure may delete new nodes that already have "
+                "work; set its overprovision to false",
+                group=self.name,
+            )
+        self.known.overprovisions = overprovisions

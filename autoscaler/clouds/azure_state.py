@@ -32,7 +32,7 @@ def group(
     machines: Sequence[Record],
     view: Record,
     *,
-    protection: bool,
+    protected: Collection[str],
     deleting: Collection[str],
     resize_error: str,
 ) -> Group:
@@ -44,13 +44,13 @@ def group(
     known = {each["name"]: each for each in machines}
     spelt = {name.lower(): name for name in known}
     listed = {str(spelt.get(each["name"].lower(), each["name"])): each for each in members}
-    protected = {name for name, each in listed.items() if protection and is_protected(each)}
+    kept = {name.lower() for name in protected}
     spot = _is_spot(found["properties"].get("virtualMachineProfile") or {})
     instances = tuple(
         Instance(
             id=name,
             stage=Stage.LEAVING if name in deleting else _stage(known.get(name)),
-            protected=name in protected or _is_parked(known.get(name, {}), spot),
+            protected=name.lower() in kept or _is_parked(known.get(name, {}), spot),
             launched=not _found_no_host(known.get(name, {})),
         )
         for name in listed | known

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from attrs import field, frozen
 
-from autoscaler.config.cloud_keys import attempts, matching, setter, url
+from autoscaler.config.cloud_keys import attempts, matching, respects_protection, setter, url
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
@@ -49,7 +49,7 @@ def azure_agent(config: Config, env: Mapping[str, str]) -> AzureAgent:
     """It requires no key, since `validate` does not know the agent's environment."""
     # A key that a template rendered tends to end in a newline.
     given = {key: config.get(key, env.get(name, "")).strip() for key, name in VARIABLES.items()}
-    settings.flag(config, "scale_in_protection")
+    respects_protection(config)
     return AzureAgent(
         tenant=matching(given, "tenant_id", _ID, "a tenant's ID or domain"),
         client=matching(given, "client_id", r"[!-~]+", "an application's or an identity's ID"),
@@ -62,11 +62,10 @@ def azure_agent(config: Config, env: Mapping[str, str]) -> AzureAgent:
 
 
 def azure_policy(agent: Config, policy: Config) -> AzurePolicy:
-    protection = "scale_in_protection"
     return AzurePolicy(
         resource_group=_name(policy, "resource_group"),
         name=_name(policy, "vm_scale_set"),
-        scale_in_protection=settings.flag(setter(protection, agent, policy), protection),
+        scale_in_protection=respects_protection(setter("scale_in_protection", agent, policy)),
     )
 
 

@@ -22,6 +22,10 @@ def setter(key: str, agent: Config, policy: Config) -> Config:
     return policy if policy.get(key) else agent
 
 
+def respects_protection(config: Config) -> bool:
+    return not config.get("scale_in_protection") or settings.flag(config, "scale_in_protection")
+
+
 def attempts(config: Config) -> int:
     """The Go agent reads 0 and less as "for ever", and every wait has to end."""
     return max(settings.integer(config, "retry_attempts") or 0, 0) or _ATTEMPTS

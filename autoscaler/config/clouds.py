@@ -7,7 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from autoscaler.config import azure, ibmcloud
-from autoscaler.config.cloud_keys import attempts, matching, setter, url
+from autoscaler.config.cloud_keys import attempts, matching, respects_protection, setter, url
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
@@ -41,7 +41,7 @@ GROUP_KEYS = (
 )
 """Those of a target block that say which group it means."""
 POOL_OPTIONAL = ("ibmcloud-ig",)
-"""The Go agent drains nothing for these, so policies that were written for it name no pool."""
+"""A policy for one of these may name no pool, and then only grows its group."""
 
 # GCE's SDK puts names into URLs as they are, so none may hold a character that means anything.
 GCE_NAME = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -73,7 +73,6 @@ class AwsAgent:
     """Without `keys`, use the EC2 instance's role and nothing else in the SDK's chain."""
     role: AwsRole | None
     attempts: int
-    scale_in_protection: bool
     ignored: tuple[str, ...]
     """Keys about credentials that are set but have no effect."""
 
@@ -138,13 +137,13 @@ def aws_agent(config: Config) -> AwsAgent:
     instance_role = provider == "ec2_role" and not keys
     if provider and not instance_role:
         ignored.append("aws_credential_provider")
+    respects_protection(config)
     return AwsAgent(
         region=matching(config, "aws_region", _AWS_REGION, "a region such as us-east-1"),
         keys=keys,
         instance_role=instance_role,
         role=_aws_role(config),
         attempts=attempts(config),
-        scale_in_protection=settings.flag(config, "scale_in_protection"),
         ignored=tuple(ignored),
     )
 
@@ -154,11 +153,10 @@ def aws_policy(agent: Config, policy: Config) -> AwsPolicy:
         raise settings.required("aws_asg_name")
     if len(name) > 255 or not name.isprintable():
         raise BadSetting("aws_asg_name", "must be at most 255 printable characters")
-    protection = "scale_in_protection"
     return AwsPolicy(
         name=name,
         ignore_events=settings.flag(policy, "ignore_asg_events"),
-        scale_in_protection=settings.flag(setter(protection, agent, policy), protection),
+        scale_in_protection=respects_protection(setter("scale_in_protection", agent, policy)),
     )
 
 

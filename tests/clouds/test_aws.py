@@ -90,11 +90,11 @@ async def test_nothing_is_removed_from_a_group_sized_in_vcpus_without_weights(fa
     assert not (await look(group)).no_removals
 
 
-@pytest.mark.parametrize("setting", ["", "true"])
-async def test_protection_counts_only_when_asked_for(fake, connect, setting):
+@pytest.mark.parametrize(("setting", "protected"), [("", True), ("true", True), ("false", False)])
+async def test_protection_counts_unless_it_is_turned_off(fake, connect, setting, protected):
     next(iter(fake.instances.values())).shown["ProtectedFromScaleIn"] = "true"
     described = await look(connect(agent={"scale_in_protection": setting}))
-    assert [each.protected for each in described.instances] == [bool(setting), False, False]
+    assert [each.protected for each in described.instances] == [protected, False, False]
 
 
 async def test_only_a_healthy_instance_in_service_is_in_service(fake, group):

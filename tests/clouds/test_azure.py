@@ -104,27 +104,28 @@ async def test_overprovisioned_vms_are_no_part_of_the_size_and_get_one_warning(f
 
 
 @pytest.mark.parametrize("flag", ["protectFromScaleIn", "protectFromScaleSetActions"])
-async def test_protection_is_respected_if_asked_and_warned_of_if_not(fake, connect, flag):
+async def test_protection_is_respected_unless_it_is_turned_off(fake, connect, flag):
     fake.instances[first(fake)].shown = {"protectionPolicy": {flag: True}}
-    on = {"scale_in_protection": "true"}
-    with capture_logs() as logs:
-        respected = await look(connect(agent=on))
-        assert not logs
-        ignored = await look(connect(agent=on, policy={"scale_in_protection": "false"}))
+    respected = await look(connect())
+    ignored = await look(connect(policy={"scale_in_protection": "false"}))
     assert [each.protected for each in respected.instances] == [True, False, False]
     assert not any(each.protected for each in ignored.instances)
-    assert "set scale_in_protection" in logs[0]["event"]
 
 
 @FLEXIBLE
-async def test_protection_that_the_list_does_not_show_still_stops_a_removal(fake, connect):
+async def test_protection_that_the_list_does_not_show_stops_a_removal_and_is_remembered(
+    fake, group
+):
     kept, doomed, _ = fake.instances
     fake.instances[kept].shown = {"protectionPolicy": {"protectFromScaleIn": True}}
-    group = connect(policy={"scale_in_protection": "true"})
     with pytest.raises(Refused, match="protected"):
         await group.remove(kept)
     await group.remove(doomed)
     assert fake.terminations == [doomed]
+
+    assert [each.protected for each in (await look(group)).instances] == [True, False]
+    await trio.sleep(3600)
+    assert [each.protected for each in (await look(group)).instances] == [False, False]
 
 
 @BOTH

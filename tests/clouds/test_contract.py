@@ -126,8 +126,9 @@ async def test_a_quota_is_reported_and_what_never_arrived_can_be_withdrawn(kind,
 async def test_removing_a_stranger_is_refused(kind, fake, group):
     stranger = first(fake)[:-1] + "9"
     assert type(await failure_of(group.remove(stranger))) is Refused
-    # IBM deletes by membership, and a stranger has none to send.
-    assert (fake.size, fake.terminations) == (3, [] if kind == "ibm" else [stranger])
+    # The others read the instance first.
+    sent = kind in ("aws", "gce-zonal", "gce-regional", "azure-uniform")
+    assert (fake.size, fake.terminations) == (3, [stranger] * sent)
 
 
 async def test_every_page_is_read(fake, group):
