@@ -1,7 +1,8 @@
 """A fake of EC2 Auto Scaling and STS, written from their service models. It is not AWS.
 
 It checks which key a request names, but not the signature. Its further calls are "activities",
-"refreshes" and "assume".
+"refreshes" and "assume". As AWS documents, it evens out its zones unless AZRebalance or Launch is
+suspended, and launches until the weights reach or pass the desired capacity.
 """
 
 import os
@@ -52,7 +53,8 @@ def result(action, content):
 class FakeAws(FakeCloud):
     name, region = "workers", "eu-west-1"
 
-    def __init__(self, size=0, on_launch=None, on_terminate=None):
+    def __init__(self, size=0, on_launch=None, on_terminate=None, *, zones="a"):
+        self.zones = [self.region + letter for letter in zones]
         self.min, self.max = 0, 100
         self.suspended = []
         self.shown = {}
@@ -99,6 +101,14 @@ class FakeAws(FakeCloud):
 
     def _new_id(self, number):
         return f"i-{number:017x}"
+
+    def _launches(self):
+        return "Launch" not in self.suspended
+
+    def _rebalances(self):
+        return len(self.zones) > 1 and not {"AZRebalance", "Launch", "Terminate"} & {
+            *self.suspended
+        }
 
     def _note(self, what, key):
         if what == "launching":
@@ -149,6 +159,7 @@ class FakeAws(FakeCloud):
             "MinSize": self.min,
             "MaxSize": self.max,
             "DesiredCapacity": self.size,
+            "AvailabilityZones": self.zones,
             "Instances": [self._instance(key, each) for key, each in self.instances.items()],
             "SuspendedProcesses": [{"ProcessName": each} for each in self.suspended],
         }
@@ -158,7 +169,7 @@ class FakeAws(FakeCloud):
     def _instance(self, key, machine):
         return {
             "InstanceId": key,
-            "AvailabilityZone": f"{self.region}a",
+            "AvailabilityZone": machine.zone,
             "LifecycleState": _STATES[machine.state],
             "HealthStatus": "Healthy",
             "ProtectedFromScaleIn": "false",

@@ -9,7 +9,7 @@ import itertools
 import math
 import ssl
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from urllib.parse import parse_qsl, urlsplit
 
 from attrs import define, field, frozen
@@ -38,6 +38,7 @@ class Machine:
     state: str
     """One of "wanted" (over quota), "booting", "running" and "leaving"."""
     weight: int = 1
+    zone: str = ""
     shown: dict = field(factory=dict)
     """Fields, by the API's names, that replace the ones the fake would report."""
 
@@ -61,6 +62,7 @@ class FakeCloud:
     """The callbacks run before the reply is sent, so they should not wait for a node to join."""
 
     culls_oldest = False
+    zones = ("",)
 
     def __init__(self, size=0, on_launch=None, on_terminate=None):
         self.size = size
@@ -68,7 +70,9 @@ class FakeCloud:
         self.terminations = []
         """The instance of every request to terminate one, whatever the answer was."""
         self.culled = []
-        """Instances that the cloud itself chose to end, because the size fell below them."""
+        """Instances that the cloud itself chose to end, to meet its size or to even its zones."""
+        self.weight = 1
+        """That of the instances that it launches from now on."""
         self.requests = []
         """Pairs of a call's name and its Request."""
         self.page_size = None
@@ -183,25 +187,71 @@ class FakeCloud:
         return [key for key, each in self.instances.items() if each.state in states]
 
     def _reconcile(self):
-        members = self._in("running", "booting")[:: -1 if self.culls_oldest else 1]
-        members += self._in("wanted")
-        capacity = sum(self.instances[key].weight for key in members)
-        while members and capacity - self.instances[members[-1]].weight >= self.size:
-            capacity -= self.instances[members[-1]].weight
-            if self.instances[members[-1]].state != "wanted":
-                self.culled.append(members[-1])
-            self._end(members.pop())
-        for _ in range(self.size - capacity):
-            self.instances[self._new_id(next(self._numbers))] = Machine("wanted")
-        for key in self._in("wanted"):
-            if len(self._in("booting", "running")) < self.quota:
+        self._cull()
+        capacity = self._by_zone()
+        while capacity.total() < self.size and self._launches():
+            self._want(zone := min(self.zones, key=capacity.__getitem__))
+            capacity[zone] += self.weight
+        self._launch()
+        while self._rebalances() and self._move_one():
+            pass
+        if not self.slow:
+            self._settle()
+
+    def _by_zone(self):
+        capacity = Counter()
+        for key in self._in("wanted", "booting", "running"):
+            capacity[self.instances[key].zone] += self.instances[key].weight
+        return capacity
+
+    def _cull(self):
+        """End every instance that the size can do without."""
+        members = self._in("running", "booting")[:: 1 if self.culls_oldest else -1]
+        spare = self._by_zone().total() - self.size
+        for key in self._in("wanted")[::-1] + members:
+            if (machine := self.instances[key]).weight <= spare:
+                spare -= machine.weight
+                self.culled += [key] * (machine.state != "wanted")
+                self._end(key)
+
+    def _want(self, zone):
+        key = self._in_zone(self._new_id(next(self._numbers)), zone)
+        self.instances[key] = Machine("wanted", self.weight, zone)
+
+    def _launch(self):
+        room = self.quota - len(self._in("booting", "running"))
+        for number, key in enumerate(self._in("wanted") if self._launches() else ()):
+            if number < room:
                 self.instances[key].state = "booting"
                 self._callbacks.append((self._on_launch, key, self.meta(key)))
                 self._note("launching", key)
             else:
                 self._note("over quota", key)
-        if not self.slow:
-            self._settle()
+
+    def _move_one(self):
+        """Replace an instance of the fullest zone in the emptiest, if that makes them closer."""
+        capacity, members = self._by_zone(), self._in("running", "booting")
+        emptiest, *_, fullest = sorted(self.zones, key=capacity.__getitem__)
+        gap = capacity[fullest] - capacity[emptiest]
+        for key in members if len(members) < self.quota else ():
+            machine = self.instances[key]
+            if machine.zone == fullest and machine.weight == self.weight < gap:
+                self._want(emptiest)
+                self._launch()
+                self.culled.append(key)
+                self._end(key)
+                return True
+        return False
+
+    def _launches(self):
+        return True
+
+    def _rebalances(self):
+        return False
+
+    def _in_zone(self, name, zone):
+        """For a cloud whose IDs hold the zone."""
+        return name
 
     def _end(self, key):
         if self.instances[key].state == "wanted":

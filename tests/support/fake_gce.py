@@ -1,7 +1,8 @@
 """A fake of Compute Engine's managed instance groups, written from the API's reference.
 
 It is not Google Cloud. It hands out tokens without checking the signature of the request for one.
-Its further calls are "list", "poll" and "token".
+A regional group evens out its zones unless `redistribution` is "NONE".
+Its further calls are "list", "autoscaler", "poll" and "token".
 """
 
 import functools
@@ -53,6 +54,9 @@ class FakeGce(FakeCloud):
     def __init__(self, size=0, on_launch=None, on_terminate=None, *, regional=False):
         self.regional = regional
         self.zones = [f"{self.region}-{letter}" for letter in ("bcd" if regional else "b")]
+        self.redistribution = "PROACTIVE"
+        self.autoscaler = None
+        """The mode of the one that is attached."""
         self.shown = {}
         """Further fields of the manager, by the API's names."""
         self.polls_needed = 1
@@ -95,7 +99,13 @@ class FakeGce(FakeCloud):
         }
 
     def _new_id(self, number):
-        return f"zones/{self.zones[number % len(self.zones)]}/instances/{self.name}-{number:04}"
+        return f"{self.name}-{number:04}"
+
+    def _in_zone(self, name, zone):
+        return f"zones/{zone}/instances/{name}"
+
+    def _rebalances(self):
+        return self.regional and self.redistribution != "NONE"
 
     def _throttled(self):
         return error(403, "rateLimitExceeded", "Rate Limit Exceeded")
@@ -109,6 +119,8 @@ class FakeGce(FakeCloud):
     def _name(self, request):
         if request.path == "/token":
             return "token"
+        if "/autoscalers/" in request.path:
+            return "autoscaler"
         if request.method == "GET":
             return "poll" if "/operations/" in request.path else "describe"
         return _CALLS[request.path.rpartition("/")[2]]
@@ -122,9 +134,11 @@ class FakeGce(FakeCloud):
             return result({"access_token": token, "token_type": "Bearer", "expires_in": 3600})
         if request.headers.get("authorization", "").removeprefix("Bearer ") not in self.tokens:
             return error(401, "authError", "Invalid Credentials")
-        place = f"regions/{self.region}" if self.regional else f"zones/{self.zones[0]}"
-        base = re.escape(f"/compute/v1/projects/{self.project}/{place}")
+        base = re.escape(f"/compute/v1/projects/{self.project}/{self._place}")
         path = unquote(request.path)
+        if self.autoscaler is not None and re.fullmatch(rf"{base}/autoscalers/by-cpu", path):
+            policy = _present({"mode": self.autoscaler or None})
+            return result({"name": "by-cpu", "autoscalingPolicy": policy})
         found = re.fullmatch(rf"{base}/(instanceGroupManagers|operations)/([^/]+)(/\w+)?", path)
         known = self._operations if call == "poll" else [self.name] if self.exists else []
         if not found or found[2] not in known:
@@ -132,13 +146,28 @@ class FakeGce(FakeCloud):
         if call == "poll":
             self._operations[found[2]]["polls"] -= 1
             return self._operation(found[2])
+        if call == "resize" and self.autoscaler not in (None, "OFF"):
+            return error(412, "conditionNotMet", "Resizing of autoscaled groups is not allowed.")
         if call in ("resize", "remove"):
             return self._write(getattr(self, f"_{call}"), request)
         return result(getattr(self, f"_{call}")(request))
 
+    @property
+    def _place(self):
+        return f"regions/{self.region}" if self.regional else f"zones/{self.zones[0]}"
+
+    def _url(self, path):
+        return f"https://www.googleapis.com/compute/v1/projects/{self.project}/{path}"
+
     def _describe(self, _):
         stable = not self._in("wanted", "booting", "leaving")
         manager = {"name": self.name, "targetSize": self.size, "status": {"isStable": stable}}
+        if self.autoscaler is not None:
+            manager["status"]["autoscaler"] = self._url(f"{self._place}/autoscalers/by-cpu")
+        if self.regional:
+            zones = [{"zone": self._url(f"zones/{zone}")} for zone in self.zones]
+            manager["distributionPolicy"] = {"zones": zones, "targetShape": "EVEN"}
+            manager["updatePolicy"] = _present({"instanceRedistributionType": self.redistribution})
         return manager | self.shown
 
     def _list(self, request):
@@ -147,10 +176,7 @@ class FakeGce(FakeCloud):
         return _present({"managedInstances": page or None, "nextPageToken": token})
 
     def _member(self, key, machine):
-        names = {
-            "instance": f"https://www.googleapis.com/compute/v1/projects/{self.project}/{key}",
-            "name": key.rpartition("/")[2],
-        }
+        names = {"instance": self._url(key), "name": key.rpartition("/")[2]}
         return _present(names | _STATES[machine.state] | machine.shown)
 
     def _write(self, change, request):
