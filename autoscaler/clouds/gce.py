@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 from google.cloud.compute_v1 import Operation
 
 from autoscaler.clouds import gce_state
@@ -96,15 +96,34 @@ class _Mig:
         try:
             # In this order, a removal between the two never shows as an instance to spare.
             manager = await self.calls.read(self.api.manager)
-            return gce_state.group(manager, await self._members())
+            group = gce_state.group(manager, await self._members())
         except NotFound:
             return None
+        autoscaler = manager.status.autoscaler.rpartition("/")[2]
+        return (
+            await self._with_autoscaler(group, autoscaler) if before_write and autoscaler else group
+        )
 
     async def resize(self, size: int, /) -> None:
         await self._write(partial(self.api.resize, size))
 
     async def remove(self, instance_id: str, /) -> None:
         await self._write(partial(self.api.delete, instance_id))
+
+    async def _with_autoscaler(self, group: Group, name: str) -> Group:
+        """One that is not off makes every resize fail, and would undo a removal."""
+        try:
+            mode = (
+                await self.calls.read(partial(self.api.autoscaler, name))
+            ).autoscaling_policy.mode
+        except NotFound:
+            return group
+        except Forbidden:
+            # Growth may be tried, since Compute Engine refuses it if it must.
+            why = f"cannot tell if the autoscaler {name} is off; grant compute.autoscalers.get"
+            return evolve(group, no_removals=why)
+        why = f"the autoscaler {name} sets the group's size; delete it or set its mode to OFF"
+        return group if mode == "OFF" else evolve(group, no_changes=why)
 
     async def _members(self) -> list[Any]:
         members: list[Any] = []

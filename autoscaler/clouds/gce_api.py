@@ -32,13 +32,22 @@ class Clients:
 
     managers: Any
     operations: Any
+    autoscalers: Any
 
     @classmethod
     def open(cls, endpoint: str, session: Session, *, regional: bool) -> "Clients":
         kinds = (
-            (compute_v1.RegionInstanceGroupManagersClient, compute_v1.RegionOperationsClient)
+            (
+                compute_v1.RegionInstanceGroupManagersClient,
+                compute_v1.RegionOperationsClient,
+                compute_v1.RegionAutoscalersClient,
+            )
             if regional
-            else (compute_v1.InstanceGroupManagersClient, compute_v1.ZoneOperationsClient)
+            else (
+                compute_v1.InstanceGroupManagersClient,
+                compute_v1.ZoneOperationsClient,
+                compute_v1.AutoscalersClient,
+            )
         )
         return cls(*(_client(kind, endpoint, session) for kind in kinds))
 
@@ -73,6 +82,9 @@ class Api:
             request_id=request_id,
             **{body: {"instances": [instance_id]}},
         )
+
+    def autoscaler(self, name: str) -> Any:
+        return self._call(self.clients.autoscalers.get, autoscaler=name)
 
     def operation(self, name: str) -> Any:
         return self._call(self.clients.operations.get, operation=name)

@@ -29,11 +29,14 @@ def group(manager: Any, members: Sequence[Any]) -> Group:
     return Group(
         size=manager.target_size,
         instances=tuple(
-            Instance(id=key, stage=stage, launched=bool(each.instance_status or each.id))
+            Instance(
+                id=key, stage=stage, launched=bool(each.instance_status or each.id), zone=_zone(key)
+            )
             for key, (each, stage) in staged.items()
         ),
         busy="" if manager.status.is_stable else _doing(each for each, _ in staged.values()),
         launch_error=next((_told(errors) for errors in failures if errors), ""),
+        balanced_zones=_balanced_zones(manager),
     )
 
 
@@ -58,8 +61,22 @@ def _id(member: Any) -> str:
     return "/".join(member.instance.split("/")[-4:]) or str(member.name)
 
 
+def _zone(instance_id: str) -> str:
+    return instance_id.split("/")[1] if instance_id.startswith("zones/") else ""
+
+
+def _balanced_zones(manager: Any) -> list[str]:
+    zones = [each.zone.rpartition("/")[2] for each in manager.distribution_policy.zones]
+    # It is PROACTIVE if the reply does not say.
+    proactive = manager.update_policy.instance_redistribution_type != "NONE"
+    return zones if proactive and len(zones) > 1 else []
+
+
 def _stage(member: Any, standby: bool) -> Stage:
     action, status, target = member.current_action, member.instance_status, member.target_status
+    if action == "REFRESHING":
+        # It changes settings, such as the target pools, and leaves the VM as it is.
+        action = "NONE"
     if action in ("DELETING", "ABANDONING") or target in ("DELETED", "ABANDONED"):
         return Stage.LEAVING
     if action in ("STOPPING", "SUSPENDING") or target in _AT_REST:

@@ -41,6 +41,8 @@ async def test_each_state_has_its_stage(fake, group):
     machine = next(iter(fake.instances.values()))
     cases = [
         ("NONE", "RUNNING", "RUNNING", Stage.IN_SERVICE),
+        ("REFRESHING", "RUNNING", None, Stage.IN_SERVICE),
+        ("REFRESHING", "TERMINATED", None, Stage.UNHEALTHY),
         ("CREATING_WITHOUT_RETRIES", None, None, Stage.ARRIVING),
         ("VERIFYING", "RUNNING", None, Stage.ARRIVING),
         ("RESUMING", "SUSPENDED", "RUNNING", Stage.ARRIVING),
@@ -79,6 +81,35 @@ async def test_an_instance_that_does_not_exist_yet_can_be_removed(fake, group, q
     assert stuck.busy == "the group is not stable (1 creating)"
     assert stuck.launch_error.startswith("QUOTA_EXCEEDED")
     assert (after.size, len(after.instances), after.busy, after.launch_error) == (3, 3, "", "")
+
+
+@pytest.mark.parametrize("mode", ["ON", "ONLY_SCALE_OUT", ""])
+async def test_an_attached_autoscaler_stops_all_changes_until_it_is_off(fake, group, mode):
+    fake.autoscaler = mode
+    await look(group)
+    assert not fake.received("autoscaler")
+    assert "by-cpu" in (await group.describe(before_write=True)).no_changes
+    with pytest.raises(Refused, match="412"):
+        await group.resize(4)
+
+    fake.autoscaler = "OFF"
+    described = await group.describe(before_write=True)
+    await group.resize(4)
+    assert (described.no_changes, described.no_removals, fake.size) == ("", "", 4)
+
+
+async def test_an_autoscaler_that_may_not_be_read_stops_only_removals(fake, group):
+    fake.autoscaler = "OFF"
+    fake.deny("autoscaler")
+    described = await group.describe(before_write=True)
+    assert (described.no_changes, "autoscalers.get" in described.no_removals) == ("", True)
+
+
+@once
+async def test_an_autoscaler_that_was_just_deleted_is_no_missing_group(fake, group):
+    fake.autoscaler = "ON"
+    fake.answer("autoscaler", error(404, "notFound"))
+    assert (await group.describe(before_write=True)).no_changes == ""
 
 
 async def test_an_operation_is_followed_to_its_end_through_failed_polls(fake, group):
