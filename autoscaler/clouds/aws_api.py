@@ -11,6 +11,7 @@ from attrs import frozen
 from botocore import exceptions
 from botocore.config import Config as ClientConfig
 from botocore.credentials import CredentialResolver, Credentials, DeferredRefreshableCredentials
+from botocore.parsers import ResponseParserError
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.threads import READERS, WRITERS
@@ -41,6 +42,10 @@ _SAFE_TO_QUOTE = (
 
 class Throttled(Busy):
     """AWS asked for fewer requests."""
+
+
+class Unparsable(PluginError):
+    """The endpoint answered, but not in AWS's protocol."""
 
 
 class Api:
@@ -131,8 +136,11 @@ class _Service:
             cause = calls.excerpt(str(error).replace("\n", " "), [self.secret])
             raise Refused(f"the request to AWS is not valid: {cause}") from None
         except Exception as error:
-            service = f"AWS {self.client.meta.service_model.service_id}"
-            raise calls.unanswered(service, error) from None
+            meta = self.client.meta
+            call = f"AWS {meta.service_model.service_id} ({meta.method_to_api_mapping[operation]})"
+            if isinstance(error, ResponseParserError):
+                raise Unparsable(f"{call} gave an answer that is not in AWS's format") from None
+            raise calls.unanswered(call, error) from None
 
 
 def _assume(sts: _Service, role: AwsRole) -> dict[str, str]:

@@ -1,8 +1,10 @@
 """What the replies of EC2 Auto Scaling say about a group."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
+
+from attrs import evolve, frozen
 
 from autoscaler.clouds.calls import excerpt
 from autoscaler.cluster.groups import Group, Instance, Stage
@@ -20,6 +22,8 @@ _STAGES = {
     "Standby": Stage.ASIDE,
     "Warmed": Stage.ASIDE,
 }
+_COUNTED = (Stage.ARRIVING, Stage.IN_SERVICE, Stage.UNHEALTHY)
+_NO_LAUNCH = "the group's Launch process is suspended"
 _DIRECTIONS = {
     "Launching": Direction.UP,
     "Attaching": Direction.UP,
@@ -35,6 +39,16 @@ _WARM_POOL = re.compile(
 )
 
 
+@frozen(kw_only=True)
+class Removal:
+    """The calls that take one instance out, so that AWS neither ends nor launches another."""
+
+    desired: int | None = None
+    """The desired capacity to set first."""
+    terminate: bool = True
+    """With a decrement, which is by the instance's weight."""
+
+
 def group(
     found: Record, activities: Sequence[Record], refreshes: Sequence[Record], *, protection: bool
 ) -> Group:
@@ -42,17 +56,53 @@ def group(
     relevant = [each for each in activities if _is_relevant(each)]
     unfinished = [each for each in relevant if not _is_finished(each)]
     deleting = "the group is being deleted" if found.get("Status") else ""
+    refresh = next(
+        (each["Status"] for each in refreshes if each["Status"] not in _REFRESH_ENDS), ""
+    )
+    # A refresh that bakes replaces nothing more, and may do so for two days.
+    replacing = (
+        f"an instance refresh is running ({refresh})" if refresh not in ("", "Baking") else ""
+    )
+    suspended = {each["ProcessName"] for each in found.get("SuspendedProcesses", ())}
+    zones = found.get("AvailabilityZones", ())
+    members = instances(found, protection=protection)
     return Group(
-        size=found["DesiredCapacity"],
-        instances=tuple(_instance(each, protection) for each in found.get("Instances", ())),
+        size=_size(found, members),
+        instances=_with_stuck_protected(found, members),
         min=found["MinSize"],
         max=found["MaxSize"],
         busy=deleting or (_doing(unfinished[0]) if unfinished else ""),
-        launch_error=_launch_error(relevant),
-        no_changes=deleting or _refreshing(refreshes),
-        no_removals=_no_removals(found),
+        launch_error=_NO_LAUNCH if "Launch" in suspended else _launch_error(relevant),
+        no_changes=deleting or replacing,
+        no_removals=next(_against_removals(found, suspended, refresh), ""),
         last_event=_last_event(relevant),
+        balanced_zones=zones if len(zones) > 1 and "AZRebalance" not in suspended else (),
     )
+
+
+def instances(found: Record, *, protection: bool) -> list[Instance]:
+    return [_instance(each, protection) for each in found.get("Instances", ())]
+
+
+def removal(found: Record, members: Sequence[Instance], doomed: Instance) -> Removal | None:
+    """None if the group's MaxSize leaves no safe way.
+
+    With weights of 2 and 12 and a desired capacity of 5, a decrement by 12 is refused. From 12 it
+    is accepted, and AWS then ends the other instance too. So the desired capacity is first raised
+    to the 14 that are there, which launches nothing.
+    """
+    size, desired = _size(found, members), found["DesiredCapacity"]
+    if size == desired:
+        return Removal()
+    others = [each.weight for each in members if each.stage in _COUNTED and each.id != doomed.id]
+    for start in desired, min(size, found["MaxSize"]):
+        # With nothing left to raise, it is MinSize that is in the way, and AWS says so itself.
+        accepted = start - doomed.weight >= found["MinSize"] or start == size
+        if accepted and all(weight > size - start for weight in others):
+            return Removal(desired=start if start > desired else None)
+    if not others and not any(each["ProtectedFromScaleIn"] for each in found["Instances"]):
+        return Removal(desired=0, terminate=False)
+    return None
 
 
 def ends_search(activity: Record) -> bool:
@@ -66,6 +116,7 @@ def _instance(found: Record, protection: bool) -> Instance:
         stage=_stage(found["LifecycleState"], found["HealthStatus"]),
         weight=int(found.get("WeightedCapacity") or 1),
         protected=protection and found["ProtectedFromScaleIn"],
+        zone=found.get("AvailabilityZone", ""),
     )
 
 
@@ -78,18 +129,33 @@ def _stage(state: str, health: str) -> Stage:
     return _STAGES.get(state.partition(":")[0], Stage.UNHEALTHY)
 
 
-def _no_removals(found: Record) -> str:
-    if any(each["ProcessName"] == "Terminate" for each in found.get("SuspendedProcesses", ())):
-        return "the group's Terminate process is suspended"
+def _size(found: Record, members: Sequence[Instance]) -> int:
+    """AWS launches until the weights reach the desired capacity, so the last one can overshoot.
+
+    That excess stays, and is part of the size. One of a whole instance is about to be ended.
+    """
+    weights = [each.weight for each in members if each.stage in _COUNTED]
+    desired = int(found["DesiredCapacity"])
+    return sum(weights) if 0 < sum(weights) - desired < max(weights, default=0) else desired
+
+
+def _with_stuck_protected(found: Record, members: Sequence[Instance]) -> Sequence[Instance]:
+    """So that no node is drained whose instance `removal` would then find no way to end."""
+    if _size(found, members) <= found["MaxSize"]:
+        return members
+    return [m if removal(found, members, m) else evolve(m, protected=True) for m in members]
+
+
+def _against_removals(found: Record, suspended: Collection[str], refresh: str) -> Iterator[str]:
+    if "Terminate" in suspended:
+        yield "the group's Terminate process is suspended; resume it"
+    if "Launch" in suspended:
+        yield f"{_NO_LAUNCH}, so it could not grow back; resume it"
+    if refresh == "Baking":
+        yield "an instance refresh is baking and may yet roll back; wait for it, or cancel it"
     unit = found.get("DesiredCapacityType") or "units"
     if unit != "units" and not all("WeightedCapacity" in i for i in found.get("Instances", ())):
-        return f"the group's size is in {unit}, but AWS does not give each instance's share"
-    return ""
-
-
-def _refreshing(refreshes: Sequence[Record]) -> str:
-    running = [each["Status"] for each in refreshes if each["Status"] not in _REFRESH_ENDS]
-    return f"an instance refresh is running ({running[0]})" if running else ""
+        yield f"the group's size is in {unit}, but AWS does not give each instance's share"
 
 
 def _is_relevant(activity: Record) -> bool:

@@ -155,7 +155,7 @@ class _ScaleSet:
         return found[1]
 
     def _protected(self, members: list[Record]) -> set[str]:
-        """Without the memory, a VM whose protection no list shows would be drained over and over."""
+        """A VM whose protection no list shows is remembered, or it would be drained again."""
         known, now = self.known, trio.current_time()
         known.protected_until = {k: end for k, end in known.protected_until.items() if now < end}
         listed = {each["name"] for each in members if azure_state.is_protected(each)}

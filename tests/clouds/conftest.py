@@ -16,6 +16,7 @@ from tests.support.fake_ibm import FakeIbm
 
 _KINDS = {
     "aws": (aws, FakeAws),
+    "aws-zones": (aws, partial(FakeAws, zones="abc")),
     "gce-zonal": (gce, FakeGce),
     "gce-regional": (gce, partial(FakeGce, regional=True)),
     "azure-uniform": (azure, FakeAzure),

@@ -5,17 +5,20 @@ import pytest
 import structlog.testing
 from botocore.credentials import Credentials, InstanceMetadataProvider
 
-from autoscaler.clouds import aws, aws_state
+from autoscaler.clouds import aws, aws_state, calls
 from autoscaler.clouds.threads import Threads
 from autoscaler.cluster.groups import Busy, Stage
+from autoscaler.cluster.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Direction, Event, PluginError, Refused
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, error, form, result, signer
+from tests.support.fake_cloud import Machine, Reply
 
 NO_KEYS = {"aws_access_key_id": "", "aws_secret_access_key": ""}
 LAUNCH = "Launching a new EC2 instance: i-1"
 INTO_WARM_POOL = "Launching a new EC2 instance into warm pool: i-2"
 OUT_OF_WARM_POOL = "Terminating EC2 instance from warm pool: i-2"
+NOT_AWS = Reply(500, "<!doctype html>\n<title>500 Internal Server Error</title>")
 
 
 @pytest.fixture
@@ -51,9 +54,56 @@ async def test_a_running_instance_refresh_is_reported_before_a_write(fake, group
     asked = len(fake.received("refreshes"))
     await look(group)
 
-    running = {"Pending", "InProgress", "Cancelling", "RollbackInProgress", "Baking", "Novel"}
+    running = {"Pending", "InProgress", "Cancelling", "RollbackInProgress", "Novel"}
     assert blocking == running
     assert len(fake.received("refreshes")) == asked
+
+
+async def test_a_baking_refresh_stops_only_removals(fake, group):
+    fake.refreshes.append("Baking")
+    described = await group.describe(before_write=True)
+    assert (described.no_changes, described.busy) == ("", "")
+    assert "baking" in described.no_removals
+
+
+async def test_a_group_that_cannot_launch_is_not_shrunk_and_says_why_it_does_not_grow(fake, group):
+    fake.suspended = ["Launch"]
+    await group.resize(4)
+    described = await look(group)
+    assert (described.size, len(described.instances), described.no_changes) == (4, 3, "")
+    assert "Launch process is suspended" in described.no_removals
+    assert "Launch process is suspended" in described.launch_error
+
+
+async def test_an_answer_that_is_not_aws_s_names_the_call(fake, group):
+    fake.answer("activities", NOT_AWS, times=100)
+    with pytest.raises(PluginError, match="DescribeScalingActivities"):
+        await look(group)
+
+
+async def test_an_endpoint_without_refreshes_gets_one_warning_and_is_still_asked(fake, group):
+    fake.answer("refreshes", NOT_AWS, times=calls.TRIES + 1)
+    fake.refreshes.append("InProgress")
+    with structlog.testing.capture_logs() as logs:
+        blocked = [bool((await group.describe(before_write=True)).no_changes) for _ in range(3)]
+    assert blocked == [False, False, True]
+    assert ["DescribeInstanceRefreshes" in each["error"] for each in logs] == [True]
+
+
+@pytest.mark.parametrize("fault", ["deny", "fail", "throttle", "lose_reply"])
+async def test_a_failure_of_aws_itself_is_not_taken_for_no_refresh(fake, group, fault):
+    getattr(fake, fault)("refreshes", times=100)
+    with pytest.raises(PluginError, match="DescribeInstanceRefreshes"):
+        await group.describe(before_write=True)
+
+
+async def test_a_proxy_that_breaks_midway_is_not_taken_for_no_refresh(fake, group):
+    fake.hold("describe").released.set()
+    for call in "refreshes", "describe":
+        fake.answer(call, NOT_AWS, times=100)
+    with pytest.raises(PluginError, match="DescribeAutoScalingGroups"):
+        await group.describe(before_write=True)
+    assert fake.received("refreshes")
 
 
 async def test_a_group_that_is_being_deleted_allows_no_changes(fake, group):
@@ -80,6 +130,81 @@ async def test_a_removal_lowers_the_size_by_the_reported_weight(fake, group):
     assert [each.weight for each in (await look(group)).instances] == [4, 1, 1]
     await group.remove(heavy)
     assert (await look(group)).size == 2
+
+
+def weigh(fake, weights, *, desired, most=100):
+    zone = fake.zones[0]
+    fake.instances = {f"i-{n}": Machine("running", w, zone) for n, w in enumerate(weights)}
+    fake.size, fake.max = desired, most
+
+
+async def test_a_launch_that_overshoots_is_part_of_the_size(fake, group):
+    weigh(fake, [], desired=0)
+    fake.weight = 12
+    await group.resize(5)
+    assert ((await look(group)).size, fake.size) == (12, 5)
+    assert isinstance(group, ResizesToRemove)
+    assert group.resizes_to_remove
+
+
+@pytest.mark.parametrize(("weights", "desired"), [([1, 1, 1], 2), ([4, 4], 4), ([4, 4], 9)])
+async def test_what_aws_has_yet_to_end_or_launch_leaves_the_size(fake, group, weights, desired):
+    weigh(fake, weights, desired=desired)
+    assert (await look(group)).size == desired
+    assert group.resizes_to_remove is (weights[0] > 1)
+
+
+@pytest.mark.parametrize(
+    ("weights", "desired", "most"),
+    [
+        ([12], 5, 100),
+        ([12], 5, 10),
+        ([12, 2], 5, 100),
+        ([12, 2], 12, 100),
+        ([2, 12], 5, 100),
+        ([2, 12], 5, 10),
+        ([12, 12], 13, 20),
+        ([12, 12], 20, 20),
+    ],
+)
+async def test_a_removal_from_an_overshoot_ends_and_launches_no_other(
+    fake, group, events, weights, desired, most
+):
+    weigh(fake, weights, desired=desired, most=most)
+    doomed, *kept = fake.instances
+    events.clear()
+    assert not (await look(group)).instances[0].protected
+
+    await group.remove(doomed)
+
+    assert (list(fake.instances), events) == (kept, [("terminate", doomed)])
+    assert (await look(group)).size == sum(weights[1:])
+
+
+@pytest.mark.parametrize(("weights", "most"), [([12, 2], 10), ([12, 2], 12)])
+async def test_an_instance_that_max_size_leaves_no_way_out_is_kept(fake, group, weights, most):
+    weigh(fake, weights, desired=5, most=most)
+    assert [each.protected for each in (await look(group)).instances] == [True, False]
+    with pytest.raises(Refused, match="MaxSize"):
+        await group.remove("i-0")
+    assert (fake.size, fake.terminations) == (5, [])
+
+
+async def test_nothing_is_terminated_unless_the_raise_is_known_to_have_landed(fake, group):
+    weigh(fake, [12, 2], desired=12)
+    fake.fail("resize")
+    with pytest.raises(PluginError) as caught:
+        await group.remove("i-0")
+    assert (type(caught.value), fake.terminations) == (PluginError, [])
+
+
+@pytest.mark.parametrize("shown", [{"ProtectedFromScaleIn": "true"}, {"LifecycleState": "Standby"}])
+async def test_an_instance_that_was_set_apart_since_the_last_look_is_kept(fake, group, shown):
+    await look(group)
+    fake.instances[key := next(iter(fake.instances))].shown = shown
+    with pytest.raises(Refused):
+        await group.remove(key)
+    assert fake.terminations == []
 
 
 async def test_nothing_is_removed_from_a_group_sized_in_vcpus_without_weights(fake, group):
@@ -186,9 +311,9 @@ async def test_contention_is_busy_although_it_comes_as_a_server_error(fake, grou
             await group.resize(4)
 
 
-async def test_an_id_that_the_sdk_rejects_is_refused(fake, group):
-    with pytest.raises(Refused, match="InstanceId"):
-        await group.remove("")
+async def test_a_request_that_the_sdk_rejects_is_refused(fake, group):
+    with pytest.raises(Refused, match="DesiredCapacity"):
+        await group.resize("many")
     assert not fake.requests
 
 
@@ -313,8 +438,8 @@ async def test_no_error_holds_a_secret(fake, connect, tmp_path):
     assert text.endswith(": CredentialRetrievalError")
 
 
-async def test_the_fake_shows_a_blind_repeat(fake, group):
+async def test_a_repeated_removal_lowers_the_size_once(fake, group):
     fake.slow, doomed = True, next(iter(fake.instances))
     await group.remove(doomed)
     await group.remove(doomed)
-    assert (fake.size, fake.terminations, len(fake.culled)) == (1, [doomed] * 2, 1)
+    assert (fake.size, fake.terminations, fake.culled) == (2, [doomed], [])

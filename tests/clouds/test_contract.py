@@ -127,7 +127,7 @@ async def test_removing_a_stranger_is_refused(kind, fake, group):
     stranger = first(fake)[:-1] + "9"
     assert type(await failure_of(group.remove(stranger))) is Refused
     # The others read the instance first.
-    sent = kind in ("aws", "gce-zonal", "gce-regional", "azure-uniform")
+    sent = kind in ("gce-zonal", "gce-regional", "azure-uniform")
     assert (fake.size, fake.terminations) == (3, [stranger] * sent)
 
 
