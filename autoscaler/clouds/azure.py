@@ -11,8 +11,8 @@ import trio
 from attrs import define, field, frozen
 
 from autoscaler.clouds import azure_state
-from autoscaler.clouds.azure_api import Api, NotFound, Record, open_client
-from autoscaler.clouds.azure_changes import Changes
+from autoscaler.clouds.azure_api import Api, Forbidden, NotFound, OverQuota, Record, open_client
+from autoscaler.clouds.azure_changes import LONGEST_CHANGE, Changes
 from autoscaler.clouds.calls import Calls, before_sending, complete
 from autoscaler.clouds.pause import Pause
 from autoscaler.clouds.threads import Threads
@@ -61,6 +61,7 @@ class _Known:
     deletions: Pause = field(factory=Pause)
     flexible: bool | None = None
     overprovisions: bool = False
+    evicted: frozenset[str] = frozenset()
     protected_until: dict[str, float] = field(factory=dict)
     """The VMs whose protection showed only when they were about to be deleted."""
 
@@ -83,7 +84,7 @@ class _Azure:
         return _ScaleSet(name, self.agent.attempts, api, self.calls.on(name), known)
 
 
-@frozen
+@define
 class _ScaleSet:
     name: str
     attempts: int
@@ -91,6 +92,9 @@ class _ScaleSet:
     calls: Calls
     known: _Known
     look_every: float = _LOOK_EVERY
+    removal_may_wait: float = LONGEST_CHANGE
+    _size: int | None = None
+    """As of the latest `describe` or `resize`, which saves reads when a quota is in the way."""
 
     def instance_of(self, facts: Mapping[str, str], /) -> str | None:
         name = facts.get("unique.platform.azure.name")
@@ -112,11 +116,13 @@ class _ScaleSet:
         with complete("Azure"):
             self.known.flexible = flexible = azure_state.is_flexible(found)
             members = await self._list(partial(self.api.members, with_state=not flexible))
+            machines = await self._list(self.api.machines) if flexible else members
             self._warn_of_overprovisioning(found)
+            self._warn_of_evictions(azure_state.evicted(found, machines))
             group = azure_state.group(
                 found,
                 members,
-                await self._list(self.api.machines) if flexible else members,
+                machines,
                 # It only tells the last event, and has the smallest budget of all.
                 {} if flexible or before_write else await read(self.api.instance_view),
                 protected=self._protected(members),
@@ -124,20 +130,59 @@ class _ScaleSet:
                 resize_error=changes.resize_error,
             )
         changes.listed({each.id for each in group.instances})
+        self._size = group.size
         return group
 
     async def resize(self, size: int, /) -> None:
-        with self.known.resizes.honoured():
-            link = await self.calls.write(partial(self.api.resize, size))
+        """It gets as much of a growth as the subscription's quotas allow."""
+        asked, refusal = size, ""
+        while True:
+            try:
+                link = await self._write(self.known.resizes, partial(self.api.resize, size))
+                break
+            except OverQuota as error:
+                present, refusal = await self._present_size(), str(error)
+                size = present + azure_state.within_quota(size - present, refusal)
+                if size <= present:
+                    raise
+        self._size = size
         self.known.changes.accepted(link)
+        if refusal:
+            log.warning(
+                "a quota cut a growth short", group=self.name, asked=asked, size=size, error=refusal
+            )
 
     async def remove(self, instance_id: str, /) -> None:
-        """Azure lowers the capacity by itself, though not always at once."""
+        """Azure lowers the capacity by itself, though not always at once.
+
+        The request names a VM and no size, so a second one has nothing else to take.
+        """
+        if instance_id in self.known.changes.deleting:
+            return
         with before_sending(), complete("Azure"):
             key = await self._key_of(instance_id)
-        with self.known.deletions.honoured():
-            link = await self.calls.write(partial(self.api.delete, key))
+        link = await self._write(self.known.deletions, partial(self.api.delete, key))
         self.known.changes.accepted(link, deletes=instance_id)
+
+    async def _present_size(self) -> int:
+        if self._size is None:
+            with before_sending():
+                await self.describe(before_write=True)
+        if self._size is None:
+            raise Refused("the scale set is gone")
+        return self._size
+
+    async def _write(self, budget: Pause, send: Callable[[], str]) -> str:
+        try:
+            with budget.honoured():
+                return await self.calls.write(send)
+        except Forbidden as error:
+            if not self.known.flexible:
+                raise
+            raise Refused(
+                f"{error}; a flexible set also needs Microsoft.Compute/virtualMachines/write on "
+                "its resource group, and rights to its VMs' network"
+            ) from None
 
     async def _key_of(self, name: str) -> str:
         """What the set calls a VM that may be deleted. It is never "*", which means all."""
@@ -178,6 +223,16 @@ class _ScaleSet:
             if not (link := page.get("nextLink")):
                 return records
         raise PluginError(f"the scale set's VMs take more than {_MOST_PAGES} pages")
+
+    def _warn_of_evictions(self, evicted: frozenset[str]) -> None:
+        if new := evicted - self.known.evicted:
+            log.warning(
+                "Azure evicted Spot VMs, and they count towards max until they are deleted; "
+                "an eviction policy of Delete avoids that",
+                group=self.name,
+                instances=sorted(new),
+            )
+        self.known.evicted = evicted
 
     def _warn_of_overprovisioning(self, found: Record) -> None:
         """Azure chooses the spare VMs and when they go, so only the set's own setting can help."""

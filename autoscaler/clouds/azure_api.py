@@ -39,6 +39,14 @@ class NotFound(Refused):
     pass
 
 
+class Forbidden(Refused):
+    pass
+
+
+class OverQuota(Refused):
+    """Azure refuses the whole of a resize, even if most of it would fit."""
+
+
 class _Sign(SansIOHTTPPolicy[Any, Any]):
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
@@ -188,6 +196,10 @@ def _answered(response: Any) -> PluginError:
         failure = Busy
     elif status == 404 and code in _MISSING:
         failure = NotFound
+    elif status == 403:
+        failure = Forbidden
+    elif status == 409 and code == "OperationNotAllowed" and "quota" in message.lower():
+        failure = OverQuota
     token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
     text = f"Azure answered {status}: {calls.excerpt(message, [token])}"
     wait = response.headers.get("Retry-After", "").strip()

@@ -13,10 +13,12 @@ from autoscaler.sdk import PluginError, Refused
 
 log = structlog.get_logger(module="azure-vmss")
 
+LONGEST_CHANGE = 7200.0
+"""The seconds after which a change that has not ended is given up."""
+
 _POLL_EVERY = 10.0
 _AFTER_NO_ANSWER = 60.0
 _POLLS_PER_LOOK = 2
-_GIVE_UP_AFTER = 7200.0
 # A list that changes between two pages can leave a VM out once.
 _LISTS_TO_BE_GONE = 2
 
@@ -68,7 +70,7 @@ class Changes:
     async def follow(self, poll: Callable[[str], Awaitable[Mapping[str, Any]]]) -> None:
         """It raises nothing: the group can be described without it."""
         now = trio.current_time()
-        self._running = {k: c for k, c in self._running.items() if now - c.since < _GIVE_UP_AFTER}
+        self._running = {k: c for k, c in self._running.items() if now - c.since < LONGEST_CHANGE}
         due = [each for each in self._running.values() if each.link and each.poll_at <= now]
         for change in sorted(due, key=lambda each: each.poll_at)[:_POLLS_PER_LOOK]:
             # Set first, so that a poll that hangs does not use up every look's deadline.

@@ -1,5 +1,6 @@
 """What the replies of Azure say about a scale set."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -12,6 +13,8 @@ from autoscaler.sdk import Event, PluginError
 Record = Mapping[str, Any]
 
 _OFF = {"stopping", "stopped", "deallocating", "deallocated"}
+_IN_A_PLACEMENT_GROUP = 100
+_QUOTA = re.compile(r"Current Limit: (\d+), Current Usage: (\d+), Additional Required: ([1-9]\d*)")
 
 
 def is_flexible(found: Record) -> bool:
@@ -24,6 +27,25 @@ def is_flexible(found: Record) -> bool:
 def is_protected(member: Record) -> bool:
     policy = _properties(member).get("protectionPolicy") or {}
     return bool(policy.get("protectFromScaleIn") or policy.get("protectFromScaleSetActions"))
+
+
+def evicted(found: Record, machines: Sequence[Record]) -> frozenset[str]:
+    """By default Azure only deallocates them, so they stay part of the capacity."""
+    off = (each for each in machines if _power(each) in ("deallocating", "deallocated"))
+    return frozenset(each["name"] for each in off if _is_spot(each, found))
+
+
+def within_quota(wanted: int, refusal: str) -> int:
+    """How many VMs to add next, after a quota refused `wanted` of them. It is always fewer.
+
+    If 6 VMs need 12 cores and 10 are free, that is 5. The numbers are only in the message's text,
+    so without them it is half.
+    """
+    if numbers := _QUOTA.search(refusal):
+        limit, used, required = map(int, numbers.groups())
+        if (fitting := wanted * (limit - used) // required) < wanted:
+            return fitting
+    return wanted // 2
 
 
 def group(
@@ -45,12 +67,11 @@ def group(
     spelt = {name.lower(): name for name in known}
     listed = {str(spelt.get(each["name"].lower(), each["name"])): each for each in members}
     kept = {name.lower() for name in protected}
-    spot = _is_spot(found["properties"].get("virtualMachineProfile") or {})
     instances = tuple(
         Instance(
             id=name,
             stage=Stage.LEAVING if name in deleting else _stage(known.get(name)),
-            protected=name.lower() in kept or _is_parked(known.get(name, {}), spot),
+            protected=name.lower() in kept or _is_parked(known.get(name, {}), found),
             launched=not _found_no_host(known.get(name, {})),
         )
         for name in listed | known
@@ -62,6 +83,7 @@ def group(
         # The capacity can trail the VMs. Growing from it could then remove some, undrained.
         size=max(capacity, stages[Stage.IN_SERVICE] + stages[Stage.UNHEALTHY]),
         instances=instances,
+        max=_IN_A_PLACEMENT_GROUP if found["properties"].get("singlePlacementGroup") else None,
         busy=next(_doing(state, stages, listed.keys() - known.keys() - set(deleting)), ""),
         launch_error=next(errors, resize_error),
         no_changes="the scale set is being deleted" if state == "deleting" else "",
@@ -86,16 +108,19 @@ def _stage(machine: Record | None) -> Stage:
     return Stage.UNHEALTHY
 
 
-def _is_parked(machine: Record, spot_set: bool) -> bool:
+def _is_parked(machine: Record, scale_set: Record) -> bool:
     """Someone stopped it and kept its disks. Once Nomad forgets its node, it looks like one that
     never joined. A Spot VM that is off was evicted."""
-    own = _properties(machine)
-    spot = _is_spot(own) if "priority" in own else spot_set
+    spot = _is_spot(machine, scale_set)
     return _power(machine) in _OFF and _provisioning(machine) != "failed" and not spot
 
 
-def _is_spot(properties: Record) -> bool:
-    return str(properties.get("priority")).lower() in ("spot", "low")
+def _is_spot(machine: Record, scale_set: Record) -> bool:
+    profile = _properties(scale_set).get("virtualMachineProfile") or {}
+    return str(_properties(machine).get("priority", profile.get("priority"))).lower() in (
+        "spot",
+        "low",
+    )
 
 
 def _found_no_host(machine: Record) -> bool:

@@ -1,5 +1,6 @@
 """What is particular to Azure, through the real SDK against a fake of the API."""
 
+import contextlib
 import logging
 import subprocess
 import sys
@@ -14,11 +15,11 @@ from structlog.testing import capture_logs
 from autoscaler.clouds import azure
 from autoscaler.clouds.threads import Threads
 from autoscaler.cluster.groups import Busy, Stage
-from autoscaler.cluster.traits import Rationed
+from autoscaler.cluster.traits import QueuesRemovals, Rationed
 from autoscaler.config.azure import VARIABLES
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Refused
-from tests.support.fake_azure import error, result, state
+from tests.support.fake_azure import error, over_quota, result, state
 from tests.support.fake_cloud import Reply
 
 BOTH = pytest.mark.parametrize("kind", ["azure-uniform", "azure-flexible"])
@@ -70,11 +71,18 @@ async def test_a_vm_s_state_gives_its_stage_and_leaves_the_size(
 
 
 @BOTH
-async def test_an_evicted_spot_vm_is_not_kept_as_a_parked_one_is(fake, group):
-    spot = {"priority": "Spot"}
-    fake.instances[first(fake)].shown = state(SUCCEEDED, "PowerState/deallocated") | spot
-    fake.shown = {} if fake.flexible else {"virtualMachineProfile": spot}
-    assert not (await look(group)).instances[0].protected
+async def test_an_evicted_spot_vm_gets_one_warning_and_can_be_removed(fake, group):
+    evicted, *kept = fake.instances
+    fake.evict(evicted)
+    with capture_logs() as logs:
+        await look(group)
+        described = await look(group)
+    await group.remove(evicted)
+
+    instance = described.instances[0]
+    assert (described.size, instance.stage, instance.protected) == (3, Stage.UNHEALTHY, False)
+    assert [(each["log_level"], each["instances"]) for each in logs] == [("warning", [evicted])]
+    assert (fake.size, list(fake.instances)) == (2, kept)
 
 
 @BOTH
@@ -212,11 +220,84 @@ async def test_another_set_s_number_is_not_deleted_from_ours(fake, group):
         ("Conflict", Busy, 4),
     ],
 )
-async def test_a_conflict_is_tried_again_and_a_quota_is_not(fake, group, code, failure, tries):
+async def test_a_conflict_is_tried_again_and_another_409_is_not(fake, group, code, failure, tries):
     fake.answer("resize", error(409, code), times=100)
     with pytest.raises(PluginError) as caught:
         await group.resize(4)
     assert (type(caught.value), len(fake.received("resize"))) == (failure, tries)
+
+
+@BOTH
+@pytest.mark.parametrize("described", [True, False])
+async def test_a_growth_past_the_quota_gets_what_fits(fake, group, described):
+    fake.cores = 17
+    if described:
+        await look(group)
+    with capture_logs() as logs:
+        await group.resize(9)
+    assert (fake.size, len(fake.received("resize")), len(fake.received("describe"))) == (8, 2, 1)
+    assert [(each["asked"], each["size"]) for each in logs] == [(9, 8)]
+
+    with pytest.raises(Refused, match="Cores quota"):
+        await group.resize(9)
+    assert (fake.size, len(fake.received("resize"))) == (8, 3)
+
+
+@pytest.mark.parametrize(
+    ("refusals", "size"),
+    [
+        ([over_quota(30, 6, 32), over_quota(20, 10, 24)], 8),
+        ([error(409, "OperationNotAllowed", "Operation results in exceeding quota limits")] * 2, 7),
+        ([over_quota(1000, 0, 1)], 11),
+        ([over_quota(4, 6, 32)], 3),
+    ],
+    ids=["two quotas", "no numbers", "numbers that would fit", "already over"],
+)
+async def test_each_refusal_lowers_the_growth_and_never_the_size(fake, group, refusals, size):
+    for reply in refusals:
+        fake.answer("resize", reply)
+    with contextlib.suppress(Refused):
+        await group.resize(19)
+    assert (fake.size, fake.culled) == (size, [])
+
+
+@BOTH
+async def test_a_single_placement_group_caps_the_set(fake, group):
+    assert (await look(group)).max is None
+    fake.shown = {"singlePlacementGroup": True}
+    assert (await look(group)).max == 100
+    with pytest.raises(Refused):
+        await group.resize(101)
+
+
+@BOTH
+async def test_only_a_flexible_set_is_told_to_grant_the_right_to_write_vms(fake, group):
+    fake.may_write_vms = False
+    if not fake.flexible:
+        fake.deny("resize")
+    await look(group)
+    with pytest.raises(Refused, match="403") as caught:
+        await group.resize(4)
+    assert ("virtualMachines/write" in str(caught.value)) is fake.flexible
+
+
+@BOTH
+async def test_a_deletion_that_is_sent_again_after_a_restart_takes_nothing_more(fake, group):
+    fake.queue, (doomed, *kept) = [], fake.instances
+    for _ in range(2):
+        await group.remove(doomed)
+    assert fake.terminations == [doomed]
+
+    restarted = azure.connect(fake.agent_config(), fake.env(), Threads(), None, {})
+    group = restarted.group(fake.policy_config())
+    assert (await look(group)).instances[0].stage is Stage.IN_SERVICE
+    assert isinstance(group, QueuesRemovals)
+    assert group.removal_may_wait == 2 * 3600
+    await group.remove(doomed)
+    fake.settle()
+
+    assert (fake.terminations, fake.received("resize")) == ([doomed] * 2, [])
+    assert (fake.size, list(fake.instances)) == (2, kept)
 
 
 def throttled(seconds):

@@ -2,13 +2,14 @@
 Microsoft's docs on VM states, orchestration modes and the identity platform's token endpoints.
 
 It is not Azure. Its quota stands for a lack of hosts, which leaves failed VMs; a subscription's
-quota is a 409 that a test scripts. It checks a client secret, and no signature.
+quota is `cores`. It checks a client secret, and no signature.
 Its further calls are "members", "member", "machines", "view", "poll", "discover", "token" and
 "identity", which is the metadata service's.
 """
 
 import functools
 import json
+import math
 import re
 import ssl
 import tempfile
@@ -37,6 +38,16 @@ def result(content, status=200, **headers):
 
 def error(status, code, message="scripted"):
     return result({"error": {"code": code, "message": message}}, status)
+
+
+def over_quota(limit, used, required):
+    message = (
+        "Operation could not be completed as it results in exceeding approved Total Regional Cores "
+        "quota. Additional details - Deployment Model: Resource Manager, Location: westeurope, "
+        f"Current Limit: {limit}, Current Usage: {used}, Additional Required: {required}, "
+        f"(Minimum) New Limit Required: {used + required}."
+    )
+    return error(409, "OperationNotAllowed", message)
 
 
 def state(*codes, **view):
@@ -73,6 +84,11 @@ class FakeAzure(FakeCloud):
         self.outcomes = []
         """The statuses of the next writes' operations. Those writes do nothing."""
         self.operations = []
+        self.cores = math.inf
+        """The subscription's quota. A VM takes two."""
+        self.may_write_vms = True
+        self.queue = None
+        """If it is a list, deletions wait there unseen until `settle`."""
         self.tokens = []
         """Those that are valid."""
         super().__init__(size, on_launch, on_terminate)
@@ -85,6 +101,20 @@ class FakeAzure(FakeCloud):
     def close(self):
         self._directory.cleanup()
         super().close()
+
+    def evict(self, key):
+        """With the default eviction policy, which keeps the VM in the set."""
+        spot = {"priority": "Spot"}
+        self.shown |= {} if self.flexible else {"virtualMachineProfile": spot}
+        self.instances[key].shown = (
+            state("ProvisioningState/succeeded", "PowerState/deallocated") | spot
+        )
+
+    def settle(self):
+        with self._changing():
+            while self.queue:
+                self._delete(self.queue.pop(0))
+        super().settle()
 
     def agent_config(self):
         return {
@@ -244,8 +274,15 @@ class FakeAzure(FakeCloud):
         return result({"value": page, **link})
 
     def _resize(self, request):
+        size = json.loads(request.body)["sku"]["capacity"]
+        if self.flexible and not self.may_write_vms:
+            return error(403, "LinkedAuthorizationFailed", "The client lacks a linked permission.")
+        if self.shown.get("singlePlacementGroup") and size > 100:
+            return error(400, "InvalidParameter", "A single placement group holds 100 VMs.")
+        if size > self.size and 2 * size > self.cores:
+            return over_quota(self.cores, 2 * self.size, 2 * (size - self.size))
         if not self.outcomes:
-            self.size = json.loads(request.body)["sku"]["capacity"]
+            self.size = size
             self._reconcile()
         return self._accept(200, json.loads(self._describe(request).body))
 
@@ -253,11 +290,18 @@ class FakeAzure(FakeCloud):
         doomed = self._doomed(request)
         if not set(doomed) <= set(self.instances):
             return error(400, "InvalidParameter", "That is no active instance of the scale set.")
-        for key in () if self.outcomes else doomed:
-            self.size -= self.instances[key].state != "leaving"
+        if self.queue is not None:
+            self.queue.append(doomed)
+            self.outcomes.append("InProgress")
+        elif not self.outcomes:
+            self._delete(doomed)
+        return self._accept(202, None)
+
+    def _delete(self, keys):
+        for key in set(keys) & set(self._in("wanted", "booting", "running")):
+            self.size -= 1
             self._end(key)
         self._reconcile()
-        return self._accept(202, None)
 
     def _accept(self, status, content):
         self.operations.append(self.outcomes.pop(0) if self.outcomes else "Succeeded")
