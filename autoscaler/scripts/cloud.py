@@ -8,8 +8,19 @@ from autoscaler.config.problems import suggest
 from autoscaler.scripts.run import Script
 from autoscaler.sdk import Config, Group, Instance, PluginError, Stage
 
-_GROUP = {"size": int, "instances": list, "min": int, "max": int, "busy": str, "launch_error": str}
-_INSTANCE = {"id": str, "stage": str, "weight": int, "protected": bool}
+_GROUP = {
+    "size": int,
+    "instances": list,
+    "min": int,
+    "max": int,
+    "busy": str,
+    "launch_error": str,
+    "no_changes": str,
+    "no_removals": str,
+    "balanced_zones": list,
+    "oldest_first": bool,
+}
+_INSTANCE = {"id": str, "stage": str, "weight": int, "protected": bool, "zone": str}
 _NAMES = {int: "a whole number", list: "a list", str: "a string", bool: "true or false"}
 
 
@@ -44,6 +55,8 @@ def _group(described: Any) -> Group:
         if (stage := one.pop("stage", Stage.IN_SERVICE)) not in tuple(Stage):
             raise ValueError(f"the stage of instances[{number}] must be one of {', '.join(Stage)}")
         instances.append(Instance(**one, stage=Stage(stage)))
+    if not all(type(each) is str for each in keys.get("balanced_zones", ())):
+        raise ValueError("balanced_zones of the group must be a list of strings")
     return Group(**keys, instances=instances)
 
 

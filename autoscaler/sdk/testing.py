@@ -1,6 +1,7 @@
 """The contract that a `Cloud` has to keep, as a check to run in its author's own tests."""
 
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ def check_cloud(
 
     It adds two instances to the group that `config` names, and then terminates those two, so give
     it a fake or a group made for the purpose. The group must be settled, with room for two more.
+    If it is `oldest_first`, it must also be empty, since no newer instance could be removed.
     After a breach, those two are left for you to look at.
     `missing` names a group that does not exist; by default "-missing" is added to the last group
     key. The cloud gets `patience` seconds to settle after each change, and is read every `pause`.
@@ -47,6 +49,8 @@ class _Check:
         absent = await _call(self.cloud.describe, missing)
         _require(absent is None, "describe must return None for a group that does not exist")
         before = await self._settled("at the start")
+        empty = not before.instances
+        _require(empty or not before.oldest_first, "a group that is oldest_first must start empty")
         first, second = await self._grow(before)
         await self._remove(first)
         await self._remove_again(first)
@@ -60,9 +64,14 @@ class _Check:
             _require(seen == size, f"after resize to {size}, the size must be that, and is {seen}")
         after = await self._settled("after resize")
         _require(_serving(before) <= _serving(after), "resize must keep the instances there were")
-        added = sorted(_serving(after) - _serving(before))
+        new = _serving(after) - _serving(before)
+        added = [each for each in after.instances if each.id in new]
         _require(len(added) == 2, f"resize should have added 2 instances, and added {len(added)}")
-        return added
+        # In the order in which the agent could remove them.
+        if after.balanced_zones and not after.oldest_first:
+            zones = Counter(each.zone for each in after.instances for _ in range(each.weight))
+            added.sort(key=lambda each: -zones[each.zone])
+        return [each.id for each in added]
 
     async def _remove(self, doomed: str) -> None:
         before = await self._describe()
@@ -106,6 +115,8 @@ class _Check:
             raise AssertionError(f"describe must return a Group, and returned {group!r}")
         ids = [each.id for each in group.instances]
         _require(len(set(ids)) == len(ids) and all(ids), "each instance needs an ID of its own")
+        placed = all(each.zone for each in group.instances if each.stage is Stage.IN_SERVICE)
+        _require(placed or not group.balanced_zones, "with balanced_zones, instances need a zone")
         return group
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import trio
+from attrs import evolve
 
 from autoscaler.sdk import Busy, Group, Instance, PluginError, Refused, Stage
 from autoscaler.sdk.testing import check_cloud
@@ -43,6 +44,10 @@ class Async(InMemory):
 
 def _raise(error):
     raise error
+
+
+def _describe_with(**fields):
+    return lambda self, c: (group := InMemory.describe(self, c)) and evolve(group, **fields)
 
 
 def _remove_or(instead):
@@ -98,6 +103,8 @@ def test_the_example_cloud_passes(monkeypatch):
             ),
             "an ID of its own",
         ),
+        ("describe", _describe_with(oldest_first=True), "must start empty"),
+        ("describe", _describe_with(balanced_zones=("a", "b")), "instances need a zone"),
         ("resize", lambda self, c, n: InMemory.resize(self, c, self.size + 2), "and is 6"),
         ("resize", lambda self, c, n: self.ids.clear() or InMemory.resize(self, c, n), "must keep"),
         ("remove", lambda self, c, key: self.ids.remove(key), "must lower the size to 3"),

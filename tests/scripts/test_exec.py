@@ -123,11 +123,24 @@ async def test_a_group_is_described_in_json(printing):
     assert await ScriptCloud(printing("null"), "id").describe(GROUP) is None
 
 
+async def test_a_script_can_say_what_limits_a_removal(printing):
+    limits = {
+        "balanced_zones": ["x", "y"],
+        "oldest_first": True,
+        "no_changes": "a",
+        "no_removals": "b",
+    }
+    printed = json.dumps({"size": 1, "instances": [{"id": "a", "zone": "x"}], **limits})
+    described = await ScriptCloud(printing(printed), "id").describe(GROUP)
+    assert described == Group(size=1, instances=[Instance(id="a", zone="x")], **limits)
+
+
 @pytest.mark.parametrize(
     ("output", "cause"),
     [
         ("", "line 1 column 1"),
         ('{"size": 1}', "lacks instances"),
+        ('{"size": 0, "instances": [], "balanced_zones": [1]}', "must be a list of strings"),
         ('{"size": "1", "instances": []}', "size of the group must be a whole number"),
         ('{"size": -1, "instances": []}', "must be >= 0"),
         ('{"size": 1, "instances": ["a"]}', r"instances\[0\] must be an object"),
