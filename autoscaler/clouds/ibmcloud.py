@@ -1,25 +1,25 @@
 """The `ibmcloud-ig` target: instance groups of IBM Cloud's VPC."""
 
-import contextlib
 import random
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import partial
 
+import structlog
 from attrs import define, field, frozen
 
 from autoscaler.clouds import ibmcloud_state
-from autoscaler.clouds.calls import Calls, before_sending, complete
+from autoscaler.clouds.calls import TRIES, Calls, before_sending, complete
 from autoscaler.clouds.ibmcloud_api import Api, Clients, NotFound, Record, next_start
-from autoscaler.clouds.ibmcloud_state import Membership
 from autoscaler.clouds.threads import Threads
 from autoscaler.cluster.groups import Busy, Cloud, Group, NodeGroup, Stage
 from autoscaler.config.ibmcloud import IbmAgent, ibm_agent, ibm_policy
 from autoscaler.net.backoff import Backoff
 from autoscaler.sdk import Config, PluginError, Refused
 
+log = structlog.get_logger(module="ibmcloud-ig")
+
 _INSTANCE_ID = "unique.platform.ibm.instance-id"
 _MOST_PAGES = 100
-_TRIES_TO_LOWER = 5
 
 
 def connect(
@@ -55,6 +55,8 @@ class _InstanceGroup:
     resizes_to_remove: bool = True
     _ids_by_name: Mapping[str, str] = field(factory=dict)
     """As of the latest `describe`, which a survey begins with."""
+    _given_up: int | None = None
+    """The count that IBM had stopped trying to reach, likewise."""
 
     @property
     def name(self) -> str:
@@ -75,71 +77,48 @@ class _InstanceGroup:
             managers = await self._list("managers") if before_write and found["managers"] else []
             members = ibmcloud_state.memberships(await self._list("memberships"))
             self._ids_by_name = {each.name: each.instance.id for each in members if each.name}
-            return ibmcloud_state.group(found, members, managers)
+            group = ibmcloud_state.group(found, members, managers)
+            count = found["membership_count"]
+        self._given_up = count if count > group.size else None
+        return group
 
     async def resize(self, size: int, /) -> None:
+        if size == self._given_up:
+            await self._withdraw_failed_launches(size)
         await self.calls.write(partial(self.api.resize, size))
 
     async def remove(self, instance_id: str, /) -> None:
-        """IBM has no one call for this. It replaces a membership that is deleted, and a lower
-        count makes it delete the oldest. So the count is lowered into the gap that is left."""
-        with before_sending():
-            count, members = await self._look()
-        doomed = _removable(instance_id, count, members)
-        unanswered = None
-        try:
-            await self.calls.write(partial(self.api.delete, doomed.id))
-        except Refused:
-            raise
-        except PluginError as error:
-            unanswered = error
-        try:
-            await self._close_gap(count, doomed)
-        except PluginError as error:
-            # Never Refused: the deletion went through, or may have.
-            why = f"the count was not lowered after the deletion, so IBM will replace it: {error}"
-            raise (unanswered or PluginError(why)) from None
-        # If this fails, the removal has still been made.
-        with contextlib.suppress(PluginError):
-            await self._take_back_replacement({each.id for each in members})
-        if unanswered:
-            raise unanswered
-
-    async def _close_gap(self, count: int, doomed: Membership) -> None:
-        """Each try looks again, since the gap may have been filled during the pause."""
+        """IBM has no call that takes one instance and lowers the count. A lower count deletes the
+        oldest, so only that one can be removed."""
         backoff = Backoff(self.calls.chance)
-        failure = PluginError("the deletion does not show")
-        for tried in range(_TRIES_TO_LOWER):
-            if tried:
-                await backoff.wait()
-            now, members = await self._look()
-            staying = [each.id for each in members if each.stays]
-            if doomed.id in staying:
-                continue
-            if now < count:
-                return None
-            if now > count or len(staying) >= count:
-                raise PluginError("the group had already begun to grow")
+        for tries_left in reversed(range(TRIES)):
+            # Each try looks again, since another may have become the oldest during the pause.
+            group = await self._look()
+            _check_removable(instance_id, group)
             try:
-                return await self.calls.write_once(partial(self.api.resize, count - 1))
-            except Busy as error:
-                failure = error
-        raise failure
+                await self.calls.write_once(partial(self.api.resize, group.size - 1))
+                return
+            except Busy:
+                if not tries_left:
+                    raise
+            await backoff.wait()
 
-    async def _take_back_replacement(self, earlier: Collection[str]) -> None:
-        """One that began between our look and the lower count would cost the oldest its place."""
-        count, members = await self._look()
-        staying = [each for each in members if each.stays]
-        new = [m for m in staying if m.id not in earlier and m.instance.stage is Stage.ARRIVING]
-        if new and len(staying) > count:
-            await self.calls.write(partial(self.api.delete, new[0].id))
+    async def _withdraw_failed_launches(self, count: int) -> None:
+        """IBM does not try them again, and the count that it already has would be no change."""
+        group = await self._look()
+        if group.size >= count:
+            return
+        if group.busy:
+            raise Busy(group.busy)
+        await self.calls.write_once(partial(self.api.resize, group.size))
+        log.warning("ordering failed launches again", group=self.name, error=group.launch_error)
 
-    async def _look(self) -> tuple[int, list[Membership]]:
+    async def _look(self) -> Group:
         """The memberships come last, since it is their age that matters."""
-        with complete("IBM Cloud"):
-            count = (await self.calls.read(self.api.group, part_of_write=True))["membership_count"]
+        with before_sending(), complete("IBM Cloud"):
+            found = await self.calls.read(self.api.group, part_of_write=True)
             listed = await self._list("memberships", part_of_write=True)
-            return int(count), ibmcloud_state.memberships(listed)
+            return ibmcloud_state.group(found, ibmcloud_state.memberships(listed), [])
 
     async def _list(self, kind: str, *, part_of_write: bool = False) -> list[Record]:
         records: list[Record] = []
@@ -153,13 +132,17 @@ class _InstanceGroup:
         raise PluginError(f"the group's {kind} take more than {_MOST_PAGES} pages")
 
 
-def _removable(instance_id: str, count: int, members: Collection[Membership]) -> Membership:
-    staying = [each for each in members if each.stays]
-    doomed = next((each for each in staying if each.instance.id == instance_id), None)
-    if doomed is None:
+def _check_removable(instance_id: str, group: Group) -> None:
+    """Raise unless a count of one less deletes this instance and no other."""
+    staying = [each for each in group.instances if each.stage is not Stage.LEAVING]
+    if instance_id not in (each.id for each in staying):
         raise Refused(f"{instance_id} is no member of the group")
-    if doomed.instance.protected:
+    if group.no_removals:
+        raise Refused(group.no_removals)
+    if staying[0].id != instance_id:
+        raise Refused(f"IBM Cloud would delete the oldest, {staying[0].id}, and not {instance_id}")
+    if staying[0].protected:
         raise Refused(f"{instance_id} would outlive its membership")
-    if len(staying) > count:
-        raise Busy("the group has more instances than its count")
-    return doomed
+    # IBM does not say whether one that it is deleting still counts, so none may be under way.
+    if group.busy or len(staying) != group.size:
+        raise Busy(group.busy or "the group has fewer instances than its count")

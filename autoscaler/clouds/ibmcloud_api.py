@@ -68,11 +68,6 @@ class Api:
         if "id" not in _json(self._call("update_instance_group", {"membership_count": size})):
             raise PluginError("IBM Cloud answered the change with no group")
 
-    def delete(self, membership_id: str) -> None:
-        status = self._call("delete_instance_group_membership", membership_id).get_status_code()
-        if status not in (202, 204):
-            raise PluginError(f"IBM Cloud answered the deletion with {status}, which it never does")
-
     def _call(self, operation: str, /, *arguments: object, **options: object) -> Any:
         client = self.clients.of(self.policy.api_key)
         try:

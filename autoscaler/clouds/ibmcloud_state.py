@@ -1,6 +1,7 @@
 """What the replies of IBM Cloud say about an instance group."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from attrs import frozen
@@ -12,13 +13,14 @@ Record = Mapping[str, Any]
 
 _STAGES = {"pending": Stage.ARRIVING, "healthy": Stage.IN_SERVICE, "deleting": Stage.LEAVING}
 _MOST_MEMBERS = 1000
+_MOST_IN_A_LOAD_BALANCER = 50
 
 
 @frozen
 class Membership:
-    id: str
     name: str
     """Its instance's, which is also the default host name."""
+    created: datetime
     instance: Instance
 
     @property
@@ -27,19 +29,35 @@ class Membership:
 
 
 def memberships(records: Sequence[Record]) -> list[Membership]:
+    """Oldest first."""
     # By ID, since one can be on two pages of a list that changed meanwhile.
-    return list({each["id"]: _membership(each) for each in records}.values())
+    unique = {each["id"]: _membership(each) for each in records}
+    return sorted(unique.values(), key=lambda each: each.created)
 
 
 def group(found: Record, members: Sequence[Membership], managers: Sequence[Record]) -> Group:
-    count = found["membership_count"]
+    count, staying = found["membership_count"], [each for each in members if each.stays]
+    gave_up = found["status"] == "unhealthy"
     return Group(
-        size=count,
+        # What IBM has given up on is not on its way. Left out, it is ordered again if it is needed.
+        size=min(count, len(staying)) if gave_up else count,
         instances=tuple(each.instance for each in members),
-        max=_MOST_MEMBERS,
+        max=_MOST_IN_A_LOAD_BALANCER if found.get("load_balancer_pool") else _MOST_MEMBERS,
         busy=next(_doing(found["status"], count, members), ""),
-        launch_error=_why_unhealthy(found) if found["status"] == "unhealthy" else "",
+        launch_error=_why_unhealthy(found) if gave_up else "",
         no_changes=next(_locks(found, managers), ""),
+        no_removals=_tie(staying),
+        oldest_first=True,
+    )
+
+
+def _tie(staying: Sequence[Membership]) -> str:
+    tied = [each.instance.id for each in staying if each.created == staying[0].created]
+    if len(tied) < 2:
+        return ""
+    return (
+        f"IBM Cloud deletes the oldest instance, and {tied[0]} and {tied[1]} are of the same age; "
+        "drain one of them and delete its membership"
     )
 
 
@@ -48,11 +66,13 @@ def _membership(record: Record) -> Membership:
     instance = Instance(
         id=machine.get("id") or record["id"],
         stage=_STAGES.get(record["status"], Stage.UNHEALTHY),
-        # Deleting such a membership would leave its instance running, outside the group.
+        # The end of such a membership would leave its instance running, outside the group.
         protected=not record["delete_instance_on_membership_delete"],
         launched=bool(machine.get("id")) and "deleted" not in machine,
     )
-    return Membership(record["id"], machine.get("name", ""), instance)
+    return Membership(
+        machine.get("name", ""), datetime.fromisoformat(record["created_at"]), instance
+    )
 
 
 def _doing(status: str, count: int, members: Sequence[Membership]) -> Iterator[str]:

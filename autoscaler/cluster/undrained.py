@@ -1,13 +1,15 @@
-"""The target for a policy that names no pool: it sets a group's size, and asks Nomad nothing."""
+"""The target for a policy that names no pool: it only grows a group, and asks Nomad nothing."""
 
-import structlog
 from attrs import frozen
 
 from autoscaler.cluster.groups import Group, NodeGroup, Stage
 from autoscaler.net.objections import objection
 from autoscaler.sdk import Action, PluginError, Refused, Skipped, Status
 
-log = structlog.get_logger(module="pool")
+_NEVER_SHRINKS = (
+    "the policy names no pool, so no node can be drained; "
+    "set node_class, datacenter or node_pool to let the group shrink"
+)
 
 
 @frozen
@@ -19,6 +21,8 @@ class Undrained:
         return _status_of(found) if found else None
 
     async def scale(self, action: Action) -> Skipped | None:
+        if action.count < action.basis.desired:
+            return Skipped(reason=_NEVER_SHRINKS)
         try:
             found = await self.group.describe(before_write=True)
         except PluginError as error:
@@ -29,22 +33,19 @@ class Undrained:
             return Skipped(reason=found.no_changes)
         if why := objection():
             return Skipped(reason=why, expected=True)
-        await self.group.resize(action.count)
-        if action.count < found.size:
-            log.warning(
-                "shrank a group without draining its nodes, since the policy names no pool",
-                group=self.group.name,
-            )
+        size = action.count if found.max is None else min(action.count, found.max)
+        if size <= found.size:
+            return Skipped(reason=f"the group may not grow beyond {size}")
+        await self.group.resize(size)
         return None
 
 
 def _status_of(group: Group) -> Status:
     serving = sum(each.weight for each in group.instances if each.stage is Stage.IN_SERVICE)
-    waiting_for = group.busy or group.launch_error
     return Status(
         desired=group.size,
         running=min(serving, group.size),
-        settled=not waiting_for,
-        waiting_for=waiting_for,
+        settled=not group.busy,
+        waiting_for=group.busy,
         last_event=group.last_event,
     )

@@ -31,8 +31,8 @@ def check_pool_target(target: Reader, driver: str, agent: Config | None, config:
         return
     checks: list[_Check] = [partial(clouds.check_policy, driver, agent)]
     if driver in clouds.POOL_OPTIONAL and not any(map(target.has, pools.POOL_KEYS)):
-        fix = "set node_class, datacenter or node_pool to drain them first"
-        target.warn("", f"nothing is drained: the cloud deletes nodes with their work; {fix}")
+        fix = "set node_class, datacenter or node_pool to let it shrink"
+        target.warn("", f"the group only grows, since no node can be drained; {fix}")
     else:
         checks.insert(0, pools.PoolSettings.parse)
     _check(target, config, clouds.POLICY_KEYS[driver], *checks)

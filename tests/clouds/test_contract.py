@@ -9,6 +9,7 @@ import trio
 import trustme
 
 from autoscaler.clouds import calls
+from autoscaler.clouds.aws_api import Unparsable
 from autoscaler.cluster.groups import Busy, Stage
 from autoscaler.net import fence
 from autoscaler.sdk import PluginError, Refused
@@ -55,7 +56,7 @@ async def test_a_settled_group_is_described_and_its_nodes_are_recognised(fake, c
     assert group.instance_of({"unique.hostname": "on-premises"}) is None
 
 
-def test_the_contract_that_plugins_are_held_to_is_kept(fake, group):
+def as_plugin(fake, group):
     class AsPlugin:
         GROUP_KEYS, INSTANCE_ATTRIBUTE = ("name",), "unused"
 
@@ -69,9 +70,25 @@ def test_the_contract_that_plugins_are_held_to_is_kept(fake, group):
         async def remove(self, config, instance_id):
             await group.remove(instance_id)
 
+    return AsPlugin()
+
+
+def test_the_contract_that_plugins_are_held_to_is_kept(kind, fake, group):
+    if kind == "ibm":
+        # It removes the oldest, so the check asks for an empty group.
+        fake.size, fake.instances = 0, {}
     before = list(fake.instances)
-    check_cloud(AsPlugin(), {"name": "g"}, patience=0)
+    check_cloud(as_plugin(fake, group), {"name": "g"}, patience=0)
     assert (list(fake.instances), fake.culled) == (before, [])
+
+
+@pytest.mark.parametrize("kind", ["aws-zones"])
+def test_the_check_of_that_contract_keeps_the_zones_even(fake, group):
+    # The two new ones go to the last zone and the first, which is then the fullest.
+    fake.size = 2
+    fake.instances.popitem()
+    check_cloud(as_plugin(fake, group), {"name": "g"}, patience=0)
+    assert fake.culled == []
 
 
 async def test_a_missing_group_is_none(fake, group):
@@ -91,13 +108,16 @@ async def test_new_instances_arrive_and_then_serve(fake, group):
     assert (stages(grown), grown.busy) == ([Stage.IN_SERVICE] * 5, "")
 
 
-async def test_removal_takes_the_named_instance_and_lowers_the_size(fake, group, events):
-    fake.slow, doomed = True, list(fake.instances)[1]
+async def test_removal_takes_the_named_instance_and_lowers_the_size(kind, fake, group, events):
+    place = 0 if kind == "ibm" else 1
+    fake.slow, doomed = True, list(fake.instances)[place]
     await group.remove(doomed)
     described = await group.describe(before_write=False)
 
     assert described.size == 2
-    assert stages(described) == [Stage.IN_SERVICE, Stage.LEAVING, Stage.IN_SERVICE]
+    assert stages(described) == [
+        Stage.LEAVING if n == place else Stage.IN_SERVICE for n in range(3)
+    ]
     assert (fake.terminations, events[3:]) == ([doomed], [("terminate", doomed)])
 
 
@@ -118,7 +138,8 @@ async def test_a_quota_is_reported_and_what_never_arrived_can_be_withdrawn(kind,
     stuck = await group.describe(before_write=False)
     await group.resize(4)
 
-    assert (stuck.size, stages(stuck).count(Stage.IN_SERVICE)) == (6, 4)
+    # Only IBM stops trying.
+    assert (stuck.size, stages(stuck).count(Stage.IN_SERVICE)) == (4 if kind == "ibm" else 6, 4)
     assert causes.get(kind.partition("-")[0], "CPU") in stuck.launch_error
     assert (fake.size, len(fake.instances), fake.culled) == (4, 4, [])
 
@@ -203,7 +224,7 @@ async def test_an_answer_that_proves_nothing_is_unknown_and_not_repeated(fake, g
     for reply in replies:
         fake.answer("remove", reply)
     for sent in range(1, len(replies) + 2):
-        assert type(await failure_of(group.remove(first(fake)))) is PluginError
+        assert type(await failure_of(group.remove(first(fake)))) in (PluginError, Unparsable)
         assert len(fake.terminations) == sent
 
 

@@ -30,6 +30,10 @@ def cloud(fake):
     return ibmcloud.connect(fake.agent_config(), {}, Threads(), random.Random(0), {})
 
 
+def oldest(fake):
+    return next(iter(fake.instances))
+
+
 def newest(fake):
     return list(fake.instances)[-1]
 
@@ -72,10 +76,10 @@ async def test_any_other_membership_is_unhealthy(fake, group, status):
 
 
 async def test_a_membership_whose_instance_would_live_on_is_never_deleted(fake, group):
-    fake.instances[newest(fake)].shown = {"delete_instance_on_membership_delete": False}
-    assert [each.protected for each in (await look(group)).instances] == [False, False, True]
+    fake.instances[oldest(fake)].shown = {"delete_instance_on_membership_delete": False}
+    assert [each.protected for each in (await look(group)).instances] == [True, False, False]
     with pytest.raises(Refused, match="outlive"):
-        await group.remove(newest(fake))
+        await group.remove(oldest(fake))
     assert fake.terminations == []
 
 
@@ -101,85 +105,127 @@ async def test_an_object_without_the_fields_is_no_empty_group(fake, group, call)
         await look(group)
 
 
-async def test_a_removal_is_not_replaced_and_costs_no_other_instance(fake, group):
-    *kept, doomed = fake.instances
+async def test_instances_are_listed_by_age_and_not_by_its_spelling(fake, group):
+    one, two, three = fake.instances
+    fake.instances[two].shown = {"created_at": "2023-11-14T23:00:00.5+01:00"}
+    described = await look(group)
+    assert ([e.id for e in described.instances], described.oldest_first) == (
+        [two, one, three],
+        True,
+    )
+
+
+async def test_the_oldest_is_removed_by_a_lower_count_alone(fake, group):
+    doomed, *kept = fake.instances
     await group.remove(doomed)
-    fake.settle()
+    writes = [each.body for call, each in fake.requests if each.method != "GET" and call != "token"]
+    assert writes == ['{"membership_count": 2}']
     assert (list(fake.instances), fake.size, fake.culled) == (kept, 2, [])
 
 
-async def test_the_count_stays_if_the_gap_has_been_filled(fake, group):
-    fake.eager = True
-    with pytest.raises(PluginError, match="IBM will replace it") as caught:
+async def test_no_other_than_the_oldest_is_removed(fake, group):
+    with pytest.raises(Refused, match=f"the oldest, {oldest(fake)}") as caught:
         await group.remove(newest(fake))
-    assert not isinstance(caught.value, Refused)
-    assert (fake.size, fake.culled, fake.received("resize")) == (3, [], [])
+    assert (type(caught.value), fake.size, fake.terminations) == (Refused, 3, [])
 
 
-async def test_a_throttled_count_is_sent_again_only_if_the_gap_is_still_there(fake, group):
-    fake.throttle("resize")
-    await group.remove(newest(fake))
-    assert (fake.size, len(fake.received("resize"))) == (2, 2)
+async def test_nothing_is_drained_or_removed_while_two_are_the_oldest(fake, group):
+    one, two, three = fake.instances
+    for key in two, three:
+        fake.instances[key].shown = {"created_at": "2025-01-01T00:00:00Z"}
+    assert (await look(group)).no_removals == ""
+    await group.remove(one)
 
-    hold = fake.hold("resize", error(409, "conflict"))
-    failure = await while_held(hold, group.remove(newest(fake)), fake.settle)
-    assert type(failure) is PluginError
-    assert (fake.size, fake.culled, len(fake.received("resize"))) == (2, [], 3)
-
-
-@pytest.mark.parametrize(("size", "failed"), [(2, False), (5, True)])
-async def test_a_count_that_something_else_changed_is_left(fake, group, size, failed):
-    removing = group.remove(newest(fake))
-    failure = await while_held(fake.hold("remove"), removing, lambda: setattr(fake, "size", size))
-    assert (failure is not None, fake.size, fake.received("resize")) == (failed, size, [])
+    assert "same age" in (await look(group)).no_removals
+    for key in two, three:
+        with pytest.raises(Refused, match="same age"):
+            await group.remove(key)
+    assert fake.terminations == [one]
 
 
-async def test_a_replacement_that_slipped_in_is_deleted_before_it_costs_the_oldest(fake, group):
-    fake.slow, (*kept, doomed) = True, fake.instances
+async def test_a_count_is_sent_again_only_if_the_instance_is_still_the_oldest(fake, group):
+    def replace_it():
+        del fake.instances[oldest(fake)]
+        fake.settle()
 
-    def replace_late():
-        fake.size = 3
-        fake._reconcile()
-        fake.size = 2
+    hold = fake.hold("remove", error(409, "conflict"))
+    failure = await while_held(hold, group.remove(oldest(fake)), replace_it)
+    assert (type(failure), fake.size, len(fake.received("remove"))) == (Refused, 3, 1)
 
-    assert await while_held(fake.hold("resize"), group.remove(doomed), replace_late) is None
+
+async def test_a_removal_waits_for_the_one_before_and_is_not_made_twice(fake, group):
+    fake.slow, (one, two, _) = True, fake.instances
+    await group.remove(one)
+    with pytest.raises(Refused, match="no member"):
+        await group.remove(one)
+    # Even if IBM calls the group healthy meanwhile.
+    fake.shown = {"status": "healthy"}
+    with pytest.raises(Busy, match="deleting"):
+        await group.remove(two)
     fake.settle()
-    assert (list(fake.instances), fake.culled, len(fake.terminations)) == (kept, [], 2)
+    await group.remove(two)
+    assert (fake.size, fake.terminations) == (1, [one, two])
 
 
-async def test_a_deletion_that_never_shows_does_not_lower_the_count(fake, group):
-    fake.answer("remove", Reply(204, ""))
-    with pytest.raises(PluginError, match="does not show"):
-        await group.remove(newest(fake))
-    assert (fake.size, fake.received("resize")) == (3, [])
+async def test_a_load_balancer_caps_the_group(fake, group):
+    assert (await look(group)).max == 1000
+    fake.shown = {"load_balancer_pool": {"id": "r006-pool"}}
+    assert (await look(group)).max == 50
+    with pytest.raises(Refused):
+        await group.resize(51)
 
 
-async def test_a_refused_count_does_not_make_the_removal_look_refused(fake, group):
-    fake.deny("resize")
-    with pytest.raises(PluginError, match="not authorized") as caught:
-        await group.remove(newest(fake))
-    assert type(caught.value) is PluginError
+@pytest.fixture
+def given_up(fake):
+    """The count is 5, and IBM has stopped at 3, although there is room again."""
+    fake.size = 5
+    fake.set_quota(3)
+    fake.set_quota(None)
+
+
+@pytest.mark.parametrize("size", [4, 5, 6])
+async def test_launches_that_ibm_gave_up_on_can_be_ordered_again(fake, group, given_up, size):
+    assert (await look(group)).size == 3
+    with capture_logs() as logs:
+        await group.resize(size)
+    described = await look(group)
+    assert (described.size, len(described.instances), described.launch_error) == (size, size, "")
+    assert (fake.terminations, fake.culled, len(logs)) == ([], [], size == 5)
+
+
+async def test_launches_that_came_after_all_are_not_withdrawn(fake, group, given_up):
+    await look(group)
+    fake._gave_up_on = None
+    fake.settle()
+    await group.resize(5)
+    assert (len(fake.instances), len(fake.received("resize")), fake.terminations) == (5, 1, [])
+
+
+async def test_launches_that_ibm_gave_up_on_do_not_stand_in_for_a_removal(fake, group, given_up):
+    doomed, *kept = fake._in("running")
+    await group.remove(doomed)
+    assert (fake.size, list(fake.instances), fake.culled) == (2, kept, [])
 
 
 async def test_an_unanswered_count_is_reported_so_that_other_resizes_wait(fake, group):
-    fake.lose_reply("resize")
+    fake.lose_reply("remove")
     with pytest.raises(PluginError) as caught:
-        await group.remove(newest(fake))
+        await group.remove(oldest(fake))
     assert type(caught.value) is PluginError
     assert isinstance(group, ResizesToRemove)
     assert group.resizes_to_remove
 
 
-async def test_nothing_is_deleted_while_the_group_is_over_its_count_or_unreadable(fake, group):
-    fake.shown = {"membership_count": 2}
-    assert "more instances" in (await look(group)).busy
-    with pytest.raises(Busy):
-        await group.remove(newest(fake))
+async def test_nothing_is_removed_while_the_group_is_off_its_count_or_unreadable(fake, group):
+    for count, cause in (2, "more instances"), (4, "fewer instances"):
+        fake.shown = {"membership_count": count}
+        with pytest.raises(Busy, match=cause):
+            await group.remove(oldest(fake))
     fake.shown = {}
     fake.fail("memberships", times=100)
     with pytest.raises(Busy):
-        await group.remove(newest(fake))
-    assert fake.terminations == []
+        await group.remove(oldest(fake))
+    assert fake.terminations == fake.received("resize") == []
 
 
 async def test_each_policy_uses_its_own_key_and_each_key_logs_in_once(fake, cloud):
@@ -236,26 +282,29 @@ def scale(fake, cloud):
     return scale
 
 
-async def test_without_a_pool_the_count_is_set_and_a_shrink_is_warned_of(fake, scale):
-    oldest = list(fake.instances)
-    with capture_logs() as logs:
-        assert (await scale(5), fake.size, logs) == (None, 5, [])
-        assert (await scale(2), fake.size) == (None, 2)
-    assert (fake.culled, fake.terminations) == (oldest, [])
-    assert "without draining" in logs[0]["event"]
+async def test_without_a_pool_a_group_grows_and_never_shrinks(fake, scale):
+    assert (await scale(5), fake.size) == (None, 5)
+    assert "set node_class, datacenter or node_pool" in (await scale(2)).reason
+    assert (fake.size, fake.culled, fake.terminations) == (5, [], [])
+
+
+async def test_without_a_pool_a_group_grows_as_far_as_its_cap(fake, scale):
+    fake.shown = {"load_balancer_pool": {"id": "r006-pool"}}
+    assert (await scale(60), fake.size) == (None, 50)
+    assert "beyond 50" in (await scale(60)).reason
 
 
 async def test_without_a_pool_a_dry_run_a_changed_group_or_a_manager_writes_nothing(fake, scale):
-    assert await scale(1, dry_run=True) is None
-    assert "changed" in (await scale(1, lambda: setattr(fake, "size", 4))).reason
+    assert await scale(9, dry_run=True) is None
+    assert "changed" in (await scale(9, lambda: setattr(fake, "size", 4))).reason
     fake.managers = [MANAGER]
-    assert "by-cpu" in (await scale(1)).reason
+    assert "by-cpu" in (await scale(9)).reason
     with pytest.raises(Refused):
-        await scale(1, lambda: fake.fail("describe", times=100))
+        await scale(9, lambda: fake.fail("describe", times=100))
     assert fake.received("resize") == []
 
 
-async def test_without_a_pool_only_a_healthy_group_is_settled(fake, cloud):
+async def test_without_a_pool_a_group_is_settled_unless_ibm_is_at_work(fake, cloud):
     async def status():
         found = await target_on(cloud).status(fake.policy_config())
         return found and (found.desired, found.running, found.settled)
@@ -267,7 +316,7 @@ async def test_without_a_pool_only_a_healthy_group_is_settled(fake, cloud):
     fake.size = 5
     fake.set_quota(4)
     fake.settle()
-    assert await status() == (5, 4, False)
+    assert await status() == (4, 4, True)
     fake.exists = False
     assert await status() is None
 

@@ -124,13 +124,13 @@ def on_cloud(driver, name="w", **keys):
     return policy(name, **keys).replace("aws-asg", driver).replace(f'aws_asg_name = "{name}"', "")
 
 
-def test_only_an_ibm_policy_may_name_no_pool_and_is_told_that_nothing_is_drained(check):
+def test_only_an_ibm_policy_may_name_no_pool_and_is_told_that_it_only_grows(check):
     ibm = on_cloud("ibmcloud-ig", instance_group_id="r006-1", api_key="k")
     azure = on_cloud("azure-vmss", resource_group="g", vm_scale_set="s")
     assert check(ibm)[1] == check(azure)[1] == []
 
     policies, (problem,) = check(ibm.replace('node_class = "w"', ""))
-    assert (len(policies), " warning: " in problem, "nothing is drained" in problem) == (1, 1, 1)
+    assert (len(policies), " warning: " in problem, "only grows" in problem) == (1, 1, 1)
     for text in azure.replace('node_class = "w"', ""), ibm.replace('class = "w"', 'class = ""'):
         policies, (problem,) = check(text)
         assert (policies, " error: " in problem) == ([], True)

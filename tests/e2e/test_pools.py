@@ -136,13 +136,20 @@ def test_blocked_work_brings_nodes_and_a_crash_in_a_drain_ends_in_one_terminatio
     assert [line for line in agent.logged() if line["@level"] == "error"] == []
 
 
-def test_an_ibm_policy_without_a_pool_is_resized_with_a_warning(agent, start_nomad):
-    with contextlib.closing(FakeIbm(3)) as cloud:
+def test_an_ibm_policy_without_a_pool_grows_and_never_shrinks(agent, start_nomad):
+    def want(count):
+        check = {"strategy": {"fixed-value": {"value": count}}}
+        configure(agent, "ibmcloud-ig", cloud, check, pool={})
+
+    with contextlib.closing(FakeIbm(2)) as cloud:
         agent.env |= {"NOMAD_ADDR": start_nomad(client=False).address}
-        configure(agent, "ibmcloud-ig", cloud, {"strategy": {"fixed-value": {"value": 1}}}, pool={})
+        want(3)
         agent.start("-config=agent.json")
-        eventually(lambda: agent.logged("shrank a group without draining"))
+        eventually(lambda: cloud.size == 3)
+        want(1)
+        assert agent.request("PUT", "/v1/agent/reload").status_code == 200
+        eventually(lambda: agent.logged("the policy names no pool"))
         agent.stop()
-        assert (cloud.size, len(cloud.culled), cloud.terminations) == (1, 2, [])
-    assert agent.logged("nothing is drained")
+        assert (cloud.size, cloud.culled, cloud.terminations) == (3, [], [])
+    assert agent.logged("the group only grows")
     assert [line for line in agent.logged() if line["@level"] == "error"] == []

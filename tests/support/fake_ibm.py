@@ -1,15 +1,16 @@
 """A fake of IBM Cloud's instance groups, written from the VPC API's reference as the `ibm-vpc`
 SDK carries it, and from IBM's docs on auto scale.
 
-It is not IBM Cloud. A lower count deletes the oldest instances, as the docs say. A deleted
-membership leaves the count as it is and is replaced. How soon is not documented: here it is at
-the next `settle` or resize, or at once if `eager`.
+It is not IBM Cloud. A lower count deletes the oldest instances, as the docs say. Such a request is
+the call "remove": the oldest is its termination, and any further one is culled. A launch that
+failed is not tried again, until the count changes.
 Its further calls are "memberships", "managers" and "token".
 """
 
 import json
 import re
 import uuid
+from datetime import UTC, datetime
 from urllib.parse import parse_qsl
 
 from tests.support.fake_cloud import FakeCloud, Reply
@@ -33,7 +34,7 @@ class FakeIbm(FakeCloud):
         self.shown = {}
         """Further fields of the group, by the API's names."""
         self.managers = []
-        self.eager = False
+        self._gave_up_on = None
         self.api_keys = {self.api_key}
         self.tokens = {}
         """The key that each valid token was given for."""
@@ -57,6 +58,13 @@ class FakeIbm(FakeCloud):
     def _new_id(self, number):
         return f"0717_{uuid.UUID(int=number)}"
 
+    def _launches(self):
+        return self._gave_up_on != self.size
+
+    def _note(self, what, key):
+        if what == "over quota":
+            self._gave_up_on = self.size
+
     def _throttled(self):
         return error(429, "too_many_requests", "Too many requests")
 
@@ -70,10 +78,12 @@ class FakeIbm(FakeCloud):
         if request.method == "GET":
             last = request.path.rpartition("/")[2]
             return last if last in ("memberships", "managers") else "describe"
-        return {"POST": "token", "PATCH": "resize", "DELETE": "remove"}[request.method]
+        if request.method == "PATCH":
+            return "remove" if _count(request) < len(self._in("booting", "running")) else "resize"
+        return {"POST": "token"}[request.method]
 
     def _doomed(self, request):
-        return [request.path.rpartition("/")[2].replace("r006-", "0717_")]
+        return self._in("booting", "running")[:1]
 
     def _handle(self, call, request):
         if call == "token":
@@ -111,12 +121,14 @@ class FakeIbm(FakeCloud):
         members = [
             {
                 "id": key.replace("0717_", "r006-"),
+                "created_at": _created_at(key),
                 "status": _STATES[machine.state],
                 "delete_instance_on_membership_delete": True,
                 "instance": {"id": key, "name": self.host_name(key)},
             }
             | machine.shown
-            for key, machine in self.instances.items()
+            # No order is promised.
+            for key, machine in reversed(self.instances.items())
             if machine.state != "wanted"
         ]
         return self._listed(request, "memberships", members)
@@ -130,17 +142,22 @@ class FakeIbm(FakeCloud):
         return result({kind: page, "total_count": len(items), **link})
 
     def _resize(self, request):
-        self.size = json.loads(request.body)["membership_count"]
+        if _count(request) > (50 if "load_balancer_pool" in self.shown else 1000):
+            return error(400, "bad_field", "The membership count is too large.")
+        if _count(request) != self.size:
+            self.size, self._gave_up_on = _count(request), None
         self._reconcile()
         return self._describe(request)
 
     def _remove(self, request):
-        (key,) = self._doomed(request)
-        if key not in self.instances:
-            return error(404, "not_found", "The membership was not found.")
-        self._end(key)
-        if self.eager:
-            self._reconcile()
-        elif not self.slow:
-            self._settle()
-        return Reply(204, "")
+        self._end(*self._doomed(request))
+        return self._resize(request)
+
+
+def _count(request):
+    return json.loads(request.body)["membership_count"]
+
+
+def _created_at(key):
+    seconds = 1_700_000_000 + uuid.UUID(key.partition("_")[2]).int
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
