@@ -2,16 +2,17 @@
 
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import structlog
+import trio
 from attrs import define, field, frozen
 
 from autoscaler.clouds import azure_state
-from autoscaler.clouds.azure_api import Api, NotFound, Record, open_client
-from autoscaler.clouds.azure_changes import Changes
+from autoscaler.clouds.azure_api import Api, Forbidden, NotFound, OverQuota, Record, open_client
+from autoscaler.clouds.azure_changes import LONGEST_CHANGE, Changes
 from autoscaler.clouds.calls import Calls, before_sending, complete
 from autoscaler.clouds.pause import Pause
 from autoscaler.clouds.threads import Threads
@@ -27,6 +28,7 @@ T = TypeVar("T")
 _MOST_PAGES = 100
 # Azure allows 12 reads of a scale set a minute, and the policy's own status takes up to half.
 _LOOK_EVERY = 15.0
+_REMEMBER_PROTECTION = 3600.0
 
 
 def connect(
@@ -58,7 +60,10 @@ class _Known:
     resizes: Pause = field(factory=Pause)
     deletions: Pause = field(factory=Pause)
     flexible: bool | None = None
-    warned: set[str] = field(factory=set)
+    overprovisions: bool = False
+    evicted: frozenset[str] = frozenset()
+    protected_until: dict[str, float] = field(factory=dict)
+    """The VMs whose protection showed only when they were about to be deleted."""
 
 
 @frozen
@@ -79,7 +84,7 @@ class _Azure:
         return _ScaleSet(name, self.agent.attempts, api, self.calls.on(name), known)
 
 
-@frozen
+@define
 class _ScaleSet:
     name: str
     attempts: int
@@ -87,6 +92,9 @@ class _ScaleSet:
     calls: Calls
     known: _Known
     look_every: float = _LOOK_EVERY
+    removal_may_wait: float = LONGEST_CHANGE
+    _size: int | None = None
+    """As of the latest `describe` or `resize`, which saves reads when a quota is in the way."""
 
     def instance_of(self, facts: Mapping[str, str], /) -> str | None:
         name = facts.get("unique.platform.azure.name")
@@ -108,32 +116,73 @@ class _ScaleSet:
         with complete("Azure"):
             self.known.flexible = flexible = azure_state.is_flexible(found)
             members = await self._list(partial(self.api.members, with_state=not flexible))
-            self._warn_of_traps(found, members)
+            machines = await self._list(self.api.machines) if flexible else members
+            self._warn_of_overprovisioning(found)
+            self._warn_of_evictions(azure_state.evicted(found, machines))
             group = azure_state.group(
                 found,
                 members,
-                await self._list(self.api.machines) if flexible else members,
+                machines,
                 # It only tells the last event, and has the smallest budget of all.
                 {} if flexible or before_write else await read(self.api.instance_view),
-                protection=self.api.policy.scale_in_protection,
+                protected=self._protected(members),
                 deleting=deleting | changes.deleting,
                 resize_error=changes.resize_error,
             )
         changes.listed({each.id for each in group.instances})
+        self._size = group.size
         return group
 
     async def resize(self, size: int, /) -> None:
-        with self.known.resizes.honoured():
-            link = await self.calls.write(partial(self.api.resize, size))
+        """It gets as much of a growth as the subscription's quotas allow."""
+        asked, refusal = size, ""
+        while True:
+            try:
+                link = await self._write(self.known.resizes, partial(self.api.resize, size))
+                break
+            except OverQuota as error:
+                present, refusal = await self._present_size(), str(error)
+                size = present + azure_state.within_quota(size - present, refusal)
+                if size <= present:
+                    raise
+        self._size = size
         self.known.changes.accepted(link)
+        if refusal:
+            log.warning(
+                "a quota cut a growth short", group=self.name, asked=asked, size=size, error=refusal
+            )
 
     async def remove(self, instance_id: str, /) -> None:
-        """Azure lowers the capacity by itself, though not always at once."""
+        """Azure lowers the capacity by itself, though not always at once.
+
+        The request names a VM and no size, so a second one has nothing else to take.
+        """
+        if instance_id in self.known.changes.deleting:
+            return
         with before_sending(), complete("Azure"):
             key = await self._key_of(instance_id)
-        with self.known.deletions.honoured():
-            link = await self.calls.write(partial(self.api.delete, key))
+        link = await self._write(self.known.deletions, partial(self.api.delete, key))
         self.known.changes.accepted(link, deletes=instance_id)
+
+    async def _present_size(self) -> int:
+        if self._size is None:
+            with before_sending():
+                await self.describe(before_write=True)
+        if self._size is None:
+            raise Refused("the scale set is gone")
+        return self._size
+
+    async def _write(self, budget: Pause, send: Callable[[], str]) -> str:
+        try:
+            with budget.honoured():
+                return await self.calls.write(send)
+        except Forbidden as error:
+            if not self.known.flexible:
+                raise
+            raise Refused(
+                f"{error}; a flexible set also needs Microsoft.Compute/virtualMachines/write on "
+                "its resource group, and rights to its VMs' network"
+            ) from None
 
     async def _key_of(self, name: str) -> str:
         """What the set calls a VM that may be deleted. It is never "*", which means all."""
@@ -146,8 +195,16 @@ class _ScaleSet:
         # A flexible set's list is not promised to tell, and Azure would not refuse the deletion.
         ask = policy.scale_in_protection and self.known.flexible
         if ask and azure_state.is_protected(await read(partial(self.api.member, name))):
+            self.known.protected_until[name] = trio.current_time() + _REMEMBER_PROTECTION
             raise Refused(f"{name} is protected from scale-in")
         return found[1]
+
+    def _protected(self, members: list[Record]) -> set[str]:
+        """A VM whose protection no list shows is remembered, or it would be drained again."""
+        known, now = self.known, trio.current_time()
+        known.protected_until = {k: end for k, end in known.protected_until.items() if now < end}
+        listed = {each["name"] for each in members if azure_state.is_protected(each)}
+        return {*listed, *known.protected_until} if self.api.policy.scale_in_protection else set()
 
     async def _read(self, function: Callable[[], T], *, part_of_write: bool = False) -> T:
         with self.known.reads.honoured():
@@ -167,15 +224,23 @@ class _ScaleSet:
                 return records
         raise PluginError(f"the scale set's VMs take more than {_MOST_PAGES} pages")
 
-    def _warn_of_traps(self, found: Record, members: Sequence[Record]) -> None:
-        traps = {
-            "the scale set overprovisions, so Azure may delete new nodes that already have work; "
-            "set its overprovision to false": found["properties"].get("overprovision"),
-            "some VMs are protected from scale-in and may still be removed; "
-            "set scale_in_protection to keep them": not self.api.policy.scale_in_protection
-            and any(map(azure_state.is_protected, members)),
-        }
-        for message, applies in traps.items():
-            if applies and message not in self.known.warned:
-                self.known.warned.add(message)
-                log.warning(message, group=self.name)
+    def _warn_of_evictions(self, evicted: frozenset[str]) -> None:
+        if new := evicted - self.known.evicted:
+            log.warning(
+                "Azure evicted Spot VMs, and they count towards max until they are deleted; "
+                "an eviction policy of Delete avoids that",
+                group=self.name,
+                instances=sorted(new),
+            )
+        self.known.evicted = evicted
+
+    def _warn_of_overprovisioning(self, found: Record) -> None:
+        """Azure chooses the spare VMs and when they go, so only the set's own setting can help."""
+        overprovisions = bool(found["properties"].get("overprovision"))
+        if overprovisions and not self.known.overprovisions:
+            log.warning(
+                "the scale set overprovisions, so Azure may delete new nodes that already have "
+                "work; set its overprovision to false",
+                group=self.name,
+            )
+        self.known.overprovisions = overprovisions
