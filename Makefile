@@ -5,6 +5,7 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/debian/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
+.PHONY: differential-placement bench-plan
 .PHONY: bench-overload test contract fuzz-parsers lint run servers go-modules constraints
 
 demo: .venv/installed
@@ -48,6 +49,13 @@ differential: .venv/installed servers
 
 bench-overload: .venv/installed servers
 	$(BIN)/python -m tests.bench.overload $(ARGS)
+
+# The placement model against Nomad's scheduler, and what one decision costs.
+differential-placement: .venv/installed servers
+	$(BIN)/python -m tests.bench.placement $(ARGS)
+
+bench-plan: .venv/installed
+	$(BIN)/python -m tests.bench.plan $(ARGS)
 
 bench-pool: .venv/installed
 	$(BIN)/python -m tests.bench.pool $(if $(PEER),--peer "$(PEER)")

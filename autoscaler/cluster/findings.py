@@ -10,7 +10,7 @@ from autoscaler.cluster.census import Leaver
 from autoscaler.cluster.placement.layout import Layout
 from autoscaler.cluster.placement.snapshot import Cluster, Snapshot
 from autoscaler.cluster.reading import blocked_services
-from autoscaler.cluster.selection import kept_by_jobs
+from autoscaler.cluster.selection import kept_by_jobs, oldest_batch
 from autoscaler.cluster.steps import Findings
 from autoscaler.cluster.survey import NodePool, Survey
 from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec
@@ -29,7 +29,7 @@ async def findings(pool: NodePool, survey: Survey) -> Findings:
     needed = await _wanted_by_blocked_work(pool, counted, snapshot) if counted else {}
     return Findings(
         allocations=snapshot.allocations,
-        needed=await _replaceable(pool, survey) | needed | kept_by_jobs(snapshot),
+        needed=await _replaceable(pool, survey, snapshot) | needed | kept_by_jobs(snapshot),
         visibility=survey.visibility,
         wait_for_batch=pool.settings.wait_for_batch,
     )
@@ -74,18 +74,20 @@ def _could_run(
     return found
 
 
-async def _replaceable(pool: NodePool, survey: Survey) -> dict[str, str]:
+async def _replaceable(pool: NodePool, survey: Survey, snapshot: Snapshot) -> dict[str, str]:
     """A node that batch work keeps past its deadline gives its place to one that could go now."""
     kept = [
         each
         for each in survey.census.leavers
         if each.node.id in survey.situation.stalled and each.mark.was_eligible
-        if (step := pool.progress(each.node.id).waiting) and step.only_batch
+        if pool.settings.wait_for_batch and oldest_batch(snapshot.allocations.get(each.node.id, ()))
     ]
     known = pool.known
     if kept and trio.current_time() >= known.swap_at:
         known.swap_at, known.swap = trio.current_time() + _SWAP_EVERY, {}
-        if other := await choosing.in_place_of(pool, survey, kept[0]):
-            known.swap = {kept[0].node.id: f"batch work keeps it, and {other} can go in its place"}
+        # Each in turn, since a zone or a constraint may allow one swap and not another.
+        leaver = kept[int(trio.current_time() // _SWAP_EVERY) % len(kept)]
+        if other := await choosing.in_place_of(pool, survey, leaver):
+            known.swap = {leaver.node.id: f"batch work keeps it, and {other} can go in its place"}
     # It is kept for the step that acts on it, which reads everything again.
     return {each.node.id: why for each in kept if (why := known.swap.get(each.node.id))}

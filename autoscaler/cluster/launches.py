@@ -27,7 +27,8 @@ class Launches:
     """When each became usable, if it has."""
     _rounds: int = 0
     _ordered: bool = True
-    _retry_at: float = -math.inf
+    _failed_at: float = -math.inf
+    _wait: float = 0.0
     _probation: float = 0.0
     """How long a new node has to last to show that the trouble is over."""
 
@@ -70,8 +71,8 @@ class Launches:
         """How many more instances may be ordered, and why no more."""
         if not (why := self.trouble):
             return math.inf, ""
-        if now < self._retry_at:
-            return 0, f"{why}, so the next is ordered in {span(self._retry_at - now)}"
+        if now < self._failed_at + self._wait:
+            return 0, f"{why}, so the next is ordered {span(self._wait)} after the last failure"
         return int(not self._on_trial), f"{why}, so one is tried at a time"
 
     def _fail(self, keys: Collection[str], timeout: float, now: float) -> None:
@@ -83,7 +84,7 @@ class Launches:
         self._rounds, self._ordered = self._rounds + self._ordered, False
         # The wait has no end while the failed ones pile up, or in time they would fill the group.
         doublings = min(self._rounds - _ROUNDS_ALLOWED - 1, _MOST_DOUBLINGS + len(self.failed), 30)
-        self._retry_at = now + _FIRST_WAIT * 2.0**doublings
+        self._failed_at, self._wait = now, _FIRST_WAIT * 2.0**doublings
 
     def _prove(self, key: str, timeout: float, now: float) -> None:
         if (joined := self._on_trial[key]) is None:

@@ -118,7 +118,9 @@ class Planner:
         if not self._situation.settings.wait_for_batch:
             return f'a drain could kill batch job "{batch.job_id}"'
         age = self._situation.now - batch.create_time / 1e9
-        return f'batch job "{batch.job_id}" has run for {span(age)}' * (age >= LONG_BATCH)
+        return f'batch job "{batch.job_id}" has run for over {span(LONG_BATCH)}' * (
+            age >= LONG_BATCH
+        )
 
     def _order(self) -> RemovalOrder:
         census, stalled = self._situation.census, self._situation.stalled

@@ -27,7 +27,7 @@ def may_terminate(pool: NodePool, survey: Survey, instance: Instance) -> bool:
     group = survey.census.group
     sent = {e.mark.instance for e in survey.census.leavers if pool.progress(e.node.id).sent}
     sent |= {each.id for each in group.instances if pool.was_just_withdrawn(each, survey.census)}
-    order = RemovalOrder(group, sent)
+    order = RemovalOrder.at_worst(group, instance, sent)
     refused = group.no_changes or group.no_removals or order.objection(instance)
     above_min = group.size - instance.weight >= group.min
     return above_min and not refused and instance.id not in sent and writes.may_remove(pool)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from typing import Self
 
 from autoscaler.cluster.groups import COUNTED, Group, Instance
 
@@ -18,6 +19,15 @@ class RemovalOrder:
         for each in self._left.values():
             if each.zone in self._sizes:
                 self._sizes[each.zone] += each.weight
+
+    @classmethod
+    def at_worst(cls, group: Group, instance: Instance, sent: Collection[str]) -> Self:
+        """For this instance, whichever of the removals that do not show yet were taken."""
+        order = cls(group)
+        for each in group.instances:
+            if each.id in sent and order.line_of(each) == order.line_of(instance):
+                order.remove(each)
+        return order
 
     def line_of(self, instance: Instance) -> str:
         if self._group.oldest_first:

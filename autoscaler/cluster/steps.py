@@ -104,6 +104,7 @@ def plan(
         if mark.policy != policy_id:
             continue
         step = _after_termination(leaver, known, now)
+        may_undo = step is None
         if step is None and paused:
             step = PAUSED
         if step is None and node.status == "ready":
@@ -114,7 +115,7 @@ def plan(
         if step is None and spare < leaver.weight:
             step = Step(Do.PUT_BACK, f"the group's own minimum is {census.group.min}")
         step = step or _before_termination(census, leaver, found, known, now)
-        if step.do is not Do.PUT_BACK and leaver.weight and not known.sent:
+        if step.do is not Do.PUT_BACK and leaver.weight and not known.sent and may_undo:
             step = _in_its_turn(step, census, leaver, progress, now)
         if step.do is Do.PUT_BACK and now.clock < known.queued_until:
             step = Step(Do.WAIT, f"its termination may be under way, though {step.why}")
@@ -139,7 +140,7 @@ def _in_its_turn(
     if instance is None or not (group.balanced_zones or group.oldest_first):
         return step
     sent = {each.mark.instance for each in census.leavers if progress[each.node.id].sent}
-    order = RemovalOrder(group, sent)
+    order = RemovalOrder.at_worst(group, instance, sent)
     if not (why := order.objection(instance)):
         # Such a cloud chooses the instance itself, and may choose another while the group changes.
         changing = group.oldest_first and group.busy and step.do is Do.TERMINATE

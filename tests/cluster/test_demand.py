@@ -7,7 +7,6 @@ import pytest
 import trio
 from structlog.testing import capture_logs
 
-from autoscaler.sim.nomad.size import Size
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client
 from autoscaler.net.pools import Pools
@@ -18,6 +17,7 @@ from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import NODES, Server
+from autoscaler.sim.nomad.size import Size
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, policy, pool, work
@@ -158,21 +158,37 @@ async def test_work_is_not_counted_twice_if_it_is_placed_during_the_query(cluste
     assert await cluster.ask() == 2
 
 
+def run_on_a_new_node(cluster, name, *memories, kind="service"):
+    for node in cluster.fleet.nodes.values():
+        cluster.fleet.set_eligible(node, False)
+    cluster.nodes(1)
+    for number, memory in enumerate(memories):
+        cluster.run(f"{name}{number}", memory=memory, kind=kind)
+    for node in cluster.fleet.nodes.values():
+        cluster.fleet.set_eligible(node, True)
+
+
 async def test_nodes_are_kept_if_their_work_would_not_fit_in_the_gaps(cluster):
     # Packed afresh this takes two nodes, but no one node's work fits beside the others'.
     for name, memory in [("a", 2500), ("b", 2500), ("c", 1500)]:
-        cluster.nodes(1, datacenter=name)
-        cluster.run(name, memory=memory, Datacenters=[name])
-        cluster.run(f"{name}-small", memory=500, Datacenters=[name])
+        run_on_a_new_node(cluster, name, memory, 500)
     assert await cluster.ask() == 3
-    cluster.state.stop(cluster.state.jobs["default", "a-small"], purge=True)
+    for name in ("a1", "b1"):
+        cluster.state.stop(cluster.state.jobs["default", name], purge=True)
+    await trio.sleep(2)
     assert await cluster.ask() == 2
 
 
-async def test_batch_work_keeps_its_node(cluster):
+async def test_the_count_goes_on_past_a_node_that_cannot_be_emptied(cluster):
+    run_on_a_new_node(cluster, "large", 2300)
+    for name in "abc":
+        run_on_a_new_node(cluster, name, 800, 800, 800)
+    assert await cluster.ask() == 3
+
+
+async def test_batch_work_keeps_its_node_in_a_pool_that_something_else_drains(cluster):
     for name in "ab":
-        cluster.nodes(1, datacenter=name)
-        cluster.run(name, kind="batch", Datacenters=[name])
+        run_on_a_new_node(cluster, name, 100, kind="batch")
     assert await cluster.ask() == 2
 
 
@@ -236,8 +252,9 @@ async def test_requests_do_not_grow_with_the_number_of_nodes(cluster, text):
     for more in (3, 300):
         cluster.nodes(more)
         cluster.run("job", len(cluster.fleet.nodes) + 2, 2100)
+        # The first reads each node in full.
+        await cluster.ask(text)
         cluster.paths.clear()
-        cluster.source = nomad_source(cluster.client)
         assert await cluster.ask(text) == (
             len(cluster.fleet.nodes) + 2 if text == "nodes_needed" else 2.5
         )
@@ -269,14 +286,15 @@ async def test_work_that_stays_blocked_beside_an_empty_node_is_given_up_on_for_a
 def test_work_that_cannot_move_for_a_hidden_reason_does_not_make_the_pool_flap(
     monkeypatch, check_fit, terminations
 ):
-    monkeypatch.setattr("autoscaler.cluster.work._is_distinct", lambda constraints: False)
+    monkeypatch.setattr("autoscaler.cluster.placement.work._limits", lambda *_: ())
     Story(
-        policy(check=NODES_NEEDED, node_drain_check_fit=check_fit, **SHAPED),
+        policy(check=NODES_NEEDED, node_drain_check_fit=check_fit, interval="1m", **SHAPED),
         pool(2),
         work("job", count=2, distinct_hosts="true"),
         expect(drains=1, terminations=terminations),
         expect("5m", running=2, blocked=0),
         duration="3h",
+        unchecked="services-fit",
     )
 
 

@@ -23,13 +23,12 @@ def test_the_next_agent_finishes_a_drain_and_adopts_no_operators():
     assert story.world.pools["w"].nodes[-1].last_drain.meta == {"drained_by": "an operator"}
 
 
-def test_load_that_rises_during_a_long_drain_is_met_after_the_settle_timeout():
+def test_load_that_rises_during_a_long_drain_is_met_at_once():
     Story(
         policy(node_drain_deadline="1h"),
         pool(3, {"0s": 2, "2m": 4, "10m": 1}),
         work("job", count=3, lasts="45m", **ON_EACH),
-        expect(until="5m", desired=3),
-        expect("7m", until="45m", running=4, drains=0),
+        expect("3m20s", until="10m", running=4),
         expect("50m", desired=1, killed=0),
         duration="55m",
     )
@@ -43,7 +42,7 @@ def test_a_size_that_is_stuck_on_quota_is_reported_and_then_withdrawn(monkeypatc
         lambda _, name, value, **labels: name == "pool.missing_capacity" and missing.add(value),
     )
     story = Story(
-        policy(),
+        policy(launch_timeout="5m"),
         pool(2, {"0s": 6, "8m": 1}, quota=3),
         expect("1m", until="8m", desired=6, drains=0, logged="the quota is used up"),
         expect("8m15s", until="9m", desired=3, terminations=0),
@@ -55,11 +54,11 @@ def test_a_size_that_is_stuck_on_quota_is_reported_and_then_withdrawn(monkeypatc
 
 def test_an_instance_that_never_joins_is_withdrawn_once_it_is_not_wanted():
     story = Story(
-        policy(),
+        policy(launch_timeout="5m"),
         pool(1, {"0s": 3, "2m": 2}, never_join=1),
         expect("1m", until="5m", desired=3),
         expect("6m", desired=2, running=2),
-        expect(drains=0, logged="no Nomad node is known for w-2"),
+        expect(drains=0, logged="never joined Nomad"),
     )
     assert story.left() == ["w-1", "w-3"]
 
@@ -107,7 +106,7 @@ def test_other_nodes_of_the_class_are_skipped_and_block_nothing():
         pool(2, name="theirs", node_class="w"),
         event("node", "10s", pool="w", do="fail", node=4),
         event("node", "10s", pool="theirs", do="drain"),
-        work("job", count=8, lasts="1h", memory=2100, type="batch", at="0s"),
+        work("job", count=8, lasts="10m", memory=2100, type="batch", at="0s"),
         expect("20m", running=1, desired=2),
         expect(pool="racks", drains=0, logged="racks-1"),
         expect(pool="theirs", drains=0),

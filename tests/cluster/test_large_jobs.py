@@ -1,73 +1,72 @@
 """What a job's author can make the judging of a node pool cost."""
 
-import re
-
 import pytest
 
-from autoscaler.cluster import constraints, demand
-from autoscaler.cluster.constraints import Host, Placement
+from autoscaler.cluster import demand
 from autoscaler.cluster.memory import Memory
-from autoscaler.cluster.packing import Size, Work
-from autoscaler.nomad.node_api import Constraint, Evaluation, Failures, GroupSpec, JobSpec, Node
+from autoscaler.cluster.placement import operators
+from autoscaler.cluster.source import _as_a_group
+from autoscaler.config.pools import Pool, Shape
+from autoscaler.nomad.node_api import Evaluation, Failures
+from tests.cluster.clusters import a_job, a_node, on, rule, snapshot_of, why_it_stays
 
-META = {"long": "a" * 100, "rack": "r12"}
-HOST = Host.of(Node(id="n", status="ready", scheduling_eligibility="eligible", meta=META))
-HOLDS = Constraint(left="${meta.rack}", right="r12")
-FAILS = Constraint(left="${meta.rack}", right="r13")
+NODES = [a_node(name, Meta={"long": "a" * 100, "rack": "r12"}) for name in "ab"]
 
 
-def why_not(*given):
-    return Placement(JobSpec(id="j"), HOST).why_not(GroupSpec(name="g", constraints=given))
+def rules(count, operand="!=", right="r{}x"):
+    return [rule("${meta.rack}", operand, right.format(n))["Constraints"][0] for n in range(count)]
+
+
+def why_not(constraints):
+    return why_it_stays(NODES, on("a", a_job(Constraints=constraints)))
 
 
 @pytest.fixture
 def comparisons(monkeypatch):
-    made, holds = [], constraints._holds
-    monkeypatch.setattr(constraints, "_holds", lambda *given: made.append(1) or holds(*given))
+    made, holds = [], operators.holds
+    monkeypatch.setattr(operators, "holds", lambda *given: made.append(1) or holds(*given))
     return made
 
 
-@pytest.mark.parametrize(
-    "pattern", [f"({'|' * 90})({'|' * 90})b", ".*.*.*b", "(a|a)" * 30 + "b", "(a*)*b"]
-)
-def test_a_pattern_with_too_many_ways_to_match_is_not_run(pattern):
-    assert why_not(Constraint(left="${meta.long}", operand="regexp", right=pattern)) == ""
-
-
-def test_costly_patterns_share_the_jobs_steps(monkeypatch):
-    run, search = [], re.search
-    monkeypatch.setattr(re, "search", lambda *given: run.append(given[0]) or search(*given))
-    why_not(*[Constraint(left="${meta.long}", operand="regexp", right=".*a.*")] * 100)
-    assert run.count(".*a.*") == 1
-
-
-def test_thousands_of_constraints_are_judged_and_no_more(comparisons):
-    assert why_not(*[HOLDS] * 2000, FAILS) == "it has the constraint ${meta.rack} = r13"
+def test_thousands_of_constraints_are_judged_and_a_job_with_more_stays(comparisons):
+    assert why_not(rules(2000)) == ""
     comparisons.clear()
-    assert why_not(*[HOLDS] * 100_000, FAILS) == ""
+    assert "more constraints than the agent judges" in why_not(rules(30_000))
     assert len(comparisons) < 10_000
 
 
+def test_patterns_cost_more_of_a_jobs_steps(comparisons):
+    assert "more constraints" in why_not(rules(1000, "regexp", "r12|{}"))
+    assert len(comparisons) < 200
+
+
+def test_a_job_with_too_many_limits_stays():
+    found = [{"LTarget": f"${{meta.{n}}}", "Operand": "distinct_property"} for n in range(5000)]
+    assert "more constraints" in why_not(found)
+
+
 def test_a_reason_is_short_whatever_the_constraint():
-    assert len(why_not(Constraint(left="${meta.rack}", right="x" * 100_000))) == 500
+    assert 300 < len(why_not(rules(1, "=", "x" * 100_000))) < 400
 
 
-def test_the_jobs_own_constraints_are_judged_once_for_all_its_groups(comparisons):
-    groups = tuple(GroupSpec(name=f"g{number}") for number in range(200))
-    job = JobSpec(id="j", constraints=(HOLDS,) * 10, task_groups=groups)
-    failed = {group.name: Failures() for group in groups}
-    evaluation = Evaluation(id="e", job_id="j", status="blocked", failed=failed)
-    assert len(list(demand.blocked_work(evaluation, job, None, (), HOST, None))) == 200
+def test_a_constraint_is_judged_once_for_all_that_share_it_and_all_nodes_alike(comparisons):
+    jobs = [a_job(f"j{number}", 1, Constraints=rules(10)) for number in range(200)]
+    assert why_it_stays(NODES, *(on("a", job) for job in jobs)) == ""
     assert len(comparisons) == 10
 
 
 def test_only_so_many_of_one_jobs_blocked_allocations_are_packed():
-    def blocked(job, group, count):
-        work = Work(Size(1, 1), group=("default", job, group))
-        return demand.Blocked(evaluation="e", work=work, count=count)
-
-    waiting = [blocked("huge", "a", 10**6), blocked("huge", "b", 10**6), blocked("small", "a", 100)]
-    assert demand.nodes_needed([], {}, {}, waiting, Size(100, 100), 0, ())[0] == 101
+    jobs = {job.key: job for job in (a_job("huge", 40), a_job("small", 40))}
+    evaluations = [
+        Evaluation(
+            id=name, job_id=name, status="blocked", failed={"g": Failures(coalesced_failures=n - 1)}
+        )
+        for name, n in (("huge", 10**6), ("small", 100))
+    ]
+    queue = demand.Queue(evaluations=evaluations, summaries={}, jobs=jobs)
+    supply = demand.Supply(shape=Shape(cpu=4000, memory=4000), peers=[], system_jobs=[])
+    situation = _as_a_group(Pool(node_class="w"), [], 0)
+    assert demand.Demand(situation, snapshot_of([]), queue, supply).needed().nodes == 101
 
 
 def test_a_group_that_no_policy_names_is_forgotten_unless_it_has_a_drain():

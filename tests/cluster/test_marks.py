@@ -7,11 +7,13 @@ from autoscaler.cluster import marks
 from autoscaler.cluster.census import Overdue, status_of, take_census
 from autoscaler.cluster.groups import Group, Instance, Stage
 from autoscaler.cluster.marks import Mark
-from autoscaler.cluster.selection import candidates, choose
-from autoscaler.cluster.steps import Do, Moment, Progress, plan
+from autoscaler.cluster.placement.snapshot import Snapshot
+from autoscaler.cluster.plan import Planner, Situation
+from autoscaler.cluster.steps import Do, Findings, Moment, Progress, plan
 from autoscaler.config.pools import PoolSettings
 from autoscaler.nomad.api import structure
 from autoscaler.nomad.node_api import LastDrain, Node
+from tests.cluster.clusters import a_job, on
 
 # Every later release must read this as it stands.
 VERSION_1 = {
@@ -57,8 +59,17 @@ def steps(found, wall=10, **progress):
     known = {each.node.id: Progress(**progress) for each in found.leavers}
     return {
         key: step.do
-        for key, step in plan(found, "p", 0, {}, known, Moment(wall=wall, clock=0)).items()
+        for key, step in plan(
+            found, "p", 0, Findings(allocations={}), known, Moment(wall=wall, clock=0)
+        ).items()
     }
+
+
+def going(found, aim, allocations=None, own_allocation=""):
+    situation = Situation(census=found, settings=SETTINGS, now=0, own_allocation=own_allocation)
+    nodes = [member.node for member in (*found.usable, *found.unusable)]
+    planner = Planner(situation, Snapshot(nodes=nodes, allocations=allocations or {}))
+    return [each.member.node.id for each in planner.shrink_to(aim, by_demand=False).going]
 
 
 def test_format_1_is_what_is_written_and_read():
@@ -123,7 +134,7 @@ def test_a_machine_that_was_rebuilt_under_its_name_is_not_terminated_for_the_old
 
 def test_a_machine_with_two_clients_is_never_chosen():
     found = census([a_node("a"), a_node("b")], Instance(id="i-1"))
-    assert candidates(found, SETTINGS, "", 0) == []
+    assert going(found, 0) == []
 
 
 def test_a_drained_node_whose_instance_was_taken_out_alive_is_put_back():
@@ -140,7 +151,8 @@ def test_an_instance_that_is_slow_to_terminate_is_never_put_back():
 def test_the_agents_own_node_is_not_chosen_and_the_order_stands():
     nodes = [a_node(name, name, index=index) for index, name in enumerate("abc")]
     found = census(nodes, *(Instance(id=name) for name in "abc"))
-    assert [each.node.id for each in candidates(found, SETTINGS, "b", 0)] == ["c", "a"]
+    _, own = on("b", a_job(), DesiredStatus="stop")
+    assert going(found, 0, {"b": [own]}, own.id) == ["c", "a"]
 
 
 @pytest.mark.parametrize(
@@ -152,10 +164,7 @@ def test_weights_are_honoured(aim, chosen):
         nodes, *(Instance(id=n, weight=w) for n, w in zip("abc", (2, 4, 1), strict=True))
     )
     assert status_of(found, Overdue(), SETTINGS).running == 7
-    choices = choose(
-        found, candidates(found, SETTINGS, "", 0), SETTINGS, aim, {}, lambda node: True
-    )
-    assert [each.member.node.id for each in choices] == chosen
+    assert going(found, aim) == chosen
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def calls(monkeypatch):
 )
 def test_selectors(selector, chosen):
     story = Story(
-        policy(node_selector_strategy=selector, cooldown="1h"),
+        policy(node_selector_strategy=selector, cooldown="1h", node_drain_check_fit="false"),
         pool(4, 2),
         work("monitor", type="system"),
         work("big", count=2, memory=3000),
@@ -49,7 +49,7 @@ def test_selectors(selector, chosen):
 
 def test_least_busy_counts_pending_work_and_both_resources():
     story = Story(
-        policy(cooldown="1h"),
+        policy(cooldown="1h", node_drain_check_fit="false"),
         pool(3, {"0s": 3, "1m": 2}),
         work("a", memory=2100, cpu=100),
         work("b", memory=2000, cpu=3900),
@@ -89,8 +89,9 @@ def test_no_more_than_the_cap_drain_at_once():
 )
 def test_the_fit_check_keeps_nodes_whose_work_has_no_other_place(job, desired):
     parts = pool(4, 1), work("job", **job)
-    Story(policy(node_drain_check_fit="true"), *parts, expect("5m", desired=desired, blocked=0))
-    Story(policy(), *parts, expect("5m", desired=1, blocked=">= 1"))
+    Story(policy(), *parts, expect("2m", desired=desired, blocked=0), duration="5m")
+    lifted = policy(node_drain_check_fit="false")
+    Story(lifted, *parts, expect("2m", desired=1, blocked=">= 1"), duration="5m")
 
 
 def test_a_cancelled_drain_spares_the_node():
@@ -190,7 +191,7 @@ def test_another_agents_drain_is_left_to_it(monkeypatch):
 
 def test_a_node_is_put_back_if_another_dies_during_its_drain():
     story = Story(
-        policy(cooldown="1h", **NEWEST),
+        policy(cooldown="1h", node_drain_max_parallel=2, **NEWEST),
         pool(4, 2),
         work("job", count=4, **LONG),
         event("node", "2m", do="fail", node=1),
@@ -231,7 +232,7 @@ def test_at_max_a_draining_node_is_taken_back_to_meet_load():
 
 def test_an_ineligible_node_that_is_put_back_stays_ineligible():
     story = Story(
-        policy(**NEWEST, cooldown="1h"),
+        policy(**NEWEST, cooldown="1h", node_filter_ignore_ineligible="true"),
         pool(3, 2),
         event("node", "0s", do="disable", node=3),
         fault("error", on="terminate", status=403),
@@ -394,7 +395,7 @@ def test_a_node_that_someone_enables_just_before_its_termination_is_spared(monke
 
 def test_an_ineligible_node_that_was_put_back_can_be_chosen_again():
     Story(
-        policy(**NEWEST),
+        policy(**NEWEST, node_filter_ignore_ineligible="true"),
         pool(3, 2),
         event("node", "0s", do="disable", node=3),
         fault("error", on="terminate", status=403, lasts="1m"),

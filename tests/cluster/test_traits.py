@@ -54,19 +54,20 @@ def test_a_large_scale_in_stays_within_the_ration_and_ends(reads, staggered):
         work(f"j{n}", count=1, memory=3000, type="batch", lasts=f"{60 + n * 15}s")
         for n in range(31 * staggered)
     ]
-    large = policy(high=50, node_drain_deadline="1h", node_purge="true")
+    large = policy(high=50, node_drain_max_parallel=50, node_purge="true")
     story = Story(large, pool(31, 1), *jobs, duration="20m")
     assert (throttled(reads), len(story.left())) == ([], 1)
     assert len(story.said("purged a node")) == 30
 
 
 def test_withdrawing_many_instances_stays_within_the_ration(reads):
-    story = Story(policy(high=50), pool(1, {"0s": 46, "2m": 1}, never_join=45), duration="20m")
+    large = policy(high=50, launch_timeout="5m")
+    story = Story(large, pool(1, {"0s": 46, "2m": 1}, never_join=45), duration="20m")
     assert (throttled(reads), len(story.said("never joined Nomad"))) == ([], 45)
 
 
 def test_a_scale_in_ends_even_if_the_status_takes_the_whole_ration(reads):
-    eager = policy().replace("cooldown =", 'evaluation_interval = "2s"\ncooldown =')
+    eager = policy(interval="2s")
     assert len(Story(eager, pool(4, {"0s": 4, "3m": 1}), duration="10m").left()) == 1
 
 

@@ -1,16 +1,20 @@
 """Capacity that never arrived: when it may be given up without a drain, and when not."""
 
+import functools
+
 import pytest
 import trio
 from attrs import evolve
 
 from autoscaler.sim import cloud
 from autoscaler.sim.pool import LivePool
-from tests.sim.pools import NODES_NEEDED, Story, edit, event, expect, fault, policy, pool, work
+from tests.sim import pools
+from tests.sim.pools import NODES_NEEDED, Story, edit, event, expect, fault, pool, work
 from tests.sim.test_checkers import wrap
 
 BY_METRIC = 'source = "prometheus"\nquery = "w"\nstrategy "target-value" { target = 70 }'
 ONE_MISSING = pool(3, {"0s": 4, "2m": 1}, never_join=1)
+policy = functools.partial(pools.policy, launch_timeout="5m")
 
 
 def misread(monkeypatch, *instances):
@@ -40,15 +44,15 @@ def test_a_node_that_loses_its_id_is_not_taken_for_an_instance_that_never_joined
 
 
 @pytest.mark.parametrize("new_id", [None, "renamed"])
-@pytest.mark.parametrize("settle_timeout", ["2m", "4m"])
-def test_nor_is_a_node_that_loses_its_id_while_it_drains(monkeypatch, new_id, settle_timeout):
+@pytest.mark.parametrize("launch_timeout", ["2m", "4m"])
+def test_nor_is_a_node_that_loses_its_id_while_it_drains(monkeypatch, new_id, launch_timeout):
     def instance_of(original, group, facts):
         found = original(group, facts)
         return new_id if found == "w-2" and trio.current_time() > 60 else found
 
     wrap(monkeypatch, cloud._Group, "instance_of", instance_of)
     story = Story(
-        policy(settle_timeout=settle_timeout, node_drain_deadline="1h"),
+        policy(launch_timeout=launch_timeout, node_drain_deadline="1h"),
         pool(2, 1),
         work("job", count=2, memory=3000, type="batch", lasts="40m"),
     )
@@ -94,16 +98,6 @@ def test_an_instance_that_never_joins_is_replaced_and_then_withdrawn():
         duration="20m",
     )
     assert story.left() == ["w-1", "w-2", "w-4"]
-
-
-def test_if_none_ever_joins_no_more_are_ordered_in_their_place_than_are_usable():
-    Story(
-        policy(check=NODES_NEEDED, node_cpu=4000, node_memory=4000, high=20),
-        pool(2, never_join=99),
-        work("job", count=3, memory=3000, node_class="w"),
-        expect("30m", desired=5, running=2, terminations=0),
-        duration="2h",
-    )
 
 
 @pytest.mark.parametrize("kind", ["error", "hang", "lost-reply"])

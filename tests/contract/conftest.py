@@ -10,7 +10,6 @@ import pytest
 import trio
 import trio.testing
 
-from autoscaler.sim.nomad.size import Size
 from autoscaler.net import pools
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client
@@ -20,6 +19,7 @@ from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import NODES, VARIABLES, Server
+from autoscaler.sim.nomad.size import Size
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.e2e.servers import Nomad

@@ -9,6 +9,7 @@ import trio
 from autoscaler.cluster import marks
 from autoscaler.cluster.removal import put_back
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.visibility import Visibility, visibility_of
 from autoscaler.sdk import PluginError, Refused
 from tests.contract.test_nomad import eventually
 from tests.support.clients import node_query, nomad_source
@@ -168,8 +169,64 @@ async def test_what_a_token_may_do_with_nodes(clock, nomad):
 
 
 async def test_a_token_can_be_told_to_see_every_namespace_or_not(clock, nomad, client):
-    narrow = NodeClient(nomad.agents_client("read", nomad.namespace))
-    assert [await each.sees_every_namespace() for each in (client, narrow)] == [True, False]
+    narrow = await visibility_of(nomad.agents_client("read", nomad.namespace))
+    assert await visibility_of(client.nomad) == Visibility()
+    assert (narrow.no_wildcard, 'namespace "default"' in narrow.lacks) == (True, True)
+
+
+@pytest.mark.parametrize("kind", ["real"])
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("default", 'capabilities = ["list-jobs"]'),
+        ("hidden", 'policy = "deny"'),
+        ("team-*", 'policy = "deny"'),
+    ],
+)
+async def test_a_rule_that_replaces_the_wildcard_is_found(nomad, real, name, rule):
+    token = real.token(f'namespace "*" {{ policy = "read" }}\nnamespace "{name}" {{ {rule} }}')
+    found = await visibility_of(nomad.agents_client_with(token))
+    assert (found.no_wildcard, f'in namespace "{name}"' in found.lacks) == (False, True)
+    management = nomad.agents_client_with(real.http.headers["X-Nomad-Token"])
+    assert await visibility_of(management) == Visibility()
+
+
+@pytest.mark.parametrize("kind", ["real"])
+async def test_a_plan_says_whether_a_job_fits_without_a_node(nomad, real, client):
+    first = await nomad.add_node()
+    await run(nomad, "job", count=2, memory=1000, kind="service")
+    await running(client, first, "job", "job")
+    planner = NodeClient(nomad.agents_client_with(nomad.token("write")))
+    key = nomad.namespace, "job"
+    assert await planner.unplaced_without(key, [first]) == ["app"]
+    real.start_client(
+        other := f"{nomad.namespace}-2", node_class=nomad.namespace, memory_total_mb=2000
+    )
+    try:
+        assert await planner.unplaced_without(key, [first]) == []
+        await run(nomad, "job", count=3, memory=1000, kind="service")
+        assert await planner.unplaced_without(key, [first]) == ["app"]
+    finally:
+        real.stop_client(other)
+    with pytest.raises(PluginError, match="plan-job"):
+        await client.unplaced_without(key, [first])
+
+
+async def test_a_drains_deadline_can_be_lifted_and_forced_under_the_same_mark(clock, nomad, client):
+    node_id = await nomad.add_node()
+    await run(nomad, "job")
+    await running(client, node_id, "job")
+    await client.drain(node_id, 600, False, MARK.as_meta())
+    node = await client.node(node_id)
+    assert (marks.nomad_forces(node), marks.has_our_deadline(node, MARK)) == (True, True)
+    await trio.sleep(1.1)
+    await client.drain(node_id, 0, False, MARK.as_meta())
+    lifted = await client.node(node_id)
+    assert (lifted.drain, marks.nomad_forces(lifted)) == (True, False)
+    assert (marks.standing_mark(lifted), marks.due(lifted, MARK)) == (MARK, marks.due(node, MARK))
+    await client.drain(node_id, -1, False, MARK.as_meta())
+    assert marks.standing_mark(await drained(client, node_id)) == MARK
+    await running(client, node_id)
 
 
 async def test_allocations_are_read_in_pages(clock, nomad, client, monkeypatch):

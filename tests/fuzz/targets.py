@@ -16,8 +16,9 @@ from zoneinfo import ZoneInfo
 from autoscaler.apm import influxql
 from autoscaler.apm.promql import ignores_its_range
 from autoscaler.apm.selecting import select
-from autoscaler.cluster.constraints import Host, Placement
 from autoscaler.cluster.marks import Mark
+from autoscaler.cluster.placement.matching import Matcher
+from autoscaler.cluster.placement.work import work_of
 from autoscaler.config import source_http, sources
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft, is_jobspec
@@ -147,7 +148,7 @@ def constraint(data):
     node = Node(id="n", status="ready", scheduling_eligibility="eligible", meta={"m": value})
     group = GroupSpec(name="g", constraints=(Constraint(left=left, operand=operand, right=right),))
     for datacenters in (("*",), (right,)):
-        Placement(JobSpec(id="j", datacenters=datacenters), Host.of(node)).why_not(group)
+        work_of(JobSpec(id="j", datacenters=datacenters), group, Matcher([node]), ())
 
 
 _FILE = """

@@ -8,6 +8,7 @@ NODES_NEEDED = 'query = "nodes_needed"\nstrategy "pass-through" {}'
 
 
 def policy(name="w", *, check=None, low=0, high=10, cooldown="1m", enabled="true", **target):
+    interval = target.pop("interval", "10s")
     keys = {"aws_asg_name": name, "node_class": "w"} | target
     return f"""
 scaling "{name}" {{
@@ -15,6 +16,7 @@ scaling "{name}" {{
   min     = {low}
   max     = {high}
   policy {{
+    evaluation_interval = "{interval}"
     cooldown = "{cooldown}"
     check "size" {{\n{check or WANTED.format(name)}\n}}
     {block('target "aws-asg"', **keys)}
@@ -57,16 +59,18 @@ def expect(since="0s", pool="w", **keys):
 class Story:
     """A run that must pass, with what can be asked of it afterwards."""
 
-    def __init__(self, *parts, duration="15m", seed=1, look=None, meddle=None):
-        """On each sweep, `look` gets the agent's status, and `meddle` the time and the world."""
+    def __init__(self, *parts, duration="15m", seed=1, look=None, meddle=None, unchecked=""):
+        """On each sweep, `look` gets the agent's status, and `meddle` the time and the world.
+        `unchecked` is an invariant that the test has made the agent break."""
         self._look, self._meddle, self.seen = look, meddle, None
         scenario, problems = read(f'duration = "{duration}"' + "".join(parts))
         assert scenario, problems
         self.timeline, self.world = [], None
         outcome = simulate(scenario, seed, self.timeline.append, self._keep)
-        failures = [v for v in outcome.verdicts if v.failures] + list(outcome.violations)
-        assert not failures, "\n".join(f"{e.time:.1f} {e.text}" for e in self.timeline) + str(
-            failures
+        failures = [v for v in outcome.verdicts if v.failures]
+        failures += (each for each in outcome.violations if each.invariant != unchecked)
+        assert not failures, "\n".join(
+            [str(failures), *(f"{e.time:.1f} {e.text}" for e in self.timeline)]
         )
 
     def _keep(self, time, world):

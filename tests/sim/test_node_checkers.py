@@ -5,7 +5,8 @@ import math
 import pytest
 from attrs import evolve
 
-from autoscaler.cluster import marks, removal, resizing, selection, steps, strays
+from autoscaler.cluster import marks, removal, resizing, steps, strays
+from autoscaler.cluster.census import Census
 from autoscaler.sdk import PluginError
 from autoscaler.sim import cloud, fuzz, fuzz_pools
 from autoscaler.sim.run import simulate
@@ -14,15 +15,17 @@ from tests.sim.scenarios import read, run
 from tests.sim.test_checkers import wrap
 
 BUSY = work("job", count=3, memory=3000, type="batch", lasts="5m")
-SHRINKS = 'duration = "30m"' + policy() + pool(3, 2)
+SHRINKS = 'duration = "15m"' + policy() + pool(3, 2)
 
 
 def the_drain_is_not_waited_for(patch):
     patch.setattr(marks, "patience_ends", lambda *_: -1e-9 + 1704067200)
+    patch.setattr(marks, "nomad_forces", lambda node: True)
+    patch.setattr(steps, "_sparing_batch", lambda *_: None)
 
 
 def a_smaller_size_does_the_shrinking(patch):
-    async def begin(pool, census, action, own):
+    async def begin(pool, survey, action):
         await pool.group.resize(action.count)
 
     patch.setattr("autoscaler.cluster.scale_in.begin", begin)
@@ -68,12 +71,7 @@ def any_ineligible_node_may_go(patch):
 
 
 def every_instance_counts_as_usable(patch):
-    wrap(
-        patch,
-        selection,
-        "choose",
-        lambda choose, c, *a: choose(evolve(c, usable=[*c.usable, *c.unusable]), *a),
-    )
+    patch.setattr(Census, "running", property(lambda c: len(c.usable) + len(c.unusable)))
 
 
 def the_count_is_not_checked_again(patch):
@@ -124,7 +122,10 @@ PLANTED = [
     ),
     (
         any_ineligible_node_may_go,
-        SHRINKS + event("node", "0s", do="drain"),
+        'duration = "15m"'
+        + policy(node_filter_ignore_ineligible="true", node_selector_strategy="oldest_create_index")
+        + pool(3, 2)
+        + event("node", "0s", do="drain"),
         "no-strays",
         "which is not its",
     ),
@@ -145,7 +146,7 @@ PLANTED = [
         'duration = "9m"'
         + policy(high=3, settle_timeout="1m")
         + pool(3, {"0s": 2, "2m": 3})
-        + BUSY,
+        + GHOST,
         "bounds",
         "no policy allows 4",
     ),

@@ -1,0 +1,152 @@
+"""The CPU time of one decision for a large node group, and how long it holds up the event loop.
+
+The cluster is generated: jobs of many sizes, some with constraints, ports and spreads, each
+allocation on a node drawn at random among those with room.
+"""
+
+import argparse
+import gc
+import json
+import random
+import time
+
+import trio
+
+from autoscaler.cluster.demand import Demand, Queue, Supply
+from autoscaler.cluster.placement.snapshot import Snapshot, by_node
+from autoscaler.cluster.plan import Planner, Slots
+from autoscaler.cluster.source import _as_a_group
+from autoscaler.config.pools import Pool, Shape
+from autoscaler.net import slices
+from autoscaler.net.threads import in_thread
+from autoscaler.nomad import api
+from autoscaler.nomad.node_api import Evaluation, Failures, Placed
+from tests.cluster.clusters import a_job, a_node, rule
+
+_MEMORY = (64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096)
+_CPU = (50, 100, 200, 250, 300, 500, 750, 1000)
+_RULES = (
+    rule("", "distinct_hosts"),
+    rule("${meta.rack}", "distinct_property", "2"),
+    rule("${meta.zone}", "!=", "0"),
+    rule("${attr.nomad.version}", "semver", ">= 1.7"),
+    {"Spreads": [{"Attribute": "${meta.zone}"}]},
+)
+
+
+def generate(node_count, allocation_count, full):
+    chance, jobs, stubs = random.Random(1), {}, []
+    memory = int(allocation_count / node_count * sum(_MEMORY) / len(_MEMORY) / full)
+    cpu = int(allocation_count / node_count * sum(_CPU) / len(_CPU) / full)
+    nodes = [
+        a_node(
+            f"node-{n}",
+            memory,
+            has={"Cpu": {"CpuShares": cpu}, "Disk": {"DiskMB": 200_000}},
+            Meta={"zone": str(n % 3), "rack": str(n % 50)},
+            Attributes={"nomad.version": "1.11.3", "kernel.name": "linux"},
+            Drivers={"docker": {"Detected": True, "Healthy": True}},
+            CreateIndex=n,
+        )
+        for n in range(node_count)
+    ]
+    free = {node.id: [cpu, memory] for node in nodes}
+    while len(stubs) < allocation_count:
+        asks, group = {"CPU": chance.choice(_CPU)}, {"EphemeralDisk": {"SizeMB": 300}}
+        group |= chance.choice(_RULES) if chance.random() < 0.3 else {}
+        ports = [{"Value": 1024 + len(jobs)}] * (chance.random() < 0.05)
+        group["Networks"] = [{"ReservedPorts": ports, "DynamicPorts": [{}]}]
+        size = chance.choice(_MEMORY)
+        job = a_job(f"job-{len(jobs)}", size, asks=asks, task={"Driver": "docker"}, group=group)
+        jobs[job.key] = job
+        for index, node in enumerate(chance.sample(nodes, chance.randint(1, 19))):
+            if (room := free[node.id])[0] >= asks["CPU"] and room[1] >= size:
+                free[node.id] = [room[0] - asks["CPU"], room[1] - size]
+                task = {"Cpu": {"CpuShares": asks["CPU"]}, "Memory": {"MemoryMB": size}}
+                shared = {"DiskMB": 300, "Ports": [*ports, {"Value": 20_000 + len(stubs) % 9999}]}
+                stubs.append(
+                    {
+                        "ID": str(len(stubs)),
+                        "Name": f"{job.id}.g[{index}]",
+                        "NodeID": node.id,
+                        "JobID": job.id,
+                        "TaskGroup": "g",
+                        "JobType": "service",
+                        "DesiredStatus": "run",
+                        "ClientStatus": "running",
+                        "AllocatedResources": {"Tasks": {"t": task}, "Shared": shared},
+                    }
+                )
+    return nodes, jobs, json.dumps(stubs)
+
+
+async def measure(name, call):
+    """Beside it a task sleeps a millisecond at a time, as another policy's would."""
+    longest = 0.0
+
+    async def watch():
+        nonlocal longest
+        while True:
+            before = time.perf_counter()
+            await trio.sleep(0.001)
+            longest = max(longest, time.perf_counter() - before)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(watch)
+        gc.collect()
+        spent, result = await call()
+        nursery.cancel_scope.cancel()
+    print(f"  {name:24} {spent:5.2f} s of CPU, longest stall {longest * 1000:4.0f} ms  {result}")
+
+
+def threaded(function):
+    def timed():
+        began = time.thread_time()
+        result = function()
+        return time.thread_time() - began, result
+
+    return lambda: in_thread(timed)
+
+
+async def run(node_count, allocation_count, full):
+    nodes, jobs, reply = generate(node_count, allocation_count, full)
+    print(f"{node_count} nodes, {len(jobs)} jobs, {full:.0%} allocated")
+    placed = []
+
+    async def decode():
+        began = time.thread_time()
+        placed.extend(await api.structure_list(await slices.decode_json(reply), Placed, "list"))
+        return time.thread_time() - began, f"{len(placed)} allocations"
+
+    await measure("reading Nomad's reply", decode)
+    situation = _as_a_group(Pool(node_class="big"), nodes, 0)
+    supply = Supply(shape=Shape(), peers=nodes, system_jobs=[])
+
+    def snapshot():
+        return Snapshot(nodes=nodes, allocations=by_node(placed), jobs=jobs)
+
+    def count(blocked):
+        failed = {"g": Failures(coalesced_failures=19)}
+        waiting = [Evaluation(id=k[1], job_id=k[1], status="", failed=failed) for k in blocked]
+        queue = Queue(evaluations=waiting, summaries={}, jobs=jobs)
+        return f"{Demand(situation, snapshot(), queue, supply).needed().nodes} nodes"
+
+    def choose():
+        planner = Planner(situation, snapshot())
+        plan = planner.shrink_to(0, by_demand=False)
+        first = planner.first_drains(plan, Slots(working=node_count // 10))
+        return f"{len(plan.going)} can go, {len(first)} at once"
+
+    await measure("nodes_needed", threaded(lambda: count(())))
+    await measure("with 500 jobs blocked", threaded(lambda: count(list(jobs)[:500])))
+    await measure("choosing nodes to drain", threaded(choose))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--allocations", type=int, default=30_000)
+    parser.add_argument("--full", type=float, nargs="+", default=(0.2, 0.6, 0.9))
+    given = parser.parse_args()
+    for share in given.full:
+        trio.run(run, given.nodes, given.allocations, share)
