@@ -1,12 +1,13 @@
 """What a cluster's policies share. Nodes and jobs are read once for each version, not each tick."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 import trio
 from attrs import define, field
 
 from autoscaler.net.limits import for_each
+from autoscaler.nomad.known_allocations import KnownAllocations
 from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, Placed
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility, visibility_of
@@ -30,6 +31,7 @@ class Directory:
     """One cluster's. What a cancelled call has read is kept, so the next gets further."""
 
     _nodes: dict[str, Node] = field(factory=dict)
+    _allocations: KnownAllocations = field(factory=KnownAllocations)
     _jobs: dict[tuple[JobKey, str], _Job] = field(factory=dict)
     _visibility: tuple[Visibility, float] = (Visibility(), -math.inf)
     _claims: dict[str, float] = field(factory=dict)
@@ -79,6 +81,10 @@ class Directory:
 
         await for_each([stub for stub in listed if stub.id not in found], _AT_ONCE, read)
         return [found[stub.id] for stub in listed if stub.id in found]
+
+    async def allocations(self, client: NodeClient, node_ids: Collection[str]) -> list[Placed]:
+        self._allocations.forget_unused(trio.current_time())
+        return await client.allocations(node_ids, self._allocations)
 
     async def jobs(
         self,

@@ -43,7 +43,7 @@ class Reader:
     ) -> Snapshot:
         began = trio.current_time() if listed_at is None else listed_at
         nodes = await self.directory.in_full(self.nomad, [n for n in listed if not n.down])
-        placed = by_node(await self.nomad.allocations([node.id for node in nodes]))
+        placed = by_node(await self.directory.allocations(self.nomad, [node.id for node in nodes]))
         leaving = self.directory.claimed(began)
         moving = [n for n in nodes if n.id in movers or n.drain or n.id in leaving]
         jobs = await self._jobs(each for node in moving for each in placed.get(node.id, ()))

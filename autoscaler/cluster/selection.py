@@ -1,5 +1,6 @@
 """Which nodes may be considered for removal, and in what order. Pure."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
@@ -7,11 +8,11 @@ from attrs import frozen
 from autoscaler.cluster import marks
 from autoscaler.cluster.census import Census, Member, cordoned
 from autoscaler.cluster.groups import Instance
-from autoscaler.cluster.placement.resources import capacity_of
+from autoscaler.cluster.placement.resources import capacity_of, total
 from autoscaler.cluster.placement.snapshot import Snapshot
 from autoscaler.config.pools import PoolSettings, Selector
 from autoscaler.decide.settings import parse_bool
-from autoscaler.nomad.node_api import GroupKey, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import GroupSpec, JobSpec, Node, Placed
 
 PROTECTED = "autoscaler.protected"
 SPARED_FOR = 3600.0
@@ -40,17 +41,18 @@ def keeps(node: Node, instance: Instance) -> str:
     return "its instance is protected from scale-in" if instance.protected else ""
 
 
-def kept_by_jobs(snapshot: Snapshot) -> dict[str, str]:
-    """By node, a job that protects it."""
-    protects: dict[GroupKey, bool] = {}
-    found = {}
-    for node_id, placed in snapshot.allocations.items():
-        for each in placed:
-            if (key := each.group) not in protects:
-                protects[key] = _group_protects(snapshot.jobs.get(each.job), each.task_group)
-            if protects[key] and not each.stopping:
-                found[node_id] = f'job "{each.job_id}" has {PROTECTED} in its meta'
-    return found
+def kept_by_jobs(snapshot: Snapshot, *, unread_too: bool = False) -> dict[str, str]:
+    """By node, a job that protects it. One that was not read may."""
+    reasons = {}
+    for kind in dict.fromkeys(itertools.chain(*snapshot.kinds.values())):
+        if kind.runs and kind.job is None and unread_too:
+            reasons[kind] = f'job "{kind.example.job_id}" could not be read'
+        elif kind.runs and kind.job and _job_protects(kind.job, kind.spec):
+            reasons[kind] = f'job "{kind.job.id}" has {PROTECTED} in its meta'
+    on_nodes = snapshot.kinds.items() if reasons else ()
+    return {
+        node_id: reasons[kind] for node_id, kinds in on_nodes for kind in kinds if kind in reasons
+    }
 
 
 def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
@@ -71,7 +73,7 @@ def candidates(
 ) -> tuple[list[Candidate], dict[str, str]]:
     """In the selectors' order, and by node ID what keeps each of the others."""
     states = {node.id: node.usable for node in snapshot.nodes}
-    protected = kept_by_jobs(snapshot)
+    protected = kept_by_jobs(snapshot, unread_too=True)
     kept = {m.node.id: _unusable(m.node) for m in (*census.unusable, *census.joining)}
     free: dict[str, Member] = {}
     members = (*census.usable, *cordoned(census, settings))
@@ -79,14 +81,12 @@ def candidates(
         node, placed = member.node, snapshot.allocations.get(member.node.id, ())
         if states.get(node.id) != node.usable or node.id in snapshot.leaving:
             why = "it has just changed"
-        elif any(each.id == own_allocation for each in placed):
+        elif own_allocation and any(each.id == own_allocation for each in placed):
             why = "the agent runs on it"
         elif _spared(node, now):
             why = "someone cancelled its drain within the last hour"
         else:
-            why = (
-                keeps(node, member.instance) or protected.get(node.id) or _unread(placed, snapshot)
-            )
+            why = keeps(node, member.instance) or protected.get(node.id, "")
         kept[node.id] = why or f"it is not chosen by {', '.join(settings.selectors)}"
         if not why:
             free[node.id] = member
@@ -106,16 +106,9 @@ def _protects(meta: Mapping[str, str]) -> bool:
     return PROTECTED in meta and parse_bool(meta[PROTECTED]) is not False
 
 
-def _group_protects(job: JobSpec | None, name: str) -> bool:
-    group = job and job.group(name)
+def _job_protects(job: JobSpec, group: GroupSpec | None) -> bool:
     metas = (group.meta, *(task.meta for task in group.tasks)) if group else ()
-    return job is not None and any(map(_protects, (job.meta, *metas)))
-
-
-def _unread(placed: Iterable[Placed], snapshot: Snapshot) -> str:
-    """Such a job may protect its node."""
-    unread = (each for each in placed if each.job not in snapshot.jobs and not each.stopping)
-    return next((f'job "{each.job_id}" could not be read' for each in unread), "")
+    return any(map(_protects, (job.meta, *metas)))
 
 
 def _unusable(node: Node) -> str:
@@ -137,7 +130,8 @@ def _ordered(selector: Selector, members: list[Member], snapshot: Snapshot) -> l
     """They come newest first."""
 
     def busyness(member: Member) -> float:
-        has, used = capacity_of(member.node), snapshot.claimed[member.node.id]
+        sizes = [kind.size for kind in snapshot.kinds[member.node.id] if kind.runs]
+        has, used = capacity_of(member.node), total(sizes)
         return used.cpu / max(has.cpu, 1) + used.memory / max(has.memory, 1)
 
     if selector is Selector.LEAST_BUSY:

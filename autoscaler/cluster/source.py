@@ -69,7 +69,9 @@ class NomadSource:
             return None
         # A draining node is no capacity, and its services are about to need some.
         draining = [node.id for node in ready if node.drain and not self.filters.ignore_drain]
-        placed = await self.nomad.allocations([*counted, *draining])
+        placed = await self.memory.directory(self.nomad).allocations(
+            self.nomad, [*counted, *draining]
+        )
         used = claimed_by(a for a in placed if a.node_id in counted or a.job_type == "service")
         has, resource = total(map(capacity_of, counted.values())), asked.name.rpartition("_")[2]
         if getattr(has, resource) <= 0:

@@ -276,6 +276,13 @@ class Placed:
     def job(self) -> JobKey:
         return self.namespace, self.job_id
 
+    @functools.cached_property
+    def ports(self) -> tuple[int, ...]:
+        given = self.allocated_resources
+        networks = (each for task in given.tasks.values() for each in task.networks)
+        of_tasks = (port for each in networks for port in each.reserved_ports + each.dynamic_ports)
+        return tuple({port.value for port in (*given.shared.ports, *of_tasks)})
+
     @property
     def group(self) -> GroupKey:
         return self.namespace, self.job_id, self.task_group

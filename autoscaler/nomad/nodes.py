@@ -1,5 +1,6 @@
 """The calls that we make to Nomad about nodes and the work on them."""
 
+import functools
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
 from autoscaler.nomad.job_api import Summary
+from autoscaler.nomad.known_allocations import KnownAllocations
 from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, Placed
 from autoscaler.sdk import PluginError, Refused
 
@@ -39,7 +41,9 @@ class NodeClient:
             lambda: self.nomad.find(path, "default", Node, needs=_node_policy("read"))
         )
 
-    async def allocations(self, node_ids: Collection[str]) -> list[Placed]:
+    async def allocations(
+        self, node_ids: Collection[str], known: KnownAllocations | None = None
+    ) -> list[Placed]:
         """Those on these nodes that have not ended."""
         if not (wanted := set(node_ids)):
             return []
@@ -48,7 +52,9 @@ class NodeClient:
         if len(prefixes) <= _MOST_IN_A_FILTER and re.fullmatch("[0-9a-f]+", "".join(prefixes)):
             terms.append(f'NodeID matches "^({"|".join(prefixes)})"')
         params = {"resources": "true", "task_states": "false", "filter": " and ".join(terms)}
-        found = await self._list("/v1/allocations", Placed, params, _READ_JOBS)
+        found = await self._pages(
+            "/v1/allocations", (known or KnownAllocations()).convert, params, _READ_JOBS
+        )
         return [a for a in found if a.node_id in wanted and a.client_status not in _ENDED]
 
     async def blocked(self) -> list[Evaluation]:
@@ -114,11 +120,17 @@ class NodeClient:
     async def _list(
         self, path: str, kind: type[T], params: Mapping[str, str], needs: str
     ) -> list[T]:
+        convert = functools.partial(api.structure, kind=kind, what=f"reply to {path}")
+        return await self._pages(path, convert, params, needs)
+
+    async def _pages(
+        self, path: str, convert: Callable[[Any], T], params: Mapping[str, str], needs: str
+    ) -> list[T]:
         def get(page: Mapping[str, str]) -> Awaitable[Reply]:
             asked = {**params, **page}
             return retried(lambda: self.nomad.send("GET", path, "*", READS, asked, needs=needs))
 
-        return await paging.read_list(get, kind, path)
+        return await paging.read_list(get, convert, path)
 
 
 async def retried(read: Callable[[], Awaitable[T]]) -> T:

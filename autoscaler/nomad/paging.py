@@ -9,8 +9,8 @@ version, a page that does begin with the item named is right.
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
+from autoscaler.net import slices
 from autoscaler.net.http import Reply
-from autoscaler.nomad import api
 from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
@@ -20,18 +20,18 @@ Get = Callable[[Mapping[str, str]], Awaitable[Reply]]
 PAGE = 5000
 
 
-async def read_list(get: Get, kind: type[T], path: str) -> list[T]:
+async def read_list(get: Get, convert: Callable[[Any], T], path: str) -> list[T]:
     """Each item that exists throughout the call, once. Never a part of the list."""
-    if (found := await _in_pages(get, kind, path)) is not None:
+    if (found := await _in_pages(get, convert, path)) is not None:
         return found
     # One reply is one snapshot. It is the second choice only because it may be too large.
     items, token = _page(await get({}), path)
     if token:
         raise PluginError(f"Nomad sent only a part of {path} when asked for all of it")
-    return await api.structure_list(items, kind, f"reply to {path}")
+    return await slices.mapped(items, convert)
 
 
-async def _in_pages(get: Get, kind: type[T], path: str) -> list[T] | None:
+async def _in_pages(get: Get, convert: Callable[[Any], T], path: str) -> list[T] | None:
     """None if the pages do not join up."""
     found: list[T] = []
     followed: set[str] = set()
@@ -43,7 +43,7 @@ async def _in_pages(get: Get, kind: type[T], path: str) -> list[T] | None:
         # A full page with no token may have come through a proxy that drops the header.
         if token in followed or (not token and len(items) == PAGE):
             return None
-        found += await api.structure_list(items, kind, f"reply to {path}")
+        found += await slices.mapped(items, convert)
         if not token:
             return found
         followed.add(token)

@@ -19,8 +19,9 @@ from autoscaler.cluster.source import _as_a_group
 from autoscaler.config.pools import Pool, Shape
 from autoscaler.net import slices
 from autoscaler.net.threads import in_thread
-from autoscaler.nomad import api
-from autoscaler.nomad.node_api import Evaluation, Failures, Placed
+from autoscaler.nomad.known_allocations import KnownAllocations
+from autoscaler.nomad.node_api import Evaluation, Failures
+from autoscaler.nomad.paging import PAGE
 from tests.cluster.clusters import a_job, a_node, rule
 
 _MEMORY = (64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096)
@@ -77,7 +78,7 @@ def generate(node_count, allocation_count, full):
                         "AllocatedResources": {"Tasks": {"t": task}, "Shared": shared},
                     }
                 )
-    return nodes, jobs, json.dumps(stubs)
+    return nodes, jobs, [json.dumps(stubs[at : at + PAGE]) for at in range(0, len(stubs), PAGE)]
 
 
 async def measure(name, call):
@@ -109,16 +110,19 @@ def threaded(function):
 
 
 async def run(node_count, allocation_count, full):
-    nodes, jobs, reply = generate(node_count, allocation_count, full)
+    nodes, jobs, pages = generate(node_count, allocation_count, full)
     print(f"{node_count} nodes, {len(jobs)} jobs, {full:.0%} allocated")
-    placed = []
+    placed, known = [], KnownAllocations()
 
     async def decode():
         began = time.thread_time()
-        placed.extend(await api.structure_list(await slices.decode_json(reply), Placed, "list"))
+        placed.clear()
+        for page in pages:
+            placed.extend(await slices.mapped(await slices.decode_json(page), known.convert))
         return time.thread_time() - began, f"{len(placed)} allocations"
 
-    await measure("reading Nomad's reply", decode)
+    await measure("the first read", decode)
+    await measure("each later read", decode)
     situation = _as_a_group(Pool(node_class="big"), nodes, 0)
     supply = Supply(shape=Shape(), peers=nodes, system_jobs=[])
 
@@ -148,5 +152,8 @@ if __name__ == "__main__":
     parser.add_argument("--allocations", type=int, default=30_000)
     parser.add_argument("--full", type=float, nargs="+", default=(0.2, 0.6, 0.9))
     given = parser.parse_args()
+    # As the agent sets them.
+    gc.freeze()
+    gc.set_threshold(10_000, 3, 3)
     for share in given.full:
         trio.run(run, given.nodes, given.allocations, share)

@@ -46,6 +46,7 @@ class Others:
             if any(amounts)
         ]
         self._volumes: dict[frozenset[int], float] = {}
+        self._enough = 2
 
     def leave_room(self, size: Vector, free: Iterable[tuple[int, Vector]]) -> int:
         """Nodes of which one will still hold `size`, or 0. Each of `free` holds it now."""
@@ -61,16 +62,18 @@ class Others:
         self, rivals: Sequence[Rivals], size: Vector, free: Iterable[tuple[int, Vector]]
     ) -> bool:
         costs, scarce, remaining = list[_Cost](), set[int](), iter(free)
-        # Twice as many nodes each time, since a few are nearly always enough.
-        while more := list(itertools.islice(remaining, len(costs) + 2)):
+        # As many nodes as were enough last time, and then twice as many.
+        while more := list(itertools.islice(remaining, len(costs) or self._enough)):
             costs += (self._cost(node, size, room, scarce) for node, room in more)
-            numbers = {each.node: each.number for each in costs}
             volumes = {each.node: each.volume for each in costs}
+            self._enough = len(costs)
+            volume = sum(volumes.values()) - sum(sum(_shut(volumes, each)) for each in rivals)
+            if volume > self._volume(scarce):
+                return True
+            numbers = {each.node: each.number for each in costs}
             lost = [_shut(numbers, each) for each in rivals]
             # Each set that is shut uses up one of them, which may shut a set of each kind.
-            number = sum(numbers.values()) - sum(map(sum, lost)) + max(map(len, lost))
-            volume = sum(volumes.values()) - sum(sum(_shut(volumes, each)) for each in rivals)
-            if number > len(self._sizes) or volume > self._volume(scarce):
+            if sum(numbers.values()) - sum(map(sum, lost)) + max(map(len, lost)) > len(self._sizes):
                 return True
         return False
 
@@ -79,9 +82,11 @@ class Others:
         number, volume = len(self._sizes) + 1, len(self._largest) + 1.0
         for resource, largest in self._largest:
             if largest[-1] > (spare := room[resource] - size[resource]):
-                number = min(number, bisect.bisect_right(largest, spare) + 1)
-                volume = min(volume, (spare + 1) / largest[-1])
                 scarce.add(resource)
+                if (fewest := bisect.bisect_right(largest, spare) + 1) < number:
+                    number = fewest
+                if (share := (spare + 1) / largest[-1]) < volume:
+                    volume = share
         return _Cost(node, number, volume)
 
     def _volume(self, scarce: set[int]) -> float:

@@ -1,16 +1,17 @@
 """Where work is, as nodes are taken away one after another."""
 
 import copy
-import operator
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from operator import ge
 from typing import NamedTuple, Self
 
 from attrs import evolve
 
 from autoscaler.cluster.placement.guarantee import Others, Rivals
-from autoscaler.cluster.placement.matching import members
 from autoscaler.cluster.placement.resources import Vector
+from autoscaler.cluster.placement.room import Room
 from autoscaler.cluster.placement.snapshot import Cluster
 from autoscaler.cluster.placement.tally import Tally
 from autoscaler.cluster.placement.work import Limit, Work, is_wanted
@@ -30,13 +31,14 @@ class Layout:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, nodes = cluster, cluster.nodes
-        self.free, self.work = list(cluster.free), [list(each) for each in cluster.work]
+        self._room, self.work = Room(list(cluster.free)), [list(each) for each in cluster.work]
         self._tallies: dict[Limit, Tally] = {}
         self._by_scope: dict[Hashable, list[Limit]] = defaultdict(list)
-        self._too_full: dict[Vector, int] = {}
-        for work in {each: None for on_node in self.work for each in on_node}:
+        kinds = dict.fromkeys(itertools.chain(*self.work))
+        for work in kinds:
             for limit in (*work.limits, *(_spread(work, s.attribute) for s in work.spreads)):
                 self.tally(limit)
+        self._counted = {w for w in kinds if any(scope in self._by_scope for scope in w.scopes)}
         claimed = cluster.snapshot.leaving
         draining = [i for i, node in enumerate(nodes) if node.drain or node.id in claimed]
         self.open = cluster.set_of(n.id for n in nodes if n.usable and n.id not in claimed)
@@ -45,10 +47,9 @@ class Layout:
 
     def copy(self) -> Self:
         other = copy.copy(self)
-        other.free, other.work = list(self.free), [list(each) for each in self.work]
+        other._room, other.work = self._room.copy(), [list(each) for each in self.work]
         other._tallies = {limit: tally.copy() for limit, tally in self._tallies.items()}
         other._by_scope = defaultdict(list, {k: list(v) for k, v in self._by_scope.items()})
-        other._too_full = dict(self._too_full)
         return other
 
     def tally(self, limit: Limit) -> Tally:
@@ -64,9 +65,15 @@ class Layout:
 
     def remove(self, node: int, onto: int, *, with_batch: bool) -> str:
         """Take the node away if its work is sure of a place on those others, or say why not."""
-        moves, onto = self._lift([node], with_batch=with_batch), onto & ~(1 << node)
+        onto &= self.open & ~(1 << node)
+        # Most nodes that stay do so for their largest allocation, which is quick to see.
+        moving = (each for each in self.work[node] if with_batch or not each.batch)
+        largest = max(moving, key=lambda each: each.size[1], default=None)
+        if largest and not any(self._room.holding(largest.size, largest.sure & onto)):
+            return self._why(largest, onto, limits=False)
+        moves = self._lift([node], with_batch=with_batch)
         for homeless in self._homeless(moves, onto):
-            why = self._why(homeless, onto & self.open)
+            why = self._why(homeless, onto)
             for move in moves:
                 self._count(move.work, node, 1)
             return why
@@ -95,7 +102,7 @@ class Layout:
     def might_take(self, work: Work, nodes: int) -> int:
         """Those of the nodes that are not known to refuse it."""
         nodes &= work.possible & ~self._shut_out(work)
-        return sum(1 << node for node, _ in self._with_room(work.size, nodes))
+        return sum(1 << node for node, _ in self._room.holding(work.size, nodes))
 
     def _lift(self, nodes: Iterable[int], *, with_batch: bool) -> list[Move]:
         lifted = [(w, n) for n in nodes for w in self.work[n] if with_batch or not w.batch]
@@ -120,23 +127,16 @@ class Layout:
         return evolve(work, limits=(*work.limits, *limits)) if limits else work
 
     def _count(self, work: Work, node: int, number: int) -> None:
-        for scope in work.scopes:
+        for scope in work.scopes if work in self._counted else ():
             for limit in self._by_scope.get(scope, ()):
                 self._tallies[limit].add(node, number)
 
     def _place(self, move: Move, onto: int) -> bool:
-        work, size = move.work, move.work.size
-        nodes = self._hosts(move.bound, onto) & ~self._too_full.get(size, 0)
-        while nodes:
-            node = (bit := nodes & -nodes).bit_length() - 1
-            if all(map(operator.ge, self.free[node], size)):
-                self.free[node] = tuple(map(operator.sub, self.free[node], size))
-                self.work[node].append(work)
-                self._count(work, node, 1)
-                return True
-            self._too_full[size] = self._too_full.get(size, 0) | bit
-            nodes ^= bit
-        return False
+        if (node := self._room.take(move.work.size, self._hosts(move.bound, onto))) is None:
+            return False
+        self.work[node].append(move.work)
+        self._count(move.work, node, 1)
+        return True
 
     def _hosts(self, work: Work, onto: int) -> int:
         nodes = work.sure & onto & self.open
@@ -147,14 +147,6 @@ class Layout:
         for limit in work.limits:
             nodes |= self.tally(limit).full
         return nodes
-
-    def _with_room(self, size: Vector, nodes: int) -> Iterator[tuple[int, Vector]]:
-        """Room only ever shrinks, so a node that is too full is not looked at again."""
-        for node in members(nodes & ~self._too_full.get(size, 0)):
-            if all(map(operator.ge, room := self.free[node], size)):
-                yield node, room
-            else:
-                self._too_full[size] = self._too_full.get(size, 0) | 1 << node
 
     def _homeless(self, moves: Sequence[Move], onto: int) -> Iterator[Work]:
         """The work that is not sure of a place."""
@@ -170,12 +162,12 @@ class Layout:
             size, nodes = work.size, hosts[work]
             rivals = self._rivals(work, kinds, sharing) if work.limits else ()
             if not rivals:
-                if any(not kept & ~nodes and all(map(operator.ge, s, size)) for s, kept in proofs):
+                if any(kept & nodes == kept and all(map(ge, s, size)) for s, kept in proofs):
                     continue
-                if kept := all_of_them.leave_room(size, self._with_room(size, nodes)):
+                if kept := all_of_them.leave_room(size, self._room.holding(size, nodes)):
                     proofs.append((size, kept))
                     continue
-            elif all_of_them.leave_room_despite(rivals, size, self._with_room(size, nodes)):
+            elif all_of_them.leave_room_despite(rivals, size, self._room.holding(size, nodes)):
                 continue
             if len(kinds) > _FEW or not self._has_a_place(work, kinds, nodes, rivals):
                 yield work
@@ -184,14 +176,15 @@ class Layout:
         self, work: Work, kinds: Counter[Work], nodes: int, rivals: Sequence[Rivals]
     ) -> bool:
         """A closer look, at only those others that could come onto its nodes."""
-        nodes &= ~self._too_full.get(work.size, 0)
+        nodes &= ~self._room.too_full(work.size)
         sizes = [
             other.size
             for other, number in kinds.items()
-            if (rivals and other.limits) or any(self._with_room(other.size, other.possible & nodes))
+            if (rivals and other.limits)
+            or any(self._room.holding(other.size, other.possible & nodes))
             for _ in range(number - (other is work))
         ]
-        free = self._with_room(work.size, nodes)
+        free = self._room.holding(work.size, nodes)
         if rivals:
             return Others(sizes).leave_room_despite(rivals, work.size, free)
         return bool(Others(sizes).leave_room(work.size, free))
@@ -209,7 +202,7 @@ class Layout:
                 found.append(_as_rivals(number, [self._tallies[limit] for limit in limits]))
         return found
 
-    def _why(self, work: Work, nodes: int) -> str:
+    def _why(self, work: Work, nodes: int, *, limits: bool = True) -> str:
         name = f'job "{work.group[1]}"'
         if work.stays:
             return f"{name} cannot be moved: {work.stays}"
@@ -220,10 +213,10 @@ class Layout:
                 known = "is known to have" if nodes & need.match.possible else "has"
                 return f"{name} needs {need}, which no node that stays {known}"
             nodes &= need.match.sure
-        for limit in work.limits:
+        for limit in work.limits if limits else ():
             if not (nodes := nodes & ~self._tallies[limit].full):
                 return f"{name} needs {limit}, which no node that stays allows"
-        if not any(self._with_room(work.size, nodes)):
+        if not any(self._room.holding(work.size, nodes)):
             return f"{name} would find no room on the nodes that stay"
         return f"{name} would find no room if Nomad moved other work first"
 
@@ -235,7 +228,7 @@ def _spread(work: Work, attribute: str) -> Limit:
 def _as_rivals(number: int, tallies: Sequence[Tally]) -> Rivals:
     def takes(value: Hashable) -> int:
         assert isinstance(value, str)
-        return min(tally.most - tally.counts[value] for tally in tallies)
+        return min([tally.most - tally.counts.get(value, 0) for tally in tallies])
 
     return Rivals(number, tallies[0].values.__getitem__, takes)
 

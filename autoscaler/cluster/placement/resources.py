@@ -1,6 +1,6 @@
 """What nodes offer, what allocations hold, and what task groups ask for."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -44,11 +44,11 @@ def core_speed(node: Node) -> int:
 
 def claimed_by(allocations: Iterable[Placed]) -> Size:
     """What the scheduler holds for those that are meant to run."""
-    return total(_held_size(each) for each in allocations if not each.stopping)
+    return total(held_size(each) for each in allocations if not each.stopping)
 
 
 def offered(node: Node, device_types: Sequence[str]) -> Vector:
-    has, devices = node.node_resources, Counter[str]()
+    has, devices = node.node_resources, defaultdict[str, int](int)
     for each in has.devices:
         devices[each.type] += sum(instance.healthy for instance in each.instances)
     low, high = (has.min_dynamic_port, has.max_dynamic_port)
@@ -60,16 +60,16 @@ def offered(node: Node, device_types: Sequence[str]) -> Vector:
 
 
 def held(allocation: Placed, group: GroupSpec | None, device_types: Sequence[str]) -> Vector:
-    devices = Counter[str]()
-    for task in allocation.allocated_resources.tasks.values():
-        for each in task.devices:
-            devices[each.type] += len(each.ids)
-    counts = 1, len(ports_of(allocation)), _csi_volumes(group) if group else 0
-    return (*_held_size(allocation), *counts, *(devices[kind] for kind in device_types))
+    given = [
+        each for task in allocation.allocated_resources.tasks.values() for each in task.devices
+    ]
+    devices = (sum(len(each.ids) for each in given if each.type == kind) for kind in device_types)
+    counts = 1, len(allocation.ports), _csi_volumes(group) if group else 0
+    return (*held_size(allocation), *counts, *devices)
 
 
 def asked(group: GroupSpec, mhz_per_core: int, device_types: Sequence[str]) -> Vector:
-    tasks, devices = [], Counter[str]()
+    tasks, devices = [], defaultdict[str, int](int)
     for task in group.tasks:
         asks = task.resources
         # A task that reserves a core takes all of that core's CPU.
@@ -93,20 +93,11 @@ def networks_of(group: GroupSpec) -> list[Network]:
     return [*group.networks, *(each for task in group.tasks for each in task.resources.networks)]
 
 
-def ports_of(allocation: Placed) -> set[int]:
-    given = allocation.allocated_resources
-    ports = {port.value for port in given.shared.ports}
-    for task in given.tasks.values():
-        for each in task.networks:
-            ports.update(port.value for port in (*each.reserved_ports, *each.dynamic_ports))
-    return ports
-
-
 def _csi_volumes(group: GroupSpec) -> int:
     return sum(each.type == "csi" for each in group.volumes.values())
 
 
-def _held_size(allocation: Placed) -> Size:
+def held_size(allocation: Placed) -> Size:
     given = allocation.allocated_resources
     tasks = [
         (

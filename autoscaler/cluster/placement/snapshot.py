@@ -16,6 +16,18 @@ from autoscaler.cluster.placement.work import Limit, Work, work_of
 from autoscaler.nomad.node_api import GroupKey, GroupSpec, JobKey, JobSpec, Node, Placed
 
 
+@frozen(eq=False)
+class Kind:
+    """Allocations that are alike to the scheduler."""
+
+    example: Placed
+    runs: bool
+    """They are meant to."""
+    size: Size
+    job: JobSpec | None
+    spec: GroupSpec | None
+
+
 @frozen(kw_only=True)
 class Snapshot:
     nodes: Sequence[Node]
@@ -29,22 +41,27 @@ class Snapshot:
     """Nodes whose drains are about to show."""
 
     @functools.cached_property
-    def claimed(self) -> Mapping[str, Size]:
-        """By node, what is held for the allocations that are meant to run."""
-        known: dict[Hashable, Size] = {}
+    def kinds(self) -> Mapping[str, Sequence[Kind]]:
+        """Each node's allocations. There are far fewer kinds, so judge each kind once."""
+        known: dict[Hashable, Kind] = {}
+        found: dict[str, list[Kind]] = {}
+        for node in self.nodes:
+            found[node.id] = kinds = []
+            for each in () if node.down else self.allocations.get(node.id, ()):
+                key = each.namespace, each.job_id, each.task_group, each.job_version
+                kind = known.get(key) if each.desired_status == "run" else None
+                if kind is None:
+                    kind = self._kind_of(each)
+                    # A core's MHz depend on its node, and a volume ties an allocation to its own.
+                    if kind.runs and not (kind.size.cores or (kind.spec and kind.spec.volumes)):
+                        known[key] = kind
+                kinds.append(kind)
+        return found
 
-        def size_of(each: Placed) -> Size:
-            key = each.namespace, each.job_id, each.task_group, each.job_version
-            if (size := known.get(key)) is None or size.cores:
-                size = known[key] = resources.claimed_by([each])
-            return size
-
-        return {
-            node.id: resources.total(
-                size_of(each) for each in self.allocations.get(node.id, ()) if not each.stopping
-            )
-            for node in self.nodes
-        }
+    def _kind_of(self, placed: Placed) -> Kind:
+        job = self.jobs.get(placed.job)
+        spec = job.group(placed.task_group) if job else None
+        return Kind(placed, not placed.stopping, resources.held_size(placed), job, spec)
 
 
 def by_node(allocations: Iterable[Placed]) -> dict[str, list[Placed]]:
@@ -66,15 +83,18 @@ class Cluster:
         self.free: list[Vector] = []
         self.work: list[list[Work]] = []
         """Services and batch work that are meant to run. The rest only takes room."""
-        self._known: dict[Hashable, tuple[Vector, Work | None, bool]] = {}
         self._values: dict[str, list[str | None]] = {}
+        held: dict[Kind, Vector] = {}
+        work: dict[Kind, Work | None] = {}
         for node in self.nodes:
-            placed = () if node.down else snapshot.allocations.get(node.id, ())
-            pairs = [self._model(each, node) for each in placed]
+            for kind in (kinds := snapshot.kinds[node.id]):
+                if kind not in held:
+                    held[kind] = resources.held(kind.example, kind.spec, self.device_types)
+                    work[kind] = self._work_of(kind, node, held[kind])
             offered = resources.offered(node, self.device_types)
-            held = tuple(map(sum, zip(*(size for size, _, _ in pairs), strict=True)))
-            self.free.append(tuple(map(operator.sub, offered, held)) if held else offered)
-            self.work.append([work for _, work, _ in pairs if work])
+            used = map(sum, zip(*map(held.__getitem__, kinds), strict=True))
+            self.free.append(tuple(map(operator.sub, offered, used)) if kinds else offered)
+            self.work.append(list(filter(None, map(work.__getitem__, kinds))))
 
     def set_of(self, node_ids: Iterable[str]) -> int:
         return sum(1 << self.index[each] for each in set(node_ids) if each in self.index)
@@ -101,11 +121,14 @@ class Cluster:
 
     @functools.cached_property
     def _scopes(self) -> Mapping[Hashable, list[int]]:
-        found: dict[Hashable, list[int]] = defaultdict(list)
+        nodes: dict[Work, list[int]] = defaultdict(list)
         for node, work in enumerate(self.work):
             for each in work:
-                found[each.group].append(node)
-                found[each.group[:2]].append(node)
+                nodes[each].append(node)
+        found: dict[Hashable, list[int]] = defaultdict(list)
+        for each, where in nodes.items():
+            found[each.group] += where
+            found[each.group[:2]] += where
         return found
 
     @functools.cached_property
@@ -113,34 +136,21 @@ class Cluster:
         found: dict[Hashable, list[int]] = defaultdict(list)
         for index, node in enumerate(self.nodes):
             for each in self.snapshot.allocations.get(node.id, ()):
-                for port in resources.ports_of(each):
+                for port in each.ports:
                     found[port].append(index)
         return found
 
-    def _model(self, placed: Placed, node: Node) -> tuple[Vector, Work | None, bool]:
-        """What it holds, its work if it has to go somewhere, and whether others are like it."""
-        key = placed.namespace, placed.job_id, placed.task_group, placed.job_version
-        runs = placed.desired_status == "run"
-        if (known := self._known.get((key, runs))) and known[2]:
-            return known
-        job = self.snapshot.jobs.get(placed.job)
-        group = job.group(placed.task_group) if job else None
-        held, work = resources.held(placed, group, self.device_types), None
-        # A core's MHz depend on its node, and a volume ties an allocation to where it is.
-        alike = not (Size(*held[:4]).cores or (group and group.volumes))
-        if runs and placed.job_type in ("service", "batch"):
-            work = self._running(placed, node, held, job, group)
-        self._known[key, runs] = held, work, alike
-        return held, work, alike
-
-    def _running(
-        self, placed: Placed, node: Node, held: Vector, job: JobSpec | None, group: GroupSpec | None
-    ) -> Work:
-        if job is None or group is None:
-            scopes, why = (placed.job, placed.group), "its job could not be read"
-            return Work(group=placed.group, size=held, batch=placed.batch, scopes=scopes, stays=why)
-        work = self.work_for(job, group, node, placed.name[placed.name.rfind("[") :])
+    def _work_of(self, kind: Kind, node: Node, held: Vector) -> Work | None:
+        placed, key = kind.example, kind.example.group
+        if not kind.runs or placed.job_type not in ("service", "batch"):
+            return None
+        if kind.job is None or kind.spec is None:
+            scopes, why = (placed.job, key), "its job could not be read"
+            return Work(group=key, size=held, batch=placed.batch, scopes=scopes, stays=why)
+        work = self.work_for(kind.job, kind.spec, node, placed.name[placed.name.rfind("[") :])
         # Its replacement is of the newest version, or of its own while canaries are waiting.
         size = tuple(map(max, work.size, held))
-        stays = work.stays or self.snapshot.unmovable.get(placed.group, "")
-        return evolve(work, size=size, stays=stays, sure=0 if stays else work.sure)
+        stays = work.stays or self.snapshot.unmovable.get(key, "")
+        if stays or size != work.size:
+            return evolve(work, size=size, stays=stays, sure=0 if stays else work.sure)
+        return work
