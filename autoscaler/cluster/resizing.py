@@ -6,8 +6,9 @@ import structlog
 import trio
 
 from autoscaler.cluster import recovery, steps, writes
+from autoscaler.cluster.overdue import NEVER_JOINED
 from autoscaler.cluster.removal import put_back
-from autoscaler.cluster.survey import NEVER_JOINED, NodePool, Survey
+from autoscaler.cluster.survey import NodePool, Survey
 from autoscaler.net.objections import objection
 from autoscaler.sdk import Action, PluginError, Refused, Skipped
 

@@ -1,7 +1,7 @@
 """One look at a group and its pool, from which the status and every step are decided."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import trio
@@ -21,12 +21,11 @@ from autoscaler.cluster.census import (
 from autoscaler.cluster.groups import Group, Instance, NodeGroup, Stage
 from autoscaler.cluster.memory import GroupMemory, Memory, Sighting
 from autoscaler.cluster.notices import notices, stalled_drains
+from autoscaler.cluster.overdue import find_overdue, is_late, write_off
 from autoscaler.cluster.plan import Situation
 from autoscaler.cluster.reading import Reader
-from autoscaler.cluster.selection import keeps
 from autoscaler.cluster.steps import QUIET, Moment, Progress, Step
 from autoscaler.cluster.traits import QueuesRemovals, Rationed
-from autoscaler.config.duration import format_duration
 from autoscaler.config.pools import PoolSettings
 from autoscaler.net.threads import RunBlocking
 from autoscaler.nomad.node_api import Node
@@ -35,9 +34,7 @@ from autoscaler.nomad.visibility import Visibility
 from autoscaler.sdk import Config, Status
 from autoscaler.sdk._upkeep import Drain
 
-NEVER_JOINED = "never joined Nomad"
 _SURELY_SHOWN_AFTER = 600.0
-_MOST_DOWN = 1 / 5
 
 
 @frozen
@@ -101,15 +98,15 @@ class NodePool:
         listed = await directory.nodes(self.nomad)
         near = [node for node in listed if in_pool(pool, node) or self._is_marked(node)]
         census = self._census(group, await directory.in_full(self.nomad, near))
-        if any(self._is_late(each.id) for each in census.absent):
+        if any(is_late(each.id, self.known, self.settings) for each in census.absent):
             # Before an instance is said to be no node at all, every node is asked.
             census = self._census(group, await directory.in_full(self.nomad, listed))
         self._remember(census, listed)
-        overdue = self._overdue(census)
+        overdue = find_overdue(census, self.known, self.settings)
         self.known.launches.observe(
             census, overdue, self.settings.launch_timeout, trio.current_time()
         )
-        written_off, halted = self._written_off(census, overdue, listed)
+        written_off, halted = write_off(self.known, self.settings, census, overdue, listed)
         survey = self._survey(group, evolve(census, written_off=written_off), overdue, visibility)
         self.memory.policy(self.config).sighting = self._sighting(survey, halted)
         return survey
@@ -158,10 +155,6 @@ class NodePool:
             name, group or Group(size=0, instances=()), nodes, pool, instance_of, self.known.removed
         )
 
-    def _is_late(self, instance_id: str) -> bool:
-        since = self.known.absent_since.get(instance_id, trio.current_time())
-        return trio.current_time() - since >= self.settings.launch_timeout
-
     def _remember(self, census: Census, listed: Sequence[Node]) -> None:
         known, now = self.known, trio.current_time()
         if self.memory.shares_a_lock and not known.looked:
@@ -208,39 +201,6 @@ class NodePool:
                 gone_since=None if instance else now if since is None else since,
             )
 
-    def _overdue(self, census: Census) -> Overdue:
-        late = [each for each in census.absent if self._is_late(each.id)]
-        no_suspect = self.known.strangers.issuperset(census.suspects)
-        # With a wrong address, ID or pool, machines that are at work would look just like these.
-        sure = self.known.matched and no_suspect
-        may_go = [i for i in late if (sure or not i.launched) and not i.protected]
-        waited = trio.current_time() - self.known.unlaunched[1] >= self.settings.launch_timeout
-        return Overdue(
-            unlaunched=census.unlaunched if waited else 0,
-            instances=may_go,
-            doubtful=[each for each in late if each not in may_go],
-            failed=[each for each in late if each.launched and no_suspect],
-        )
-
-    def _written_off(
-        self, census: Census, overdue: Overdue, listed: Sequence[Node]
-    ) -> tuple[dict[Instance, str], str]:
-        """Also return why nodes that have long been down are not among them."""
-        known, now, after = self.known, trio.current_time(), self.settings.terminate_down_after
-        watched = known.launches.watched
-        found = {i: NEVER_JOINED for i in overdue.instances if i.launched and i.id in watched}
-        if after is None or not known.strangers.issuperset(census.suspects):
-            return found, ""
-        down = (m for m in census.unusable if m.node.down and not keeps(m.node, m.instance))
-        # Nomad forgets a node some time after it goes down, and its instance then looks absent.
-        lifeless = (*(m.instance for m in down), *(i for i in overdue.instances if i.launched))
-        long_down = [each for each in lifeless if now - known.down_since[each.id] >= after]
-        retired = known.members - {m.node.id for m in (*census.unusable, *census.joining)}
-        if long_down and (halted := _too_many_down(listed, retired)):
-            return found, halted
-        why = f"has had no live node for {format_duration(after)}"
-        return dict.fromkeys(long_down, why) | found, ""
-
     def _sighting(self, survey: Survey, halted: str) -> Sighting:
         census = survey.census
         return Sighting(
@@ -269,19 +229,6 @@ class NodePool:
                 "nodes that have long been down are not terminated": halted,
             },
         )
-
-
-def _too_many_down(listed: Sequence[Node], retired: Collection[str]) -> str:
-    """So many at once is more likely the network than the machines, which may then be at work."""
-    # Nomad lists a node for a day after its machine has gone.
-    there = [n for n in listed if not (n.down and (n.id in retired or _was_drained(n)))]
-    down = sum(node.status in ("down", "disconnected") for node in there)
-    share = f"{down} of the cluster's {len(there)} nodes are down, which is more than a fifth"
-    return share if down > _MOST_DOWN * len(there) else ""
-
-
-def _was_drained(node: Node) -> bool:
-    return bool(node.last_drain and node.last_drain.status == "complete" and not node.eligible)
 
 
 def _patience_ends(leaver: Leaver) -> float:
