@@ -25,12 +25,13 @@ def test_the_next_agent_finishes_a_drain_and_adopts_no_operators():
 
 def test_load_that_rises_during_a_long_drain_is_met_at_once():
     Story(
-        policy(node_drain_deadline="1h"),
-        pool(3, {"0s": 2, "2m": 4, "10m": 1}),
-        work("job", count=3, lasts="45m", **ON_EACH),
-        expect("3m20s", until="10m", running=4),
-        expect("50m", desired=1, killed=0),
-        duration="55m",
+        policy(),
+        pool(3, {"0s": 2, "2m": 4, "5m": 1}),
+        work("job", count=3, lasts="8m", **ON_EACH),
+        expect("3m20s", until="5m", running=4),
+        expect("10m", desired=1),
+        expect(killed=0),
+        duration="11m",
     )
 
 

@@ -101,7 +101,7 @@ PLANTED = [
     ),
     (
         meta_alone_makes_a_drain_ours,
-        SHRINKS.replace('"1m"', '"1h"', 1)
+        SHRINKS.replace('"1m"', '"1h"', 1).replace("15m", "20m")
         + GHOST
         + event("node", "1m", do="enable")
         + event("node", "2m", do="disable", node=3),
