@@ -7,7 +7,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.net.limits import for_each
-from autoscaler.nomad.known_allocations import KnownAllocations
+from autoscaler.nomad.known_stubs import KnownStubs
 from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, Placed
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility, visibility_of
@@ -31,7 +31,8 @@ class Directory:
     """One cluster's. What a cancelled call has read is kept, so the next gets further."""
 
     _nodes: dict[str, Node] = field(factory=dict)
-    _allocations: KnownAllocations = field(factory=KnownAllocations)
+    _allocations: KnownStubs[Placed] = field(factory=lambda: KnownStubs(Placed))
+    _stubs: KnownStubs[Node] = field(factory=lambda: KnownStubs(Node))
     _jobs: dict[tuple[JobKey, str], _Job] = field(factory=dict)
     _visibility: tuple[Visibility, float] = (Visibility(), -math.inf)
     _claims: dict[str, float] = field(factory=dict)
@@ -63,7 +64,8 @@ class Directory:
         return {key: why for key, (why, _) in self._unmovable.items()}
 
     async def nodes(self, client: NodeClient) -> list[Node]:
-        listed = await client.nodes()
+        self._stubs.forget_unused(trio.current_time())
+        listed = await client.nodes(self._stubs)
         ids = {node.id for node in listed}
         self._nodes = {key: node for key, node in self._nodes.items() if key in ids}
         return listed

@@ -19,8 +19,8 @@ from autoscaler.cluster.source import _as_a_group
 from autoscaler.config.pools import Pool, Shape
 from autoscaler.net import slices
 from autoscaler.net.threads import in_thread
-from autoscaler.nomad.known_allocations import KnownAllocations
-from autoscaler.nomad.node_api import Evaluation, Failures
+from autoscaler.nomad.known_stubs import KnownStubs
+from autoscaler.nomad.node_api import Evaluation, Failures, Placed
 from autoscaler.nomad.paging import PAGE
 from tests.cluster.clusters import a_job, a_node, rule
 
@@ -112,7 +112,7 @@ def threaded(function):
 async def run(node_count, allocation_count, full):
     nodes, jobs, pages = generate(node_count, allocation_count, full)
     print(f"{node_count} nodes, {len(jobs)} jobs, {full:.0%} allocated")
-    placed, known = [], KnownAllocations()
+    placed, known = [], KnownStubs(Placed)
 
     async def decode():
         began = time.thread_time()
