@@ -43,19 +43,41 @@ async def _wanted_by_blocked_work(
     blocked = blocked_services(evaluations)
     new = {each.node.id: blocked - pool.progress(each.node.id).blocked_before for each in leavers}
     moved = {key: groups & pool.progress(key).services for key, groups in new.items()}
-    why = "Nomad found no place for it in a recent drain"
-    pool.reader.directory.do_not_move(set().union(*moved.values()), why, _UNMOVABLE_FOR)
-    if not (pool.settings.check_fit and any(new.values())):
+    if not any((new if pool.settings.check_fit else moved).values()):
         return {}
     jobs, missing = await pool.reader.blocked_jobs(evaluations)
     if missing:
         raise PluginError(missing)
+    await _learn_from(pool, moved, jobs)
+    if not pool.settings.check_fit:
+        return {}
     could_run = await pool.run_blocking(lambda: _could_run(new, jobs, snapshot))
     return {
         key: f'job "{min(groups)[1]}" has found no other place'
         for key in new
         if (groups := moved[key] | could_run[key])
     }
+
+
+async def _learn_from(
+    pool: NodePool, blocked: Mapping[str, frozenset[GroupKey]], jobs: Mapping[JobKey, JobSpec]
+) -> None:
+    """A service that is blocked where the model sees a place has a need that the model misses."""
+    unjudged = {key for node, keys in blocked.items() for key in keys - pool.progress(node).judged}
+    if not unjudged:
+        return
+    snapshot = await pool.reader.cluster((), ())
+
+    def misjudged() -> list[GroupKey]:
+        layout = Layout(cluster := Cluster(snapshot))
+        specs = ((key, jobs[key[:2]]) for key in unjudged if key[:2] in jobs)
+        work = (cluster.work_for(job, spec) for key, job in specs if (spec := job.group(key[2])))
+        return [each.group for each in work if layout.might_take(each, layout.open)]
+
+    why = "Nomad found no place for it in a recent drain"
+    pool.reader.directory.do_not_move(await pool.run_blocking(misjudged), why, _UNMOVABLE_FOR)
+    for node_id, keys in blocked.items():
+        pool.update(node_id, judged=pool.progress(node_id).judged | keys)
 
 
 def _could_run(

@@ -13,6 +13,7 @@ from autoscaler.decide.words import span
 _ROUNDS_ALLOWED = 1
 _FIRST_WAIT = 300.0
 _MOST_DOUBLINGS = 4
+_TRIAL_OF_A_REPLACEMENT = 3600.0
 
 
 @define
@@ -25,6 +26,8 @@ class Launches:
     _known: Collection[str] | None = None
     _on_trial: dict[str, float | None] = field(factory=dict)
     """When each became usable, if it has."""
+    _replacements: set[str] = field(factory=set)
+    """Those of them that came while the group had dead nodes."""
     _rounds: int = 0
     _ordered: bool = True
     _failed_at: float = -math.inf
@@ -36,10 +39,13 @@ class Launches:
         """A launch has failed if its node has not joined within `timeout`, or dies within it."""
         counted = {each.id: each for each in census.group.instances if each.stage in COUNTED}
         absent = {each.id for each in census.absent}
+        dead = [member.instance for member in census.unusable if member.node.down]
         for key, instance in counted.items():
             is_new = self._known is not None and key not in self._known
             if is_new or (self._known is None and key in absent):
                 self._on_trial[key] = None
+                if dead:
+                    self._replacements.add(key)
                 if is_new or instance.stage is Stage.ARRIVING:
                     self.watched.add(key)
         self._known = {each.id for each in census.group.instances}
@@ -47,7 +53,8 @@ class Launches:
         self.failed &= counted.keys()
         self._on_trial = {key: since for key, since in self._on_trial.items() if key in counted}
 
-        dead = (member.instance for member in census.unusable if member.node.down)
+        self._replacements &= self._on_trial.keys()
+
         if failing := {each.id for each in (*overdue.failed, *dead)} & self._on_trial.keys():
             self._fail(failing, timeout, now)
         for key in (member.instance.id for member in census.usable):
@@ -78,7 +85,8 @@ class Launches:
     def _fail(self, keys: Collection[str], timeout: float, now: float) -> None:
         for key in keys:
             if (joined := self._on_trial.pop(key)) is not None:
-                self._probation = max(self._probation, min(2 * (now - joined), timeout))
+                needed = min(2 * (now - joined), self._trial(key, timeout))
+                self._probation = max(self._probation, needed)
         self.failed.update(keys)
         # Those that were ordered together fail together, and are one round.
         self._rounds, self._ordered = self._rounds + self._ordered, False
@@ -86,11 +94,15 @@ class Launches:
         doublings = min(self._rounds - _ROUNDS_ALLOWED - 1, _MOST_DOUBLINGS + len(self.failed), 30)
         self._failed_at, self._wait = now, _FIRST_WAIT * 2.0**doublings
 
+    def _trial(self, key: str, timeout: float) -> float:
+        """Dead nodes stay in the group, so replacements that each last a while would fill it."""
+        return max(timeout, _TRIAL_OF_A_REPLACEMENT) if key in self._replacements else timeout
+
     def _prove(self, key: str, timeout: float, now: float) -> None:
         if (joined := self._on_trial[key]) is None:
             joined = self._on_trial[key] = now
         if now - joined >= self._probation:
             self._rounds, self._ordered = 0, True
-        if now - joined >= timeout:
-            self._probation = 0.0
+        if now - joined >= self._trial(key, timeout):
+            self._rounds, self._ordered, self._probation = 0, True, 0.0
             del self._on_trial[key]

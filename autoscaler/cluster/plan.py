@@ -30,6 +30,8 @@ class Situation:
     own_allocation: str = ""
     stalled: Collection[str] = ()
     """Our draining nodes that may never end, and so cannot be counted as gone from their zones."""
+    blind_spot: str = ""
+    """Why any node may have work that does not show."""
 
 
 @frozen
@@ -61,6 +63,9 @@ class Planner:
         found, self._kept = selection.candidates(
             census, settings, snapshot, situation.own_allocation, situation.now
         )
+        if situation.blind_spot:
+            self._kept |= dict.fromkeys((e.member.node.id for e in found), situation.blind_spot)
+            found = []
         self._candidates = sorted(found, key=lambda each: each.batch is not None)
         # Work is put on the nodes that go last, so that little of it has to move twice.
         rank = {each.member.node.id: -place for place, each in enumerate(self._candidates)}

@@ -1,6 +1,7 @@
 """Terminates, without a drain, instances that are no live Nomad node."""
 
 import functools
+import math
 
 import structlog
 import trio
@@ -23,12 +24,16 @@ async def clear_away(pool: NodePool, survey: Survey, duty: Duty, desk: Desk) -> 
         await desk.write(pool.group.name, functools.partial(_clear, pool, duty, instance))
 
 
-def may_terminate(pool: NodePool, survey: Survey, instance: Instance) -> bool:
+def may_terminate(
+    pool: NodePool, survey: Survey, instance: Instance, *, replacing: bool = False
+) -> bool:
+    """A cloud launches in its emptiest zone, so replacing an instance leaves the zones as even."""
     group = survey.census.group
     sent = {e.mark.instance for e in survey.census.leavers if pool.progress(e.node.id).sent}
     sent |= {each.id for each in group.instances if pool.was_just_withdrawn(each, survey.census)}
     order = RemovalOrder.at_worst(group, instance, sent)
-    refused = group.no_changes or group.no_removals or order.objection(instance)
+    out_of_turn = order.objection(instance) and (group.oldest_first or not replacing)
+    refused = group.no_changes or group.no_removals or out_of_turn
     above_min = group.size - instance.weight >= group.min
     return above_min and not refused and instance.id not in sent and writes.may_remove(pool)
 
@@ -43,10 +48,21 @@ async def terminate(pool: NodePool, survey: Survey, instance: Instance, why: str
 
 
 def _is_due(pool: NodePool, survey: Survey, instance: Instance, duty: Duty) -> bool:
-    size = survey.census.group.size
-    # Its replacement comes first where the size would fall below min, unless max leaves no room.
-    keeps_min = size - instance.weight >= duty.min or size + instance.weight > duty.max
-    return keeps_min and not duty.paused() and may_terminate(pool, survey, instance)
+    replacing = _is_in_the_way(pool, survey, instance, duty)
+    # Where the size would fall below min, its replacement comes first if there is room.
+    keeps_min = replacing or survey.census.group.size - instance.weight >= duty.min
+    may = may_terminate(pool, survey, instance, replacing=replacing)
+    return keeps_min and may and not duty.paused()
+
+
+def _is_in_the_way(pool: NodePool, survey: Survey, instance: Instance, duty: Duty) -> bool:
+    """Another is wanted now, and max leaves no room for it."""
+    census, allowed = survey.census, pool.known.launches.allowance(trio.current_time())[0]
+    limit = min(duty.max, math.inf if census.group.max is None else census.group.max)
+    wanted = (duty.wanted or 0) - census.desired >= instance.weight
+    return (
+        wanted and census.group.size <= limit < census.group.size + instance.weight and allowed >= 1
+    )
 
 
 async def _clear(pool: NodePool, duty: Duty, instance: Instance) -> None:
@@ -55,4 +71,10 @@ async def _clear(pool: NodePool, duty: Duty, instance: Instance) -> None:
         return
     survey = await pool.survey(before_write=True)
     if (why := survey.census.written_off.get(instance)) and _is_due(pool, survey, instance, duty):
+        group = survey.census.group
+        unbalances = not may_terminate(pool, survey, instance)
         await terminate(pool, survey, instance, why)
+        if unbalances:
+            # Not left to the next tick, or the cloud could even the zones out by itself.
+            pool.known.launches.order()
+            await writes.resize(pool, group.size)

@@ -64,6 +64,8 @@ class Progress:
     was_empty: bool = False
     services: frozenset[GroupKey] = frozenset()
     """Those that the drain has to move."""
+    judged: frozenset[GroupKey] = frozenset()
+    """Those of them that became blocked, and have been compared with the model."""
     blocked_before: frozenset[GroupKey] = frozenset()
     """The services that had no place even before the drain."""
     waiting: Step | None = None

@@ -137,6 +137,7 @@ class NodePool:
             now=now,
             own_allocation=self.own_allocation,
             stalled=stalled,
+            blind_spot=visibility.blind_spot if visibility.lacks else "",
         )
         return Survey(
             group is not None, census, overdue, status, visibility, situation, in_progress

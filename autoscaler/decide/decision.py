@@ -223,7 +223,13 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if count > policy.max:
         why = f"current count {count} is greater than policy max value of {policy.max}"
         return _Wanted(policy.max, f"scaling down because {why}")
-    return _count_ballots(status, ballots)
+    chosen = _count_ballots(status, ballots)
+    grows = isinstance(chosen, _Wanted) and chosen.count > count
+    # With nothing left to measure, no check may ever ask for more.
+    if not grows and status.unusable >= count and (more := min(policy.min, policy.max - count)):
+        why = f"all {count} are lost, and policy min value is {policy.min}"
+        return _Wanted(count + more, f"scaling up because {why}")
+    return chosen
 
 
 def _count_ballots(status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:

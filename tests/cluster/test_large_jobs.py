@@ -4,10 +4,12 @@ import pytest
 
 from autoscaler.cluster import demand
 from autoscaler.cluster.memory import Memory
-from autoscaler.cluster.placement import operators
+from autoscaler.cluster.placement import growth, operators
+from autoscaler.cluster.placement.snapshot import Cluster
 from autoscaler.cluster.source import _as_a_group
 from autoscaler.config.pools import Pool, Shape
 from autoscaler.nomad.node_api import Evaluation, Failures
+from tests.cluster import test_placement
 from tests.cluster.clusters import a_job, a_node, on, rule, snapshot_of, why_it_stays
 
 NODES = [a_node(name, Meta={"long": "a" * 100, "rack": "r12"}) for name in "ab"]
@@ -85,3 +87,23 @@ def test_what_is_recalled_of_a_policy_holds_none_of_its_text():
     assert memory.policy(config) is memory.policy(dict(config))
     assert memory.demand(("cluster", config)) is not memory.demand(("other", config))
     assert len(repr(memory)) < 2000
+
+
+@pytest.mark.parametrize("volume", [{"Type": "host", "ReadOnly": True}, {"Type": "csi"}])
+def test_a_job_does_not_run_out_of_steps_for_having_many_allocations(volume):
+    has = {"HostVolumes": {"data": {}}, "CSINodePlugins": {"p": {"Healthy": True}}}
+    nodes = [a_node(f"n{n}", Meta={"zone": str(n % 3)}, **has) for n in range(400)]
+    group = {"Volumes": {"v": volume | {"Source": "data"}}}
+    job = a_job(group=group, Spreads=[{"Attribute": "${meta.zone}"}])
+    cluster = Cluster(snapshot_of(nodes, *(on(node.id, job) for node in nodes * 2)))
+    assert {each.stays for work in cluster.work for each in work} == {""}
+
+
+def test_new_nodes_that_are_alike_are_filled_together(monkeypatch):
+    looks, fill = [], growth._fill
+    monkeypatch.setattr(growth, "_fill", lambda *given: looks.append(1) or fill(*given))
+    found = test_placement.growth([], cpu=4000, memory=4000)
+    jobs = [a_job("large", 3900), *(a_job(f"j{n}", 200, asks={"CPU": n}) for n in range(1, 201))]
+    waiting = {found.work_for(job, job.task_groups[0]): 1 for job in jobs}
+    waiting[next(iter(waiting))] = 9000
+    assert (found.nodes_for(waiting), len(looks) < 1000) == (9010, True)

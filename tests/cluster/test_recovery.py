@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.test_safe_defaults import SHAPE, batch, within
+from tests.cluster.test_safe_defaults import SHAPE, ZONE, batch, rule, within
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, policy, pool, work
 
 WEB = work("web", count=6, memory=1900)
@@ -142,4 +142,64 @@ def test_a_node_that_nomad_has_forgotten_is_not_taken_for_a_failed_boot():
         expect(terminations=0),
         meddle=forget,
         duration="10m",
+    )
+
+
+def zoned(count, zones, **keys):
+    return within(pool(count, **keys), f"zones = {list(zones)}".replace("'", '"'))
+
+
+def large(*rules):
+    return within(work("web", count=6, memory=3000), *rules)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "job", "most"),
+    [
+        (zoned(3, "abc"), large(rule(ZONE, "1", "distinct_property")), 3),
+        (pool(1), large(rule("node.unique.name", "^db-", "regexp")), 7),
+        (zoned(2, "ab"), large(rule(ZONE, "c")), 9),
+        (within(pool(1), 'node "1" { meta = { old = "y" } }'), large(rule("meta.old", "y")), 6),
+    ],
+    ids=["every-zone-is-used", "a-name", "another-zone", "an-older-image"],
+)
+def test_work_that_new_nodes_turn_out_not_to_suit_is_not_ordered_again(nodes, job, most):
+    Story(by_demand(low=1), nodes, job, expect(desired=f"<= {most}"), duration="6m")
+
+
+def test_work_for_one_zone_of_several_gets_its_nodes():
+    job = within(work("web", count=3, memory=3000), rule(ZONE, "c"))
+    Story(by_demand(), zoned(1, "abc"), job, expect("9m", blocked=0), duration="10m")
+
+
+def test_a_failed_boot_in_the_smaller_zone_is_replaced_at_max():
+    Story(
+        by_demand(high=5, launch_timeout="3m"),
+        zoned(3, "ab", never_join=1),
+        work("web", count=5, memory=3000),
+        expect("6m", blocked=0, desired=5),
+        duration="9m",
+    )
+
+
+def test_a_dead_group_comes_back_though_its_metric_has_died_with_it():
+    check = 'query = "percentage-allocated_memory"\nstrategy "target-value" { target = 70 }'
+    Story(
+        policy(check=check, low=2),
+        pool(2),
+        work("web", count=2, memory=2800),
+        die("1m", 1, 2),
+        expect("3m", blocked=0, desired=4),
+        duration="9m",
+    )
+
+
+def test_replacements_that_each_last_a_while_are_failures_too():
+    Story(
+        by_demand(launch_timeout="2m", interval="1m"),
+        pool(3, dies_after="5m"),
+        WEB,
+        die("1m", 1, 2, 3),
+        expect(desired="<= 12", logged="new nodes keep failing"),
+        duration="45m",
     )

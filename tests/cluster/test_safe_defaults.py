@@ -2,6 +2,7 @@
 
 import pytest
 
+from autoscaler.cluster.directory import Directory
 from autoscaler.nomad import visibility
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
@@ -408,3 +409,25 @@ def test_a_dry_run_of_any_policy_shows_which_nodes_would_go():
         ("w-2", True),
         ("w-1", False),
     ]
+
+
+def test_a_service_that_grows_during_a_drain_is_not_taken_for_unmovable(monkeypatch):
+    barred = []
+    wrap(monkeypatch, Directory, "do_not_move", lambda _, own, keys, *rest: barred.extend(keys))
+
+    def grow(time, world):
+        job = world.state.jobs["default", "web"]
+        if time > 60 and job.groups["work"].count == 2:
+            (group,) = job.spec["TaskGroups"]
+            world.state.register(job.spec | {"TaskGroups": [group | {"Count": 9}]})
+
+    story = Story(
+        policy(cooldown="1h"),
+        pool(2, 1),
+        batch(count=2, memory=2100),
+        work("filler", memory=1000, lasts="1s"),
+        work("web", count=2, memory=900),
+        meddle=grow,
+        duration="2m",
+    )
+    assert (len(story.said("has found no other place")), barred) == (1, [])

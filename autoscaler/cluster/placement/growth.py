@@ -1,10 +1,12 @@
 """What a node group's next node would be like, and how many of them some work needs."""
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from attrs import define, evolve, field
+from attrs import evolve
 
 from autoscaler.cluster.placement import requirements, resources
 from autoscaler.cluster.placement.layout import Layout
@@ -57,18 +59,27 @@ def new_node(pool: Pool, shape: Shape, peers: Sequence[Node]) -> Node:
     )
 
 
-@define
-class _Bin:
+class _Run(NamedTuple):
+    """New nodes that have been given the same work."""
+
+    nodes: int
     free: Vector
-    counts: Counter[Limit] = field(factory=Counter)
+    counts: Mapping[Limit, int]
 
 
 class Growth:
     """The layout's cluster must have the node that `new_node` gave."""
 
     def __init__(
-        self, layout: Layout, pool: Pool, peers: Iterable[str], system_jobs: Iterable[JobSpec]
+        self,
+        layout: Layout,
+        pool: Pool,
+        peers: Iterable[str],
+        system_jobs: Iterable[JobSpec],
+        zones: int = 0,
     ) -> None:
+        """`zones` is how many the cloud spreads the group over, if that is known."""
+        self._zones = zones
         self._layout, self._pool, cluster = layout, pool, layout.cluster
         self._new, self._peers = cluster.index[NEW], cluster.set_of(peers)
         self.room = cluster.free[self._new]
@@ -114,29 +125,37 @@ class Growth:
 
     def nodes_for(self, waiting: Mapping[Work, int]) -> int:
         """Largest first, each onto the first new node with room."""
-        bins: list[_Bin] = []
-        used, first_with_room = Counter[Limit](), Counter[Vector]()
+        runs, used = [_Run(UNLIMITED, self.room, {})], Counter[Limit]()
         for work in sorted(waiting, key=lambda each: (-self.share(each), each.group)):
             left = {limit: self._left_for_all(limit) for limit in work.limits}
             shared = [n - used[limit] for limit, n in left.items() if n is not None]
-            number, position = min([waiting[work], *shared]), first_with_room[work.size]
-            used.update(dict.fromkeys(left, max(number, 0)))
-            while number > 0:
-                if position == len(bins):
-                    bins.append(_Bin(self.room))
-                number -= self._fill(bins[position], work, number)
-                position += 1
-                if number and not work.limits:
-                    first_with_room[work.size] = position
-        return len(bins)
+            number, (cpu, memory) = max(min([waiting[work], *shared]), 0), work.size[:2]
+            used.update(dict.fromkeys(left, number))
+            after = []
+            for run in runs:
+                if number and run.free[0] >= cpu and run.free[1] >= memory:
+                    filled, number = _fill(run, work, number)
+                    after += filled
+                else:
+                    after.append(run)
+            runs = after
+        return UNLIMITED - runs[-1].nodes
 
-    def _fill(self, into: _Bin, work: Work, number: int) -> int:
-        pairs = list(zip(into.free, work.size, strict=True))
-        by_room = (free // part for free, part in pairs if part)
-        number = min(number, *by_room, *(each.most - into.counts[each] for each in work.limits))
-        into.free = tuple(free - number * part for free, part in pairs)
-        into.counts.update(dict.fromkeys(work.limits, number))
-        return number
+    def in_vain(self, waiting: Iterable[Work], useless: int) -> int:
+        """Of empty nodes that can take none of the work, how many show that more would be alike."""
+        layout, suited, but_for_the_zone = self._layout, 0, 0
+        for work in waiting:
+            suited |= layout.suits(work) & self._peers
+            others = [each for each in work.needs if not each.requirement.is_about_the_zone]
+            if len(others) < len(work.needs):
+                meeting = (each.match.possible for each in others)
+                but_for_the_zone |= functools.reduce(operator.and_, meeting, useless)
+        born = [node.create_index for node in layout.cluster.nodes]
+        newest = max((born[each] for each in members(suited)), default=-1)
+        newer = sum(1 << each for each in members(useless) if born[each] > newest)
+        # A cloud fills its zones in turn, so the one that is wanted may be next.
+        unlucky = (newer & but_for_the_zone).bit_count()
+        return newer.bit_count() - (unlucky if suited else min(unlucky, (self._zones or 3) - 1))
 
     def _may_meet(self, need: Need) -> bool:
         requirement, possible = need.requirement, need.match.possible
@@ -157,6 +176,8 @@ class Growth:
 
     def _left_for_all(self, limit: Limit) -> int | None:
         """What all new nodes together may take, if they will share one value."""
+        if requirements.is_the_zone(limit.attribute) and self._zones:
+            return max(self._zones * limit.most - self._layout.tally(limit).counts.total(), 0)
         if requirements.differs_on_each_node(limit.attribute) and limit.most:
             return None
         tally = self._layout.tally(limit)
@@ -168,3 +189,23 @@ class Growth:
         if len(values) != 1 or not (is_own or self._peers.bit_count() > 1):
             return None
         return max(limit.most - tally.counts[values.pop()], 0)
+
+
+def _fill(run: _Run, work: Work, number: int) -> tuple[list[_Run], int]:
+    """What the run becomes, and how many of the work are left."""
+    pairs = list(zip(run.free, work.size, strict=True))
+    by_limit = (limit.most - run.counts.get(limit, 0) for limit in work.limits)
+    each = min(number, *(free // part for free, part in pairs if part), *by_limit)
+    if each <= 0:
+        return [run], number
+    full = min(run.nodes, number // each)
+    rest = number - full * each if full < run.nodes else 0
+
+    def given(nodes: int, count: int) -> _Run:
+        counts = {limit: run.counts.get(limit, 0) + count for limit in work.limits}
+        free = tuple(free - count * part for free, part in pairs)
+        return _Run(nodes, free, {**run.counts, **counts} if counts else run.counts)
+
+    untouched = run._replace(nodes=run.nodes - full - bool(rest))
+    parts = given(full, each), given(bool(rest), rest), untouched
+    return [part for part in parts if part.nodes], number - full * each - rest

@@ -99,9 +99,12 @@ class Layout:
         )
         return next((self._why(each, self.open) for each in homeless), "")
 
+    def suits(self, work: Work) -> int:
+        """The nodes that are not known to refuse it, room aside."""
+        return work.possible & ~self._shut_out(work)
+
     def might_take(self, work: Work, nodes: int) -> int:
-        """Those of the nodes that are not known to refuse it."""
-        nodes &= work.possible & ~self._shut_out(work)
+        nodes &= self.suits(work)
         return sum(1 << node for node, _ in self._room.holding(work.size, nodes))
 
     def _lift(self, nodes: Iterable[int], *, with_batch: bool) -> list[Move]:

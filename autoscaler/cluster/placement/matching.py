@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from attrs import define, field
 
-from autoscaler.cluster.placement.requirements import Requirement
+from autoscaler.cluster.placement.requirements import Requirement, fact
 from autoscaler.nomad.node_api import JobKey, Node
 
 # A job's author chooses how many requirements there are, and how long. A step takes about a
 # microsecond, and what the steps do not reach cannot be told.
 _STEPS_FOR_A_JOB = 200_000
+_STEPS_FOR_AN_ALLOCATION = 300
 _STEPS_TO_TEST = 10
 _CHARACTERS_A_STEP = 16
 _STEPS_TO_COMPILE = 1000
@@ -43,7 +44,16 @@ class Matcher:
             found = self._alike[read, key] = dict(found)
         return found
 
-    def affords(self, job: JobKey, steps: int) -> bool:
+    def allow_an_allocation(self, job: JobKey) -> None:
+        """Some are judged one by one, and a job must not run out of steps for having many."""
+        self._steps[job] -= _STEPS_FOR_AN_ALLOCATION
+
+    def reads(self, job: JobKey, attribute: str) -> bool:
+        """Whether the job has the steps to have this read on every node."""
+        known = (fact, attribute) in self._alike
+        return (known or self._affords(job, len(self.nodes))) and bool(self.alike(fact, attribute))
+
+    def _affords(self, job: JobKey, steps: int) -> bool:
         self._steps[job] += steps
         return self._steps[job] <= _STEPS_FOR_A_JOB
 
@@ -51,15 +61,15 @@ class Matcher:
         """None once the job has used up its steps."""
         _, read, key, test, wanted, _ = requirement
         length = len(requirement.text) // _CHARACTERS_A_STEP
-        if not self.affords(job, _STEPS_TO_TEST + length):
+        if not self._affords(job, _STEPS_TO_TEST + length):
             return None
         if found := self._matches.get(requirement):
             return found
         compiles = " regexp " in requirement.text
-        if not self.affords(job, len(self.nodes) + _STEPS_TO_COMPILE * compiles):
+        if not self._affords(job, len(self.nodes) + _STEPS_TO_COMPILE * compiles):
             return None
         alike, sure, possible = self.alike(read, key), 0, 0
-        if not self.affords(job, len(alike) * (_STEPS_TO_TEST + length)):
+        if not self._affords(job, len(alike) * (_STEPS_TO_TEST + length)):
             return None
         for value, nodes in alike.items():
             verdict = test(value, wanted)

@@ -37,6 +37,10 @@ class Requirement(NamedTuple):
     on_a_new_node: bool | None = None
     """Set if the group's other nodes tell nothing about that."""
 
+    @property
+    def is_about_the_zone(self) -> bool:
+        return is_the_zone(self.text)
+
 
 def fact(node: Node, target: str) -> str | None:
     """What a side of a constraint stands for, or None if the node has no such attribute."""
@@ -46,6 +50,10 @@ def fact(node: Node, target: str) -> str | None:
         return str(getattr(node, _OWN[target]))
     kind, _, key = target[2:].removesuffix("}").partition(".")
     return {"attr": node.attributes, "meta": node.meta}.get(kind, {}).get(key)
+
+
+def is_the_zone(target: str) -> bool:
+    return target.startswith(_CHOSEN)
 
 
 def differs_on_each_node(target: str) -> bool:

@@ -52,8 +52,7 @@ class Snapshot:
                 kind = known.get(key) if each.desired_status == "run" else None
                 if kind is None:
                     kind = self._kind_of(each)
-                    # A core's MHz depend on its node, and a volume ties an allocation to its own.
-                    if kind.runs and not (kind.size.cores or (kind.spec and kind.spec.volumes)):
+                    if kind.runs and not _is_one_of_a_kind(kind):
                         known[key] = kind
                 kinds.append(kind)
         return found
@@ -62,6 +61,12 @@ class Snapshot:
         job = self.jobs.get(placed.job)
         spec = job.group(placed.task_group) if job else None
         return Kind(placed, not placed.stopping, resources.held_size(placed), job, spec)
+
+
+def _is_one_of_a_kind(kind: Kind) -> bool:
+    """A core's MHz depend on its node, and such a volume on its node or its index."""
+    volumes = kind.spec.volumes.values() if kind.spec else ()
+    return bool(kind.size.cores) or any(each.type == "csi" or each.per_alloc for each in volumes)
 
 
 def by_node(allocations: Iterable[Placed]) -> dict[str, list[Placed]]:

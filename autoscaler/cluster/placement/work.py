@@ -76,6 +76,8 @@ def work_of(
     key, everywhere = (*job.key, group.name), matcher.everywhere
     sure = possible = everywhere
     needs, stays = [], ""
+    if origin:
+        matcher.allow_an_allocation(job.key)
     every = itertools.chain(requirements.of_job(job), requirements.of_group(group, origin, index))
     for requirement in every:
         if (match := matcher.match(job.key, requirement)) is None:
@@ -87,9 +89,8 @@ def work_of(
     found = () if stays else itertools.islice(_limits(job, group), _MOST_LIMITS)
     limits, spreads = tuple(dict.fromkeys(found)), (*job.spreads, *group.spreads)
     count = len(limits) + len(spreads)
-    # Only a few attributes are usual, and each has to be read on every node.
-    unusual = sum(each.attribute != NODE_ID for each in limits) + len(spreads)
-    if count >= _MOST_LIMITS or not matcher.affords(job.key, unusual * len(matcher.nodes)):
+    attributes = {each.attribute for each in limits} | {each.attribute for each in spreads}
+    if count >= _MOST_LIMITS or not all(matcher.reads(job.key, each) for each in attributes):
         stays, limits, spreads = f"it has {TOO_MANY}", (), ()
     ports = (each.scope for each in limits if isinstance(each.scope, int))
     return Work(
