@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from autoscaler.cluster import selection
 from autoscaler.cluster.census import Census
@@ -69,8 +69,8 @@ class Planner:
         self._candidates = sorted(found, key=lambda each: each.batch is not None)
         # Work is put on the nodes that go last, so that little of it has to move twice.
         rank = {each.member.node.id: -place for place, each in enumerate(self._candidates)}
-        nodes = sorted(snapshot.nodes, key=lambda node: rank.get(node.id, -math.inf))
-        self.layout = Layout(cluster := Cluster(evolve(snapshot, nodes=nodes)))
+        cluster = Cluster(snapshot, lambda node: rank.get(node.id, -math.inf))
+        self.layout = Layout(cluster)
         self.own = cluster.set_of(each.node.id for each in census.usable) & self.layout.open
         """The group's usable nodes."""
 

@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
@@ -77,10 +77,10 @@ def by_node(allocations: Iterable[Placed]) -> dict[str, list[Placed]]:
 
 
 class Cluster:
-    """What does not change as work is moved about. Nodes go by their index in the snapshot."""
+    """What does not change as work is moved about. Nodes go by their index, in order of `rank`."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.nodes = snapshot, snapshot.nodes
+    def __init__(self, snapshot: Snapshot, rank: Callable[[Node], float] = lambda _: 0) -> None:
+        self.snapshot, self.nodes = snapshot, sorted(snapshot.nodes, key=rank)
         self.index = {node.id: index for index, node in enumerate(self.nodes)}
         self.matcher = Matcher(self.nodes)
         found = {each.type for node in self.nodes for each in node.node_resources.devices}
