@@ -97,8 +97,10 @@ class Changes:
         status = str(operation.get("status")).lower()
         if status not in ("succeeded", "failed", "canceled"):
             return
-        # Azure cancels a change that a later one takes over. What came of it shows in the VMs.
-        if self._running.pop(change.link, None) and status == "failed":
+        # Azure cancels a change that a later one takes over, and that one may still delete the VM.
+        if status == "canceled" and change.deletes:
+            change.poll_at = math.inf
+        elif self._running.pop(change.link, None) and status == "failed":
             error = operation.get("error")
             details = error if isinstance(error, dict) else {}
             cause = excerpt(f"{details.get('code')}: {details.get('message')}")

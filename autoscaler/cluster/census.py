@@ -170,6 +170,7 @@ def status_of(
         running=census.running,
         unusable=_to_make_up_for(census, unusable, overdue, settings.pool),
         unremovable=0 if cordoned(census, settings) else weight(unusable),
+        least_step=min((m.instance.weight for m in census.usable), default=1),
         settled=not waiting_for,
         waiting_for=waiting_for,
         last_event=max(events, key=lambda event: event.time, default=None),

@@ -75,7 +75,7 @@ class Demand:
         self._situation, self._snapshot, self._supply = situation, snapshot, supply
         self._planner = Planner(situation, evolve(snapshot, nodes=nodes))
         self._layout = self._planner.layout.copy()
-        peers, zones = (n.id for n in supply.peers), len(situation.census.group.balanced_zones)
+        peers, zones = (n.id for n in supply.peers), situation.census.group.balanced_zones
         self._growth = Growth(self._layout, pool, peers, supply.system_jobs, zones)
         self._homeless = self._layout.land(self._layout.open)
         own, work = self._planner.own, self._layout.work
@@ -99,7 +99,7 @@ class Demand:
         fresh, empty = self._growth.nodes_for(waiting), 0
         for each in waiting:
             empty |= self._layout.might_take(each, self._empty & ~empty)
-        come = empty.bit_count() + self._growth.in_vain(waiting, self._empty & ~empty)
+        come = empty.bit_count() + self._growth.in_vain(waiting, self._empty & ~empty, fresh)
         nodes = usable + max(fresh - come, 0) + self._supply.unusable
         plan = Plan((), {m.node.id: "work is waiting" for m in self._situation.census.usable})
         return Needed(nodes=nodes, urgent=True, outlook=self._outlook(nodes, plan))

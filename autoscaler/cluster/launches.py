@@ -28,6 +28,8 @@ class Launches:
     """When each became usable, if it has."""
     _replacements: set[str] = field(factory=set)
     """Those of them that came while the group had dead nodes."""
+    _is_trying: bool = False
+    """One that came after the last failure has yet to show whether it works."""
     _rounds: int = 0
     _ordered: bool = True
     _failed_at: float = -math.inf
@@ -57,7 +59,8 @@ class Launches:
 
         if failing := {each.id for each in (*overdue.failed, *dead)} & self._on_trial.keys():
             self._fail(failing, timeout, now)
-        for key in (member.instance.id for member in census.usable):
+        usable = dict.fromkeys(member.instance.id for member in census.usable)
+        for key in usable:
             self.failed.discard(key)
             if key in self._on_trial:
                 self._prove(key, timeout, now)
@@ -65,6 +68,10 @@ class Launches:
         for key in {each.instance.id for each in census.unusable} & self._on_trial.keys():
             if self._on_trial[key] is None:
                 del self._on_trial[key]
+        self._is_trying = any(
+            joined is None or (joined >= self._failed_at and key in usable)
+            for key, joined in self._on_trial.items()
+        )
 
     @property
     def trouble(self) -> str:
@@ -80,7 +87,7 @@ class Launches:
             return math.inf, ""
         if now < self._failed_at + self._wait:
             return 0, f"{why}, so the next is ordered {span(self._wait)} after the last failure"
-        return int(not self._on_trial), f"{why}, so one is tried at a time"
+        return int(not self._is_trying), f"{why}, so one is tried at a time"
 
     def _fail(self, keys: Collection[str], timeout: float, now: float) -> None:
         for key in keys:
@@ -101,8 +108,9 @@ class Launches:
     def _prove(self, key: str, timeout: float, now: float) -> None:
         if (joined := self._on_trial[key]) is None:
             joined = self._on_trial[key] = now
-        if now - joined >= self._probation:
-            self._rounds, self._ordered = 0, True
-        if now - joined >= self._trial(key, timeout):
-            self._rounds, self._ordered, self._probation = 0, True, 0.0
+        if passed := now - joined >= self._trial(key, timeout):
             del self._on_trial[key]
+        # One that joined before the last failure does not show that the trouble is over.
+        if joined >= self._failed_at and (passed or now - joined >= self._probation):
+            self._rounds, self._ordered = 0, True
+            self._probation *= not passed

@@ -147,7 +147,10 @@ class Planner:
             if node.id in going or instance.weight > excess or usable > max(spare_usable, 0):
                 continue
             index = layout.cluster.index[node.id]
-            if onto is not None and (why := layout.remove(index, onto, with_batch=with_batch)):
+            why = order.objection(instance)
+            if why := why or (
+                onto is not None and layout.remove(index, onto, with_batch=with_batch)
+            ):
                 staying[node.id] = why
                 continue
             order.remove(instance)

@@ -16,9 +16,9 @@ class RemovalOrder:
         self._group = group
         self._left = {i.id: i for i in group.instances if i.stage in COUNTED and i.id not in gone}
         self._sizes = Counter(dict.fromkeys(group.balanced_zones, 0))
+        self._weights = {zone: Counter[int]() for zone in self._sizes}
         for each in self._left.values():
-            if each.zone in self._sizes:
-                self._sizes[each.zone] += each.weight
+            self._count(each, 1)
 
     @classmethod
     def at_worst(cls, group: Group, instance: Instance, sent: Collection[str]) -> Self:
@@ -42,11 +42,27 @@ class RemovalOrder:
 
     def objection(self, instance: Instance) -> str:
         if self.line_of(instance) in (lines := self.open_lines()):
-            return ""
+            return self._too_heavy(instance)
         if self._group.oldest_first:
             return f"the cloud can remove only its oldest instance, {lines[0]}"
         return f"zone {lines[-1]} has more than {instance.zone}, so the cloud would rebalance them"
 
     def remove(self, instance: Instance) -> None:
-        if self._left.pop(instance.id, None) and instance.zone in self._sizes:
-            self._sizes[instance.zone] -= instance.weight
+        if left := self._left.pop(instance.id, None):
+            self._count(left, -1)
+
+    def _count(self, instance: Instance, number: int) -> None:
+        if instance.zone in self._sizes:
+            self._sizes[instance.zone] += number * instance.weight
+            self._weights[instance.zone][instance.weight] += number
+
+    def _too_heavy(self, instance: Instance) -> str:
+        """With mixed weights, it may leave a gap that moving a lighter instance would narrow."""
+        if instance.zone not in self._sizes or instance.id not in self._left:
+            return ""
+        after = self._sizes[instance.zone] - instance.weight
+        for zone, size in self._sizes.items():
+            if zone != instance.zone and size - after > min(+self._weights[zone], default=size):
+                why = f"zone {instance.zone} would have {size - after} less than {zone}"
+                return f"{why}, so the cloud would rebalance them"
+        return ""

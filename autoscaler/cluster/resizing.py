@@ -25,6 +25,11 @@ async def grow(pool: NodePool, survey: Survey, action: Action) -> Skipped | None
     taken_back = await _take_back(pool, survey, wanted, room)
     more = int(min(wanted - taken_back, room))
     why = backoff if room == allowed else f"the group may not grow beyond {limit}"
+    if room != allowed and group.oldest_first and (failed := next(iter(census.written_off), None)):
+        why += (
+            f", and the cloud can remove only its oldest instance; delete {failed.id}, which has "
+            "failed, or raise max"
+        )
     if more <= 0:
         return None if taken_back else Skipped(reason=why)
     pool.known.launches.order()

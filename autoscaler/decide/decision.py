@@ -100,7 +100,7 @@ def outside_schedule(now: float) -> Decision:
 def needs_checks(policy: Policy, status: Status) -> bool:
     """Whether votes could matter. A count out of bounds must not wait for a slow metric."""
     never = status.restriction is not None and status.restriction.state == "not-scalable"
-    return not (status.stopped or never) and policy.min <= status.desired <= policy.max
+    return not (status.stopped or never) and policy.min <= status.desired <= policy.max_for(status)
 
 
 def decide(
@@ -220,13 +220,13 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if count < policy.min:
         why = f"current count {count} is lower than policy min value of {policy.min}"
         return _Wanted(policy.min, f"scaling up because {why}")
-    if count > policy.max:
+    if count > policy.max_for(status):
         why = f"current count {count} is greater than policy max value of {policy.max}"
         return _Wanted(policy.max, f"scaling down because {why}")
     chosen = _count_ballots(status, ballots)
     grows = isinstance(chosen, _Wanted) and chosen.count > count
     # With nothing left to measure, no check may ever ask for more.
-    if not grows and status.unusable >= count and (more := min(policy.min, policy.max - count)):
+    if not grows and status.unusable >= count and (more := min(policy.min, policy.max - count)) > 0:
         why = f"all {count} are lost, and policy min value is {policy.min}"
         return _Wanted(count + more, f"scaling up because {why}")
     return chosen

@@ -6,7 +6,7 @@ from attrs import field, frozen
 
 from autoscaler.decide.behavior import Behavior, Fallback, ToZero
 from autoscaler.decide.schedule import Schedule
-from autoscaler.sdk import Config, Direction
+from autoscaler.sdk import Config, Direction, Status
 
 DEFAULT_WARMUP = 60.0
 
@@ -80,6 +80,10 @@ class Policy:
 
     def is_active(self, now: float) -> bool:
         return self.schedule is None or self.schedule.is_open(now)
+
+    def max_for(self, status: Status) -> int:
+        """A heavy instance can take a count past max, with no way down but to go far below it."""
+        return status.desired if 0 < status.desired - self.max < status.least_step else self.max
 
     def plugin_names(self, kind: str) -> list[str]:
         """The "apm", "strategy" or "target" plugins that the policy calls."""

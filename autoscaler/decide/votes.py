@@ -81,7 +81,7 @@ def cast(
         # A relative vote starts from `running`, which can be on either side of `desired`.
         toward = max if direction is Direction.UP else min
         wanted = toward(max(proposal.count, 0), status.desired)
-        count = max(policy.min, min(wanted, policy.max))
+        count = max(policy.min, min(wanted, policy.max_for(status)))
         if count != wanted:
             uncapped = evolve(proposal, count=wanted)
             reason = f"capped count from {wanted} to {count} to stay within limits"

@@ -141,6 +141,9 @@ class Status:
     shrinking_to: Count | None = None
     """The aim of a scale-in that goes in steps and is ready for the next. If the checks still
     want fewer, steps down to that count wait neither for the cooldown nor to settle."""
+    least_step: Count = 1
+    """The least by which it can shrink, such as the weight of its lightest instance. A count that
+    is less than this above the policy's max is taken to be at max."""
 
 
 @frozen(kw_only=True)

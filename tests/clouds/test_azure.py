@@ -378,6 +378,15 @@ async def test_a_deletion_is_followed_through_a_mishap(fake, connect, mishap):
     assert (await look(group)).instances[0].stage is Stage.IN_SERVICE
 
 
+async def test_a_deletion_that_a_later_change_took_over_still_counts_as_leaving(fake, group):
+    fake.outcomes = ["Canceled"]
+    await group.remove(first(fake))
+    for _ in range(3):
+        assert (await look(group)).instances[0].stage is Stage.LEAVING
+        await trio.sleep(60)
+    assert len(fake.received("poll")) == 1
+
+
 async def test_a_resize_is_followed_through_a_401(fake, group):
     fake.outcomes = ["Failed"]
     await group.resize(4)

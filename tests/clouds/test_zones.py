@@ -1,8 +1,12 @@
 """The clouds that end instances to keep their zones even, and what their drivers say of it."""
 
+import random
 from collections import Counter
 
 import pytest
+
+from autoscaler.cluster.removal_order import RemovalOrder
+from tests.support.fake_cloud import Machine
 
 
 @pytest.fixture(params=["aws-zones", "gce-regional"])
@@ -39,6 +43,22 @@ async def test_removing_from_the_fullest_zone_costs_no_other_instance(fake, grou
         ((fullest, _),) = Counter(each.zone for each in instances).most_common(1)
         await group.remove(next(each.id for each in instances if each.zone == fullest))
     assert (len(fake.terminations), fake.culled) == (8, [])
+
+
+@pytest.mark.parametrize("kind", ["aws-zones"])
+@pytest.mark.parametrize("seed", range(5))
+async def test_with_mixed_weights_no_removal_that_is_allowed_costs_another(fake, group, seed):
+    a, b, c = fake.zones
+    machines = [(12, a), (2, a), *[(2, b), (2, c)] * 7]
+    fake.instances = {f"i-{n}": Machine("running", *each) for n, each in enumerate(machines)}
+    fake.size, fake.max, fake.weight, chance = 42, 100, 2, random.Random(seed)
+    while True:
+        described = await look(group)
+        order = RemovalOrder(described)
+        if not (allowed := [each for each in described.instances if not order.objection(each)]):
+            break
+        await group.remove(max(allowed, key=lambda each: (each.weight, chance.random())).id)
+    assert (len(fake.terminations), fake.culled) == (5, [])
 
 
 async def test_no_zones_are_reported_where_rebalancing_is_off(fake, group):

@@ -1,7 +1,9 @@
 """A group gets its work running again, and does not grow without end while it cannot."""
 
 import pytest
+from attrs import evolve
 
+from autoscaler.sim.pool import LivePool
 from tests.cluster.test_safe_defaults import SHAPE, ZONE, batch, rule, within
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, policy, pool, work
 
@@ -202,4 +204,83 @@ def test_replacements_that_each_last_a_while_are_failures_too():
         die("1m", 1, 2, 3),
         expect(desired="<= 12", logged="new nodes keep failing"),
         duration="45m",
+    )
+
+
+def test_a_replacement_that_joined_before_the_failures_does_not_end_the_backoff():
+    story = Story(
+        by_demand(interval="1m"),
+        pool(3),
+        WEB,
+        die("1m", 1),
+        event("cloud", "20m", dies_after="90s"),
+        die("21m", 2),
+        expect(desired="<= 9"),
+        duration="65m",
+    )
+    assert story.said("keep failing")
+
+
+def test_a_new_node_that_is_cordoned_does_not_hold_up_the_next_try():
+    Story(
+        by_demand(interval="1m"),
+        pool(3),
+        WEB,
+        die("1m", 1),
+        event("node", "25m", do="disable", node=4),
+        event("cloud", "26m", never_join=2),
+        die("27m", 2),
+        expect("75m", blocked=0),
+        duration="76m",
+    )
+
+
+def test_zones_that_the_group_lacks_do_not_use_up_a_limit_on_zones():
+    Story(
+        by_demand(),
+        zoned(1, "ab"),
+        within(pool(2, name="v", node_class="v"), 'zones = ["c", "d"]'),
+        within(work("web", count=4, memory=3000), rule(ZONE, "1", "distinct_property")),
+        expect("5m", pool="w", desired=2, blocked=0),
+        duration="6m",
+    )
+
+
+def test_a_zone_that_the_cloud_passes_over_gets_one_round_of_turns_for_each_node():
+    elsewhere = "\n".join(f'node "{n}" {{ zone = "{"ab"[n % 2]}" }}' for n in range(4, 40))
+    Story(
+        by_demand(low=3),
+        within(zoned(3, "abc", rebalances=False), elsewhere),
+        within(work("web", count=5, memory=3000), rule(ZONE, "c")),
+        expect(desired=f"<= {3 + 3 * 4}"),
+        duration="12m",
+    )
+
+
+def test_a_failed_boot_that_only_the_operator_can_remove_is_named():
+    story = Story(
+        by_demand(high=3, low=0),
+        pool(2, oldest_first=True, never_join=1),
+        work("web", count=3, memory=3000),
+        duration="25m",
+    )
+    assert story.said("which has failed, or raise max")
+
+
+def test_a_group_that_a_heavy_instance_took_past_max_still_shrinks(monkeypatch):
+    describe, resize = LivePool.describe, LivePool.resize
+
+    def weighted(self):
+        group = describe(self)
+        instances = [evolve(each, weight=4) for each in group.instances]
+        return evolve(group, size=group.size * 4, instances=instances)
+
+    monkeypatch.setattr(LivePool, "describe", weighted)
+    monkeypatch.setattr(LivePool, "resize", lambda self, n, by: resize(self, -(-n // 4), by))
+    Story(
+        policy(low=0, high=10),
+        pool(1, {"0s": 4, "1m": 50, "10m": 0}),
+        expect("5m", until="10m", desired=3),
+        expect("25m", desired=0),
+        duration="26m",
     )

@@ -18,6 +18,7 @@ from autoscaler.nomad import node_api
 from autoscaler.nomad.node_api import JobSpec, Node
 
 NEW = "a new node"
+_USUAL_ZONES = 3
 
 
 def new_node(pool: Pool, shape: Shape, peers: Sequence[Node]) -> Node:
@@ -76,9 +77,9 @@ class Growth:
         pool: Pool,
         peers: Iterable[str],
         system_jobs: Iterable[JobSpec],
-        zones: int = 0,
+        zones: Sequence[str] = (),
     ) -> None:
-        """`zones` is how many the cloud spreads the group over, if that is known."""
+        """`zones` are those that the cloud spreads the group over, if they are known."""
         self._zones = zones
         self._layout, self._pool, cluster = layout, pool, layout.cluster
         self._new, self._peers = cluster.index[NEW], cluster.set_of(peers)
@@ -141,8 +142,11 @@ class Growth:
             runs = after
         return UNLIMITED - runs[-1].nodes
 
-    def in_vain(self, waiting: Iterable[Work], useless: int) -> int:
-        """Of empty nodes that can take none of the work, how many show that more would be alike."""
+    def in_vain(self, waiting: Iterable[Work], useless: int, needed: int) -> int:
+        """Of empty nodes that can take none of the work, how many show that more would be alike.
+
+        `needed` is how many suitable nodes the work takes.
+        """
         layout, suited, but_for_the_zone = self._layout, 0, 0
         for work in waiting:
             suited |= layout.suits(work) & self._peers
@@ -154,8 +158,8 @@ class Growth:
         newest = max((born[each] for each in members(suited)), default=-1)
         newer = sum(1 << each for each in members(useless) if born[each] > newest)
         # A cloud fills its zones in turn, so the one that is wanted may be next.
-        unlucky = (newer & but_for_the_zone).bit_count()
-        return newer.bit_count() - (unlucky if suited else min(unlucky, (self._zones or 3) - 1))
+        turns = ((len(self._zones) or _USUAL_ZONES) - 1) * (needed if suited else 1)
+        return newer.bit_count() - min((newer & but_for_the_zone).bit_count(), turns)
 
     def _may_meet(self, need: Need) -> bool:
         requirement, possible = need.requirement, need.match.possible
@@ -177,7 +181,8 @@ class Growth:
     def _left_for_all(self, limit: Limit) -> int | None:
         """What all new nodes together may take, if they will share one value."""
         if requirements.is_the_zone(limit.attribute) and self._zones:
-            return max(self._zones * limit.most - self._layout.tally(limit).counts.total(), 0)
+            counts = self._layout.tally(limit).counts
+            return sum(max(limit.most - counts[zone], 0) for zone in self._zones)
         if requirements.differs_on_each_node(limit.attribute) and limit.most:
             return None
         tally = self._layout.tally(limit)
