@@ -148,9 +148,9 @@ class Planner:
                 continue
             index = layout.cluster.index[node.id]
             why = order.objection(instance)
-            if why := why or (
-                onto is not None and layout.remove(index, onto, with_batch=with_batch)
-            ):
+            if not why and onto is not None:
+                why = layout.remove(index, onto, with_batch=with_batch)
+            if why:
                 staying[node.id] = why
                 continue
             order.remove(instance)
