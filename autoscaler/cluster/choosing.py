@@ -39,6 +39,8 @@ class Choice(NamedTuple):
     """Those of the plan's whose drains may begin. The caller must release their claims."""
     snapshot: Snapshot
     blocked: frozenset[GroupKey]
+    vetoed: bool
+    """Nomad's own plan kept some that could have begun."""
 
 
 async def choose(pool: NodePool, survey: Survey, aim: int) -> Choice:
@@ -53,8 +55,8 @@ async def choose(pool: NodePool, survey: Survey, aim: int) -> Choice:
 
     while True:
         # In a thread, since a large cluster takes most of a second.
-        plan, first = await pool.run_blocking(functools.partial(make, snapshot))
-        first = await _not_vetoed(pool, first, snapshot)
+        plan, ready = await pool.run_blocking(functools.partial(make, snapshot))
+        first = await _not_vetoed(pool, ready, snapshot)
         # Two groups that shrink at once must not each count on the other's room.
         if (claimed := directory.claimed(began)) <= set(snapshot.leaving):
             break
@@ -62,7 +64,7 @@ async def choose(pool: NodePool, survey: Survey, aim: int) -> Choice:
     directory.claim((each.member.node.id for each in first), math.inf)
     if began - own.counted >= _FRESH_FOR:
         own.outlook = outlook.of_plan(survey.census, plan), trio.current_time()
-    return Choice(plan, first, snapshot, blocked)
+    return Choice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
 
 
 async def show(pool: NodePool, duty: Duty, desk: Desk) -> None:

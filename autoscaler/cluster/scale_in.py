@@ -135,6 +135,8 @@ def _state(node: Node) -> Sequence[object]:
 def _why_none(choice: Choice) -> str:
     if choice.now:
         return "the chosen nodes changed, or got work"
+    if choice.vetoed:
+        return "Nomad's own plan finds no place for the next node's work"
     if choice.plan.going:
-        return "the next node has to wait for other drains, or Nomad's own plan keeps it"
+        return "the next node has to wait for the drains that are under way"
     return f"no node may go: {outlook.summary(choice.plan)}"

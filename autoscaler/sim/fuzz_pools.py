@@ -36,11 +36,12 @@ _DEMANDS = (
     block("constraint", 'attribute = "meta.release"\noperator = "version"\nvalue = ">= 1.9"'),
     block("constraint", 'attribute = "meta.rack"\noperator = "regexp"\nvalue = "^r[0-9]$"'),
 )
+_ENDLESS_BATCH = 'type = "batch"'
 _ANCHORS = (
     'host_volume = "data"',
     'csi_volume = "data"\ncsi_zone = "b"',
     'meta = { "autoscaler.protected" = "true" }',
-    'type = "batch"',
+    _ENDLESS_BATCH,
     "count = 2\n" + block("constraint", 'attribute = "meta.rack"\noperator = "distinct_property"'),
 )
 """Work that never ends, and may keep one node more than the pool would otherwise have."""
@@ -60,6 +61,8 @@ class _Plan:
     equipped: bool
     stuck: int = 0
     """How many of its instances may end as no capacity, or as not to be removed."""
+    parked: int = 0
+    """How many may stay in a drain: the next in its order may have batch work that never ends."""
 
     @property
     def most(self) -> int:
@@ -99,7 +102,7 @@ class _Writer:
             lines = [
                 f'pool = "{plan.name}"\nfrom = "{STORM + CALM - 30}s"',
                 f'desired = "{plan.goal}..{plan.most}"',
-                "ineligible = 0\ndrains = 0\nterminations = 0",
+                f'ineligible = "0..{plan.parked}"\ndrains = 0\nterminations = 0',
             ]
             parts.append(block(f'expect "{plan.name} converges"', *lines))
         return "\n\n".join(parts) + "\n"
@@ -209,8 +212,10 @@ class _Writer:
             stream = f'type = "batch"\nlasts = "50s"\nevery = "40s"\nuntil = "{STORM}s"'
             found.append(work("stream", stream, "memory = 500"))
         if plan.equipped and chance.random() < 0.5:
-            found.append(work("anchor", chance.choice(_ANCHORS)))
+            found.append(work("anchor", anchor := chance.choice(_ANCHORS)))
             self._allow_more(plan)
+            if anchor == _ENDLESS_BATCH and plan.order:
+                self._plans[plan.name] = evolve(self._plans[plan.name], parked=1)
         return found
 
     def _allow_more(self, plan: _Plan, count: int = 1) -> None:

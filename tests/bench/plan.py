@@ -8,6 +8,7 @@ import argparse
 import gc
 import json
 import random
+import statistics
 import time
 
 import trio
@@ -81,7 +82,7 @@ def generate(node_count, allocation_count, full):
     return nodes, jobs, [json.dumps(stubs[at : at + PAGE]) for at in range(0, len(stubs), PAGE)]
 
 
-async def measure(name, call):
+async def measure(name, call, runs=5):
     """Beside it a task sleeps a millisecond at a time, as another policy's would."""
     longest = 0.0
 
@@ -92,12 +93,16 @@ async def measure(name, call):
             await trio.sleep(0.001)
             longest = max(longest, time.perf_counter() - before)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(watch)
+    times = []
+    for _ in range(runs):
         gc.collect()
-        spent, result = await call()
-        nursery.cancel_scope.cancel()
-    print(f"  {name:24} {spent:5.2f} s of CPU, longest stall {longest * 1000:4.0f} ms  {result}")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(watch)
+            spent, result = await call()
+            nursery.cancel_scope.cancel()
+        times.append(spent)
+    cpu = f"{statistics.median(times):5.2f} s of CPU (worst {max(times):.2f})"
+    print(f"  {name:24} {cpu}, longest stall {longest * 1000:4.0f} ms  {result}")
 
 
 def threaded(function):
@@ -121,7 +126,7 @@ async def run(node_count, allocation_count, full):
             placed.extend(await slices.mapped(await slices.decode_json(page), known.convert))
         return time.thread_time() - began, f"{len(placed)} allocations"
 
-    await measure("the first read", decode)
+    await measure("the first read", decode, runs=1)
     await measure("each later read", decode)
     situation = _as_a_group(Pool(node_class="big"), nodes, 0)
     supply = Supply(shape=Shape(), peers=nodes, system_jobs=[])

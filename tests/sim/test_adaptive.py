@@ -50,7 +50,7 @@ def test_it_falls_back_goes_to_zero_and_wakes():
 def test_it_sizes_a_pool():
     check = 'source = "prometheus"\nquery = "w"\nstrategy "adaptive" { capacity = 1 }'
     Story(
-        policy(check=check).replace("policy {", 'policy {\nevaluation_interval = "1m"'),
+        policy(check=check, interval="1m"),
         pool(4, 6),
         block('expect "plain"', pool="w", at="1h", running=9),
         expect("170m", running="6..7", ineligible=0),

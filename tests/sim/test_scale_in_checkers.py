@@ -40,9 +40,7 @@ def both(*steps):
 
 def broken(text, steps, duration="3m", **keys):
     """The real agent's policy is a dry run, so it allows no count and writes nothing."""
-    held = policy(**{"dry-run": "true"}, **keys).replace(
-        "policy {", 'policy {\nevaluation_interval = "5m"'
-    )
+    held = policy(**{"dry-run": "true"}, interval="5m", **keys)
     outcome, _ = play(held + text, steps, duration)
     assert [each for each in outcome.verdicts if each.failures] == []
     return [f"{v.invariant}: {v.text}" for v in outcome.violations if v.invariant != "bounds"]

@@ -236,16 +236,29 @@ async def test_no_action_comes_before_the_first_sample(world):
         assert 0 <= shown["history"][-1]["time"] - shown["samples"]["times"][0] < 1
 
 
-def test_status_names_an_unsettled_pool_and_its_drains():
+def shrinking(*parts, **keys):
     story = Story(
-        pool_policy(),
+        pool_policy(**keys),
         pool(3, {"0s": 2, "2m": 1}),
-        work("long", type="batch", count=3, memory=3000, node_class="w"),
+        *parts,
         duration="4m",
         look=lambda status: [status.board.detail(each) for each in status.board.listed()],
     )
     (detail,) = story.seen
-    page = "\n".join(text.explanation(detail, None))
+    return detail, "\n".join(text.explanation(detail, None))
+
+
+def test_status_names_the_batch_work_that_a_drain_waits_for():
+    detail, page = shrinking(work("long", type="batch", count=3, memory=3000, node_class="w"))
+
+    assert (detail.state, detail.severity) == ("blocked", "ok")
+    assert "1 is wanted, but the next node has to wait for the drains that are under way" in page
+    assert 'draining  w-3 on w-3: batch job "long" is still running' in page
+
+
+def test_status_names_an_unsettled_pool_and_its_drains():
+    slow = work("slow", count=3, memory=3000, shutdown="10m", node_class="w")
+    detail, page = shrinking(slow, node_drain_check_fit=False)
 
     assert detail.state == "unsettled"
     assert "1 is wanted, but the target has not settled: node w-" in page
