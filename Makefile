@@ -100,7 +100,7 @@ unpack = if command -v $(1) >/dev/null; then :; \
 
 # What the tests' Go plugins are built on. The tests themselves stay on loopback.
 go-modules:
-	@if command -v go >/dev/null; then cd tests/goplugin/plugin && go mod download; \
+	@if command -v go >/dev/null; then cd tests/plugins/go/plugin && go mod download; \
 	else echo "No go on PATH, so the tests of plugin binaries will skip."; fi
 
 # Pins the newest versions that pyproject.toml allows.

@@ -1,1 +1,4 @@
-"""Internal. The composition root: loading, generations and the plugin registry."""
+"""Wires everything together: loads a config, runs it, reloads it, and handles signals.
+
+Imports `api` and below.
+"""

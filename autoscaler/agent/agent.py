@@ -8,38 +8,43 @@ import structlog
 import trio
 
 from autoscaler.agent import gauges
-from autoscaler.agent.dump import dump
+from autoscaler.agent.debug_dump import dump
 from autoscaler.agent.generation import Catalogs, start_generation
 from autoscaler.agent.health import Health
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded, Rejected, load
-from autoscaler.agent.registry import Shared
-from autoscaler.agent.reloads import Reloads, Request, needing_a_restart, refused_without_a_restart
+from autoscaler.agent.plugin_builder import Shared
+from autoscaler.agent.reloads import (
+    ReloadRequest,
+    Reloads,
+    needing_a_restart,
+    refused_without_a_restart,
+)
 from autoscaler.agent.secrets import secrets_in, secrets_in_env, secrets_in_policy
-from autoscaler.agent.showing import Showing
-from autoscaler.cluster.memory import Memory
+from autoscaler.agent.status_provider import StatusProvider
+from autoscaler.api.routes import Readiness, Reloaded
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.problems import Place, Problem
 from autoscaler.decide.policy import Policy
+from autoscaler.events.log.setup import Logs
+from autoscaler.events.metrics.exposition import Exposition
+from autoscaler.events.metrics.store import Metrics
+from autoscaler.events.redaction import Redactor
+from autoscaler.events.webhooks.delivery import Webhooks
+from autoscaler.events.webhooks.notice import Notice
 from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
-from autoscaler.net import bugs
-from autoscaler.net.pools import Pools
+from autoscaler.net.connection_pools import Pools
+from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.variables import Variables
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.ledger import Ledger
-from autoscaler.runtime.notices import Notice
-from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.writes import Writes
-from autoscaler.telemetry.exposition import Exposition
-from autoscaler.telemetry.logs import Logs
-from autoscaler.telemetry.metrics import Metrics
-from autoscaler.telemetry.secrets import Redactor
-from autoscaler.telemetry.text import printable
-from autoscaler.web.routes import Readiness, Reloaded
-from autoscaler.webhooks.sending import Webhooks
+from autoscaler.tasks import bugs
+from autoscaler.tasks.deadline import Failed, bounded
+from autoscaler.text.escaping import printable
 
 log = structlog.get_logger(module="agent")
 
@@ -62,7 +67,7 @@ def _identity(inputs: Inputs, host: Host) -> str:
 class Agent:
     def __init__(self, inputs: Inputs, host: Host) -> None:
         self.config = AgentConfig()
-        self.ledger = Ledger()
+        self.ledger = PolicyStore()
         self.metrics = Metrics(host.now)
         self.redact = Redactor()
         self._inputs, self._host = inputs, host
@@ -70,10 +75,12 @@ class Agent:
             write=host.write_log, now=host.now, redact=self.redact, colour=host.colour
         )
         self._pools = Pools(host.connect)
-        self._shared = Shared(self._pools, Memory(_identity(inputs, host)), self._learn_secrets)
+        self._shared = Shared(
+            self._pools, NodeGroupsState(_identity(inputs, host)), self._learn_secrets
+        )
         self._health = Health(self.ledger)
         self._catalogs = Catalogs(self._shared.memory)
-        self.status = Showing(
+        self.status = StatusProvider(
             lambda: self.config, self._health, self._catalogs, self.redact, host.now
         )
         self._webhooks = Webhooks(host.hostname, self.redact, self.metrics, host.chance)
@@ -222,7 +229,7 @@ class Agent:
         self, loaded: Loaded, runtime: Runtime, lasting: trio.Nursery
     ) -> None:
         first = loaded.config
-        request: Request | None = None
+        request: ReloadRequest | None = None
         while True:
             with bugs.contained() as bug:
                 async with trio.open_nursery() as nursery:
@@ -264,7 +271,7 @@ class Agent:
         self.metrics.derived = functools.partial(gauges.policy_gauges, supervisor)
         return errors
 
-    async def _next_good_config(self) -> tuple[Loaded, Request]:
+    async def _next_good_config(self) -> tuple[Loaded, ReloadRequest]:
         """The running generation goes on undisturbed until there is one."""
         assert self._supervisor is not None
         while True:
@@ -277,7 +284,7 @@ class Agent:
             if found := await self._reload():
                 return found
 
-    async def _reload(self) -> tuple[Loaded, Request] | None:
+    async def _reload(self) -> tuple[Loaded, ReloadRequest] | None:
         """Load the config for those who asked. If it is refused, they have their answer."""
         request = self._reloads.take()
         self._host.notify("RELOADING=1")
@@ -309,7 +316,7 @@ class Agent:
         now = self._host.now()
         self._webhooks.announce(Notice(event="failure", time=now, message=message, reason=cause))
 
-    def _answer(self, request: Request, *, applied: bool, errors: Sequence[Problem]) -> None:
+    def _answer(self, request: ReloadRequest, *, applied: bool, errors: Sequence[Problem]) -> None:
         self.metrics.count(f"agent.reload.{'success' if applied else 'error'}_count")
         self._host.notify("READY=1")
         request.answer(Reloaded(applied, [self.redact(str(error)) for error in errors]))

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 
 from autoscaler.agent.health import Health
-from autoscaler.runtime.ledger import Record
+from autoscaler.events.metrics.store import MetricKind, MetricSeries
+from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.supervisor import Supervisor
-from autoscaler.telemetry.metrics import Kind, Series
 
 _INFO = "policy.info"
-_OF_A_POLICY: dict[str, Callable[[Record], float | None]] = {
+_OF_A_POLICY: dict[str, Callable[[PolicyState], float | None]] = {
     "policy.last_success_seconds": lambda record: record.last_success,
     "policy.interval_seconds": lambda record: record.policy.interval,
     "policy.min": lambda record: record.policy.min,
@@ -32,14 +32,18 @@ def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:
         meter.gauge("ha.conflict", int(bool(leadership.conflict)), lock=lock)
 
 
-def policy_gauges(supervisor: Supervisor) -> dict[str, Iterator[Series]]:
+def policy_gauges(supervisor: Supervisor) -> dict[str, Iterator[MetricSeries]]:
     records = supervisor.records()
 
-    def gauges(name: str, read: Callable[[Record], float | None]) -> Iterator[Series]:
+    def gauges(name: str, read: Callable[[PolicyState], float | None]) -> Iterator[MetricSeries]:
         for record in records:
             if (value := read(record)) is not None:
-                yield Series(Kind.GAUGE, ("policy_id",), (name, record.policy.id), value)
+                yield MetricSeries(
+                    MetricKind.GAUGE, ("policy_id",), (name, record.policy.id), value
+                )
 
     labels, policies = ("policy_id", "policy_name", "policy_source"), (r.policy for r in records)
-    info = (Series(Kind.GAUGE, labels, (_INFO, p.id, p.name, p.origin), 1) for p in policies)
+    info = (
+        MetricSeries(MetricKind.GAUGE, labels, (_INFO, p.id, p.name, p.origin), 1) for p in policies
+    )
     return {_INFO: info} | {name: gauges(name, read) for name, read in _OF_A_POLICY.items()}

@@ -7,37 +7,37 @@ from attrs import define, field
 
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Loaded
-from autoscaler.agent.pausing import PauseWatch
-from autoscaler.agent.watching import watch_policies
-from autoscaler.cluster.memory import Memory
-from autoscaler.cluster.strays import Strays, Watch
+from autoscaler.agent.pause_watch import PauseWatch
+from autoscaler.agent.policy_file_watch import watch_policies
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
-from autoscaler.net.bugs import keep_running
+from autoscaler.events.webhooks.stalls import look_for_stalls
+from autoscaler.nodes.controller import RuntimeDesk
+from autoscaler.nodes.orphaned_drains import OrphanedDrains, OrphanSearch
+from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.known_policies import Known
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
-from autoscaler.nomad.policies import NomadPolicies
+from autoscaler.nomad.policy_cache import PolicyCache
+from autoscaler.nomad.policy_watch import NomadPolicies
 from autoscaler.nomad.variables import Variables
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.supervisor import Supervisor
-from autoscaler.runtime.upkeep import RuntimeDesk
-from autoscaler.webhooks.stalls import look_for_stalls
+from autoscaler.tasks.bugs import keep_running
 
 
 @define
 class Catalogs:
     """What one generation hands to the next: the policies as last read, and the node pools."""
 
-    memory: Memory
+    memory: NodeGroupsState
     files: FileCatalog = field(factory=FileCatalog)
-    nomad: Known = field(factory=Known)
-    strays: Watch = field(factory=Watch)
+    nomad: PolicyCache = field(factory=PolicyCache)
+    strays: OrphanSearch = field(factory=OrphanSearch)
     stalled: dict[str, str] = field(factory=dict)
 
 
@@ -78,7 +78,7 @@ def start_generation(
         runtime.ledger.readable.setdefault("nomad", False)
         nursery.start_soon(keep_running, watch.run, name="nomad policies")
     else:
-        catalogs.nomad = Known()
+        catalogs.nomad = PolicyCache()
         feed.retain(())
         runtime.ledger.readable.pop("nomad", None)
 
@@ -113,7 +113,7 @@ def _watch_for_strays(
     # A reload may have removed the last cloud target along with its policy.
     drained = any(group.progress for group in catalogs.memory.groups.values())
     if clients := loaded.pool_clients or ([NodeClient(loaded.nomad)] if drained else []):
-        strays = Strays(
+        strays = OrphanedDrains(
             clients=clients,
             memory=catalogs.memory,
             watch=catalogs.strays,

@@ -2,14 +2,14 @@
 
 from attrs import define
 
+from autoscaler.api.routes import Readiness
 from autoscaler.ha.leadership import Leadership
-from autoscaler.runtime.ledger import Ledger
-from autoscaler.web.routes import Readiness
+from autoscaler.runtime.state import PolicyStore
 
 
 @define
 class Health:
-    ledger: Ledger
+    ledger: PolicyStore
     leadership: Leadership | None = None
     started: bool = False
     stopping: bool = False

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
-from autoscaler.cluster.groups import Cloud
+from autoscaler.clouds.node_group import Cloud
 from autoscaler.config import files
-from autoscaler.net import pools, threads
+from autoscaler.net import connection_pools
 from autoscaler.runtime.context import Plugins
+from autoscaler.tasks import threads
 
 
 @frozen(kw_only=True)
@@ -20,7 +21,7 @@ class Host:
     colour: bool = False
     now: Callable[[], float] = time.time
     chance: random.Random = field(factory=random.Random)
-    connect: pools.Connect = pools.connect
+    connect: connection_pools.Connect = connection_pools.connect
     run_blocking: threads.RunBlocking = threads.in_thread
     disk: files.Files = files
     adapt_plugins: Callable[[Plugins], Plugins] = lambda plugins: plugins

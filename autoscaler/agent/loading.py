@@ -5,11 +5,10 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
-from autoscaler.agent.binaries import Keepers
-from autoscaler.agent.connecting import Connector
-from autoscaler.agent.following import Key, Wanted
+from autoscaler.agent.event_streams import Key, WantedStream
 from autoscaler.agent.host import Host
-from autoscaler.agent.registry import Registry, Shared
+from autoscaler.agent.http_clients import Connector
+from autoscaler.agent.plugin_builder import PluginBuilder, Shared
 from autoscaler.config import connections, layers, origins
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
@@ -18,11 +17,12 @@ from autoscaler.config.policy_files import PolicyFile, read_policy_directory
 from autoscaler.config.policy_watch import Stamps, stamps
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
+from autoscaler.events.webhooks.delivery import WebhookEndpoint
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.token_file import TokenFile
+from autoscaler.plugins.binaries import Keepers
 from autoscaler.runtime.context import Plugins
-from autoscaler.webhooks.sending import Endpoint
 
 
 @frozen(kw_only=True)
@@ -41,9 +41,9 @@ class Loaded:
     plugins: Plugins
     keepers: Keepers
     pool_clients: Sequence[NodeClient]
-    streams: Mapping[Key, Wanted]
+    streams: Mapping[Key, WantedStream]
     token_files: Sequence[TokenFile]
-    webhooks: Mapping[str, Endpoint]
+    webhooks: Mapping[str, WebhookEndpoint]
     policy_files: Sequence[PolicyFile]
     policy_stamps: Stamps | None
     """From just before the files were read. None unless they are watched."""
@@ -75,7 +75,7 @@ def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
     if merged.config.shadow:
         merged = evolve(merged, config=_as_a_shadow(merged.config))
     connector = Connector(shared.pools, host.env, host.run_blocking, shared.learn_token)
-    registry = Registry(merged, rules.origins, shared, host, connector, problems)
+    registry = PluginBuilder(merged, rules.origins, shared, host, connector, problems)
     if (nomad := registry.nomad()) is None:
         return Rejected(problems.errors)
     plugins, webhooks = registry.plugins(), registry.webhooks()

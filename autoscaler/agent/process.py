@@ -17,12 +17,12 @@ from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded, Rejected
 from autoscaler.agent.signals import Signals
 from autoscaler.agent.systemd import Systemd
-from autoscaler.net import bugs
-from autoscaler.telemetry.output import Output
-from autoscaler.telemetry.sinks import run_sinks
-from autoscaler.telemetry.text import printable
-from autoscaler.web import server
-from autoscaler.web.routes import build_app
+from autoscaler.api import server
+from autoscaler.api.routes import build_app
+from autoscaler.events.log.writer import LogWriter
+from autoscaler.events.metrics.sinks import run_sinks
+from autoscaler.tasks import bugs
+from autoscaler.text.escaping import printable
 
 log = structlog.get_logger(module="agent")
 
@@ -32,7 +32,7 @@ _OPEN_FILES = 65_536
 def run_process(inputs: Inputs, signals: Signals) -> int:
     """Return the exit code."""
     allow_more_open_files()
-    output = Output(sys.stderr.fileno())
+    output = LogWriter(sys.stderr.fileno())
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
     host = Host(write_log=output.write, colour=colour, notify=Systemd(os.environ).notify)
     try:
@@ -51,7 +51,7 @@ def allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-async def _run(inputs: Inputs, host: Host, signals: Signals, output: Output) -> int:
+async def _run(inputs: Inputs, host: Host, signals: Signals, output: LogWriter) -> int:
     agent = Agent(inputs, host)
     # Until the signals are delivered, a stop ends the process at once, even if a file hangs.
     loaded = await agent.load()
@@ -123,7 +123,7 @@ def _route_signals(signals: Signals, agent: Agent, nursery: trio.Nursery) -> Non
     signals.deliver_to(deliver)
 
 
-async def _report_dropped_lines(output: Output) -> None:
+async def _report_dropped_lines(output: LogWriter) -> None:
     reported = 0
     while True:
         await trio.sleep(60)

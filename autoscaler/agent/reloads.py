@@ -3,14 +3,14 @@
 import trio
 from attrs import define, evolve, field
 
+from autoscaler.api.routes import Reloaded
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.layers import Merged
 from autoscaler.config.problems import Problem
-from autoscaler.web.routes import Reloaded
 
 
 @define
-class Request:
+class ReloadRequest:
     _done: trio.Event = field(factory=trio.Event)
     _result: Reloaded | None = None
 
@@ -28,10 +28,10 @@ class Request:
 class Reloads:
     """Those that arrive while one is under way share the next."""
 
-    _next: Request = field(factory=Request)
+    _next: ReloadRequest = field(factory=ReloadRequest)
     _wanted: trio.Event = field(factory=trio.Event)
 
-    def request(self) -> Request:
+    def request(self) -> ReloadRequest:
         """The reload that answers this reads the files after this call."""
         self._wanted.set()
         return self._next
@@ -39,8 +39,8 @@ class Reloads:
     async def wait(self) -> None:
         await self._wanted.wait()
 
-    def take(self) -> Request:
-        taken, self._next, self._wanted = self._next, Request(), trio.Event()
+    def take(self) -> ReloadRequest:
+        taken, self._next, self._wanted = self._next, ReloadRequest(), trio.Event()
         return taken
 
 

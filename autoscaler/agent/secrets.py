@@ -9,7 +9,7 @@ from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Webhook
 from autoscaler.config.webhooks import split
 from autoscaler.decide.policy import Policy
 from autoscaler.net.address import basic_auth
-from autoscaler.net.masking import HeaderValue
+from autoscaler.text.masking import HeaderValue
 
 _SECRET_KEY = re.compile(
     r"token(?!-file)|secret|passw|credential(?!_provider)|cookie|auth(orization)?$|[-_]key$|external_id$",

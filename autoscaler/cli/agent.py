@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from autoscaler.agent.signals import Signals
-from autoscaler.cli.settings import CONFIG_FLAG, key_flags, read_flags
+from autoscaler.cli.config_flags import CONFIG_FLAG, key_flags, read_flags
 from autoscaler.config.problems import Place, Problems
 
 

@@ -11,11 +11,20 @@ import attrs
 import trio
 from attrs import define
 
-from autoscaler.agent.showing import Showing
-from autoscaler.status.board import matches
-from autoscaler.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary, Tally
-from autoscaler.web import server
-from autoscaler.web.routes import build_dashboard
+from autoscaler.agent.status_provider import StatusProvider
+from autoscaler.api import server
+from autoscaler.api.routes import build_dashboard
+from autoscaler.api.status.board import matches
+from autoscaler.api.status.views import (
+    SEVERITIES,
+    AgentView,
+    Detail,
+    One,
+    Page,
+    Search,
+    Summary,
+    Tally,
+)
 
 
 @define
@@ -25,7 +34,7 @@ class Snapshots:
     _latest: tuple[AgentView, Sequence[Detail]] | None = None
     api_token: str = ""
 
-    def take(self, status: Showing) -> None:
+    def take(self, status: StatusProvider) -> None:
         details = [status.board.detail(each) for each in status.board.listed()]
         details.sort(key=lambda each: (SEVERITIES.index(each.severity), each.name))
         self._latest = status.board.agent(), details

@@ -5,46 +5,48 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import remote, settings, variables
+from autoscaler.api.status import terminal_text
+from autoscaler.api.status.encoding import as_json
+from autoscaler.api.status.views import Detail
+from autoscaler.cli import api_client, config_flags, variable_flags
 from autoscaler.cli.options import Flag, last_flag
 from autoscaler.cli.terminal import write_error
-from autoscaler.net.pools import Pools
+from autoscaler.events.redaction import Redactor
+from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError
-from autoscaler.status import text
-from autoscaler.status.encoding import as_json
-from autoscaler.status.views import Detail
-from autoscaler.telemetry.secrets import Redactor
 
-_FLAGS = settings.key_flags("nomad-", "policy-d", "policy-pause-", "plugin-dir", "log-level")
+_FLAGS = config_flags.key_flags("nomad-", "policy-d", "policy-pause-", "plugin-dir", "log-level")
 
 
 def _run(subjects: Sequence[str], config: Sequence[str], **flags: Sequence[str]) -> int:
     wants_json = last_flag("json", flags.pop("json"))
     if len(subjects) != 1:
         raise click.UsageError("name one policy, or one file")
-    given = variables.read({key: flags.pop(key) for key in variables.KEYS})
+    given = variable_flags.read({key: flags.pop(key) for key in variable_flags.KEYS})
 
     async def main(_: Pools) -> int:
         # Imported here so that -help and mistakes are answered at once.
         import cattrs
 
-        from autoscaler.agent.explaining import explain
         from autoscaler.agent.host import Host
         from autoscaler.agent.loading import Inputs
+        from autoscaler.cli.oneshot.explanation import explain
 
-        inputs, redact = Inputs(paths=config, flags=settings.flag_layer(flags)), Redactor()
+        inputs, redact = Inputs(paths=config, flags=config_flags.flag_layer(flags)), Redactor()
         try:
             found = await explain(subjects[0], given, inputs, Host(write_log=write_error), redact)
         except PluginError as error:
             raise PluginError(redact(str(error))) from None
         masked = as_json(tuple(found), redact)
         if wants_json:
-            remote.print_lines([json.dumps({"policies": masked})])
+            api_client.print_lines([json.dumps({"policies": masked})])
         for number, each in enumerate(() if wants_json else cattrs.structure(masked, list[Detail])):
-            remote.print_lines([*([""] if number else []), *text.explanation(each, remote.width())])
+            api_client.print_lines(
+                [*([""] if number else []), *terminal_text.explanation(each, api_client.width())]
+            )
         return int(any(each.severity == "error" for each in found))
 
-    return remote.run(main)
+    return api_client.run(main)
 
 
 command = click.Command(
@@ -58,9 +60,9 @@ command = click.Command(
     add_help_option=False,
     options_metavar="[flags]",
     params=[
-        settings.CONFIG_FLAG,
+        config_flags.CONFIG_FLAG,
         Flag("json", switch=True, help="Print JSON."),
-        *variables.FLAGS,
+        *variable_flags.FLAGS,
         *_FLAGS,
         click.Argument(["subjects"], nargs=-1, metavar="POLICY|FILE"),
     ],

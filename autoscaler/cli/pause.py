@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import pausing
+from autoscaler.cli import pause_common
 from autoscaler.cli.options import Flag
-from autoscaler.config.duration import parse_duration
 from autoscaler.config.problems import suggest
 from autoscaler.decide.pause import WAYS, Pause
+from autoscaler.text.duration import parse_duration
 
 
 def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
@@ -35,7 +35,7 @@ def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
         until = None if seconds is None else since + seconds
         return Pause(since=since, until=until, only=only, by=by, reason=reason or "")
 
-    return pausing.change(names, flags, make)
+    return pause_common.change(names, flags, make)
 
 
 command = click.Command(
@@ -51,6 +51,6 @@ command = click.Command(
         Flag("for", metavar="DURATION", help="Such as 2h. [default: until resume]"),
         Flag("only", metavar="scale-in|scale-out", help="Let it go on scaling the other way."),
         Flag("reason", metavar="TEXT", help="Shown to whoever wonders why it does not scale."),
-        *pausing.PARAMS,
+        *pause_common.PARAMS,
     ],
 )

@@ -12,7 +12,7 @@ from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config import layers
 from autoscaler.config.offers import Offer, offers
 from autoscaler.config.problems import Problems
-from autoscaler.telemetry.text import printable
+from autoscaler.text.escaping import printable
 
 
 def _run(config: Sequence[str], plugin_dir: Sequence[str], **flags: Sequence[str]) -> int:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import pausing
+from autoscaler.cli import pause_common
 
 
 def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
-    return pausing.change(names, flags, lambda now: None)
+    return pause_common.change(names, flags, lambda now: None)
 
 
 command = click.Command(
@@ -17,5 +17,5 @@ command = click.Command(
     help="End a policy's pause, with your own NOMAD_TOKEN, even if the policy has been removed.",
     add_help_option=False,
     options_metavar="[flags]",
-    params=list(pausing.PARAMS),
+    params=list(pause_common.PARAMS),
 )

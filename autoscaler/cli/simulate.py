@@ -6,12 +6,12 @@ from pathlib import Path
 
 import click
 
-from autoscaler.cli import variables
+from autoscaler.cli import variable_flags
 from autoscaler.cli.options import Flag, last_flag, last_number
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
 from autoscaler.config.problems import Problems
-from autoscaler.sim import fuzz as fuzzing
-from autoscaler.sim import fuzz_agents, fuzz_crowd, fuzz_pools
+from autoscaler.sim.fuzz import agents, crowd, pools
+from autoscaler.sim.fuzz import services as fuzzing
 from autoscaler.sim.output import JsonOutput, TextOutput, describe
 from autoscaler.sim.report import Report
 from autoscaler.sim.run import Outcome, Progress, simulate
@@ -21,9 +21,9 @@ from autoscaler.sim.timeline import Entry
 
 _WRITERS = {
     "": fuzzing.scenario_text,
-    " -pools": fuzz_pools.scenario_text,
-    " -agents": fuzz_agents.scenario_text,
-    " -crowd": fuzz_crowd.scenario_text,
+    " -pools": pools.scenario_text,
+    " -agents": agents.scenario_text,
+    " -crowd": crowd.scenario_text,
 }
 
 
@@ -54,7 +54,7 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     if batch:
         scenario: Scenario | None = fuzzing.fuzzed(seed, write)
     else:
-        scenario = read_scenario(files[0], problems, variables.read(flags))
+        scenario = read_scenario(files[0], problems, variable_flags.read(flags))
     for problem in sorted(problems, key=lambda each: each.place):
         write_error(str(problem))
     if scenario is None:
@@ -158,7 +158,7 @@ command = click.Command(
         Flag("agents", switch=True, help="With -fuzz, run several agents, with partitions."),
         Flag("crowd", switch=True, help="With -fuzz, generate 50 to 500 policies, with outages."),
         Flag("save", metavar="FILE.hcl", help="With -fuzz 1, write the generated scenario."),
-        *variables.FLAGS,
+        *variable_flags.FLAGS,
         click.Argument(["files"], nargs=-1, metavar="[SCENARIO]"),
     ],
 )

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import attrs
 import click
 
-from autoscaler.cli import remote
+from autoscaler.api.status import terminal_text
+from autoscaler.api.status.views import SEVERITIES
+from autoscaler.cli import api_client
+from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient
+from autoscaler.cli.config_flags import CONFIG_FLAG, read_config
 from autoscaler.cli.options import Flag, last_flag
-from autoscaler.cli.remote import AGENT_FLAGS, Remote
-from autoscaler.cli.settings import CONFIG_FLAG, read_config
-from autoscaler.net.pools import Pools
-from autoscaler.status import text
-from autoscaler.status.views import SEVERITIES
+from autoscaler.net.connection_pools import Pools
 
 
 def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
@@ -22,21 +22,21 @@ def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
         raise click.UsageError("name one policy, or filter the list")
 
     async def main(pools: Pools) -> int:
-        agent = Remote.of(flags, read_config(flags["config"], {}).http, pools)
+        agent = ApiClient.of(flags, read_config(flags["config"], {}).http, pools)
         if names:
             one, sent = await agent.one((await agent.find(names[0])).id)
-            lines = text.in_depth(one.agent, one.policy, remote.width())
+            lines = terminal_text.in_depth(one.agent, one.policy, api_client.width())
         else:
             view, policies = await agent.policies(**filters)
             policies.sort(key=lambda each: (*SEVERITIES, each["severity"]).index(each["severity"]))
             sent = {"agent": attrs.asdict(view), "policies": policies}
-            lines = text.table(
-                view, remote.summaries(policies), remote.width(), filtered=bool(filters)
+            lines = terminal_text.table(
+                view, api_client.summaries(policies), api_client.width(), filtered=bool(filters)
             )
-        remote.print_lines([json.dumps(sent)] if as_json else lines)
+        api_client.print_lines([json.dumps(sent)] if as_json else lines)
         return 0
 
-    return remote.run(main)
+    return api_client.run(main)
 
 
 command = click.Command(

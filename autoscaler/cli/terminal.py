@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Self, TextIO
 
-from autoscaler.telemetry.text import printable
+from autoscaler.text.escaping import printable
 
 _SHOW_AFTER = 1.0
 _REDRAW_EVERY = 0.1

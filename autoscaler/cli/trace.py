@@ -7,15 +7,15 @@ from pathlib import Path
 
 import click
 
-from autoscaler.agent.sampling import Samples, stamp
-from autoscaler.cli import amounts, remote, settings
+from autoscaler.cli import api_client, config_flags, quantity_flags
+from autoscaler.cli.oneshot.resampling import Samples, stamp
 from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import ProgressBar, write_error
-from autoscaler.config.duration import format_duration
-from autoscaler.net.bugs import innermost
-from autoscaler.net.pools import Pools
+from autoscaler.events.redaction import Redactor
+from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError
-from autoscaler.telemetry.secrets import Redactor
+from autoscaler.tasks.bugs import innermost
+from autoscaler.text.duration import format_duration
 
 # So many of the longest rows fit in the 16 MiB that a scenario's trace may have.
 MOST_ROWS = 380_000
@@ -27,7 +27,7 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
     if not (out := ["", *flags["out"]][-1]):
         raise click.UsageError("-out is required")
     span, step, deadline = (
-        amounts.span(name, [default, *flags[name]][-1])
+        quantity_flags.span(name, [default, *flags[name]][-1])
         for name, default in (("for", "14d"), ("step", "1m"), ("timeout", "1m"))
     )
     if step % 1:
@@ -41,12 +41,12 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
         # Imported here so that -help and mistakes are answered at once.
         from autoscaler.agent.host import Host
         from autoscaler.agent.loading import Inputs
-        from autoscaler.agent.tracing import Request, trace
+        from autoscaler.cli.oneshot.history_export import HistoryRequest, trace
 
         _check_it_is_free(out)
-        inputs, redact = Inputs(paths=config, flags=settings.flag_layer(flags)), Redactor()
+        inputs, redact = Inputs(paths=config, flags=config_flags.flag_layer(flags)), Redactor()
         source = flags["source"][-1] if flags["source"] else None
-        request = Request(
+        request = HistoryRequest(
             source=source, query=queries[0], span=span, step=int(step), deadline=deadline
         )
         try:
@@ -59,10 +59,10 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
         if samples.partial:
             more = f", as are {len(samples.partial) - 1} later slices" * (len(samples.partial) > 1)
             write_error(redact(f"warning: the data is incomplete{more}: {samples.partial[0]}"))
-        remote.print_lines(_summary(samples, out))
+        api_client.print_lines(_summary(samples, out))
         return 0
 
-    return remote.run(main)
+    return api_client.run(main)
 
 
 def _check_it_is_free(path: str) -> None:
@@ -115,13 +115,13 @@ command = click.Command(
     add_help_option=False,
     options_metavar="[flags]",
     params=[
-        settings.CONFIG_FLAG,
+        config_flags.CONFIG_FLAG,
         Flag("source", metavar="NAME", help="The apm block to ask, if there are several."),
         Flag("for", metavar="DURATION", help="How far back from now. [default: 14d]"),
         Flag("step", metavar="DURATION", help="The time between rows. [default: 1m]"),
         Flag("out", metavar="FILE.csv", help="Where to save it. It must not exist."),
         Flag("timeout", metavar="DURATION", help="For each request. [default: 1m]"),
-        *settings.key_flags("plugin-dir", "log-level"),
+        *config_flags.key_flags("plugin-dir", "log-level"),
         click.Argument(["queries"], nargs=-1, metavar="QUERY"),
     ],
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import amounts, remote, variables
+from autoscaler.cli import api_client, quantity_flags, variable_flags
 from autoscaler.cli.options import Flag, last_flag, last_number
 from autoscaler.cli.simulate import can_write, write_file
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
@@ -20,12 +20,14 @@ from autoscaler.tune.tuning import default_trials, tune
 def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     if len(files) != 1:
         raise click.UsageError("name one scenario file")
-    budget = amounts.share("shortage", ["1%", *flags["shortage"]][-1])
+    budget = quantity_flags.share("shortage", ["1%", *flags["shortage"]][-1])
     split, share = ["50%", *flags["split"]][-1], None
     if split.endswith("%"):
-        share, seconds = amounts.share("split", split), 0.0
+        share, seconds = quantity_flags.share("split", split), 0.0
     else:
-        seconds = amounts.span("split", split, "a share such as 50%, or a duration such as 7d")
+        seconds = quantity_flags.span(
+            "split", split, "a share such as 50%, or a duration such as 7d"
+        )
     seed = last_number("seed", ["1", *flags["seed"]], least=0) or 0
     trials, as_json = (
         last_number("trials", flags["trials"], least=1),
@@ -33,7 +35,7 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     )
     name, report = (flags[key][-1] if flags[key] else None for key in ("policy", "report"))
 
-    scenario = read_scenario(files[0], problems := Problems(), variables.read(flags))
+    scenario = read_scenario(files[0], problems := Problems(), variable_flags.read(flags))
     for problem in sorted(problems, key=lambda each: each.place):
         write_error(str(problem))
     if scenario is None:
@@ -55,7 +57,7 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     if as_json:
         write_out(f"{json.dumps(output.as_json(tuning))}\n")
     else:
-        write_out(output.as_text(tuning, remote.width() or 80))
+        write_out(output.as_text(tuning, api_client.width() or 80))
     if report and not write_file(report, render(tuning)):
         return 1
     return 0 if tuning.met else 1
@@ -81,7 +83,7 @@ command = click.Command(
         Flag("seed", metavar="N", help="Decides noise, and the phase of ticks. [default: 1]"),
         Flag("json", switch=True, help="Print JSON."),
         Flag("report", metavar="FILE.html", help="Also write a web page with charts."),
-        *variables.FLAGS,
+        *variable_flags.FLAGS,
         click.Argument(["files"], nargs=-1, metavar="SCENARIO"),
     ],
 )

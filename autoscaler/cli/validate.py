@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 import click
 
-from autoscaler.cli import variables
+from autoscaler.cli import variable_flags
 from autoscaler.cli.terminal import write_out
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
 from autoscaler.config.validate import validate
 from autoscaler.config.variables import Variables
-from autoscaler.telemetry.text import printable
+from autoscaler.text.escaping import printable
 
 
 def _run(paths: Sequence[str], **flags: Sequence[str]) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory")
-    given = variables.read(flags)
+    given = variable_flags.read(flags)
     report = validate(paths, functools.partial(_check_scenario, given), given)
     order = {path: index for index, path in enumerate(report.kinds)}
     lines = [
@@ -57,5 +57,5 @@ command = click.Command(
     ),
     add_help_option=False,
     options_metavar="[flags]",
-    params=[*variables.FLAGS, click.Argument(["paths"], nargs=-1, metavar="PATH...")],
+    params=[*variable_flags.FLAGS, click.Argument(["paths"], nargs=-1, metavar="PATH...")],
 )

@@ -1,1 +1,4 @@
-"""Internal. Thin adapters for the clouds. Each is imported only when it is configured."""
+"""The built-in clouds, each with its settings.
+
+Imports `config` and below. No SDK is imported until it is configured.
+"""

@@ -11,10 +11,10 @@ from autoscaler.clouds import aws_state
 from autoscaler.clouds.aws_api import Api, Unparsable
 from autoscaler.clouds.aws_state import Record, Removal
 from autoscaler.clouds.calls import Calls, before_sending, complete
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Cloud, Group, NodeGroup, Stage
+from autoscaler.clouds.node_group import Cloud, Group, NodeGroup, Stage
 from autoscaler.config.clouds import AwsAgent, AwsPolicy, aws_agent, aws_policy
 from autoscaler.sdk import Config, PluginError, Refused
+from autoscaler.tasks.sdk_threads import Threads
 
 log = structlog.get_logger(module="aws-asg")
 

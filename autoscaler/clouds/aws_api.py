@@ -14,11 +14,11 @@ from botocore.credentials import CredentialResolver, Credentials, DeferredRefres
 from botocore.parsers import ResponseParserError
 
 from autoscaler.clouds import calls
-from autoscaler.clouds.threads import READERS, WRITERS
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.clouds import AwsAgent, AwsRole
 from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks.sdk_threads import READERS, WRITERS
 
 # These go by code, since ResourceContention and RequestLimitExceeded come with a 5xx status.
 _BUSY = {"ResourceContention", "ScalingActivityInProgress"}

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from autoscaler.clouds.calls import excerpt
-from autoscaler.cluster.groups import Group, Instance, Stage
+from autoscaler.clouds.node_group import Group, Instance, Stage
 from autoscaler.sdk import Direction, Event
 
 Record = Mapping[str, Any]

@@ -14,12 +14,12 @@ from autoscaler.clouds import azure_state
 from autoscaler.clouds.azure_api import Api, Forbidden, NotFound, OverQuota, Record, open_client
 from autoscaler.clouds.azure_changes import LONGEST_CHANGE, Changes
 from autoscaler.clouds.calls import Calls, before_sending, complete
+from autoscaler.clouds.node_group import Cloud, Group, NodeGroup
 from autoscaler.clouds.pause import Pause
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Cloud, Group, NodeGroup
 from autoscaler.config.azure import VARIABLES, AzureAgent, azure_agent, azure_policy
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config, PluginError, Refused
+from autoscaler.tasks.sdk_threads import Threads
 
 log = structlog.get_logger(module="azure-vmss")
 

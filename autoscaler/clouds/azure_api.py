@@ -22,7 +22,7 @@ from azure.mgmt.compute import ComputeManagementClient
 from autoscaler.clouds import calls
 from autoscaler.clouds.azure_auth import Tokens
 from autoscaler.clouds.azure_changes import Unreadable
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.azure import AzureAgent, AzurePolicy
 from autoscaler.sdk import PluginError, Refused
 

@@ -15,7 +15,7 @@ from azure.identity import (
 )
 
 from autoscaler.clouds import calls
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.azure import VARIABLES, AzureAgent
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Refused

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from autoscaler.clouds.calls import excerpt
-from autoscaler.cluster.groups import Group, Instance, Stage
+from autoscaler.clouds.node_group import Group, Instance, Stage
 from autoscaler.sdk import Event, PluginError
 
 Record = Mapping[str, Any]

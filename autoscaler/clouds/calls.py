@@ -10,14 +10,14 @@ import trio
 from attrs import evolve, frozen
 from urllib3.exceptions import ConnectTimeoutError, NewConnectionError, ReadTimeoutError
 
-from autoscaler.clouds.threads import READERS, Threads
-from autoscaler.cluster.groups import Busy
-from autoscaler.net import fence
-from autoscaler.net.backoff import Backoff
-from autoscaler.net.limiter import Limiter, Overloaded
-from autoscaler.net.masking import mask_values
-from autoscaler.net.text import cut
+from autoscaler.clouds.node_group import Busy
 from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks import fence
+from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.limiter import Limiter, Overloaded
+from autoscaler.tasks.sdk_threads import READERS, Threads
+from autoscaler.text.masking import mask_values
+from autoscaler.text.truncation import cut
 
 T = TypeVar("T")
 

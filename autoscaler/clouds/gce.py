@@ -15,10 +15,10 @@ from autoscaler.clouds import gce_state
 from autoscaler.clouds.calls import Calls
 from autoscaler.clouds.gce_api import Api, Clients, Forbidden, NotFound
 from autoscaler.clouds.gce_auth import Session
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Cloud, Group, NodeGroup
+from autoscaler.clouds.node_group import Cloud, Group, NodeGroup
 from autoscaler.config.clouds import GcePolicy, gce_agent, gce_policy
 from autoscaler.sdk import Config, PluginError
+from autoscaler.tasks.sdk_threads import Threads
 
 log = structlog.get_logger(module="gce-mig")
 

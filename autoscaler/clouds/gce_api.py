@@ -10,7 +10,7 @@ from google.cloud import compute_v1
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.gce_auth import Session
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.clouds import GcePolicy
 from autoscaler.sdk import PluginError, Refused
 

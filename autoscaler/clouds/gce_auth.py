@@ -21,11 +21,11 @@ from google.oauth2 import service_account
 from requests.adapters import HTTPAdapter
 
 from autoscaler.clouds import calls
-from autoscaler.clouds.threads import READERS, WRITERS
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.clouds import gce_key
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Refused
+from autoscaler.tasks.sdk_threads import READERS, WRITERS
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autoscaler.clouds.calls import excerpt
-from autoscaler.cluster.groups import Busy, Group, Instance, Stage
+from autoscaler.clouds.node_group import Busy, Group, Instance, Stage
 from autoscaler.sdk import PluginError, Refused
 
 _ARRIVING = {"CREATING", "CREATING_WITHOUT_RETRIES", "RESUMING", "STARTING", "VERIFYING"}

@@ -10,11 +10,11 @@ from attrs import define, field, frozen
 from autoscaler.clouds import ibmcloud_state
 from autoscaler.clouds.calls import TRIES, Calls, before_sending, complete
 from autoscaler.clouds.ibmcloud_api import Api, Clients, NotFound, Record, next_start
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Busy, Cloud, Group, NodeGroup, Stage
+from autoscaler.clouds.node_group import Busy, Cloud, Group, NodeGroup, Stage
 from autoscaler.config.ibmcloud import IbmAgent, ibm_agent, ibm_policy
-from autoscaler.net.backoff import Backoff
 from autoscaler.sdk import Config, PluginError, Refused
+from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.sdk_threads import Threads
 
 log = structlog.get_logger(module="ibmcloud-ig")
 

@@ -11,7 +11,7 @@ from ibm_vpc import VpcV1
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.ibmcloud_auth import Tokens
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.config.ibmcloud import IbmAgent, IbmPolicy
 from autoscaler.sdk import PluginError, Refused
 

@@ -11,7 +11,7 @@ from ibm_cloud_sdk_core import ApiException, IAMTokenManager
 from ibm_cloud_sdk_core.authenticators import Authenticator
 
 from autoscaler.clouds import calls
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 from autoscaler.sdk import Refused
 
 # With no handler, Python would print the tracebacks that it logs.

@@ -8,7 +8,7 @@ import trio
 from attrs import define
 
 from autoscaler.clouds.calls import NotBefore
-from autoscaler.cluster.groups import Busy
+from autoscaler.clouds.node_group import Busy
 
 # A wrong header must not stop all scaling for hours.
 _LONGEST = 600.0

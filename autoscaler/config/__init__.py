@@ -1,1 +1,4 @@
-"""Internal. HCL and JSON in; typed config, policies and problems with their places out."""
+"""Reads HCL and JSON into a typed config and policies, and says where each problem is.
+
+Imports `decide` and below.
+"""

@@ -10,7 +10,7 @@ from autoscaler.config import (
     drivers,
     job_target,
     layers,
-    pools,
+    node_groups,
     scripts,
     sources,
 )
@@ -156,7 +156,7 @@ def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems:
                 _warn_of_unknown_keys(merged, (kind, name), known, problems)
                 clouds.check_agent(plugin.driver, plugin.config)
             elif kind == "apm":
-                pools.Filters.parse(plugin.config)
+                node_groups.NodeStateRules.parse(plugin.config)
             elif plugin.driver == "nomad-target":
                 _warn_of_unknown_keys(merged, (kind, name), job_target.AGENT_KEYS, problems)
                 job_target.Settings.parse(plugin.config)

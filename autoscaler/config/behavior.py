@@ -16,8 +16,8 @@ from autoscaler.decide.behavior import (
     Fallback,
     Limit,
     Panic,
+    ScalingRules,
     ToZero,
-    Way,
 )
 from autoscaler.decide.policy import Check
 
@@ -70,7 +70,7 @@ def warn_of_idle_thresholds(block: Reader, checks: Sequence[tuple[Check, Reader]
             written.warn("activation_threshold", "it has no effect without a scale_to_zero block")
 
 
-def _read_way(block: Reader | None, default: Way) -> Way:
+def _read_way(block: Reader | None, default: ScalingRules) -> ScalingRules:
     if block is None:
         return default
     block.allow(("stabilization_window", "limit", "select", "disabled"), strict=True)

@@ -12,7 +12,7 @@ from autoscaler.config.policy_files import PolicyFile, policy_id
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Policy
-from autoscaler.net import bugs
+from autoscaler.tasks import bugs
 
 log = structlog.get_logger(module="policy")
 

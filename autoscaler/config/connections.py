@@ -9,12 +9,12 @@ import attrs
 from attrs import evolve, field, frozen
 
 from autoscaler.config.agent import Nomad
-from autoscaler.config.duration import format_duration
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.net.address import Address, basic_auth, is_header
 from autoscaler.net.tls import Tls
 from autoscaler.sdk import Config
+from autoscaler.text.duration import format_duration
 
 PROMETHEUS_KEYS = (
     "address",

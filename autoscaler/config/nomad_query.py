@@ -4,7 +4,7 @@ from urllib.parse import unquote_plus
 
 from attrs import frozen
 
-from autoscaler.config.pools import POOL_KEYS, SHAPE_KEYS, Pool, Shape
+from autoscaler.config.node_groups import POOL_KEYS, SHAPE_KEYS, NodeFilter, Shape
 from autoscaler.config.problems import suggest
 from autoscaler.sdk import Config, PluginError
 
@@ -38,7 +38,7 @@ class GroupQuery:
 @frozen(kw_only=True)
 class NodeQuery:
     name: str
-    pool: Pool
+    pool: NodeFilter
     shape: Shape
 
 
@@ -82,7 +82,7 @@ def _node_query(name: str, keys: Config) -> NodeQuery:
     if name not in _NODE_QUERIES:
         listed = ", ".join(_NODE_QUERIES)
         raise PluginError(f"{name[:60]!r} is none of {listed}{suggest(name, _NODE_QUERIES)}")
-    return NodeQuery(name=name, pool=Pool.parse(keys), shape=Shape.parse(keys))
+    return NodeQuery(name=name, pool=NodeFilter.parse(keys), shape=Shape.parse(keys))
 
 
 def _pool_keys(text: str) -> dict[str, str]:

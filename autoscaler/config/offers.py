@@ -12,8 +12,8 @@ from autoscaler.config import (
     connections,
     drivers,
     job_target,
+    node_groups,
     origins,
-    pools,
     scripts,
     sources,
 )
@@ -62,7 +62,7 @@ def _built_in(kind: str, driver: str) -> Offer:
     elif driver == scripts.DRIVER:
         config, policy = scripts.AGENT_KEYS[kind], (scripts.GROUP_KEY,) if kind == "target" else ()
     elif kind == "apm":
-        config = sources.AGENT_KEYS.get(driver) or (*pools.FILTER_KEYS, *_NOMAD_KEYS)
+        config = sources.AGENT_KEYS.get(driver) or (*node_groups.FILTER_KEYS, *_NOMAD_KEYS)
     elif driver in clouds.AGENT_KEYS:
         config, policy = clouds.AGENT_KEYS[driver], clouds.POLICY_KEYS[driver]
     else:
@@ -98,7 +98,7 @@ def _as_a_pool(offer: Offer) -> Offer:
     return evolve(
         offer,
         config_keys=(*(offer.config_keys or ()), "nomad_*"),
-        policy_keys=(*(offer.policy_keys or ()), *pools.KEYS, *_OF_EVERY_TARGET),
+        policy_keys=(*(offer.policy_keys or ()), *node_groups.KEYS, *_OF_EVERY_TARGET),
     )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from attrs import evolve
 
-from autoscaler.config import clouds, policy_lint, pools, scripts
+from autoscaler.config import clouds, node_groups, policy_lint, scripts
 from autoscaler.config.document import as_text
 from autoscaler.config.origins import Installed
 from autoscaler.config.reader import Reader
@@ -27,14 +27,16 @@ def with_selectors_joined(target: Reader) -> Reader:
 
 def check_pool_target(target: Reader, driver: str, agent: Config | None, config: Config) -> None:
     if driver == scripts.DRIVER:
-        _check(target, config, (scripts.GROUP_KEY,), pools.PoolSettings.parse, scripts.group_in)
+        _check(
+            target, config, (scripts.GROUP_KEY,), node_groups.GroupSettings.parse, scripts.group_in
+        )
         return
     checks: list[_Check] = [partial(clouds.check_policy, driver, agent)]
-    if driver in clouds.POOL_OPTIONAL and not any(map(target.has, pools.POOL_KEYS)):
+    if driver in clouds.POOL_OPTIONAL and not any(map(target.has, node_groups.POOL_KEYS)):
         fix = "set node_class, datacenter or node_pool to let it shrink"
         target.warn("", f"the group only grows, since no node can be drained; {fix}")
     else:
-        checks.insert(0, pools.PoolSettings.parse)
+        checks.insert(0, node_groups.GroupSettings.parse)
     _check(target, config, clouds.POLICY_KEYS[driver], *checks)
 
 
@@ -44,11 +46,13 @@ def check_installed_cloud(target: Reader, cloud: Installed, config: Config) -> N
             if not config.get(key):
                 raise required(key)
 
-    _check(target, config, cloud.policy_keys() or (), pools.PoolSettings.parse, names_its_group)
+    _check(
+        target, config, cloud.policy_keys() or (), node_groups.GroupSettings.parse, names_its_group
+    )
 
 
 def _check(target: Reader, config: Config, own_keys: Sequence[str], *checks: _Check) -> None:
-    known = (*pools.KEYS, *own_keys, "dry-run", "settle_timeout")
+    known = (*node_groups.KEYS, *own_keys, "dry-run", "settle_timeout")
     target.allow(policy_lint.with_dry_runs(known, target), strict=False)
     if any(target.has(key) and key not in config for key in known):
         return  # Already reported as wrong or unknown.

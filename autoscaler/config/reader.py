@@ -7,10 +7,10 @@ from decimal import Decimal
 from attrs import evolve, frozen
 
 from autoscaler.config.document import Body, Item, Unknown, Value, as_text
-from autoscaler.config.duration import parse_duration
 from autoscaler.config.problems import Place, Problems, suggest
 from autoscaler.decide import settings
 from autoscaler.decide.settings import parse_bool, parse_int
+from autoscaler.text.duration import parse_duration
 
 
 class Dialect(enum.Enum):

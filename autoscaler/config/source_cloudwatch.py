@@ -6,10 +6,10 @@ from attrs import frozen
 
 from autoscaler.config import clouds
 from autoscaler.config.connections import max_connections
-from autoscaler.config.duration import parse_duration
 from autoscaler.config.source_common import LOAD_KEYS, Rate, rate
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config
+from autoscaler.text.duration import parse_duration
 
 _AWS_KEYS = tuple(key for key in clouds.AGENT_KEYS["aws-asg"] if key.startswith("aws_"))
 KEYS = (*_AWS_KEYS, "period", *LOAD_KEYS)

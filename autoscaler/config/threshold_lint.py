@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 
 from autoscaler.config import source_cloudwatch
-from autoscaler.config.duration import format_duration
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import Threshold
+from autoscaler.text.duration import format_duration
 
 
 def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:

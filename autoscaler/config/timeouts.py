@@ -4,11 +4,11 @@ import contextlib
 
 import attrs
 
-from autoscaler.config.duration import format_duration, parse_duration
-from autoscaler.config.pools import names_a_pool
+from autoscaler.config.node_groups import has_a_node_filter
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.decide.policy import Policy, Timeouts
 from autoscaler.sdk import Config
+from autoscaler.text.duration import format_duration, parse_duration
 
 # A hung call holds a connection or a worker that other jobs need too.
 _LONGEST_IN_A_JOBSPEC = 120.0
@@ -39,7 +39,7 @@ def with_time_to_drain(timeouts: Timeouts, target: Config) -> Timeouts:
 
 def warn_of_a_short_scale(target: Reader, policy: Policy) -> None:
     allowed, drain = policy.deadline("scale"), _drain(policy.target_config)
-    if allowed <= drain and names_a_pool(policy.target_config):
+    if allowed <= drain and has_a_node_filter(policy.target_config):
         times = f"is {format_duration(allowed)}, but a drain may take {format_duration(drain)}"
         risk = "the plugin would be killed midway, and leave its nodes drained"
         target.warn("", f"timeouts.scale {times}: {risk}; raise it in this policy")

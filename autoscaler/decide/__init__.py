@@ -1,1 +1,4 @@
-"""Internal. Pure, synchronous decisions: no clock, no I/O, no logging."""
+"""The rules of scaling: strategies, votes, behavior, cooldowns and schedules.
+
+Imports only `text` and `sdk`. It is pure: no clock, no I/O and no log.
+"""

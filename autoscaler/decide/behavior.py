@@ -36,7 +36,7 @@ class Limit:
 
 
 @frozen(kw_only=True)
-class Way:
+class ScalingRules:
     direction: Direction
     window: float
     limits: tuple[Limit, ...]
@@ -62,12 +62,14 @@ class Way:
 
 
 # The defaults are those of Kubernetes.
-UP = Way(
+UP = ScalingRules(
     direction=Direction.UP,
     window=0.0,
     limits=(Limit(count=4, period=15.0), Limit(percent=100, period=15.0)),
 )
-DOWN = Way(direction=Direction.DOWN, window=300.0, limits=(Limit(percent=100, period=15.0),))
+DOWN = ScalingRules(
+    direction=Direction.DOWN, window=300.0, limits=(Limit(percent=100, period=15.0),)
+)
 
 
 @frozen(kw_only=True)
@@ -79,8 +81,8 @@ class Panic:
 
 @frozen(kw_only=True)
 class Behavior:
-    up: Way = UP
-    down: Way = DOWN
+    up: ScalingRules = UP
+    down: ScalingRules = DOWN
     panic: Panic | None = None
 
     @property

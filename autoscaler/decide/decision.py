@@ -12,10 +12,10 @@ from autoscaler.decide.history import History, cooldown_end, count_before_releas
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import OnError, Policy
 from autoscaler.decide.shaping import Shaping, Turn, shape
-from autoscaler.decide.trail import Trail, resumed
+from autoscaler.decide.stabilization import StabilizationWindow, resumed
 from autoscaler.decide.votes import Ballot, Failure, Vote
-from autoscaler.decide.words import span
 from autoscaler.sdk import Action, Direction, Status
+from autoscaler.text.spans import span
 
 # Each call makes a version of the job, and one whose deployment fails at once must not loop.
 _REPEAT_AFTER = 30.0
@@ -64,7 +64,7 @@ class Decision:
     """Why they ask for that."""
     turns: tuple[Turn, ...] = ()
     """What the policy's behavior made of it."""
-    trail: Trail | None = None
+    trail: StabilizationWindow | None = None
     """For the next evaluation, if the policy keeps one."""
     restores: int | None = None
     """The count that a release has replaced, if the change goes back toward it."""
@@ -110,7 +110,7 @@ def decide(
     history: History,
     now: float,
     pause: Pause | None = None,
-    trail: Trail | None = None,
+    trail: StabilizationWindow | None = None,
 ) -> Decision:
     if not policy.is_active(now):
         return outside_schedule(now)

@@ -7,14 +7,14 @@ from attrs import evolve
 from autoscaler.decide import votes
 from autoscaler.decide.behavior import Fallback
 from autoscaler.decide.policy import Policy
-from autoscaler.decide.trail import Trail
+from autoscaler.decide.stabilization import StabilizationWindow
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Direction, Proposal, Status
 
 
 def with_fallbacks(
-    policy: Policy, status: Status, ballots: Sequence[Ballot], trail: Trail
-) -> tuple[list[Ballot], Trail]:
+    policy: Policy, status: Status, ballots: Sequence[Ballot], trail: StabilizationWindow
+) -> tuple[list[Ballot], StabilizationWindow]:
     counted, failures = [], {}
     # Those that are being decided again have been through here before.
     for ballot in map(votes.as_found, ballots):

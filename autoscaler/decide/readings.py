@@ -8,8 +8,8 @@ from operator import attrgetter
 
 from attrs import evolve, frozen
 
-from autoscaler.decide.words import span
 from autoscaler.sdk import PluginError, Point, Series
+from autoscaler.text.spans import span
 
 EMPTY = "the query returned no data"
 LATE_SAMPLES = 15.0

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
-from autoscaler.decide.behavior import Behavior, Change, Limit, Panic, ToZero, Way
+from autoscaler.decide.behavior import Behavior, Change, Limit, Panic, ScalingRules, ToZero
 from autoscaler.decide.policy import OnError, Policy
-from autoscaler.decide.trail import Advice, Trail, extreme
+from autoscaler.decide.stabilization import Advice, StabilizationWindow, extreme
 from autoscaler.decide.votes import Ballot, Failure, Vote, is_blind, is_partial
-from autoscaler.decide.words import span
 from autoscaler.sdk import Direction, Status
+from autoscaler.text.spans import span
 
 
 @frozen
@@ -31,7 +31,7 @@ class Shaping:
     status: Status
     now: float
     count: int
-    trail: Trail
+    trail: StabilizationWindow
     turns: tuple[Turn, ...] = ()
 
     def to(self, count: int, rule: str, why: str) -> "Shaping":
@@ -159,7 +159,7 @@ def _is_known(ballots: Sequence[Ballot]) -> bool:
     return len(blind) < len(ballots) and all(b.check.on_error is OnError.IGNORE for b in blind)
 
 
-def _unfilled(trail: Trail, window: float, now: float) -> str:
+def _unfilled(trail: StabilizationWindow, window: float, now: float) -> str:
     first = trail.highs[0]
     return (
         _filling(window, first, now)
@@ -172,7 +172,7 @@ def _filling(window: float, start: Advice, now: float) -> str:
     return f"its {span(window)} window has had only {span(now - start.time)} of evaluations"
 
 
-def _name(way: Way) -> str:
+def _name(way: ScalingRules) -> str:
     return "scale_up" if way.direction is Direction.UP else "scale_down"
 
 

@@ -15,9 +15,9 @@ from autoscaler.decide import settings
 from autoscaler.decide.adaptive.model import LONGEST_STARTUP, Model
 from autoscaler.decide.adaptive.plan import PLAIN_UTILIZATION, instances_for
 from autoscaler.decide.adaptive.startup import Startup
-from autoscaler.decide.duration import format_duration, parse_duration
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config, Direction, Proposal, StrategyInput
+from autoscaler.text.duration import format_duration, parse_duration
 
 # Well above the rounding error of a few float operations, and far below any real difference.
 _NOISE = 1e-12

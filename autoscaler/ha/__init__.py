@@ -1,1 +1,4 @@
-"""Internal. High availability: wins and keeps leases through the locks of Nomad variables."""
+"""High availability: wins and keeps leases through Nomad's locks.
+
+Imports `runtime` and below.
+"""

@@ -12,12 +12,12 @@ from attrs import define, field
 from autoscaler.ha.lock import Lock, Locking
 from autoscaler.ha.shards import Shards
 from autoscaler.ha.single import Single
-from autoscaler.net import bugs
-from autoscaler.net.limits import for_each
 from autoscaler.nomad.variables import NoLocks
+from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.troubles import Troubles
 from autoscaler.sdk import PluginError
+from autoscaler.tasks import bugs
+from autoscaler.tasks.concurrency import for_each
 
 log = structlog.get_logger(module="ha")
 
@@ -51,7 +51,7 @@ class Leadership:
     """Why not, if it is because this Nomad has no locks."""
     _round: trio.CancelScope = field(factory=trio.CancelScope)
     _election: Election = field(init=False)
-    _troubles: Troubles = field(factory=Troubles)
+    _troubles: Conditions = field(factory=Conditions)
     _said: Sequence[int] | None = None
 
     def __attrs_post_init__(self) -> None:

@@ -12,10 +12,10 @@ import trio
 from attrs import define, field
 
 from autoscaler.ha.lock import FORMAT_VERSION, Lock, Locking
-from autoscaler.net.limits import for_each
 from autoscaler.nomad.variables import Variable
 from autoscaler.runtime.leases import Leases
 from autoscaler.sdk import PluginError
+from autoscaler.tasks.concurrency import for_each
 
 _AT_ONCE = 2
 # A shard that those who are short leave free for this long is taken by anyone.

@@ -1,1 +1,4 @@
-"""Internal. The HTTP client, and helpers for retries, limits and threads."""
+"""The HTTP client and its connections. Nothing else uses httpx, but for the simulator's network.
+
+Imports `tasks`, `text` and `sdk`.
+"""

@@ -14,13 +14,13 @@ import trio
 from attrs import evolve, field, frozen
 
 from autoscaler import __version__
-from autoscaler.net import fence, slices
 from autoscaler.net.address import Route, basic_auth
-from autoscaler.net.frames import drop_frames
-from autoscaler.net.limiter import Limiter
-from autoscaler.net.pools import Budget, NoReply, Pools, Transport
-from autoscaler.net.text import cut
+from autoscaler.net.connection_pools import Budget, NoReply, Pools, Transport
 from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks import fence, time_slices
+from autoscaler.tasks.limiter import Limiter
+from autoscaler.tasks.tracebacks import drop_frames
+from autoscaler.text.truncation import cut
 
 MAX_REPLY_BYTES = 64 * 2**20
 # A reply full of tiny values costs many times what a real one of its size does.
@@ -41,7 +41,7 @@ class Reply:
     """For a body that is too large to decode at once."""
 
     def json(self) -> Any:
-        if len(self.body) <= slices.JSON_AT_ONCE:
+        if len(self.body) <= time_slices.JSON_AT_ONCE:
             with contextlib.suppress(ValueError, RecursionError):
                 return json.loads(self.body.decode(errors="replace"))
         if self._decoded is _NOT_JSON:
@@ -134,7 +134,7 @@ class Client:
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
         except (httpx.TransportError, OSError) as error:
             raise PluginError(_broke(sender, error)) from None
-        if len(reply.body) > slices.JSON_AT_ONCE:
+        if len(reply.body) > time_slices.JSON_AT_ONCE:
             return await _with_its_json(reply, largest // _BYTES_PER_VALUE)
         return reply
 
@@ -207,7 +207,9 @@ async def _with_its_json(reply: Reply, most_values: int) -> Reply:
     if sum(map(reply.body.count, b",[{")) > most_values:
         raise PluginError(f"{reply.sender} sent a reply with more than {most_values:,} values")
     try:
-        return evolve(reply, decoded=await slices.decode_json(reply.body.decode(errors="replace")))
+        return evolve(
+            reply, decoded=await time_slices.decode_json(reply.body.decode(errors="replace"))
+        )
     except (ValueError, RecursionError):
         return reply
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import trio
 
-from autoscaler.net.limiter import Limiter
-from autoscaler.net.threads import ThreadPool
+from autoscaler.tasks.limiter import Limiter
+from autoscaler.tasks.threads import ThreadPool
 
 _FOR_EACH_HOST = 32
 _installed = trio.lowlevel.RunVar("resolver installed", default=False)

@@ -1,1 +1,4 @@
-"""Internal. Nomad's API: the client, the policy source, the job target and its metrics."""
+"""Nomad's API: the client, its models, the policy watch, and the target for a job's count.
+
+Imports `config` and below.
+"""

@@ -9,8 +9,8 @@ import cattrs
 from attrs import Factory, frozen
 from cattrs.gen import make_dict_structure_fn, override
 
-from autoscaler.net import slices
 from autoscaler.sdk import PluginError
+from autoscaler.tasks import time_slices
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ async def structure_list(data: object, kind: type[T], what: str) -> list[T]:
     """In slices, since other policies have ticks to keep."""
     if not isinstance(data, list):
         raise Misshapen(f"Nomad's {what} has an unexpected form: it is not a list")
-    return await slices.mapped(data, lambda each: structure(each, kind, what))
+    return await time_slices.mapped(data, lambda each: structure(each, kind, what))
 
 
 def _go_name(name: str) -> str:

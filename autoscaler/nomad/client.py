@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from attrs import frozen
 
+from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply, segment
-from autoscaler.net.pools import Budget
 from autoscaler.nomad import api
-from autoscaler.nomad.job_turns import turn_at
+from autoscaler.nomad.job_locks import turn_at
 from autoscaler.nomad.token_file import TokenFile
 from autoscaler.sdk import PluginError
 

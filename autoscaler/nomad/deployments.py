@@ -6,9 +6,9 @@ from typing import Any
 
 from attrs import frozen
 
-from autoscaler.decide.words import span
 from autoscaler.nomad import api
 from autoscaler.nomad.job_api import Deployment, GroupProgress
+from autoscaler.text.spans import span
 
 END_OWN_AFTER = 30.0
 

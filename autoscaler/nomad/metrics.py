@@ -6,14 +6,14 @@ import trio
 from attrs import Factory, frozen
 
 from autoscaler.config.nomad_query import GroupQuery
-from autoscaler.net import slices
-from autoscaler.net.limits import for_each
 from autoscaler.nomad.allocations import AllocatedResources, Allocation, Stats, list_allocations
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.resource_cache import ResourceCache
 from autoscaler.nomad.stats import StatsReader
 from autoscaler.nomad.usage import Usage, UsageQuery
 from autoscaler.sdk import PluginError, Series
+from autoscaler.tasks import time_slices
+from autoscaler.tasks.concurrency import for_each
 
 _AT_ONCE = 4
 _GONE = "it is gone"
@@ -39,13 +39,13 @@ class NomadMetrics:
             known = given.get(each.id)
             return query.not_serving(each, known) if known else Usage(missing=_GONE)
 
-        left_out = dict(await slices.mapped(running, lambda each: (each.id, why_not(each))))
+        left_out = dict(await time_slices.mapped(running, lambda each: (each.id, why_not(each))))
         stats = await self._read_all(namespace, [each for each in running if not left_out[each.id]])
 
         def measured(each: Allocation) -> tuple[str, Usage]:
             return each.id, left_out[each.id] or query.usage(each, given[each.id], stats[each.id])
 
-        return query.combined(dict(await slices.mapped(running, measured)), absent)
+        return query.combined(dict(await time_slices.mapped(running, measured)), absent)
 
     async def _read_all(
         self, namespace: str, allocations: Sequence[Allocation]

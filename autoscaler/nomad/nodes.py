@@ -11,8 +11,8 @@ from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
 from autoscaler.nomad.job_api import Summary
-from autoscaler.nomad.known_stubs import KnownStubs
 from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, Placed
+from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ class NodeClient:
     def cluster(self) -> tuple[str, str]:
         return str(self.nomad.http.route.address), self.nomad.region
 
-    async def nodes(self, known: KnownStubs[Node] | None = None) -> list[Node]:
-        convert = (known or KnownStubs(Node)).convert
+    async def nodes(self, known: StubCache[Node] | None = None) -> list[Node]:
+        convert = (known or StubCache(Node)).convert
         return await self._pages("/v1/nodes", convert, {"resources": "true"}, _node_policy("read"))
 
     async def node(self, node_id: str) -> Node | None:
@@ -43,7 +43,7 @@ class NodeClient:
         )
 
     async def allocations(
-        self, node_ids: Collection[str], known: KnownStubs[Placed] | None = None
+        self, node_ids: Collection[str], known: StubCache[Placed] | None = None
     ) -> list[Placed]:
         """Those on these nodes that have not ended."""
         if not (wanted := set(node_ids)):
@@ -54,7 +54,7 @@ class NodeClient:
             terms.append(f'NodeID matches "^({"|".join(prefixes)})"')
         params = {"resources": "true", "task_states": "false", "filter": " and ".join(terms)}
         found = await self._pages(
-            "/v1/allocations", (known or KnownStubs(Placed)).convert, params, _READ_JOBS
+            "/v1/allocations", (known or StubCache(Placed)).convert, params, _READ_JOBS
         )
         return [a for a in found if a.node_id in wanted and a.client_status not in _ENDED]
 

@@ -19,9 +19,9 @@ from typing import Any
 import trio
 from attrs import frozen
 
-from autoscaler.net import slices
 from autoscaler.nomad import api
 from autoscaler.sdk import PluginError, Status
+from autoscaler.tasks import time_slices
 
 _INDEXES = {"CreateIndex", "ModifyIndex"}
 _NOT_WRITTEN_BY_AUTHORS = _INDEXES | {
@@ -73,7 +73,7 @@ async def read_version(job: Mapping[str, Any]) -> Version:
     counts = await api.structure_list(groups, api.GroupCount, "job")
     try:
         own = _filled(_without(job, _NOT_WRITTEN_BY_AUTHORS | {"TaskGroups"}))
-        spec = own, await slices.mapped(groups, _group_spec)
+        spec = own, await time_slices.mapped(groups, _group_spec)
     except (AttributeError, RecursionError):
         raise PluginError("Nomad's job has an unexpected form") from None
     return Version(

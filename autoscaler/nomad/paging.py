@@ -9,9 +9,9 @@ version, a page that does begin with the item named is right.
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-from autoscaler.net import slices
 from autoscaler.net.http import Reply
 from autoscaler.sdk import PluginError
+from autoscaler.tasks import time_slices
 
 T = TypeVar("T")
 Get = Callable[[Mapping[str, str]], Awaitable[Reply]]
@@ -28,7 +28,7 @@ async def read_list(get: Get, convert: Callable[[Any], T], path: str) -> list[T]
     items, token = _page(await get({}), path)
     if token:
         raise PluginError(f"Nomad sent only a part of {path} when asked for all of it")
-    return await slices.mapped(items, convert)
+    return await time_slices.mapped(items, convert)
 
 
 async def _in_pages(get: Get, convert: Callable[[Any], T], path: str) -> list[T] | None:
@@ -43,7 +43,7 @@ async def _in_pages(get: Get, convert: Callable[[Any], T], path: str) -> list[T]
         # A full page with no token may have come through a proxy that drops the header.
         if token in followed or (not token and len(items) == PAGE):
             return None
-        found += await slices.mapped(items, convert)
+        found += await time_slices.mapped(items, convert)
         if not token:
             return found
         followed.add(token)

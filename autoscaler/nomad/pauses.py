@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from attrs import frozen
 
 from autoscaler.decide.pause import WAYS, Pause
-from autoscaler.net.pools import Budget
+from autoscaler.net.connection_pools import Budget
 from autoscaler.nomad.variables import Variable, Variables
 
 FORMAT = "1"

@@ -5,10 +5,10 @@ from collections import Counter
 import trio
 from attrs import define, field
 
-from autoscaler.net.limiter import Limiter
 from autoscaler.nomad.allocations import Allocation, Stats, read_stats
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.sdk import PluginError
+from autoscaler.tasks.limiter import Limiter
 
 _PER_NODE = 2
 _ANSWER_WITHIN = 3.0

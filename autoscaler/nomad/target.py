@@ -17,8 +17,8 @@ from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.nomad.deployments import Blocker, origin_of
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.job_state import JobState
-from autoscaler.nomad.readings import Key, Reading, Readings
 from autoscaler.nomad.restrictions import Restrictions
+from autoscaler.nomad.status_cache import CachedStatus, Key, StatusCache
 from autoscaler.sdk import Action, Config, Direction, Event, PluginError, Refused, Skipped, Status
 from autoscaler.sdk._errors import OverwroteRelease
 from autoscaler.sdk._values import Restriction
@@ -56,7 +56,7 @@ class _Revision:
 @frozen
 class NomadTarget:
     client: NomadClient
-    readings: Readings
+    readings: StatusCache
     """They save asking for a status that cannot have changed."""
     cluster: str = ""
     """Empty for the agent's own Nomad, whose address may change across a reload."""
@@ -236,10 +236,10 @@ class NomadTarget:
         versions = [await overwrites.read_version(each) for each in kept]
         return overwrites.loss_in_versions(call, read.index, versions)
 
-    async def _read(self, key: Key) -> Reading | None:
+    async def _read(self, key: Key) -> CachedStatus | None:
         return fetched[0] if (fetched := await self._fetch(key)) else None
 
-    async def _fetch(self, key: Key) -> tuple[Reading, Reply] | None:
+    async def _fetch(self, key: Key) -> tuple[CachedStatus, Reply] | None:
         began, last = trio.current_time(), self.readings.about_to_read(key)
         if (reply := await self.client.scale_status(*key[:2])) is None:
             return None

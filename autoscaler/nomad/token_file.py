@@ -9,7 +9,7 @@ from attrs import define, field
 
 from autoscaler.decide.settings import BadSetting
 from autoscaler.net.address import is_header
-from autoscaler.net.threads import RunBlocking
+from autoscaler.tasks.threads import RunBlocking
 
 log = structlog.get_logger(module="nomad")
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from autoscaler.config.duration import format_duration, parse_duration
+from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Reply
-from autoscaler.net.pools import Budget
 from autoscaler.nomad import api
 from autoscaler.nomad.client import LOCKS, READS, WATCHES, NomadClient, NomadError, index_of
 from autoscaler.sdk import PluginError
+from autoscaler.text.duration import format_duration, parse_duration
 
 
 class NoLocks(PluginError):

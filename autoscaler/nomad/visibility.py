@@ -6,10 +6,10 @@ from typing import TypeVar
 from attrs import Factory, frozen
 
 from autoscaler.net.http import segment
-from autoscaler.net.limits import for_each
 from autoscaler.nomad import api
 from autoscaler.nomad.client import READS, NomadClient, NomadError, capability
 from autoscaler.nomad.nodes import retried
+from autoscaler.tasks.concurrency import for_each
 
 T = TypeVar("T")
 

@@ -1,1 +1,4 @@
-"""Internal. Runs policies. Knows the sdk, not Nomad or any other provider."""
+"""What every controller shares: the supervisor, ticks, leases, writes, pauses and event types.
+
+Imports `decide`, `tasks`, `text` and `sdk`. It knows no controller and no provider.
+"""

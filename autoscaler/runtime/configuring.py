@@ -5,10 +5,10 @@ from typing import Protocol, runtime_checkable
 import trio
 from attrs import evolve
 
-from autoscaler.net.backoff import Backoff
-from autoscaler.net.bugs import keep_running
 from autoscaler.runtime.context import Plugins, Runtime
-from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.bugs import keep_running
+from autoscaler.tasks.deadline import Failed, bounded
 
 CONFIGURE_DEADLINE = 30.0
 _WAIT_FOR_ACCESS = "plugin.manager.access_ms"

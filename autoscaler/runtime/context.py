@@ -9,12 +9,12 @@ from attrs import field, frozen
 
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import Uses
+from autoscaler.events.webhooks.notice import Notice
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.ledger import Ledger
-from autoscaler.runtime.notices import Notice
-from autoscaler.runtime.steps import Failed
+from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Source, Strategy, Target
+from autoscaler.tasks.deadline import Failed
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ class Plugins:
 class Runtime:
     """Everything that outlives a reload."""
 
-    ledger: Ledger
+    ledger: PolicyStore
     leases: Leases
     writes: Writes
     meter: Meter

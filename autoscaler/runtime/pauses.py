@@ -10,8 +10,8 @@ from attrs import define, field
 
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import Policy
-from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import Direction, PluginError
+from autoscaler.tasks.deadline import Failed, bounded
 
 LONGEST_KEY = 87
 """With the longest prefix and a slash, the 128 characters that Nomad allows a path."""

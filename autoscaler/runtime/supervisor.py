@@ -9,11 +9,11 @@ import trio
 from attrs import Factory, define, evolve, field, frozen
 
 from autoscaler.decide.policy import Policy
-from autoscaler.net import bugs
-from autoscaler.runtime.alarms import Alarms
+from autoscaler.horizontal.controller import run_policy
 from autoscaler.runtime.context import Plugins, Runtime
-from autoscaler.runtime.ledger import Record
-from autoscaler.runtime.loop import run_policy
+from autoscaler.runtime.state import PolicyState
+from autoscaler.runtime.tick_scheduler import TickScheduler
+from autoscaler.tasks import bugs
 
 log = structlog.get_logger(module="runtime")
 
@@ -21,7 +21,7 @@ log = structlog.get_logger(module="runtime")
 @frozen
 class _Running:
     policy: Policy
-    record: Record
+    record: PolicyState
     scope: trio.CancelScope
 
 
@@ -32,13 +32,13 @@ class Supervisor:
     nursery: trio.Nursery
     plugins: Plugins
     runtime: Runtime
-    _alarms: Alarms = Factory(
-        lambda self: Alarms(self.nursery, self.runtime.ledger.troubles), takes_self=True
+    _alarms: TickScheduler = Factory(
+        lambda self: TickScheduler(self.nursery, self.runtime.ledger.troubles), takes_self=True
     )
     _running: dict[str, _Running] = field(factory=dict)
     _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[PolicyState]:
         """Those that this agent holds the lease for, even if a reload has yet to restart them."""
         leased, records = self.runtime.leases.active(), self.runtime.ledger.records
         return [record for record in records.values() if record.shard in leased]
@@ -95,7 +95,7 @@ class Supervisor:
         with running.scope:
             await bugs.keep_running(self._run_while_leased, running.policy, running.record)
 
-    async def _run_while_leased(self, policy: Policy, record: Record) -> None:
+    async def _run_while_leased(self, policy: Policy, record: PolicyState) -> None:
         runtime = self.runtime
         while True:
             with record.waits.on("the lease"):
@@ -110,7 +110,7 @@ class Supervisor:
             record.ticks.settle()
             runtime.meter.forget(policy.id)
 
-    def _note_target(self, policy: Policy, record: Record) -> None:
+    def _note_target(self, policy: Policy, record: PolicyState) -> None:
         if policy.dry_run:
             return
         sharing = self._by_target.setdefault(record.target, {})

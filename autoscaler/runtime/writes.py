@@ -8,11 +8,11 @@ from typing import TypeVar
 import trio
 from attrs import define
 
-from autoscaler.net import bugs, fence
-from autoscaler.net.limits import Semaphores
 from autoscaler.runtime.leases import Lease, Leases
-from autoscaler.runtime.steps import Failed, bounded
 from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks import bugs, fence
+from autoscaler.tasks.concurrency import Semaphores
+from autoscaler.tasks.deadline import Failed, bounded
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 @frozen(kw_only=True)
-class Duty:
+class ReconcileRequest:
     """The policy on whose behalf a target is tended."""
 
     policy_id: str
@@ -59,7 +59,7 @@ class NodeFate:
 
 
 @frozen(kw_only=True)
-class Outlook:
+class PlanSummary:
     """What a node group's work needs, which nodes would go, and what keeps the others."""
 
     needed: int | None
@@ -67,7 +67,7 @@ class Outlook:
     nodes: Sequence[NodeFate]
 
 
-class Desk(Protocol):
+class ReconcileContext(Protocol):
     """What the agent lends to a target that it tends."""
 
     async def read(self, call: Callable[[], Awaitable[T]], /) -> T | None:
@@ -83,16 +83,16 @@ class Desk(Protocol):
 
     def show(self, drains: Sequence[Drain], /) -> None: ...
 
-    def foresee(self, outlook: Outlook | None, /) -> None: ...
+    def foresee(self, outlook: PlanSummary | None, /) -> None: ...
 
 
 @runtime_checkable
 class Tended(Protocol):
-    async def tend(self, duty: Duty, desk: Desk, /) -> None:
+    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext, /) -> None:
         """Take the steps that are due. It is called every few seconds, and may be cancelled."""
 
 
 @runtime_checkable
-class Foreseeing(Protocol):
+class Preflight(Protocol):
     async def obstacle(self, config: Config, /) -> str:
         """Why a write would be skipped now, if it can be seen without trying one."""

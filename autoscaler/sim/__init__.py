@@ -1,1 +1,4 @@
-"""Internal. Runs the agent that ships on a mock clock, against a simulated world."""
+"""Runs the agent that ships on a mock clock, against a simulated Nomad, sources and clouds.
+
+Imports `agent` and below.
+"""

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import trio
 from attrs import frozen
 
-from autoscaler.cluster.groups import Busy, Group
-from autoscaler.net import fence
+from autoscaler.clouds.node_group import Busy, Group
 from autoscaler.sdk import Config, PluginError, Refused
 from autoscaler.sim import wire
 from autoscaler.sim.pool import INSTANCE_ID, LivePool
 from autoscaler.sim.scenario.model import group_named_in
 from autoscaler.sim.wire import Request, Response, Wire
+from autoscaler.tasks import fence
 
 CLOUD = "http://cloud.invalid"
 

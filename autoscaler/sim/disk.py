@@ -8,11 +8,11 @@ from attrs import define, evolve
 from autoscaler.config import drivers
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body, from_json
-from autoscaler.config.duration import format_duration
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Place
 from autoscaler.sim.scenario.model import Setup
 from autoscaler.sim.world import NOMAD
+from autoscaler.text.duration import format_duration
 
 CONFIG = "agent.json"
 _POLICIES = "policies"

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import trio
 from attrs import define, field, frozen
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.calls import Call, Scaling, Watcher
 from autoscaler.sim.nomad.nodes import Node
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.scenario.model import Expectation, Wanted
 from autoscaler.sim.score import Score
 from autoscaler.sim.wire import Request
+from autoscaler.text.duration import format_duration
 
 
 @frozen

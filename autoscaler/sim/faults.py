@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
 from autoscaler.sdk._samples import RepeatsSamples
-from autoscaler.sdk._upkeep import Desk, Duty, Tended
+from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest, Tended
 from autoscaler.sim.calls import Call
 from autoscaler.sim.scenario.model import Fault
 
@@ -162,7 +162,7 @@ class _Intercepted:
 
 
 class _Tended(_Intercepted):
-    async def tend(self, duty: Duty, desk: Desk) -> None:
+    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext) -> None:
         await self._plugin.tend(duty, desk)
 
 

@@ -7,8 +7,6 @@ from collections.abc import Callable
 import trio
 
 from autoscaler.agent.agent import Agent
-from autoscaler.config.duration import format_duration
-from autoscaler.net.limits import for_each
 from autoscaler.sim import job_events
 from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.disk import Disk
@@ -29,6 +27,8 @@ from autoscaler.sim.scenario.model import (
     TaskCrash,
 )
 from autoscaler.sim.world import World
+from autoscaler.tasks.concurrency import for_each
+from autoscaler.text.duration import format_duration
 
 RELOAD_WITHIN = 11.0
 _JOB_RIGHTS = {"*": "scale fail-deployment"}

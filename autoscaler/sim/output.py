@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 
 from attrs import define
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.run import Outcome
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.score import Score
 from autoscaler.sim.timeline import Entry
-from autoscaler.telemetry.text import printable
+from autoscaler.text.duration import format_duration
+from autoscaler.text.escaping import printable
 
 
 def clock(seconds: float) -> str:

@@ -11,14 +11,14 @@ from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Rejected
 from autoscaler.config.layers import Layer, Setting
 from autoscaler.config.problems import Place
-from autoscaler.net import threads
-from autoscaler.net.bugs import describe
 from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.cloud import SimulatedCloud
 from autoscaler.sim.disk import CONFIG, Disk
 from autoscaler.sim.faults import intercepted
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.world import World
+from autoscaler.tasks import threads
+from autoscaler.tasks.bugs import describe
 
 STOP_WITHIN = 5.0
 

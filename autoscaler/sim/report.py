@@ -8,11 +8,11 @@ from importlib import resources
 
 from attrs import define, field
 
-from autoscaler.config.duration import format_duration
+from autoscaler.api import pages
 from autoscaler.sim.output import clock, describe, score_rows
 from autoscaler.sim.run import Outcome
 from autoscaler.sim.timeline import Entry, describe_fault
-from autoscaler.web import pages
+from autoscaler.text.duration import format_duration
 
 MAX_ENTRIES = 5000
 

@@ -4,10 +4,10 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 
-from autoscaler.apm.promql import sample_times
 from autoscaler.sim.scenario.model import Fault, Metric
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, reply
+from autoscaler.sources.promql import sample_times
 
 _MAX_POINTS = 11_000
 _LOOKBACK = 300.0

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import trio
 from attrs import define, field, frozen
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.calls import Scaling, Watcher
 from autoscaler.sim.scenario.model import Fault
+from autoscaler.text.duration import format_duration
 
 _MAX_VIOLATIONS = 20
 _NOTABLE = ('"@message": "recovered"', '"@module": "pool"', '"@module": "ha"')

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from autoscaler.agent.showing import Showing
+from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.config.agent import AgentConfig
 from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
@@ -77,7 +77,7 @@ class World:
         if self.cluster:
             self._connect(self.cluster)
         self.watch([])
-        self.status: Showing | None = None
+        self.status: StatusProvider | None = None
         """That of the agent that started last."""
         self.bug: Exception | None = None
         self.before_counts_change: Callable[[LiveService], None] = lambda service: None

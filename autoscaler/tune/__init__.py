@@ -1,1 +1,4 @@
-"""Searches for the settings of a policy that cost least on a scenario's load."""
+"""Searches for the settings of a policy that cost least on a scenario.
+
+Imports `sim` and below.
+"""

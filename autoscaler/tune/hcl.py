@@ -6,12 +6,12 @@ from decimal import Decimal
 
 import attrs
 
-from autoscaler.config.duration import format_duration
 from autoscaler.config.policy import job_policy_name
-from autoscaler.decide.behavior import DOWN, UP, Behavior, Way
+from autoscaler.decide.behavior import DOWN, UP, Behavior, ScalingRules
 from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError, Policy
 from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.strategies import RULES
+from autoscaler.text.duration import format_duration
 from autoscaler.tune.subject import Subject
 
 _Lines = Sequence[str]
@@ -119,7 +119,7 @@ def _behavior(behavior: Behavior) -> _Lines:
     return _block("behavior", {}, *blocks)
 
 
-def _way(name: str, way: Way, default: Way) -> _Lines:
+def _way(name: str, way: ScalingRules, default: ScalingRules) -> _Lines:
     keys: dict[str, _Value] = {
         "stabilization_window": format_duration(way.window),
         "select": None if way.select == default.select else way.select,

@@ -8,9 +8,9 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from autoscaler.config.duration import format_duration
 from autoscaler.decide import settings
 from autoscaler.decide.policy import Check, Policy
+from autoscaler.text.duration import format_duration
 from autoscaler.tune.strategies import DRIVEN
 from autoscaler.tune.subject import Subject
 

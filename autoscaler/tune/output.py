@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.load import DAY
 from autoscaler.sim.score import Score
-from autoscaler.telemetry.text import printable
+from autoscaler.text.duration import format_duration
+from autoscaler.text.escaping import printable
 from autoscaler.tune import plot
 from autoscaler.tune.hcl import as_hcl
 from autoscaler.tune.knobs import settings_as_json

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib import resources
 
+from autoscaler.api import pages
 from autoscaler.sim.recorder import CHART_POINTS
 from autoscaler.tune import output
 from autoscaler.tune.demand import Stretch
@@ -13,7 +14,6 @@ from autoscaler.tune.knobs import settings_of
 from autoscaler.tune.plot import Frame, hours
 from autoscaler.tune.search import Trial, frontier
 from autoscaler.tune.tuning import Scored, Tuning
-from autoscaler.web import pages
 
 
 def render(tuning: Tuning) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from attrs import frozen
 
-from autoscaler.config.duration import format_duration
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.score import Score
+from autoscaler.text.duration import format_duration
 from autoscaler.tune.demand import Demand
 from autoscaler.tune.knobs import dials_of, knobs_of, settings_of
 from autoscaler.tune.replay import Replay, replay

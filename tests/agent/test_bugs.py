@@ -5,14 +5,15 @@ import json
 import pytest
 import trio
 
-from autoscaler.agent import agent, generation, watching
-from autoscaler.agent.pausing import PauseWatch
+from autoscaler.agent import agent, generation, policy_file_watch
+from autoscaler.agent.pause_watch import PauseWatch
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.ha.leadership import Leadership
-from autoscaler.net import bugs
-from autoscaler.nomad import policies, target
-from autoscaler.nomad.events import EventStream
-from autoscaler.runtime import actions, learning, ledger, writes
+from autoscaler.horizontal import action, adaptive_warm_up
+from autoscaler.nomad import policy_watch, target
+from autoscaler.nomad.event_stream import EventStream
+from autoscaler.runtime import state, writes
+from autoscaler.tasks import bugs
 from tests.support.wire import answer
 from tests.support.world import check, file_policy, policy, to_nomad, to_prometheus
 
@@ -44,16 +45,16 @@ def take_bugs(world):
     [
         (target, "_status", ""),
         (target.NomadTarget, "scale", ""),
-        (actions.Actor, "_record", ""),
+        (action.Actor, "_record", ""),
         (writes.Writes, "turn", ""),
-        (ledger.Record, "begin_term", ""),
-        (learning.WarmUp, "_replay", ""),
-        (policies, "fetched_draft", ""),
-        (policies.NomadPolicies, "run", ""),
+        (state.PolicyState, "begin_term", ""),
+        (adaptive_warm_up.WarmUp, "_replay", ""),
+        (policy_watch, "fetched_draft", ""),
+        (policy_watch.NomadPolicies, "run", ""),
         (PauseWatch, "_look", ""),
         (EventStream, "run", ""),
         (FileCatalog, "deliver", ""),
-        (watching, "stamps", "policy { watch = true }"),
+        (policy_file_watch, "stamps", "policy { watch = true }"),
         (generation, "look_for_stalls", HOOK),
         (Leadership, "run", "high_availability { enabled = true }"),
     ],
@@ -63,7 +64,7 @@ async def test_a_bug_is_logged_once_with_its_traceback_and_outlived(
 ):
     world.metrics["load"] = 2
     jobs = [world.nomad.register(each, policy("load", cooldown="1s")) for each in "ab"]
-    if owner is learning.WarmUp:
+    if owner is adaptive_warm_up.WarmUp:
         world.nomad.register("c", policy(check("load", "adaptive", {"capacity": 1})))
     mend = plant(monkeypatch, owner, name)
     await world.start(config)
@@ -80,7 +81,7 @@ async def test_a_bug_is_logged_once_with_its_traceback_and_outlived(
 async def test_a_bug_in_a_write_leaves_none_in_flight(world, monkeypatch):
     world.metrics["load"] = 2
     job = world.nomad.register("web", policy("load"))
-    plant(monkeypatch, actions, "count_failure")
+    plant(monkeypatch, action, "count_failure")
     await world.start("high_availability { enabled = true }")
     await trio.sleep(60)
     assert not world.agent.ledger.records[job.policy_id].writing

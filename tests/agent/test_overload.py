@@ -58,7 +58,7 @@ async def assert_no_tick_is_missed(world, jobs, seconds, *, late=0.0):
 
 @pytest.fixture(autouse=True)
 def _read_on_every_tick(monkeypatch):
-    monkeypatch.setattr("autoscaler.nomad.readings.FEWEST_JOBS", 10**6)
+    monkeypatch.setattr("autoscaler.nomad.status_cache.FEWEST_JOBS", 10**6)
 
 
 @pytest.mark.parametrize(

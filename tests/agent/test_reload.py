@@ -3,7 +3,7 @@ import trio
 
 from autoscaler.config.layers import Setting
 from autoscaler.config.problems import Place
-from autoscaler.net.threads import inline
+from autoscaler.tasks.threads import inline
 from tests.support.wire import delay, hang, refuse
 from tests.support.world import (
     NOMAD,

@@ -10,7 +10,7 @@ import trio
 
 from autoscaler.agent.secrets import secrets_in
 from autoscaler.config.agent import AgentConfig, Plugin
-from autoscaler.telemetry.secrets import Redactor
+from autoscaler.events.redaction import Redactor
 from tests.support.wire import answer
 from tests.support.world import PROMETHEUS, check, is_write, policy, query_of, to_prometheus
 

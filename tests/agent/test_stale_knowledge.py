@@ -4,7 +4,7 @@ import pytest
 import trio
 import trio.lowlevel
 
-from autoscaler.agent.pausing import PauseWatch
+from autoscaler.agent.pause_watch import PauseWatch
 from tests.sim.pools import Story, expect, pool, work
 from tests.sim.pools import policy as pool_policy
 from tests.support.wire import answer, delay, hang, refuse

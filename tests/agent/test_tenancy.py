@@ -3,10 +3,10 @@
 import pytest
 import trio
 
-from autoscaler.agent.explaining import explain
 from autoscaler.agent.loading import Inputs
+from autoscaler.cli.oneshot.explanation import explain
 from autoscaler.config.variables import Variables
-from autoscaler.telemetry.secrets import Redactor
+from autoscaler.events.redaction import Redactor
 from tests.support.wire import answer
 from tests.support.world import check, file_policy, policy, to_nomad
 

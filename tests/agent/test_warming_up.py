@@ -7,7 +7,7 @@ from attrs import evolve
 
 from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
-from autoscaler.runtime import learning
+from autoscaler.horizontal import adaptive_warm_up
 from tests.support.wire import answer, delay, hang
 from tests.support.world import check, policy, to_prometheus
 
@@ -38,7 +38,7 @@ def register(world, count=1, name="adaptive", **keys):
 @pytest.fixture
 async def source(world, monkeypatch):
     # Two pages and a bit, which is quicker than seven.
-    monkeypatch.setattr(learning, "HISTORY", 2.1 * 86_400)
+    monkeypatch.setattr(adaptive_warm_up, "HISTORY", 2.1 * 86_400)
     world.metrics["load"] = 1000
     world.prometheus.handle = _with_history(world.prometheus.handle)
 

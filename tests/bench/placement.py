@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from autoscaler.cluster.placement.layout import Layout
-from autoscaler.cluster.placement.snapshot import Cluster, Snapshot, by_node
+from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot, by_node
+from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nomad.api import structure
 from autoscaler.nomad.node_api import JobSpec, Node, Placed
 from tests.bench.mixes import Mix
@@ -121,7 +121,7 @@ def _judge(nomad, mix):
     jobs = [structure(nomad.call("GET", f"/v1/job/{j['ID']}"), JobSpec, "job") for j in mix.jobs]
     ours = f'JobID matches "^{mix.name}-" and {_LIVE}'
     placed = nomad.call("GET", "/v1/allocations", filter=ours, resources="true")
-    snapshot = Snapshot(
+    snapshot = ClusterSnapshot(
         nodes=nodes,
         allocations=by_node(structure(placed, list[Placed], "list")),
         jobs={job.key: job for job in jobs},

@@ -13,17 +13,17 @@ import time
 
 import trio
 
-from autoscaler.cluster.demand import Demand, Queue, Supply
-from autoscaler.cluster.placement.snapshot import Snapshot, by_node
-from autoscaler.cluster.plan import Planner, Slots
-from autoscaler.cluster.source import _as_a_group
-from autoscaler.config.pools import Pool, Shape
-from autoscaler.net import slices
-from autoscaler.net.threads import in_thread
-from autoscaler.nomad.known_stubs import KnownStubs
+from autoscaler.config.node_groups import NodeFilter, Shape
+from autoscaler.nodes.nodes_needed import Demand, Queue, Supply
+from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
+from autoscaler.nodes.queries import _as_a_group
+from autoscaler.nodes.scale_in_plan import Planner, Slots
 from autoscaler.nomad.node_api import Evaluation, Failures, Placed
 from autoscaler.nomad.paging import PAGE
-from tests.cluster.clusters import a_job, a_node, rule
+from autoscaler.nomad.stub_cache import StubCache
+from autoscaler.tasks import time_slices
+from autoscaler.tasks.threads import in_thread
+from tests.nodes.clusters import a_job, a_node, rule
 
 _MEMORY = (64, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 4096)
 _CPU = (50, 100, 200, 250, 300, 500, 750, 1000)
@@ -117,22 +117,24 @@ def threaded(function):
 async def run(node_count, allocation_count, full):
     nodes, jobs, pages = generate(node_count, allocation_count, full)
     print(f"{node_count} nodes, {len(jobs)} jobs, {full:.0%} allocated")
-    placed, known = [], KnownStubs(Placed)
+    placed, known = [], StubCache(Placed)
 
     async def decode():
         began = time.thread_time()
         placed.clear()
         for page in pages:
-            placed.extend(await slices.mapped(await slices.decode_json(page), known.convert))
+            placed.extend(
+                await time_slices.mapped(await time_slices.decode_json(page), known.convert)
+            )
         return time.thread_time() - began, f"{len(placed)} allocations"
 
     await measure("the first read", decode, runs=1)
     await measure("each later read", decode)
-    situation = _as_a_group(Pool(node_class="big"), nodes, 0)
+    situation = _as_a_group(NodeFilter(node_class="big"), nodes, 0)
     supply = Supply(shape=Shape(), peers=nodes, system_jobs=[])
 
     def snapshot():
-        return Snapshot(nodes=nodes, allocations=by_node(placed), jobs=jobs)
+        return ClusterSnapshot(nodes=nodes, allocations=by_node(placed), jobs=jobs)
 
     def count(blocked):
         failed = {"g": Failures(coalesced_failures=19)}

@@ -10,7 +10,7 @@ import psutil
 
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
-from autoscaler.sim import fuzz, fuzz_agents, fuzz_crowd, fuzz_pools
+from autoscaler.sim.fuzz import agents, crowd, pools, services
 from autoscaler.sim.load import DAY
 from autoscaler.sim.output import JsonOutput
 from autoscaler.sim.run import simulate
@@ -52,10 +52,10 @@ def cpu_for_a_day():
 
 
 def cpu_for_a_seed():
-    for mode in (fuzz, fuzz_pools, fuzz_agents, fuzz_crowd):
+    for mode in (services, pools, agents, crowd):
         started = time.process_time()
         for seed in range(1, 101):
-            simulate(fuzz.fuzzed(seed, mode.scenario_text), seed, scored=False)
+            simulate(services.fuzzed(seed, mode.scenario_text), seed, scored=False)
         print(f"{mode.__name__}: {(time.process_time() - started) / 100:.2f} s of CPU a seed")
 
 

@@ -10,8 +10,8 @@ import httptools
 import trio
 
 from autoscaler.net.address import Address, Route
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
 
 _UPSTREAM = Budget("upstream", 16)
 

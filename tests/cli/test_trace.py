@@ -8,16 +8,16 @@ import pytest
 import trio
 from attrs import evolve, frozen
 
-from autoscaler.agent import sampling
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs
-from autoscaler.agent.tracing import Request, trace
 from autoscaler.cli import main
+from autoscaler.cli.oneshot import resampling
+from autoscaler.cli.oneshot.history_export import HistoryRequest, trace
 from autoscaler.cli.trace import MOST_ROWS
-from autoscaler.net import threads
+from autoscaler.events.redaction import Redactor
 from autoscaler.sdk import PluginError, Point, Series
 from autoscaler.sim.scenario.traces import MAX_TRACE_BYTES, TraceOptions, read_trace
-from autoscaler.telemetry.secrets import Redactor
+from autoscaler.tasks import threads
 from tests.support import go_plugins
 from tests.support.fake_server import FakeServer
 from tests.tune import cases
@@ -147,14 +147,14 @@ def test_a_full_disk_leaves_no_half_a_trace(run, prometheus, monkeypatch):
         yield "time,value\n"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(sampling.Samples, "csv", csv)
+    monkeypatch.setattr(resampling.Samples, "csv", csv)
     code, _, err = run()
     assert (code, Path("load.csv").exists()) == (1, False)
     assert "No space left" in err
 
 
 def test_the_most_rows_fit_in_a_trace():
-    samples = sampling.Samples(0, 60, 60)
+    samples = resampling.Samples(0, 60, 60)
     samples.add([Point(0, math.pi * 1e-100)])
     assert (MOST_ROWS + 1) * len(list(samples.csv())[1]) <= MAX_TRACE_BYTES
 
@@ -234,7 +234,7 @@ async def test_slices_have_deadlines_and_later_ones_are_retried(
         run_blocking=threads.inline,
         adapt_plugins=lambda plugins: evolve(plugins, sources={"it": source}),
     )
-    request = Request(source="it", query="q", span=6 * 3600, step=60, deadline=30)
+    request = HistoryRequest(source="it", query="q", span=6 * 3600, step=60, deadline=30)
     call = trace(request, Inputs(paths=[f"{tmp_path}/agent.json"]), host, Redactor(), shares.append)
     if error:
         with pytest.RaisesGroup(pytest.RaisesExc(PluginError, match=error)):

@@ -8,7 +8,7 @@ import trio
 import trio.testing
 
 from autoscaler.clouds import aws, azure, gce, ibmcloud
-from autoscaler.clouds.threads import Threads
+from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_aws import FakeAws
 from tests.support.fake_azure import FakeAzure
 from tests.support.fake_gce import FakeGce

@@ -6,11 +6,11 @@ import structlog.testing
 from botocore.credentials import Credentials, InstanceMetadataProvider
 
 from autoscaler.clouds import aws, aws_state, calls
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Busy, Stage
-from autoscaler.cluster.traits import ResizesToRemove
+from autoscaler.clouds.node_group import Busy, Stage
+from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Direction, Event, PluginError, Refused
+from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, error, form, result, signer
 from tests.support.fake_cloud import Machine, Reply
 

@@ -13,12 +13,12 @@ import trustme
 from structlog.testing import capture_logs
 
 from autoscaler.clouds import azure
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Busy, Stage
-from autoscaler.cluster.traits import QueuesRemovals, Rationed
+from autoscaler.clouds.node_group import Busy, Stage
+from autoscaler.clouds.traits import QueuesRemovals, Rationed
 from autoscaler.config.azure import VARIABLES
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_azure import error, over_quota, result, state
 from tests.support.fake_cloud import Reply
 

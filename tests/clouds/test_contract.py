@@ -10,10 +10,10 @@ import trustme
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.aws_api import Unparsable
-from autoscaler.cluster.groups import Busy, Stage
-from autoscaler.net import fence
+from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.sdk import PluginError, Refused
 from autoscaler.sdk.testing import check_cloud
+from autoscaler.tasks import fence
 from tests.support.fake_cloud import Reply
 
 WITH_TOKENS = ["gce-zonal", "gce-regional", "azure-uniform", "azure-flexible", "ibm"]
@@ -287,7 +287,7 @@ async def test_a_hung_call_can_be_cancelled_and_holds_up_no_other(fake, group):
 async def test_a_write_cancelled_while_it_waits_for_credentials_is_never_sent(
     kind, fake, connect, monkeypatch, write
 ):
-    monkeypatch.setattr("autoscaler.clouds.threads.WRITERS", 1)
+    monkeypatch.setattr("autoscaler.tasks.sdk_threads.WRITERS", 1)
     group = connect(agent={"aws_assume_role_arn": "arn:aws:iam::123456789012:role/scaler"})
     hold = fake.hold("assume" if kind == "aws" else "token")
     async with trio.open_nursery() as nursery:

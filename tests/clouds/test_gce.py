@@ -3,7 +3,7 @@ import json
 import pytest
 import structlog.testing
 
-from autoscaler.cluster.groups import Busy, Stage
+from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Refused
 from tests.support.fake_cloud import Reply

@@ -7,13 +7,13 @@ import trio
 from structlog.testing import capture_logs
 
 from autoscaler.clouds import gce, ibmcloud
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Busy, Stage
-from autoscaler.cluster.memory import Memory
-from autoscaler.cluster.target import PoolTarget
-from autoscaler.cluster.traits import ResizesToRemove
+from autoscaler.clouds.node_group import Busy, Stage
+from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
+from autoscaler.nodes.state import NodeGroupsState
+from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.sdk import Action, Direction, PluginError, Refused
+from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_cloud import Reply
 from tests.support.fake_ibm import error, result
 
@@ -266,7 +266,9 @@ async def test_a_token_is_renewed_before_it_expires(fake, group):
 
 def target_on(cloud):
     """It has no Nomad to ask."""
-    return PoolTarget(cloud=cloud, nomad=None, memory=Memory("a"), now=None, run_blocking=None)
+    return NodeGroupTarget(
+        cloud=cloud, nomad=None, memory=NodeGroupsState("a"), now=None, run_blocking=None
+    )
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from moto.server import ThreadedMotoServer
 from structlog.testing import capture_logs
 
 from autoscaler.clouds import aws
-from autoscaler.clouds.threads import Threads
-from autoscaler.cluster.groups import Stage
+from autoscaler.clouds.node_group import Stage
 from autoscaler.sdk import Refused
+from autoscaler.tasks.sdk_threads import Threads
 
 REGION, ZONES = "eu-west-1", ("eu-west-1a", "eu-west-1b")
 KEYS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy-secret"}

@@ -6,7 +6,7 @@ from functools import partial
 import trio
 import trio.testing
 
-from autoscaler.clouds.threads import READERS, Threads
+from autoscaler.tasks.sdk_threads import READERS, Threads
 
 
 async def test_abandoned_reads_keep_their_places_but_starve_no_write_and_no_other_cloud():
@@ -40,7 +40,7 @@ async def test_abandoned_reads_keep_their_places_but_starve_no_write_and_no_othe
 
 def test_the_settings_and_the_threads_import_no_sdk():
     script = (
-        "import sys, autoscaler.config.clouds, autoscaler.clouds.threads;"
+        "import sys, autoscaler.config.clouds, autoscaler.tasks.sdk_threads;"
         "print(*{name.partition('.')[0] for name in sys.modules})"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from autoscaler.cluster.removal_order import RemovalOrder
+from autoscaler.nodes.removal_order import RemovalOrder
 from tests.support.fake_cloud import Machine
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.config.duration import format_duration, parse_duration
+from autoscaler.text.duration import format_duration, parse_duration
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from autoscaler.agent.finding import in_file
 from autoscaler.cli import simulate as simulate_command
 from autoscaler.cli import validate as validate_command
+from autoscaler.cli.oneshot.policy_lookup import in_file
 from autoscaler.cli.options import invoke
 from autoscaler.config.validate import validate
 from autoscaler.config.variables import Variables

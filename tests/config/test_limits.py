@@ -4,7 +4,6 @@ import json
 import jmespath
 import pytest
 
-from autoscaler.apm.promql import ignores_its_range
 from autoscaler.config import limits, source_http
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft
@@ -12,6 +11,7 @@ from autoscaler.config.policy import parse_policy
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.problems import Place, Problems, suggest
 from autoscaler.config.rules import Rules
+from autoscaler.sources.promql import ignores_its_range
 from tests.support.world import check, file_policy
 
 OWNER = {"Namespace": "default", "Job": "web", "Group": "app"}

@@ -1,7 +1,7 @@
 import pytest
 
+from autoscaler.config.node_groups import GroupSettings, NodeFilter, Shape
 from autoscaler.config.nomad_query import parse_query
-from autoscaler.config.pools import Pool, PoolSettings, Shape
 from autoscaler.config.validate import validate
 from autoscaler.sdk import PluginError
 from tests.sim.pools import NODES_NEEDED, policy
@@ -64,7 +64,7 @@ def test_what_nomad_autoscaler_lets_pass_is_a_warning(check, keys, message):
 def test_selectors_may_be_a_list(check):
     text = policy(node_selector_strategy="X").replace('"X"', '["empty", "least_busy"]')
     (found,), _ = check(text)
-    assert PoolSettings.parse(found.target_config).selectors == ("empty", "least_busy")
+    assert GroupSettings.parse(found.target_config).selectors == ("empty", "least_busy")
 
 
 def test_only_a_policy_that_sees_demand_may_go_to_zero(check):
@@ -89,13 +89,13 @@ def test_a_cloud_targets_config_is_checked(check):
 @pytest.mark.parametrize(
     ("text", "pool"),
     [
-        ("nodes_needed", Pool(node_class="w")),
-        ("node_percentage-allocated_cpu/big/class", Pool(node_class="big")),
+        ("nodes_needed", NodeFilter(node_class="w")),
+        ("node_percentage-allocated_cpu/big/class", NodeFilter(node_class="big")),
         (
             "node_percentage-allocated_cpu/datacenter=a%2Cb+c,node_pool=x/y",
-            Pool(datacenter="a,b c", node_pool="x/y"),
+            NodeFilter(datacenter="a,b c", node_pool="x/y"),
         ),
-        ("nodes_needed/node_pool=p", Pool(node_pool="p")),
+        ("nodes_needed/node_pool=p", NodeFilter(node_pool="p")),
     ],
 )
 def test_node_queries(text, pool):

@@ -10,7 +10,7 @@ import pytest
 import trio
 import trio.testing
 
-from autoscaler.net import pools
+from autoscaler.net import connection_pools
 from autoscaler.net.address import Address, Route
 from autoscaler.net.http import Client
 from autoscaler.nomad.client import NomadClient
@@ -64,7 +64,7 @@ class Backend:
         return self.agents_client_with(self._issue(namespace, "read", nodes))
 
     def agents_client_with(self, token):
-        connections = pools.Pools(self._connect)
+        connections = connection_pools.Pools(self._connect)
         self._stack.push_async_callback(connections.close_idle)
         headers = {"X-Nomad-Token": token}
         return NomadClient(Client(connections, self._route, headers))
@@ -111,7 +111,9 @@ async def nomad(real, nursery):
                 stack.callback(real.stop_client, name)
                 return real.start_client(name, node_class=name)
 
-            yield Backend(real.address, pools.connect, issue, start_client, stack, real.version)
+            yield Backend(
+                real.address, connection_pools.connect, issue, start_client, stack, real.version
+            )
             return
         timers = Timers()
         nursery.start_soon(timers.run)

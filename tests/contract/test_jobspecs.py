@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from autoscaler.cli import variables
+from autoscaler.cli import variable_flags
 from autoscaler.config.document import first_unknown
 from autoscaler.config.files import read_document
 from autoscaler.config.problems import Problems
@@ -110,7 +110,9 @@ def both(tmp_path, monkeypatch):
         assert ran.returncode == 0, ran.stderr
         for name, value in env.items():
             monkeypatch.setenv(name, value)
-        document = read_document("jobs/j.hcl", variables.read({"var": var, "var_file": var_file}))
+        document = read_document(
+            "jobs/j.hcl", variable_flags.read({"var": var, "var_file": var_file})
+        )
         assert first_unknown(document.all("job")) is None
         (ours,) = jobs_in(document, problems := Problems())
         assert list(problems) == []

@@ -6,15 +6,17 @@ import uuid
 import pytest
 import trio
 
-from autoscaler.cluster import marks
-from autoscaler.cluster.removal import put_back
+from autoscaler.nodes import drain_marks
+from autoscaler.nodes.drain_reconciler import put_back
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility, visibility_of
 from autoscaler.sdk import PluginError, Refused
 from tests.contract.test_nomad import eventually
 from tests.support.clients import node_query, nomad_source
 
-MARK = marks.Mark(agent="a", policy="p", group="g", instance="i", aim=0, deadline=600, grace=1)
+MARK = drain_marks.Mark(
+    agent="a", policy="p", group="g", instance="i", aim=0, deadline=600, grace=1
+)
 
 
 @pytest.fixture
@@ -69,13 +71,20 @@ async def test_a_drain_waits_for_batch_work_and_a_cancel_leaves_it_unharmed(cloc
     await trio.sleep(1)
     (stub,) = [each for each in await client.nodes() if each.id == node_id]
     node = await client.node(node_id)
-    assert (stub.drain, stub.eligible, marks.listed_mark(stub), marks.standing_mark(node)) == (
+    assert (
+        stub.drain,
+        stub.eligible,
+        drain_marks.listed_mark(stub),
+        drain_marks.standing_mark(node),
+    ) == (
         True,
         False,
         MARK,
         MARK,
     )
-    assert 601 <= marks.patience_ends(node, MARK) - node.last_drain.started_at.timestamp() < 602
+    assert (
+        601 <= drain_marks.patience_ends(node, MARK) - node.last_drain.started_at.timestamp() < 602
+    )
     with pytest.raises(PluginError, match="while"):
         await client.make_eligible(node_id)
     await put_back(client, node, MARK, "why")
@@ -83,7 +92,7 @@ async def test_a_drain_waits_for_batch_work_and_a_cancel_leaves_it_unharmed(cloc
     assert (node.usable, node.last_drain.status, node.last_drain.meta) == (
         True,
         "canceled",
-        marks.put_back_meta("why"),
+        drain_marks.put_back_meta("why"),
     )
     assert await client.allocations([node_id]) == [before]
 
@@ -98,7 +107,7 @@ async def test_the_deadline_ends_batch_work_and_then_system_jobs(
     await running(client, node_id, "job", "monitor")
     await client.drain(node_id, 1, ignore_system, MARK.as_meta())
     node = await drained(client, node_id)
-    assert (node.drain, node.eligible, marks.standing_mark(node)) == (False, False, MARK)
+    assert (node.drain, node.eligible, drain_marks.standing_mark(node)) == (False, False, MARK)
     await running(client, node_id, *left)
 
 
@@ -116,7 +125,11 @@ async def test_meta_outlives_a_drain_and_events_tell_whose_the_node_is(
     assert (await client.node(node_id)).usable
     await client._write(node_id, "eligibility", {"Eligibility": "ineligible"})
     node = await client.node(node_id)
-    assert (marks.listed_mark(node), marks.standing_mark(node), marks.is_cordoned(node)) == (
+    assert (
+        drain_marks.listed_mark(node),
+        drain_marks.standing_mark(node),
+        drain_marks.is_cordoned(node),
+    ) == (
         MARK,
         None,
         True,
@@ -129,16 +142,16 @@ async def test_a_drain_without_a_deadline_can_be_read_while_it_lasts(clock, noma
     await running(client, node_id, "report")
     await client.drain(node_id, 0, False, MARK.as_meta())
     node = await client.node(node_id)
-    assert (node.drain, marks.patience_ends(node, MARK)) == (True, math.inf)
+    assert (node.drain, drain_marks.patience_ends(node, MARK)) == (True, math.inf)
 
 
 async def test_a_second_drain_replaces_the_meta_of_a_complete_one(clock, nomad, client):
     node_id = await nomad.add_node()
-    mark = marks.Mark.from_meta(MARK.as_meta() | {"autoscaler.was_eligible": "0"})
+    mark = drain_marks.Mark.from_meta(MARK.as_meta() | {"autoscaler.was_eligible": "0"})
     await client.drain(node_id, 600, False, mark.as_meta())
     await put_back(client, await drained(client, node_id), mark, "why")
     node = await drained(client, node_id)
-    assert (node.eligible, marks.listed_mark(node)) == (False, None)
+    assert (node.eligible, drain_marks.listed_mark(node)) == (False, None)
 
 
 async def test_a_live_node_that_is_purged_comes_back_unmarked(clock, nomad, real, client):
@@ -218,14 +231,20 @@ async def test_a_drains_deadline_can_be_lifted_and_forced_under_the_same_mark(cl
     await running(client, node_id, "job")
     await client.drain(node_id, 600, False, MARK.as_meta())
     node = await client.node(node_id)
-    assert (marks.nomad_forces(node), marks.has_our_deadline(node, MARK)) == (True, True)
+    assert (drain_marks.nomad_forces(node), drain_marks.has_our_deadline(node, MARK)) == (
+        True,
+        True,
+    )
     await trio.sleep(1.1)
     await client.drain(node_id, 0, False, MARK.as_meta())
     lifted = await client.node(node_id)
-    assert (lifted.drain, marks.nomad_forces(lifted)) == (True, False)
-    assert (marks.standing_mark(lifted), marks.due(lifted, MARK)) == (MARK, marks.due(node, MARK))
+    assert (lifted.drain, drain_marks.nomad_forces(lifted)) == (True, False)
+    assert (drain_marks.standing_mark(lifted), drain_marks.due(lifted, MARK)) == (
+        MARK,
+        drain_marks.due(node, MARK),
+    )
     await client.drain(node_id, -1, False, MARK.as_meta())
-    assert marks.standing_mark(await drained(client, node_id)) == MARK
+    assert drain_marks.standing_mark(await drained(client, node_id)) == MARK
     await running(client, node_id)
 
 

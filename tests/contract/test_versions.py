@@ -14,7 +14,7 @@ from autoscaler.nomad.client import READS, NomadError
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
-from autoscaler.nomad.readings import Readings
+from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.nomad.variables import Variables
 from autoscaler.sdk import Action, Direction, Skipped
@@ -32,7 +32,7 @@ real_only = pytest.mark.parametrize("kind", ["real"])
 class Scaler:
     def __init__(self, nomad, token):
         client, settings = nomad.agents_client_with(token), Settings(require_read_job=False)
-        self.target = NomadTarget(client, Readings(random.Random(0)), settings=settings)
+        self.target = NomadTarget(client, StatusCache(random.Random(0)), settings=settings)
         self.config = {"Namespace": nomad.namespace, "Job": "web", "Group": "app"}
 
     async def decide(self, count, **details):

@@ -8,9 +8,9 @@ import time
 import httpx
 import pytest
 
-from autoscaler.apm import influxdb
-from autoscaler.net.pools import Pools
+from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError, Point, Query
+from autoscaler.sources import influxdb
 from tests.e2e.processes import Process, eventually, free_port, program
 from tests.e2e.servers import jobspec
 from tests.support.fake_server import source_kit, values

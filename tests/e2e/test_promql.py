@@ -8,9 +8,9 @@ import httpx
 import pytest
 from structlog.testing import capture_logs
 
-from autoscaler.apm import prometheus
-from autoscaler.net.pools import Pools
+from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import Query
+from autoscaler.sources import prometheus
 from tests.e2e.processes import Process, eventually, free_port, program
 from tests.e2e.servers import Prometheus
 from tests.support.fake_server import source_kit, values

@@ -13,12 +13,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from autoscaler.apm import influxql
-from autoscaler.apm.promql import ignores_its_range
-from autoscaler.apm.selecting import select
-from autoscaler.cluster.marks import Mark
-from autoscaler.cluster.placement.matching import Matcher
-from autoscaler.cluster.placement.work import work_of
 from autoscaler.config import source_http, sources
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft, is_jobspec
@@ -29,11 +23,17 @@ from autoscaler.config.problems import Problems, Unreadable
 from autoscaler.config.rules import Rules
 from autoscaler.config.variables import Variables
 from autoscaler.decide.cron import Cron
-from autoscaler.decide.duration import format_duration, parse_duration
 from autoscaler.decide.schedule import Schedule
+from autoscaler.nodes.drain_marks import Mark
+from autoscaler.nodes.placement.matching import Matcher
+from autoscaler.nodes.placement.work import work_of
 from autoscaler.nomad.node_api import Constraint, GroupSpec, JobSpec, Node
 from autoscaler.nomad.pauses import as_items, from_items
 from autoscaler.sdk import PluginError
+from autoscaler.sources import influxql
+from autoscaler.sources.promql import ignores_its_range
+from autoscaler.sources.selecting import select
+from autoscaler.text.duration import format_duration, parse_duration
 
 # In the hour that New York's clocks repeat.
 NOW = datetime(2027, 11, 7, 6, 30, tzinfo=UTC)

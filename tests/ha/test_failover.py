@@ -7,7 +7,8 @@ import pytest
 
 from autoscaler.ha import lock, shards
 from autoscaler.runtime.leases import SETTLES_WITHIN, Lease, shard_of
-from autoscaler.sim import fuzz, fuzz_agents
+from autoscaler.sim.fuzz import agents as fuzz_agents
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.nomad.variables import Variables
 from autoscaler.sim.run import simulate
 from autoscaler.sim.world import World
@@ -347,7 +348,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, message):
 
 
 def passes(seed):
-    return simulate(fuzz.fuzzed(seed, fuzz_agents.scenario_text), seed).passed
+    return simulate(services.fuzzed(seed, fuzz_agents.scenario_text), seed).passed
 
 
 @pytest.mark.parametrize("first", [1, 21])

@@ -7,13 +7,13 @@ import pytest
 import trio
 
 from autoscaler.clouds.calls import Calls
-from autoscaler.clouds.threads import Threads
-from autoscaler.net import fence
 from autoscaler.net.address import Address, Route
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
 from autoscaler.runtime.leases import Leases
 from autoscaler.sdk import Refused
+from autoscaler.tasks import fence
+from autoscaler.tasks.sdk_threads import Threads
 
 
 async def test_a_lease_that_ends_while_connecting_sends_nothing(nursery):

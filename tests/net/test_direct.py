@@ -8,8 +8,8 @@ import trio
 import trustme
 
 from autoscaler.net.address import Address, Route
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
 from autoscaler.net.tls import Tls
 from autoscaler.sdk import PluginError
 

@@ -13,8 +13,8 @@ import trustme
 
 from autoscaler.net import http
 from autoscaler.net.address import Address, Route, proxy_for
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
 from autoscaler.net.tls import Tls, TlsError
 from autoscaler.sdk import PluginError, Refused
 

@@ -6,8 +6,8 @@ import trio.testing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autoscaler.net import limiter as limiters
-from autoscaler.net.limiter import Limiter, Overloaded
+from autoscaler.tasks import limiter as limiters
+from autoscaler.tasks.limiter import Limiter, Overloaded
 
 
 async def call(limiter, about, takes, deadline=7.5):

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.net.masking import HeaderValue, mask, mask_values
-from autoscaler.net.text import cut
+from autoscaler.text.masking import HeaderValue, mask, mask_values
+from autoscaler.text.truncation import cut
 
 SECRET = "Zq9/x+<&>\"'\\é😀 \t Kp7%41\\n=="
 

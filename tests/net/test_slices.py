@@ -5,7 +5,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.net import slices
+from autoscaler.tasks import time_slices
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8),
@@ -16,8 +16,8 @@ VALUES = st.recursive(
 
 def in_slices_of(size, text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(slices, "JSON_AT_ONCE", size)
-        return trio.run(slices.decode_json, text)
+        patch.setattr(time_slices, "JSON_AT_ONCE", size)
+        return trio.run(time_slices.decode_json, text)
 
 
 def outcome(decode, *arguments):
@@ -51,11 +51,11 @@ async def test_others_run_between_the_slices(item, nursery):
             turns += 1
 
     nursery.start_soon(other)
-    count = 4 * slices.JSON_AT_ONCE // (len(item) + 1)
-    assert len(await slices.decode_json(f"[{','.join([item] * count)}]")) == count
+    count = 4 * time_slices.JSON_AT_ONCE // (len(item) + 1)
+    assert len(await time_slices.decode_json(f"[{','.join([item] * count)}]")) == count
     assert turns >= 4
 
 
 async def test_endless_nesting_is_refused():
     with pytest.raises((ValueError, RecursionError)):
-        await slices.decode_json("[" * 2**20)
+        await time_slices.decode_json("[" * 2**20)

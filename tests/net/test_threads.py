@@ -3,8 +3,8 @@ from functools import partial
 
 import trio
 
-from autoscaler.net.limiter import Limiter
-from autoscaler.net.threads import ThreadPool
+from autoscaler.tasks.limiter import Limiter
+from autoscaler.tasks.threads import ThreadPool
 
 
 async def test_threads_that_never_return_give_up_their_places_after_a_minute(mock_clock):

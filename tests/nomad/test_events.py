@@ -3,9 +3,10 @@
 import pytest
 import trio
 
-from autoscaler.nomad import readings
-from autoscaler.nomad.events import EventStream
-from autoscaler.sim import fuzz, wire
+from autoscaler.nomad import status_cache
+from autoscaler.nomad.event_stream import EventStream
+from autoscaler.sim import wire
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.nomad.events import Refusal
 from autoscaler.sim.run import simulate
 from tests.support.wire import answer, refuse
@@ -42,7 +43,9 @@ class Script:
 @pytest.fixture
 async def jobs(world):
     world.metrics["load"] = 50
-    return [world.nomad.register(f"job-{n}", STEADY, count=2) for n in range(readings.FEWEST_JOBS)]
+    return [
+        world.nomad.register(f"job-{n}", STEADY, count=2) for n in range(status_cache.FEWEST_JOBS)
+    ]
 
 
 async def reads_in(world, seconds, when=is_status):
@@ -125,7 +128,7 @@ async def test_a_change_with_no_event_is_seen_in_time_and_no_write_goes_by_the_o
     await trio.sleep(20)
     assert [(name, count) for _, name, count in world.nomad.writes] == [("job-0", 18)]
     jobs[1].desired = 5
-    await trio.sleep(readings.OLDEST + 10)
+    await trio.sleep(status_cache.OLDEST + 10)
     assert status(world, jobs[1]).desired == 5
 
 
@@ -216,12 +219,12 @@ async def test_an_outage_shows_at_the_next_tick(world, jobs):
 
 @pytest.mark.parametrize("first", [1, 21])
 def test_the_guarantees_hold_in_fuzzed_runs_that_follow_the_stream(monkeypatch, first):
-    monkeypatch.setattr(readings, "FEWEST_JOBS", 1)
+    monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
     seeds = range(first, first + 20)
-    assert [seed for seed in seeds if not simulate(fuzz.fuzzed(seed), seed).passed] == []
+    assert [seed for seed in seeds if not simulate(services.fuzzed(seed), seed).passed] == []
 
 
 def test_those_runs_fail_an_agent_that_passes_over_the_events(monkeypatch):
-    monkeypatch.setattr(readings, "FEWEST_JOBS", 1)
+    monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
     monkeypatch.setattr(EventStream, "_note", lambda self, line: None)
-    assert not all(simulate(fuzz.fuzzed(seed), seed).passed for seed in range(1, 21))
+    assert not all(simulate(services.fuzzed(seed), seed).passed for seed in range(1, 21))

@@ -6,11 +6,11 @@ import pytest
 import trio
 
 from autoscaler.config.job_target import Settings
-from autoscaler.nomad.readings import Readings
+from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk._errors import OverwroteRelease
+from tests.api.status.test_webhooks import HOOK, Receiver, block
 from tests.nomad.test_target import grow
-from tests.status.test_webhooks import HOOK, Receiver, block
 from tests.support.clients import nomad_client
 from tests.support.wire import answer, hang, refuse
 from tests.support.world import is_write, policy
@@ -20,7 +20,7 @@ from tests.support.world import is_write, policy
 async def target(world):
     world.nomad.checks_index = False
     risky = Settings(require_read_job=False)
-    return NomadTarget(nomad_client(world), Readings(random.Random(0)), settings=risky)
+    return NomadTarget(nomad_client(world), StatusCache(random.Random(0)), settings=risky)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import random
 import pytest
 import trio
 
-from autoscaler.nomad.readings import Readings
+from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
 from tests.support.clients import nomad_client
@@ -15,7 +15,7 @@ from tests.support.world import is_write
 @pytest.fixture
 async def target(world):
     client = nomad_client(world)
-    return NomadTarget(client, Readings(random.Random(0)))
+    return NomadTarget(client, StatusCache(random.Random(0)))
 
 
 async def grow(target, job, meanwhile=lambda: None, **details):

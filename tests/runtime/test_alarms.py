@@ -3,13 +3,13 @@ import trio
 from structlog.contextvars import bound_contextvars, merge_contextvars
 from structlog.testing import capture_logs
 
-from autoscaler.runtime.alarms import Alarms
+from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.runtime.ticks import Ticks
-from autoscaler.runtime.troubles import Troubles
 
 
 async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, autojump_clock):
-    alarms, woken = Alarms(nursery, Troubles()), []
+    alarms, woken = TickScheduler(nursery, Conditions()), []
 
     async def sleep(due, patience):
         with trio.move_on_after(patience):
@@ -24,7 +24,7 @@ async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, a
 
 
 async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery, autojump_clock):
-    alarms, began, busy, busiest = Alarms(nursery, Troubles()), [], 0, 0
+    alarms, began, busy, busiest = TickScheduler(nursery, Conditions()), [], 0, 0
 
     async def tick(due):
         nonlocal busy, busiest
@@ -49,8 +49,8 @@ async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery,
 async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_one(
     nursery, autojump_clock
 ):
-    troubles, cpu, query = Troubles(), 0, 15
-    alarms = Alarms(nursery, troubles)
+    troubles, cpu, query = Conditions(), 0, 15
+    alarms = TickScheduler(nursery, troubles)
 
     async def tick_forever(due):
         ticks = Ticks(10, due)
@@ -86,7 +86,7 @@ async def work(clock, troubles, seconds, *, load, policies=400):
             clock.jump(10 * load / policies)
 
     async with trio.open_nursery() as nursery:
-        alarms, start = Alarms(nursery, troubles), trio.current_time()
+        alarms, start = TickScheduler(nursery, troubles), trio.current_time()
         for number in range(policies):
             with bound_contextvars(policy=number):
                 nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
@@ -97,7 +97,7 @@ async def work(clock, troubles, seconds, *, load, policies=400):
 @pytest.mark.parametrize("policies", [10, 400])
 async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(autojump_clock, policies):
     with bound_contextvars(agent=1), capture_logs(processors=[merge_contextvars]) as logs:
-        await work(autojump_clock, Troubles(), 150, load=1.6, policies=policies)
+        await work(autojump_clock, Conditions(), 150, load=1.6, policies=policies)
     told = [line for line in logs if line["log_level"] == "warning"]
     assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
 
@@ -110,7 +110,7 @@ def said(logs):
 async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
     autojump_clock, load, policies
 ):
-    troubles = Troubles()
+    troubles = Conditions()
     with capture_logs() as logs:
         await work(autojump_clock, troubles, 300, load=load, policies=policies)
         for _ in range(4):
@@ -122,7 +122,7 @@ async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
 
 @pytest.mark.parametrize("policies", [1, 3])
 async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_clock, policies):
-    alarms = Alarms(nursery, Troubles())
+    alarms = TickScheduler(nursery, Conditions())
 
     async def tick_hourly():
         for due in (10, 3610):

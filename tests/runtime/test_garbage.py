@@ -8,9 +8,9 @@ import pytest
 import trio
 
 from autoscaler.net.address import Address, Route
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
-from autoscaler.runtime.steps import Failed, bounded
+from autoscaler.tasks.deadline import Failed, bounded
 from tests.support.wire import answer, hang, refuse
 from tests.support.world import policy, to_prometheus
 

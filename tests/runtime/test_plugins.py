@@ -8,18 +8,18 @@ import trio
 from attrs import define, evolve
 from structlog.testing import capture_logs
 
-from autoscaler.clouds.threads import Threads
-from autoscaler.pyplugin.adapters import Adapter
-from autoscaler.pyplugin.calls import Caller, GivenUp
-from autoscaler.runtime import evaluation
+from autoscaler.events.metrics.store import Metrics
+from autoscaler.horizontal import evaluation
+from autoscaler.plugins.python.adapters import Adapter
+from autoscaler.plugins.python.calls import Caller, GivenUp
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.ledger import Ledger
+from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Direction, Point, Proposal, Series, Status
-from autoscaler.telemetry.metrics import Metrics
+from autoscaler.tasks.sdk_threads import Threads
 from tests.support.builders import a_check, a_policy
 
 
@@ -83,7 +83,7 @@ def supervise(nursery, **installed):
     writes = Writes(nursery, leases)
     writes.set_slots({"horizontal": 10})
     runtime = Runtime(
-        ledger=Ledger(),
+        ledger=PolicyStore(),
         leases=leases,
         writes=writes,
         meter=Metrics(trio.current_time),

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import trio
 
-from autoscaler.goplugin.adapters import BinaryTarget
+from autoscaler.plugins.go.adapters import BinaryTarget
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Action, Direction, Refused, Status

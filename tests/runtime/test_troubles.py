@@ -1,11 +1,11 @@
 import trio
 from structlog.testing import capture_logs
 
-from autoscaler.runtime.troubles import Troubles
+from autoscaler.runtime.conditions import Conditions
 
 
 async def lines_in_an_hour(tick):
-    troubles = Troubles()
+    troubles = Conditions()
     with capture_logs() as logs:
         for number in range(360):
             tick(troubles, number)

@@ -7,17 +7,18 @@ import trio
 from attrs import evolve
 
 from autoscaler.agent import agent, loading
-from autoscaler.apm import prometheus
 from autoscaler.decide import decision, readings, shaping, votes
-from autoscaler.net import bugs
-from autoscaler.net.pools import Budget, Pools
-from autoscaler.nomad import deployments, job_state, policies
+from autoscaler.horizontal import action, evaluation
+from autoscaler.net.connection_pools import Budget, Pools
+from autoscaler.nomad import deployments, job_state, policy_watch
 from autoscaler.nomad.target import NomadTarget
-from autoscaler.runtime import actions, evaluation, supervisor, writes
+from autoscaler.runtime import supervisor, writes
 from autoscaler.sdk import PluginError, Point, Series
-from autoscaler.sim import fuzz
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.run import simulate
 from autoscaler.sim.world import World
+from autoscaler.sources import prometheus
+from autoscaler.tasks import bugs
 from tests.sim.scenarios import block, run, service, web
 from tests.support.world import file_policy
 
@@ -75,7 +76,7 @@ def the_watch_gives_up(patch):
     async def for_ever(self):
         await trio.sleep_forever()
 
-    patch.setattr(policies.Backoff, "wait", for_ever)
+    patch.setattr(policy_watch.Backoff, "wait", for_ever)
 
 
 def bounds_are_not_restored(patch):
@@ -173,7 +174,7 @@ def a_task_for_each_tick(patch):
         trio.lowlevel.current_task().child_nurseries[-1].start_soon(trio.sleep_forever)
         rest(*args)
 
-    wrap(patch, actions.Actor, "rest", leak)
+    wrap(patch, action.Actor, "rest", leak)
 
 
 def a_connection_for_each_call(patch):
@@ -352,7 +353,7 @@ def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
     seeds = sorted(
         range(1, 400), key=lambda seed: (seed != LIKELY.get(plant), seed not in (37, 135))
     )
-    assert any(not simulate(fuzz.fuzzed(seed), seed).passed for seed in seeds)
+    assert any(not simulate(services.fuzzed(seed), seed).passed for seed in seeds)
 
 
 NARROW_JOB = '\njob "web" {\n group "app" {\n scaling {\n min = 4\n max = 9\n }\n }\n}'

@@ -2,8 +2,8 @@
 
 import pytest
 
-from autoscaler.nomad import readings
-from autoscaler.sim import fuzz
+from autoscaler.nomad import status_cache
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.run import simulate
 
 
@@ -12,6 +12,8 @@ def test_a_status_that_a_dead_agent_kept_does_not_show_that_the_next_has_the_pol
     monkeypatch, seed
 ):
     """In each, the agent restarts while a fault keeps it from fetching a policy."""
-    monkeypatch.setattr(readings, "FEWEST_JOBS", 1)
-    scenario = fuzz.fuzzed(seed, lambda seed: fuzz.scenario_text(seed, share_with_releases=0))
+    monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
+    scenario = services.fuzzed(
+        seed, lambda seed: services.scenario_text(seed, share_with_releases=0)
+    )
     assert simulate(scenario, seed, scored=False).passed

@@ -5,10 +5,11 @@ import math
 import pytest
 from attrs import evolve
 
-from autoscaler.cluster import marks, removal, resizing, steps, strays
-from autoscaler.cluster.census import Census
+from autoscaler.nodes import drain_marks, drain_reconciler, drain_steps, orphaned_drains, resizing
+from autoscaler.nodes.membership import Membership
 from autoscaler.sdk import PluginError
-from autoscaler.sim import cloud, fuzz, fuzz_pools
+from autoscaler.sim import cloud
+from autoscaler.sim.fuzz import pools, services
 from autoscaler.sim.run import simulate
 from tests.sim.pools import edit, event, fault, policy, pool, work
 from tests.sim.scenarios import read, run
@@ -19,16 +20,16 @@ SHRINKS = 'duration = "15m"' + policy() + pool(3, 2)
 
 
 def the_drain_is_not_waited_for(patch):
-    patch.setattr(marks, "patience_ends", lambda *_: -1e-9 + 1704067200)
-    patch.setattr(marks, "nomad_forces", lambda node: True)
-    patch.setattr(steps, "_sparing_batch", lambda *_: None)
+    patch.setattr(drain_marks, "patience_ends", lambda *_: -1e-9 + 1704067200)
+    patch.setattr(drain_marks, "nomad_forces", lambda node: True)
+    patch.setattr(drain_steps, "_sparing_batch", lambda *_: None)
 
 
 def a_smaller_size_does_the_shrinking(patch):
     async def begin(pool, survey, action):
         await pool.group.resize(action.count)
 
-    patch.setattr("autoscaler.cluster.scale_in.begin", begin)
+    patch.setattr("autoscaler.nodes.scale_in.begin", begin)
 
 
 def a_termination_is_repeated(patch):
@@ -42,36 +43,38 @@ def a_termination_is_repeated(patch):
 
 
 def meta_alone_makes_a_drain_ours(patch):
-    patch.setattr(marks, "standing_mark", marks.listed_mark)
+    patch.setattr(drain_marks, "standing_mark", drain_marks.listed_mark)
 
 
 def intent_is_kept_in_memory(patch):
     wrap(
         patch,
-        steps,
+        drain_steps,
         "plan",
         lambda plan, *args: {k: v for k, v in plan(*args).items() if k in started},
     )
     started = set()
     wrap(
         patch,
-        removal.NodeClient,
+        drain_reconciler.NodeClient,
         "drain",
         lambda drain, *args: started.add(args[1]) or drain(*args),
     )
-    wrap(patch, strays.Strays, "run", lambda run, self: started.clear() or run(self))
+    wrap(
+        patch, orphaned_drains.OrphanedDrains, "run", lambda run, self: started.clear() or run(self)
+    )
 
 
 def nothing_undoes_a_removed_policy(patch):
-    patch.setattr(strays.Strays, "_stray", lambda *_: None)
+    patch.setattr(orphaned_drains.OrphanedDrains, "_stray", lambda *_: None)
 
 
 def any_ineligible_node_may_go(patch):
-    patch.setattr(marks, "is_cordoned", lambda node: not node.eligible)
+    patch.setattr(drain_marks, "is_cordoned", lambda node: not node.eligible)
 
 
 def every_instance_counts_as_usable(patch):
-    patch.setattr(Census, "running", property(lambda c: len(c.usable) + len(c.unusable)))
+    patch.setattr(Membership, "running", property(lambda c: len(c.usable) + len(c.unusable)))
 
 
 def the_count_is_not_checked_again(patch):
@@ -79,7 +82,7 @@ def the_count_is_not_checked_again(patch):
         leavers = [evolve(each, mark=evolve(each.mark, aim=0)) for each in census.leavers]
         return original(evolve(census, leavers=leavers), *args)
 
-    wrap(patch, steps, "plan", plan)
+    wrap(patch, drain_steps, "plan", plan)
 
 
 def leaving_nodes_may_exceed_max(patch):
@@ -165,7 +168,7 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
 
 
 def passes(seed):
-    return simulate(fuzz.fuzzed(seed, fuzz_pools.scenario_text), seed).passed
+    return simulate(services.fuzzed(seed, pools.scenario_text), seed).passed
 
 
 @pytest.mark.parametrize("first", range(1, 61, 20))

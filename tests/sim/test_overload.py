@@ -5,11 +5,12 @@ import re
 import pytest
 import trio
 
-from autoscaler.apm.prometheus import Prometheus
-from autoscaler.net.limiter import Limiter
-from autoscaler.net.pools import Pools
-from autoscaler.sim import fuzz, fuzz_crowd
+from autoscaler.net.connection_pools import Pools
+from autoscaler.sim.fuzz import crowd as fuzz_crowd
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.run import simulate
+from autoscaler.sources.prometheus import Prometheus
+from autoscaler.tasks.limiter import Limiter
 from tests.sim.scenarios import block, run, service, web
 from tests.sim.test_checkers import wrap
 from tests.support.world import file_policy
@@ -170,7 +171,7 @@ def test_queries_that_wait_for_their_own_policys_others_are_not_late():
 
 
 def fuzzed_crowd(seed):
-    return simulate(fuzz.fuzzed(seed, fuzz_crowd.scenario_text), seed, scored=False)
+    return simulate(services.fuzzed(seed, fuzz_crowd.scenario_text), seed, scored=False)
 
 
 def test_a_few_fuzzed_crowds_are_clean():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from autoscaler.config.problems import Problems
-from autoscaler.sim import fuzz
+from autoscaler.sim.fuzz import services
 from autoscaler.sim.load import Burst, Load, Ramp, Trace
 from autoscaler.sim.run import simulate
 from autoscaler.sim.scenario.reader import read_scenario
@@ -49,7 +49,9 @@ def test_what_the_fuzzer_found_stays_fixed(path):
 @pytest.mark.parametrize("first", range(1, 121, 20))
 def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [
-        seed for seed in range(first, first + 20) if not simulate(fuzz.fuzzed(seed), seed).passed
+        seed
+        for seed in range(first, first + 20)
+        if not simulate(services.fuzzed(seed), seed).passed
     ] == []
 
 

@@ -1,14 +1,14 @@
-from autoscaler.cluster.memory import Memory
-from autoscaler.cluster.source import NomadSource
-from autoscaler.config.pools import Filters
+from autoscaler.config.node_groups import NodeStateRules
 from autoscaler.net.address import Address, Route
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client
-from autoscaler.net.pools import Budget, Pools
-from autoscaler.net.threads import inline
+from autoscaler.nodes.queries import NomadSource
+from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Query
+from autoscaler.tasks.threads import inline
 from tests.support.world import NOMAD
 
 QUERIES = Budget("queries", 1024)
@@ -26,8 +26,8 @@ def nomad_source(client, **config):
     return NomadSource(
         groups=NomadMetrics(client),
         nomad=NodeClient(client),
-        filters=Filters.parse(config),
-        memory=Memory("tests"),
+        filters=NodeStateRules.parse(config),
+        memory=NodeGroupsState("tests"),
         run_blocking=inline,
     )
 

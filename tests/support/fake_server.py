@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
-from autoscaler.apm.kit import Kit
-from autoscaler.clouds.threads import Threads
 from autoscaler.net.address import Route
 from autoscaler.net.http import Client
 from autoscaler.sim import wire
+from autoscaler.sources.kit import Kit
+from autoscaler.tasks.sdk_threads import Threads
 
 
 class FakeServer:

@@ -1,4 +1,4 @@
-"""Builds the Go plugins of tests/goplugin/plugin, and steers them."""
+"""Builds the Go plugins of tests/plugins/go/plugin, and steers them."""
 
 import functools
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-SOURCE = Path(__file__).parents[1] / "goplugin/plugin"
+SOURCE = Path(__file__).parents[1] / "plugins/go/plugin"
 
 
 @functools.cache

@@ -9,8 +9,8 @@ import trio
 from autoscaler.agent.agent import Agent
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded
-from autoscaler.net.threads import inline
-from autoscaler.web.routes import build_app
+from autoscaler.api.routes import build_app
+from autoscaler.tasks.threads import inline
 from tests.support.fake_nomad import FakeNomad
 from tests.support.wire import Wire
 

@@ -6,11 +6,11 @@ import trio
 from attrs import define, field
 
 from autoscaler.config.agent import HighAvailability
-from autoscaler.config.duration import parse_duration
 from autoscaler.runtime.leases import shard_of
 from autoscaler.sim.calls import WRITES, Call
 from autoscaler.sim.checkers.base import Checker
 from autoscaler.sim.nomad.variables import VARIABLE
+from autoscaler.text.duration import parse_duration
 
 
 @define

@@ -5,13 +5,13 @@ import math
 import trio
 from attrs import define, field
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.calls import Call, Scaling
 from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN, SLACK, STEPS, Checker
 from autoscaler.sim.checkers.crowding import Crowding
 from autoscaler.sim.checkers.queries import QueriesAreAnswered
 from autoscaler.sim.checkers.subjects import Subject, subject_of
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
+from autoscaler.text.duration import format_duration
 
 _KEPT_FOR = 120.0
 

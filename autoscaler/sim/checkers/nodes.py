@@ -5,8 +5,7 @@ import math
 import trio
 from attrs import define, field
 
-from autoscaler.config.duration import parse_duration
-from autoscaler.config.pools import PoolSettings
+from autoscaler.config.node_groups import GroupSettings
 from autoscaler.decide.settings import parse_bool
 from autoscaler.sdk import Config, Stage
 from autoscaler.sim.calls import Call
@@ -14,6 +13,7 @@ from autoscaler.sim.checkers.base import SLACK, Checker
 from autoscaler.sim.nomad.nodes import Drain, Node
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
+from autoscaler.text.duration import parse_duration
 
 # The agent's wait before it trusts that no termination is under way, and some passes.
 _TO_FINISH = 300 + 60 + 60
@@ -28,7 +28,7 @@ class OfNodes(Checker):
         return changed >= asked - (longest if slow else 0)
 
     def graces(self, pool: LivePool) -> list[float]:
-        return [PoolSettings.parse(target).grace for target in self.targets(pool)]
+        return [GroupSettings.parse(target).grace for target in self.targets(pool)]
 
     def targets(self, pool: LivePool) -> list[Config]:
         policies = self.knowledge.possible(pool.spec.name, grace=math.inf)

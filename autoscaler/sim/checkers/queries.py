@@ -9,7 +9,6 @@ import math
 import trio
 from attrs import define, field
 
-from autoscaler.config.duration import format_duration
 from autoscaler.sim.calls import Call, Scaling
 from autoscaler.sim.checkers.base import SLACK, Report
 from autoscaler.sim.checkers.crowding import Crowding
@@ -17,6 +16,7 @@ from autoscaler.sim.checkers.subjects import Subject
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.sources import is_of_a_tick
 from autoscaler.sim.world import World
+from autoscaler.text.duration import format_duration
 
 # For how long a reload can wait for ticks, which then get deadlines too short for a slow source.
 _RELOAD_WAITS = 10.0

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 import trio
 from attrs import Factory, define
 
-from autoscaler.config.duration import parse_duration
 from autoscaler.sim.nomad import acl_routes, job_views
 from autoscaler.sim.nomad.events import Refusal, Subscription
 from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
@@ -15,6 +14,7 @@ from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.nomad.variables import Variables
 from autoscaler.sim.wire import Request, Response, json_reply, reply, streamed
+from autoscaler.text.duration import parse_duration
 
 CONNECTION_LIMIT = 100
 JOB_MAX_COUNT = 50_000

@@ -7,10 +7,10 @@ import math
 import trio
 from attrs import Factory, define
 
-from autoscaler.config.duration import format_duration, parse_duration
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Request, Response, reply
+from autoscaler.text.duration import format_duration, parse_duration
 
 LIST_VARIABLES = "/v1/vars"
 VARIABLE = "/v1/var/"

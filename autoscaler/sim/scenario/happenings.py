@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection, Mapping
 
 from autoscaler.config.agent_lint import MAX_SHARDS
-from autoscaler.config.duration import format_duration, parse_duration
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
 from autoscaler.sim.scenario import job_events, pools, setups
@@ -20,6 +19,7 @@ from autoscaler.sim.scenario.model import (
     Wanted,
 )
 from autoscaler.sim.scenario.setups import Written
+from autoscaler.text.duration import format_duration, parse_duration
 
 POOL_CALLS = ("nodes", "drain", "cloud", "terminate")
 _CALLS = ("all", "nomad", "policies", "status", "scale", "metrics", *POOL_CALLS, "lock")

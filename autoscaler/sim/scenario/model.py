@@ -9,8 +9,8 @@ from attrs import Factory, frozen
 
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body
+from autoscaler.config.node_groups import has_a_node_filter
 from autoscaler.config.policy import group_key
-from autoscaler.config.pools import names_a_pool
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Config
 from autoscaler.sim.load import Load
@@ -309,7 +309,7 @@ class Scenario:
 
 def group_named_in(target: Config) -> str | None:
     keys = ("aws_asg_name", "mig_name", "vm_scale_set", "instance_group_id", "group")
-    return next(filter(None, map(target.get, keys)), None) if names_a_pool(target) else None
+    return next(filter(None, map(target.get, keys)), None) if has_a_node_filter(target) else None
 
 
 def pool_key(group: str) -> GroupKey:

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
-from autoscaler.config.pools import CLASSLESS, POOL_KEYS
+from autoscaler.config.node_groups import CLASSLESS, POOL_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.nodes import Machine

@@ -10,7 +10,6 @@ from autoscaler.config import files
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.agent_lint import faults_in
 from autoscaler.config.document import Body
-from autoscaler.config.duration import format_duration
 from autoscaler.config.problems import Problems, Unreadable, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.variables import Variables
@@ -24,6 +23,7 @@ from autoscaler.sim.scenario.services import read_service, with_metrics
 from autoscaler.sim.scenario.setups import Written
 from autoscaler.sim.scenario.work import read_work
 from autoscaler.sim.service import instances_for
+from autoscaler.text.duration import format_duration
 
 FORMAT_VERSION = 1
 MAX_AGENTS = 16

@@ -9,9 +9,9 @@ from autoscaler.config import drivers, files, jobspec, layers
 from autoscaler.config.agent import AgentConfig, HighAvailability, Plugin
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
+from autoscaler.config.node_groups import FILTER_KEYS
 from autoscaler.config.policy import Draft, parse_policy
 from autoscaler.config.policy_files import policies_in
-from autoscaler.config.pools import FILTER_KEYS
 from autoscaler.config.problems import Place, Problems, Unreadable
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules

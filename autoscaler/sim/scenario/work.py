@@ -3,7 +3,7 @@
 import math
 import re
 
-from autoscaler.config.pools import POOL_KEYS
+from autoscaler.config.node_groups import POOL_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.nomad.constraints import DISTINCT, OPERATORS, UNARY, fault_in
 from autoscaler.sim.nomad.feasibility import CsiVolume

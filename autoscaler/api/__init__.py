@@ -1,0 +1,4 @@
+"""The HTTP routes, their server, and the dashboard.
+
+Imports `events` and below, and changes no state.
+"""

@@ -1,0 +1,219 @@
+"""Looks policies up in what the agent already holds. It asks nothing of Nomad."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import trio
+from attrs import define, evolve, field
+
+from autoscaler.api.status import policy_state, reasoning, views
+from autoscaler.api.status.policy_state import Verdict
+from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
+from autoscaler.config.catalog import Listed
+from autoscaler.decide.decision import Hold, cooling_down
+from autoscaler.decide.history import cooldown_end
+from autoscaler.runtime.leases import Leases
+from autoscaler.runtime.pauses import pause_key
+from autoscaler.runtime.state import PolicyState, PolicyStore
+from autoscaler.sdk._upkeep import PlanSummary
+
+# However many people look, judging takes only a few hundredths of a core.
+_ROWS_A_SECOND = 2000
+_ROWS_AT_A_TIME = 250
+
+
+class _Row(NamedTuple):
+    rank: int
+    name: str
+    id: str
+    verdict: Verdict
+    listed: Listed
+    record: PolicyState | None
+
+
+@define(kw_only=True)
+class Board:
+    ledger: PolicyStore
+    leases: Leases
+    listed: Callable[[], Iterable[Listed]]
+    find: Callable[[str], Listed | None]
+    agent: Callable[[], AgentView]
+    now: Callable[[], float]
+    _rows: list[_Row] = field(factory=list)
+    _fresh_until: float = -math.inf
+    _sorting: trio.Lock = field(factory=trio.Lock)
+
+    async def page(self, search: Search) -> Page:
+        rows = await self._sorted()
+        counts = Counter(row.verdict.severity for row in rows)
+        found = [
+            row
+            for row in rows
+            if matches(
+                search,
+                row.verdict,
+                row.name,
+                row.id,
+                row.listed.origin,
+                row.record.target if row.record else "",
+            )
+        ]
+        if search.by_name:
+            found.sort(key=lambda row: (row.name, row.id))
+        end = search.offset + search.limit
+        summaries = []
+        for number, row in enumerate(found[search.offset : end], 1):
+            # It may have changed or gone since it was sorted.
+            if listed := self.find(row.id):
+                summaries.append(Summary(**self._summary(self._row(listed))))
+            if number % _ROWS_AT_A_TIME == 0:
+                await trio.lowlevel.checkpoint()
+        return Page(
+            agent=self.agent(),
+            severities=views.Tally(**{name: counts[name] for name in SEVERITIES}),
+            matched=len(found),
+            next_offset=end if end < len(found) else None,
+            policies=tuple(summaries),
+        )
+
+    def one(self, policy_id: str) -> One | None:
+        listed = self.find(policy_id)
+        return One(agent=self.agent(), policy=self.detail(listed)) if listed else None
+
+    def detail(self, listed: Listed) -> Detail:
+        row = self._row(listed)
+        warnings = (f"{p.place}: {p.message}" for p in listed.problems if not p.is_error)
+        detail = Detail(**self._summary(row), warnings=tuple(warnings))
+        if (record := row.record) is None:
+            return detail
+        policy, journal, active = record.policy, record.journal, row.verdict.state != "standby"
+        decision = record.decision if active else None
+        pause = self.ledger.pauses.of(policy, self.now())
+        told = decision and reasoning.steps_of(
+            policy, decision, row.verdict, pause, detail.cooldown_left
+        )
+        desired, running, wanted, *metrics = map(_rounded, journal.columns())
+        compared = record.compared or Counter()
+        return evolve(
+            detail,
+            interval=policy.interval,
+            checks=tuple(reasoning.checks_of(policy, decision)),
+            steps=tuple(told or ()),
+            troubles=tuple(self._troubles(record)) if active else (),
+            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in record.drains if active),
+            node_plan=_node_plan(record.outlook) if active and record.outlook else None,
+            history=tuple(views.Happening(**attrs.asdict(each)) for each in journal.entries()),
+            samples=views.Samples(
+                # Down, or the first action would seem to come before the first sample.
+                times=tuple(math.floor(time * 10) / 10 for time in journal.times()),
+                desired=desired,
+                running=running,
+                wanted=wanted,
+                metrics=tuple(
+                    views.Metric(check=name, values=values)
+                    for name, values in zip(journal.checks, metrics, strict=True)
+                ),
+            ),
+            shadow=views.Comparison(
+                **{each.name: compared[each.name] for each in attrs.fields(views.Comparison)}
+            )
+            if self.agent().role == "shadow"
+            else None,
+        )
+
+    async def _sorted(self) -> list[_Row]:
+        """Shared for a moment, so that many readers cost no more than one."""
+        async with self._sorting:
+            if trio.current_time() >= self._fresh_until:
+                rows = []
+                for number, listed in enumerate(list(self.listed()), 1):
+                    rows.append(self._row(listed))
+                    if number % _ROWS_AT_A_TIME == 0:
+                        await trio.lowlevel.checkpoint()
+                self._rows = sorted(rows, key=lambda row: row[:3])
+                # A few policies cost nothing to look at again.
+                if len(rows) > _ROWS_AT_A_TIME:
+                    self._fresh_until = trio.current_time() + max(len(rows) / _ROWS_A_SECOND, 1)
+            return self._rows
+
+    def _row(self, listed: Listed) -> _Row:
+        if record := self.ledger.records.get(listed.id):
+            now, leased = self.now(), self.leases.of(record.target) is not None
+            pauses = self.ledger.pauses
+            verdict = policy_state.of_one_that_runs(listed, record, pauses, leased=leased, now=now)
+        else:
+            verdict = policy_state.of_one_that_does_not_run(
+                listed, self.ledger.refused.get(listed.id)
+            )
+        rank = SEVERITIES.index(verdict.severity)
+        return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, record)
+
+    def _summary(self, row: _Row) -> dict[str, Any]:
+        listed, record, now = row.listed, row.record, self.now()
+        values: dict[str, Any] = {
+            **row.verdict._asdict(),
+            "id": listed.id,
+            "name": listed.name,
+            "source": listed.origin,
+            "pause_key": None if listed.is_a_file else pause_key(listed.origin, listed.name),
+            "errors": tuple(f"{p.place}: {p.message}" for p in listed.problems if p.is_error),
+        }
+        if record is None:
+            return values
+        policy, pause = record.policy, self.ledger.pauses.of(record.policy, now)
+        values |= {"target": record.target, "min": policy.min, "max": policy.max}
+        values |= {
+            "dry_run": policy.dry_run,
+            "pause": pause and views.Paused(**attrs.asdict(pause)),
+        }
+        if row.verdict.state == "standby":
+            return values
+        values["stalled"] = record.is_stalled(now)
+        if latest := record.decision:
+            wanted = None if latest.hold is Hold.FAILED_CHECK else latest.wanted
+            values |= {"evaluated_at": latest.time, "wanted": wanted}
+        if latest and (status := record.status):
+            left = cooldown_end(policy, record.history, status) - now
+            # The history also knows of a write since then.
+            desired = status.desired if record.history.desired is None else record.history.desired
+            values |= {"desired": desired, "running": status.running}
+            values["cooldown_left"] = round(max(left, 0), 1)
+            # The decision's own words are as old as it is.
+            if row.verdict.state == "cooldown" and left > 0:
+                values["reason"] = cooling_down(latest.shaped or 0, left)
+        return values
+
+    def _troubles(self, record: PolicyState) -> Iterator[views.Trouble]:
+        for each in policy_state.troubles_of(record):
+            since = self.now() - (trio.current_time() - each.since)
+            yield views.Trouble(message=each.message, cause=each.cause, since=since)
+
+
+def matches(
+    search: Search, verdict: Verdict | Summary, name: str, policy_id: str, source: str, target: str
+) -> bool:
+    text = search.text.casefold()
+    return (
+        (not search.states or verdict.state in search.states)
+        and (not search.severities or verdict.severity in search.severities)
+        and (not search.sources or source in search.sources)
+        and (text in name.casefold() or policy_id.startswith(text) or text in target.casefold())
+    )
+
+
+def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
+    """The journal keeps about seven digits."""
+    return tuple(
+        each if each is None or each.is_integer() else float(f"{each:.6g}") for each in values
+    )
+
+
+def _node_plan(outlook: PlanSummary) -> views.NodePlan:
+    return views.NodePlan(
+        needed=outlook.needed,
+        jobs=tuple(views.JobView(**attrs.asdict(each)) for each in outlook.jobs),
+        nodes=tuple(views.NodeView(**attrs.asdict(each)) for each in outlook.nodes),
+    )

@@ -1,0 +1,142 @@
+"""Which state a policy is in, why, and how much that matters."""
+
+from typing import NamedTuple
+
+from attrs import evolve
+
+from autoscaler.config.catalog import Listed
+from autoscaler.decide.decision import Decision, Hold
+from autoscaler.decide.pause import Pause
+from autoscaler.decide.votes import Failure, Vote, as_found
+from autoscaler.runtime.conditions import Condition
+from autoscaler.runtime.pauses import Pauses
+from autoscaler.runtime.state import PolicyState
+from autoscaler.sdk import Status
+from autoscaler.text.duration import format_duration
+
+_ERRORS = ("invalid", "no-status", "failed-check", "scale-failed")
+_OFF = ("disabled", "standby", "stopped", "schedule", "not-scalable")
+_MORE_THAN_A_PAUSE = (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PAUSED, Hold.RELEASE_FAILED)
+# Not every fault is told when it ends.
+_OVER_AFTER = 60.0
+_SLOW_TO_CONVERGE_AFTER = 300.0
+
+
+class Verdict(NamedTuple):
+    state: str
+    severity: str
+    reason: str
+    note: str | None = None
+
+
+def of_one_that_does_not_run(listed: Listed, refusal: str | None) -> Verdict:
+    errors = [problem for problem in listed.problems if problem.is_error]
+    if listed.switched_off:
+        return Verdict("disabled", "off", "it says enabled = false")
+    if errors:
+        return Verdict("invalid", "error", errors[0].message)
+    if refusal is not None:
+        return Verdict("invalid", "error", f"its target refuses it: {refusal}")
+    if why := next((each for each in listed.problems if "is not run" in each.message), None):
+        return Verdict("disabled", "warning", why.message)
+    return Verdict("disabled", "off", "its scaling block has no policy")
+
+
+def of_one_that_runs(
+    listed: Listed, record: PolicyState, pauses: Pauses, *, leased: bool, now: float
+) -> Verdict:
+    decision = record.decision if leased else None
+    pause = pauses.of(record.policy, now)
+    if not leased:
+        state, reason = "standby", "another agent holds the lock for it"
+    else:
+        state, reason = _state(record, decision, pause)
+    ballots = decision.ballots if decision else ()
+    if state in _ERRORS:
+        return Verdict(state, "error", reason)
+    if error := next((problem for problem in listed.problems if problem.is_error), None):
+        note = f"its last good version runs; {error.place}: {error.message}"
+        return Verdict(state, "error", reason, note)
+    if not leased:
+        return Verdict(state, "off", reason)
+    if failure := next(
+        (ballot for ballot in map(as_found, ballots) if isinstance(ballot, Failure)), None
+    ):
+        note = f'check "{failure.check.name}" failed: {failure.reason}'
+        return Verdict(state, "error", reason, note)
+    if record.is_stalled(now):
+        return Verdict(
+            state, "error", reason, "it has stalled: no evaluation has been clean lately"
+        )
+    short = state == "bounds" and any(
+        isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
+        for vote in ballots
+    )
+    blocked = state == "blocked" and not (record.blocked_by and record.blocked_as_expected)
+    if short or blocked or state in ("paused", "release-failed"):
+        return Verdict(state, "warning", reason)
+    if troubles := troubles_of(record):
+        return Verdict(state, "warning", reason, f"{troubles[0].message}: {troubles[0].cause}")
+    if pause:
+        return Verdict(state, "warning", reason, str(pause))
+    if state in _OFF:
+        return Verdict(state, "off", reason)
+    status = decision.status if decision else None
+    if status and (slow := _slow_to_converge(record, status, now)):
+        return Verdict(state, "warning", reason, slow)
+    if status and status.waiting_for and state in ("steady", "converging"):
+        return Verdict(state, "ok", reason, status.waiting_for)
+    return Verdict(state, "ok", reason)
+
+
+def troubles_of(record: PolicyState) -> list[Condition]:
+    """Those of a check name it."""
+    return [
+        evolve(each, message=each.message.replace("check", f'check "{each.subject}"', 1))
+        if each.subject
+        else each
+        for each in record.troubles.standing(max(2 * record.policy.interval, _OVER_AFTER))
+    ]
+
+
+def _slow_to_converge(record: PolicyState, status: Status, now: float) -> str | None:
+    # A drain has a deadline of its own.
+    if status.running == status.desired or record.drains:
+        return None
+    columns, since = record.journal.columns(), now
+    samples = zip(record.journal.times(), next(columns), next(columns), strict=True)
+    for time, desired, running in reversed(list(samples)):
+        if desired is not None and desired == running:
+            break
+        since = since if desired is None else time
+        if now - since >= _SLOW_TO_CONVERGE_AFTER:
+            long = format_duration(_SLOW_TO_CONVERGE_AFTER)
+            note = f"{_counts(status)}, and the two have differed for over {long}"
+            return f"{note}: {status.waiting_for}" if status.waiting_for else note
+    return None
+
+
+def _counts(status: Status) -> str:
+    return f"{status.desired} are desired while {status.running} run"
+
+
+def _state(record: PolicyState, decision: Decision | None, pause: Pause | None) -> tuple[str, str]:
+    hold = decision and decision.hold
+    # A pause or its end shows at once, and not at the next evaluation.
+    if pause and not (pause.only or record.writing or hold in _MORE_THAN_A_PAUSE):
+        return "paused", str(pause)
+    if decision is None:
+        return "starting", "it has not been evaluated yet"
+    if hold is Hold.PAUSED and pause is None:
+        return "starting", "no pause holds it now, and it has not been evaluated since"
+    if hold is Hold.STEADY and (status := decision.status) and status.running != status.desired:
+        return "converging", f"{_counts(status)}; {decision.reason}"
+    if (action := decision.action) is None:
+        return str(hold), decision.reason
+    wanted = f"{action.count} is wanted"
+    if record.blocked_by:
+        return "blocked", f"{wanted}, but {record.blocked_by}"
+    if record.scale_error:
+        return "scale-failed", f"{wanted}, but the scale call failed: {record.scale_error}"
+    move = f"from {action.basis.desired} to {action.count}: {action.reason}"
+    return "would-scale" if action.dry_run else "scaling", move

@@ -1,0 +1,160 @@
+"""A decision, told from the metrics to the final count. Pure."""
+
+import math
+from collections.abc import Iterator
+
+from autoscaler.api.status.policy_state import Verdict
+from autoscaler.api.status.views import CheckView, Step
+from autoscaler.decide.decision import Decision, Hold, needs_checks
+from autoscaler.decide.pause import Pause
+from autoscaler.decide.policy import Check, OnError, Policy
+from autoscaler.decide.readings import EMPTY
+from autoscaler.decide.strategies import RULES
+from autoscaler.decide.votes import Failure, Vote
+from autoscaler.sdk import Direction
+from autoscaler.text.duration import format_duration
+
+_KEYS_THAT_HOLD_NO_SECRET = {key for rule in RULES.values() for key in rule.KEYS}
+_ON_ERROR = {
+    OnError.HOLD_DOWN: "the others may grow the target, and not shrink it",
+    OnError.IGNORE: "its vote is dropped",
+    OnError.FAIL: "nothing is scaled",
+}
+
+
+def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
+    ballots = list(decision.ballots) if decision else []
+    for check in policy.checks:
+        ballot = next((each for each in ballots if each.check == check), None)
+        vote, reason, value, count = "skipped", _why_skipped(check, policy, decision), None, None
+        if isinstance(ballot, Vote):
+            vote, reason, value, count = (
+                ballot.direction,
+                ballot.reason,
+                ballot.metric,
+                ballot.count,
+            )
+        elif isinstance(ballot, Failure):
+            vote, reason = "failed", ballot.reason
+        yield CheckView(
+            name=check.name,
+            group=check.group,
+            source=None if check.query is None else check.source,
+            query=check.query,
+            strategy=_strategy(check),
+            vote=str(vote),
+            value=value,
+            count=count,
+            reason=reason,
+        )
+
+
+def steps_of(
+    policy: Policy, decision: Decision, verdict: Verdict, pause: Pause | None, cooldown: float
+) -> Iterator[Step]:
+    if (status := decision.status) is None:
+        yield Step(stage="status", text=decision.reason)
+        yield Step(stage="result", text="nothing is scaled")
+        return
+    limits = f"min is {policy.min} and max is {policy.max}"
+    yield Step(stage="status", text=f"{status.desired} desired, {status.running} running; {limits}")
+    for ballot in decision.ballots:
+        yield Step(stage="check", text=_told(ballot))
+    wanted = status.desired if decision.wanted is None else decision.wanted
+    stage = "votes" if needs_checks(policy, status) else "limits"
+    if decision.ballots and not any(isinstance(each, Vote) for each in decision.ballots):
+        yield Step(stage=stage, text="no check has voted")
+    elif wanted == status.desired:
+        yield Step(stage=stage, text=decision.choice)
+    else:
+        yield Step(stage=stage, text=f"{_winner(decision, wanted)}{wanted} is wanted")
+    for turn in decision.turns:
+        yield Step(stage="behavior", text=f"{turn.why}, which makes it {turn.count}")
+    if decision.restores is not None:
+        text = f"a release reset the count from {decision.restores} to {status.desired}"
+        yield Step(stage="release", text=f"{text}, and the way back waits for no cooldown")
+    if status.restriction and decision.hold == status.restriction.state:
+        yield Step(stage="release", text=status.restriction.reason)
+    elif decision.shaped != status.desired:
+        if decision.hold is Hold.PAUSED or pause:
+            yield Step(
+                stage="pause", text=decision.reason if decision.hold is Hold.PAUSED else str(pause)
+            )
+        if not status.settled:
+            held = decision.hold is Hold.UNSETTLED
+            yield Step(
+                stage="settling", text=decision.reason if held else "the target has not settled"
+            )
+        if decision.hold is Hold.COOLDOWN:
+            left = format_duration(math.ceil(cooldown))
+            yield Step(
+                stage="cooldown", text=f"it has {left} left" if cooldown else "it has just ended"
+            )
+        elif decision.action and decision.restores is None:
+            ignored = status.desired < policy.min or (policy.to_zero and status.desired == 0)
+            yield Step(
+                stage="cooldown",
+                text=f"it does not apply at {status.desired}" if ignored else "it is over",
+            )
+    if decision.hold is Hold.STALE:
+        yield Step(stage="reading", text=decision.reason)
+    if decision.action is None:
+        result = f"stay at {status.desired}"
+    elif verdict.state in ("blocked", "scale-failed"):
+        result = verdict.reason
+    else:
+        verb = "would scale" if decision.action.dry_run else "scale"
+        result = (
+            f"{verb} {decision.action.direction} from {status.desired} to {decision.action.count}"
+        )
+    yield Step(stage="result", text=result)
+
+
+def _winner(decision: Decision, wanted: int) -> str:
+    votes = [each for each in decision.ballots if isinstance(each, Vote)]
+    vote = next((v for v in votes if (v.count, v.reason) == (wanted, decision.choice)), None)
+    if vote is None:
+        return f"{decision.choice.partition(' because ')[2]}, so "
+    if len(votes) == 1:
+        return f'check "{vote.check.name}" is the only vote, so '
+    how = (
+        "asks for the most"
+        if vote.direction is Direction.UP
+        else "keeps the most, and none objects"
+    )
+    return f'check "{vote.check.name}" {how}, so '
+
+
+def _told(ballot: Vote | Failure) -> str:
+    check = ballot.check
+    name = f'"{check.name}"' + (f' in group "{check.group}"' if check.group else "")
+    if isinstance(ballot, Failure):
+        return f"{name} failed, so {_ON_ERROR[check.on_error]}: {ballot.reason}"
+    if ballot.instead_of:
+        return f"{name} failed ({ballot.instead_of.reason}), and its fallback votes {ballot.count}"
+    if ballot.missing and ballot.direction is Direction.NONE:
+        return f"{name} votes none, because {ballot.reason}"
+    if ballot.no_data:
+        why = "" if ballot.reason == EMPTY else f": {ballot.reason}"
+        return f"{name} has no data, so it votes none{why}"
+    reads = "" if ballot.metric is None else f" reads {ballot.metric:.6g}, and"
+    asked = ballot.uncapped or ballot
+    vote = "none" if asked.direction is Direction.NONE else f"{asked.direction} to {asked.count}"
+    why = asked.reason.removeprefix(f"scaling {asked.direction} because ")
+    limit = "max" if asked.count > ballot.count else "min"
+    capped = f", which {limit} makes {ballot.count}" if ballot.uncapped else ""
+    return f"{name}{reads} by {_strategy(check)} votes {vote} ({why}){capped}"
+
+
+def _strategy(check: Check) -> str:
+    config = check.strategy_config
+    keys = ", ".join(f"{key} {config[key]}" for key in config if key in _KEYS_THAT_HOLD_NO_SECRET)
+    return f"{check.strategy} [{keys}]" if keys else check.strategy
+
+
+def _why_skipped(check: Check, policy: Policy, decision: Decision | None) -> str:
+    if decision and not (policy.is_active(decision.time) and check.is_active(decision.time)):
+        return "it is outside its schedule"
+    if decision and not (decision.status and needs_checks(policy, decision.status)):
+        return "its vote could not matter"
+    return "it has not been run yet"

@@ -1,1 +1,0 @@
-"""Internal. Metric sources, each imported only when configured."""

@@ -1,0 +1,146 @@
+"""A running agent's status routes, as the commands reach them."""
+
+import os
+import shutil
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import cattrs
+import trio
+from attrs import frozen
+
+from autoscaler.api.status import name_lookup
+from autoscaler.api.status.views import AgentView, One, Page, Summary
+from autoscaler.cli.options import Flag
+from autoscaler.cli.terminal import write_error, write_out
+from autoscaler.config.agent import Http
+from autoscaler.net.address import Address, Route, is_header, proxy_for
+from autoscaler.net.connection_pools import Budget, Pools, connect
+from autoscaler.net.http import Client, segment
+from autoscaler.net.tls import Tls, TlsError
+from autoscaler.sdk import PluginError, Refused
+from autoscaler.tasks.bugs import innermost
+from autoscaler.text.escaping import printable
+
+T = TypeVar("T")
+
+_DEADLINE = 15.0
+_CALLS = Budget("calls", 1)
+_ANYWHERE = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1", "": "127.0.0.1"}
+
+AGENT_FLAGS = (
+    Flag(
+        "address",
+        metavar="URL",
+        help="The agent. [$AUTOSCALER_ADDR; default: as in -config, or http://127.0.0.1:8080]",
+    ),
+    Flag("token", metavar="TEXT", help="The agent's http.api_token. [$AUTOSCALER_TOKEN]"),
+)
+
+
+class NoAgent(PluginError):
+    """Nothing listens there, or it will not tell us."""
+
+
+@frozen
+class ApiClient:
+    client: Client
+
+    @classmethod
+    def of(cls, flags: Mapping[str, Sequence[str]], http: Http, pools: Pools) -> "ApiClient":
+        host = http.bind_address.removeprefix("[").removesuffix("]")
+        host = _ANYWHERE.get(host) or (f"[{host}]" if ":" in host else host)
+        text = [os.environ.get("AUTOSCALER_ADDR"), *flags["address"]][-1]
+        text = text or f"{host}:{http.bind_port}"
+        token = (
+            [os.environ.get("AUTOSCALER_TOKEN"), *flags["token"]][-1] or http.api_token
+        ).strip()
+        try:
+            address = Address.parse(text if "://" in text else f"http://{text}")
+        except ValueError as error:
+            raise PluginError(f"the agent's address {error}") from None
+        if not is_header("Authorization", token):
+            raise PluginError("the agent's token has characters that an HTTP header cannot hold")
+        context = Tls().load() if address.secure else None
+        route = Route(address=address, context=context, proxy=proxy_for(address, os.environ))
+        return cls(Client(pools, route, {"Authorization": f"Bearer {token}"} if token else {}))
+
+    async def policies(self, **filters: str) -> tuple[AgentView, list[Any]]:
+        """All that match, as the agent sent them, so that -json keeps what a later one adds."""
+        found: list[Any] = []
+        offset: int | None = 0
+        while True:
+            params = filters | {"sort": "name", "limit": "1000", "offset": str(offset)}
+            content = await self._get("/v1/policies", params)
+            page = self._read(content, Page)
+            found += content["policies"]
+            if (offset := page.next_offset) is None:
+                return page.agent, found
+
+    async def view(self) -> AgentView:
+        return self._read(await self._get("/v1/policies", {"limit": "1"}), Page).agent
+
+    async def find(self, text: str) -> Summary:
+        try:
+            return name_lookup.find(text, summaries((await self.policies(q=text))[1]))
+        except name_lookup.NotFound:
+            # All of them, for a suggestion.
+            return name_lookup.find(text, summaries((await self.policies())[1]))
+
+    async def one(self, policy_id: str) -> tuple[One, Any]:
+        content = await self._get(f"/v1/policies/{segment(policy_id)}", {})
+        return self._read(content, One), content
+
+    async def _get(self, path: str, params: Mapping[str, str]) -> Any:
+        where = self.client.route.address
+        try:
+            with trio.fail_after(_DEADLINE):
+                reply = await self.client.request("GET", path, _CALLS, params=params, once=True)
+        except trio.TooSlowError:
+            raise NoAgent(f"the agent at {where} did not answer in {_DEADLINE:g}s") from None
+        except Refused as error:
+            raise NoAgent(f"{error}; is the agent running? -address says where it is") from None
+        if reply.status == 200:
+            return reply.json()
+        if not reply.body.startswith(b'{"error"'):
+            raise NoAgent(f"this is not an agent that has status routes: {reply.describe()}")
+        hint = "; give -token, or set AUTOSCALER_TOKEN" if reply.status == 401 else ""
+        failure = NoAgent if reply.status in (401, 403) else PluginError
+        raise failure(f"the agent at {where} says: {reply.json()['error']}{hint}")
+
+    def _read(self, content: object, kind: type[T]) -> T:
+        try:
+            return cattrs.structure(content, kind)
+        except (cattrs.BaseValidationError, TypeError):
+            raise NoAgent(f"{self.client.route.address} did not answer as an agent does") from None
+
+
+def summaries(sent: Iterable[Any]) -> list[Summary]:
+    return [cattrs.structure(each, Summary) for each in sent]
+
+
+def run(main: Callable[[Pools], Awaitable[int]]) -> int:
+    """A PluginError is an error for the operator to read."""
+
+    async def with_pools() -> int:
+        pools = Pools(connect)
+        try:
+            return await main(pools)
+        finally:
+            await pools.close_idle()
+
+    try:
+        return trio.run(with_pools)
+    except* (PluginError, TlsError) as errors:
+        write_error(f"error: {innermost(errors)}")
+    return 1
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    write_out("".join(f"{printable(line)}\n" for line in lines))
+
+
+def width() -> int | None:
+    """None for a pipe, which gets whole lines."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None

@@ -1,0 +1,122 @@
+"""Evaluates policies once, as a shadow would, with no agent running."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import trio
+from attrs import evolve
+
+from autoscaler.agent.generation import Catalogs, pause_store
+from autoscaler.agent.health import Health
+from autoscaler.agent.host import Host
+from autoscaler.agent.loading import Inputs, Loaded
+from autoscaler.agent.plugin_builder import Shared
+from autoscaler.agent.secrets import secrets_in_policy
+from autoscaler.agent.status_provider import StatusProvider
+from autoscaler.api.status.views import Detail
+from autoscaler.cli.oneshot import policy_lookup
+from autoscaler.cli.oneshot.loading import load_once
+from autoscaler.config.agent import PLUGIN_KINDS
+from autoscaler.config.catalog import Catalog
+from autoscaler.config.policy import Draft
+from autoscaler.config.variables import Variables
+from autoscaler.decide.policy import Policy
+from autoscaler.events.metrics.store import Metrics
+from autoscaler.events.redaction import Redactor
+from autoscaler.horizontal.action import Actor
+from autoscaler.horizontal.evaluation import Evaluator
+from autoscaler.nodes.controller import tend_once
+from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.leases import Leases
+from autoscaler.runtime.pauses import pause_key
+from autoscaler.runtime.state import PolicyStore
+from autoscaler.runtime.writes import Writes
+from autoscaler.sdk import PluginError
+from autoscaler.sdk._upkeep import Tended
+from autoscaler.tasks import bugs
+from autoscaler.tasks.deadline import Failed, bounded
+
+# A first call has to connect and to sign in, which the agent has long since done.
+_FIRST_STATUS = 15.0
+
+
+async def explain(
+    subject: str, variables: Variables, inputs: Inputs, host: Host, redact: Redactor
+) -> list[Detail]:
+    """Raise PluginError if there is nothing to evaluate. `redact` learns what it has to hide."""
+    async with load_once(inputs, host, redact) as (loaded, shared):
+        if await host.run_blocking(Path(subject).is_file):
+            drafts = await host.run_blocking(lambda: policy_lookup.in_file(subject, variables))
+        else:
+            drafts = [
+                await policy_lookup.by_name(
+                    subject, loaded.config, loaded.policy_files, loaded.nomad
+                )
+            ]
+        for problem in variables.undeclared():
+            raise PluginError(f"{problem.place}: {problem.message}")
+        return await _evaluate(drafts, loaded, shared, host, redact)
+
+
+async def _evaluate(
+    drafts: Sequence[Draft], loaded: Loaded, shared: Shared, host: Host, redact: Redactor
+) -> list[Detail]:
+    catalog, ledger, leases = Catalog(), PolicyStore(), Leases(None, host.now)
+    policies = list(filter(None, [catalog.admit(draft, loaded.rules) for draft in drafts]))
+    async with trio.open_nursery() as nursery:
+        writes = Writes(nursery, leases, forbidden=True)
+        writes.set_slots(loaded.config.policy_eval.slots)
+        runtime = Runtime(
+            ledger=ledger,
+            leases=leases,
+            writes=writes,
+            meter=Metrics(host.now),
+            now=host.now,
+            chance=host.chance,
+            shadow=True,
+        )
+        used = {
+            (kind, name) for p in policies for kind in PLUGIN_KINDS for name in p.plugin_names(kind)
+        }
+        keepers = {key: keeper for key, keeper in loaded.keepers.items() if key in used}
+        shared.binaries.switch_to(keepers, nursery, runtime.meter, host.chance)
+        for keeper in keepers.values():
+            with contextlib.suppress(PluginError):
+                await keeper.process()
+        for policy in policies:
+            redact.learn_of_policy(policy.id, secrets_in_policy(policy), ledger.records)
+            await _evaluate_one(policy, loaded, runtime)
+        nursery.cancel_scope.cancel()
+    showing = StatusProvider(
+        lambda: loaded.config, Health(ledger), Catalogs(shared.memory), redact, host.now
+    )
+    showing.open(leases)
+    return [
+        evolve(showing.board.detail(each), shadow=None, history=()) for each in catalog.listed()
+    ]
+
+
+async def _evaluate_one(policy: Policy, loaded: Loaded, runtime: Runtime) -> None:
+    target = loaded.plugins.targets[policy.target]
+    try:
+        record = runtime.ledger.open(policy, target.identify(policy.target_config))
+    except Exception as error:
+        runtime.ledger.refuse(policy, bugs.explain(error))
+        return
+    record.begin_term(None, runtime.now(), shared=False)
+    key, store = pause_key(policy.origin, policy.name), pause_store(loaded.config, loaded.nomad)
+    pause = await bounded(_FIRST_STATUS, lambda: store.read(key)) if store.prefix else None
+    if isinstance(pause, Failed):
+        record.troubles.report("pause", "cannot tell whether it is paused", pause.reason)
+    elif pause:
+        runtime.ledger.pauses.by_key[key] = pause
+    timeouts = evolve(policy.timeouts, status=max(policy.deadline("status"), _FIRST_STATUS))
+    rehearsed = evolve(policy, dry_run=True, timeouts=timeouts)
+    evaluator = Evaluator(rehearsed, record, loaded.plugins, runtime)
+    if (decision := await evaluator.evaluate()).action:
+        history = record.history
+        await Actor(rehearsed, record, target, evaluator, runtime).act(decision)
+        record.history = history  # No cooldown has begun.
+    if isinstance(target, Tended):
+        await tend_once(target, rehearsed, record, runtime)

@@ -1,1 +1,0 @@
-"""Internal. Node pools: who is in one, what work needs, and the one scale-in for all clouds."""

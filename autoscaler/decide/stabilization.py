@@ -1,0 +1,78 @@
+"""What earlier evaluations asked for, as far as a policy's behavior depends on it."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from attrs import evolve, field, frozen
+
+from autoscaler.decide.behavior import LONGEST
+from autoscaler.decide.history import History
+from autoscaler.decide.policy import Policy
+from autoscaler.sdk import Status
+
+_MISSED_TICKS = 3
+
+
+class Advice(NamedTuple):
+    time: float
+    wanted: float
+    """Infinite where nothing is known of the time before."""
+
+
+@frozen(kw_only=True)
+class StabilizationWindow:
+    time: float
+    desired: int
+    highs: tuple[Advice, ...]
+    """Each is higher than all that came after it, so the first within a window is its highest."""
+    lows: tuple[Advice, ...]
+    recent: tuple[Advice, ...] = ()
+    """Those of the stable window, before they were averaged."""
+    panicked: float = -math.inf
+    """When the panic threshold was last reached."""
+    active: float
+    """When the target was last not known to be idle."""
+    failures: Mapping[tuple[str, str | None], int] = field(factory=dict)
+    """In a row, by check."""
+    outside_change: float = -math.inf
+    """As in the history, when that was last taken in."""
+
+    def advised(self, count: int, now: float, *, blind: bool = False) -> "StabilizationWindow":
+        """A `blind` count, for which data was missing, holds back shrinking and never growth."""
+        highs = (each for each in self.highs if each.wanted > count and now - each.time < LONGEST)
+        lows = (each for each in self.lows if each.wanted < count and now - each.time < LONGEST)
+        new = Advice(now, count)
+        return evolve(self, highs=(*highs, new), lows=self.lows if blind else (*lows, new))
+
+
+def resumed(
+    trail: StabilizationWindow | None, policy: Policy, status: Status, history: History, now: float
+) -> StabilizationWindow:
+    """After a start, a spell without evaluations or a step of the clock, every window is empty."""
+    desired, write, outside = status.desired, history.write, history.outside_change
+    slowest = policy.interval + sum(map(policy.deadline, ("status", "query", "strategy")))
+    if trail and 0 <= now - trail.time <= max(_MISSED_TICKS * policy.interval, slowest):
+        zeroed = write and write.count == 0 and write.time >= trail.time and not write.dry_run
+        woken = desired > 0 and (trail.desired == 0 or (zeroed and status.settled))
+        # Idleness is known only of the time for which it was looked for.
+        active = now if woken or not policy.to_zero else trail.active
+        if outside != trail.outside_change:
+            # Whoever set that count wanted it, and the windows owe it the same time as a check's.
+            active = now if desired > trail.desired else active
+            trail = trail.advised(desired, now)
+        return evolve(trail, time=now, desired=desired, active=active, outside_change=outside)
+    return StabilizationWindow(
+        time=now,
+        desired=desired,
+        highs=(Advice(now, math.inf),),
+        lows=(Advice(now, -math.inf),),
+        active=now,
+        failures=trail.failures if trail else {},
+        outside_change=outside,
+    )
+
+
+def extreme(advice: tuple[Advice, ...], window: float, now: float) -> Advice:
+    """Of `highs` or `lows`. The newest counts even in a window of zero."""
+    return next((each for each in advice if now - each.time < window), advice[-1])

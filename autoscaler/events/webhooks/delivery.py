@@ -1,0 +1,133 @@
+"""A bounded queue and one sender for each webhook. Both outlive reloads."""
+
+import functools
+import random
+import re
+from collections import deque
+from collections.abc import Mapping
+
+import trio
+from attrs import define, field, frozen
+
+from autoscaler.api.status.encoding import Redact
+from autoscaler.config.agent import Webhook
+from autoscaler.events.webhooks.bodies import body
+from autoscaler.events.webhooks.notice import Notice
+from autoscaler.net.connection_pools import Budget
+from autoscaler.net.http import Client, Reply
+from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.context import Meter
+from autoscaler.tasks import bugs
+from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.deadline import Failed, bounded
+
+QUEUE = 200
+TRIES = 6
+_DEADLINE = 10.0
+_LONGEST_PAUSE = 60
+_BUDGET = Budget("webhooks", 4)
+# How the HTTP parser quotes what it could not read.
+_QUOTED_BYTES = re.compile(r""":? (bytearray\(|b['"]).*""", re.S)
+
+
+@frozen(repr=False)
+class WebhookEndpoint:
+    settings: Webhook
+    client: Client
+    path: str
+
+
+@define
+class _Outbox:
+    endpoint: WebhookEndpoint
+    waiting: deque[Notice] = field(factory=deque)
+    sending: bool = False
+    dropped: int = 0
+    """Since the last that got through."""
+    filled: trio.Event = field(factory=trio.Event)
+    scope: trio.CancelScope = field(factory=trio.CancelScope)
+    troubles: Conditions = field(factory=Conditions)
+
+
+@define
+class Webhooks:
+    agent: str
+    redact: Redact
+    meter: Meter
+    chance: random.Random
+    _outboxes: dict[str, _Outbox] = field(factory=dict)
+
+    def announce(self, notice: Notice) -> None:
+        for name, outbox in self._outboxes.items():
+            if notice.event in outbox.endpoint.settings.events:
+                if len(outbox.waiting) >= QUEUE:
+                    outbox.waiting.popleft()
+                    self._drop(name, outbox)
+                outbox.waiting.append(notice)
+                outbox.filled.set()
+
+    def switch_to(self, endpoints: Mapping[str, WebhookEndpoint], nursery: trio.Nursery) -> None:
+        for name in self._outboxes.keys() - endpoints.keys():
+            self._outboxes.pop(name).scope.cancel()
+        for name, endpoint in endpoints.items():
+            if name not in self._outboxes:
+                self._outboxes[name] = outbox = _Outbox(endpoint)
+                nursery.start_soon(self._run, name, outbox, name=f"webhook {name}")
+            self._outboxes[name].endpoint = endpoint
+
+    async def flush(self) -> None:
+        """For a stop, which gives it a deadline."""
+        while any(each.waiting or each.sending for each in self._outboxes.values()):  # noqa: ASYNC110
+            await trio.sleep(0.02)
+
+    async def _run(self, name: str, outbox: _Outbox) -> None:
+        with outbox.scope:
+            while True:
+                await outbox.filled.wait()
+                outbox.filled, outbox.sending = trio.Event(), True
+                while outbox.waiting:
+                    with bugs.contained():
+                        await self._deliver(name, outbox, outbox.waiting.popleft())
+                outbox.sending = False
+
+    async def _deliver(self, name: str, outbox: _Outbox, notice: Notice) -> None:
+        backoff = Backoff(self.chance)
+        for _ in range(TRIES):
+            endpoint, dropped = outbox.endpoint, outbox.dropped
+            content = body(notice, endpoint.settings.format, self.agent, dropped, self.redact)
+            reply = await bounded(
+                _DEADLINE,
+                functools.partial(
+                    endpoint.client.request,
+                    "POST",
+                    endpoint.path,
+                    _BUDGET,
+                    json_body=content,
+                    once=True,
+                ),
+            )
+            if not isinstance(reply, Failed) and 200 <= reply.status < 300:
+                outbox.dropped -= dropped
+                outbox.troubles.clear(name, webhook=name)
+                self.meter.count("webhook.sent_count", webhook=name)
+                return
+            cause = _without_what_was_said(reply)
+            outbox.troubles.report(name, "cannot deliver to a webhook", cause, webhook=name)
+            if not isinstance(reply, Failed):
+                if reply.status < 500 and reply.status not in (408, 429):
+                    break
+                asked = reply.headers.get("retry-after", "")
+                await trio.sleep(min(int(asked[:9]), _LONGEST_PAUSE) if asked.isdecimal() else 0)
+            await backoff.wait()
+        self._drop(name, outbox)
+
+    def _drop(self, name: str, outbox: _Outbox) -> None:
+        outbox.dropped += 1
+        self.meter.count("webhook.dropped_count", webhook=name)
+
+
+def _without_what_was_said(reply: Reply | Failed) -> str:
+    """A receiver may echo the request, whose path and headers are its secrets."""
+    if isinstance(reply, Failed):
+        return _QUOTED_BYTES.sub("", reply.reason)
+    return reply.describe_status()

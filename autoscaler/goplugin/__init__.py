@@ -1,1 +1,0 @@
-"""Runs nomad-autoscaler's plugin binaries. Imported only if the config names one."""

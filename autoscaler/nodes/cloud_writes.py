@@ -1,0 +1,50 @@
+"""Sends a group's changes so that no two absolute sizes cross.
+
+If a smaller one landed after a larger one, the cloud would remove nodes that are not drained.
+"""
+
+import math
+
+import trio
+
+from autoscaler.clouds.traits import ResizesToRemove
+from autoscaler.nodes.drain_steps import QUIET
+from autoscaler.nodes.group_snapshot import ManagedGroup
+from autoscaler.sdk import Refused, Skipped
+
+
+async def resize(pool: ManagedGroup, size: int) -> Skipped | None:
+    known = pool.known
+    if trio.current_time() < known.no_resize_until:
+        return Skipped(reason="an unanswered resize may still land")
+    known.no_resize_until = trio.current_time() + QUIET
+    try:
+        await pool.group.resize(size)
+    except Refused:
+        known.no_resize_until = -math.inf
+        raise
+    known.no_resize_until = -math.inf
+    return None
+
+
+def may_remove(pool: ManagedGroup) -> bool:
+    return not _resizes_to_remove(pool) or trio.current_time() >= pool.known.no_resize_until
+
+
+async def remove(pool: ManagedGroup, instance_id: str) -> None:
+    """Ask `may_remove` first."""
+    unknown = _resizes_to_remove(pool)
+    try:
+        await pool.group.remove(instance_id)
+        unknown = False
+    except Refused:
+        unknown = False
+        raise
+    finally:
+        # From the end, since the size is the last thing that a removal sends.
+        if unknown:
+            pool.known.no_resize_until = trio.current_time() + QUIET
+
+
+def _resizes_to_remove(pool: ManagedGroup) -> bool:
+    return isinstance(pool.group, ResizesToRemove) and pool.group.resizes_to_remove

@@ -1,0 +1,118 @@
+"""Tends a target beside its policy's loop, so that a long scale-in holds up no evaluation."""
+
+import functools
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+import trio
+from attrs import frozen
+
+from autoscaler.decide.policy import Policy
+from autoscaler.events.webhooks.notice import Notice
+from autoscaler.runtime import write_guard
+from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.state import PolicyState
+from autoscaler.runtime.writes import Turn
+from autoscaler.sdk import Direction
+from autoscaler.sdk._upkeep import Drain, PlanSummary, ReconcileRequest, Tended
+from autoscaler.tasks.deadline import Failed, bounded
+
+T = TypeVar("T")
+
+_EVERY = 5.0
+_READ_DEADLINE = 30.0
+_PATIENCE = 120.0
+
+
+@frozen
+class RuntimeDesk:
+    runtime: Runtime
+    troubles: Conditions
+    write_deadline: float = 20.0
+    record: PolicyState | None = None
+
+    async def read(self, call: Callable[[], Awaitable[T]]) -> T | None:
+        result = await bounded(_READ_DEADLINE, call)
+        cause = result.reason if isinstance(result, Failed) else ""
+        self.warn("cannot follow the drains; retrying", cause)
+        return None if isinstance(result, Failed) else result
+
+    async def write(self, target: str, call: Callable[[], Awaitable[object]]) -> None:
+        async def run(turn: Turn) -> None:
+            message, result = (
+                "a step of a scale-in failed",
+                await turn.bounded(self.write_deadline, call),
+            )
+            if not isinstance(result, Failed):
+                self.troubles.clear(message)
+            elif self.troubles.report(message, message, result.reason):
+                policy, now = self.record.policy if self.record else None, self.runtime.now()
+                self.runtime.announce(
+                    Notice(
+                        event="failure",
+                        time=now,
+                        message=message,
+                        reason=result.reason,
+                        policy=policy,
+                    )
+                )
+
+        # It takes no worker: what has been begun must be finished even if there are none.
+        async with self.runtime.writes.turn(target, None, _PATIENCE) as turn:
+            # An edit may have come since the pass began.
+            if turn and not (self.record and self.record.policy.dry_run):
+                await turn.write(functools.partial(run, turn))
+
+    def warn(self, message: str, cause: str) -> None:
+        if cause:
+            self.troubles.report(message, message, cause)
+        else:
+            self.troubles.clear(message)
+
+    def gauge(self, name: str, value: float) -> None:
+        if self.record:
+            self.runtime.meter.gauge(name, value, policy_id=self.record.policy.id)
+
+    def show(self, drains: Sequence[Drain]) -> None:
+        if self.record:
+            self.record.drains = drains
+
+    def foresee(self, outlook: PlanSummary | None) -> None:
+        if self.record:
+            self.record.outlook = outlook
+
+
+async def tend_once(target: Tended, policy: Policy, record: PolicyState, runtime: Runtime) -> None:
+    pauses = runtime.ledger.pauses
+    desk = RuntimeDesk(runtime, record.troubles, policy.deadline("scale"), record)
+
+    def paused() -> bool:
+        pause = pauses.of(policy, runtime.now())
+        return pause is not None and pause.holds(Direction.DOWN)
+
+    async def paused_in_nomad() -> bool | None:
+        found = await write_guard.obstacle(policy, Direction.DOWN, runtime)
+        desk.warn("a termination has to wait", found.reason if isinstance(found, Failed) else "")
+        return None if isinstance(found, Failed) else found is not None
+
+    duty = ReconcileRequest(
+        policy_id=policy.id,
+        config=policy.target_config,
+        min=policy.min,
+        max=policy.max,
+        wanted=record.decision.shaped if record.decision else None,
+        dry_run=policy.dry_run,
+        paused=paused,
+        paused_in_nomad=paused_in_nomad,
+    )
+    await target.tend(duty, desk)
+
+
+async def tend_forever(
+    target: Tended, policy: Policy, record: PolicyState, plugins: Plugins, runtime: Runtime
+) -> None:
+    await plugins.ready(target)
+    while True:
+        await tend_once(target, policy, record, runtime)
+        await trio.sleep(min(policy.interval, _EVERY))

@@ -1,0 +1,183 @@
+"""Runs the plan on the cluster as it is now, and asks Nomad for a second opinion."""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import structlog
+import trio
+from attrs import evolve
+
+from autoscaler.nodes import plan_summary
+from autoscaler.nodes.cluster_reader import blocked_services
+from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
+from autoscaler.nodes.membership import DrainingNode, Member
+from autoscaler.nodes.node_selectors import Candidate
+from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
+from autoscaler.nodes.placement.layout import Layout
+from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots
+from autoscaler.nomad.client import NomadError
+from autoscaler.nomad.node_api import GroupKey, JobKey
+from autoscaler.sdk import PluginError
+from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
+from autoscaler.tasks.concurrency import for_each
+
+log = structlog.get_logger(module="pool")
+
+_AT_ONCE = 4
+_SHARE_AT_ONCE = 10
+_FRESH_FOR = 60.0
+_TO_ASK_NOMAD = 4.0
+_VETO_LASTS = 3600.0
+_ASK_AGAIN_AFTER = 600.0
+
+
+class Choice(NamedTuple):
+    plan: ScaleInPlan
+    now: Sequence[Candidate]
+    """Those of the plan's whose drains may begin. The caller must release their claims."""
+    snapshot: ClusterSnapshot
+    blocked: frozenset[GroupKey]
+    vetoed: bool
+    """Nomad's own plan kept some that could have begun."""
+
+
+async def choose(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Choice:
+    began, directory = trio.current_time(), pool.reader.directory
+    snapshot, blocked = await _read(pool, survey.situation)
+    slots, own = _slots(pool, survey, snapshot), pool.memory.policy(pool.config)
+
+    def make(snapshot: ClusterSnapshot) -> tuple[ScaleInPlan, list[Candidate]]:
+        planner = Planner(survey.situation, snapshot)
+        plan = planner.shrink_to(aim, by_demand=began - own.counted < _FRESH_FOR)
+        return plan, planner.first_drains(plan, slots)
+
+    while True:
+        # In a thread, since a large cluster takes most of a second.
+        plan, ready = await pool.run_blocking(functools.partial(make, snapshot))
+        first = await _not_vetoed(pool, ready, snapshot)
+        # Two groups that shrink at once must not each count on the other's room.
+        if (claimed := directory.claimed(began)) <= set(snapshot.leaving):
+            break
+        snapshot = evolve(snapshot, leaving=claimed)
+    directory.claim((each.member.node.id for each in first), math.inf)
+    if began - own.counted >= _FRESH_FOR:
+        own.outlook = plan_summary.of_plan(survey.census, plan), trio.current_time()
+    return Choice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
+
+
+async def show(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContext) -> None:
+    """A policy that wants to shrink and does not, as in a dry run, still shows what would go."""
+    own = pool.memory.policy(pool.config)
+
+    def is_fresh() -> bool:
+        return own.outlook is not None and trio.current_time() - own.outlook[1] < _FRESH_FOR
+
+    async def preview(situation: Situation, aim: int) -> None:
+        snapshot, _ = await _read(pool, situation)
+        planner = functools.partial(Planner, situation, snapshot)
+        plan = await pool.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
+        own.outlook = plan_summary.of_plan(situation.census, plan), trio.current_time()
+
+    situation, aim = own.sighting and own.sighting.situation, duty.wanted
+    if situation and aim is not None and aim < situation.census.desired and not is_fresh():
+        await desk.read(functools.partial(preview, situation, aim))
+    desk.foresee(own.outlook[0] if own.outlook and is_fresh() else None)
+
+
+async def stranded_by(pool: ManagedGroup, node_id: str) -> str:
+    """Why forcing the node's drain could leave a service with no place, if it could."""
+    if not pool.settings.check_fit:
+        return ""
+    snapshot = await pool.reader.cluster([node_id], await pool.reader.blocked())
+
+    def check() -> str:
+        cluster = Cluster(snapshot)
+        return Layout(cluster).strands(cluster.index[node_id]) if node_id in cluster.index else ""
+
+    return await pool.run_blocking(check)
+
+
+async def in_place_of(pool: ManagedGroup, survey: GroupSnapshot, leaver: DrainingNode) -> str:
+    """A node with no batch work that could go if this one came back, if there is one."""
+    census, key = survey.census, leaver.node.id
+    assert leaver.instance is not None
+    back = evolve(leaver.node, drain=False, scheduling_eligibility="eligible")
+    census = evolve(
+        census,
+        usable=[*census.usable, Member(back, leaver.instance)],
+        leavers=[each for each in census.leavers if each is not leaver],
+    )
+    situation = evolve(survey.situation, census=census)
+    snapshot, _ = await _read(pool, situation)
+    snapshot = evolve(snapshot, nodes=[back if n.id == key else n for n in snapshot.nodes])
+    planner, aim = functools.partial(Planner, situation, snapshot), survey.census.desired
+    plan = await pool.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
+    return next((each.member.node.title for each in plan.going if not each.batch), "")
+
+
+async def _read(
+    pool: ManagedGroup, situation: Situation
+) -> tuple[ClusterSnapshot, frozenset[GroupKey]]:
+    census, blocked = situation.census, await pool.reader.blocked()
+    members = {each.node.id for each in (*census.usable, *census.unusable)}
+    return await pool.reader.cluster(members, blocked), blocked_services(blocked)
+
+
+def _slots(pool: ManagedGroup, survey: GroupSnapshot, snapshot: ClusterSnapshot) -> Slots:
+    census, settings = survey.census, pool.settings
+    others = sum(member.node.drain for member in census.unusable)
+    ours = {each.node.id for each in census.leavers if each.weight} - set(survey.situation.stalled)
+    # A node that only waits for batch work holds up none but others that would.
+    parked = len(ours - survey.in_progress)
+    if (most := settings.max_parallel) is not None:
+        free = most - others - len(survey.in_progress)
+        return Slots(any=free, batch=max(free - parked, 0))
+    busy = sum(not pool.progress(key).was_empty for key in survey.in_progress)
+    on = (snapshot.allocations.get(member.node.id, ()) for member in census.usable)
+    working = sum(any(not (each.system or each.stopping) for each in placed) for placed in on)
+    most = max(math.ceil((working + busy + parked) / _SHARE_AT_ONCE), 1)
+    free = max(most - busy - others * (not settings.filters.ignore_drain), 0)
+    return Slots(working=free, batch=max(free - parked, 0))
+
+
+async def _not_vetoed(
+    pool: ManagedGroup, chosen: list[Candidate], snapshot: ClusterSnapshot
+) -> list[Candidate]:
+    """Nomad plans each job as if it alone moved, so its yes proves nothing, but its no does."""
+    while chosen and pool.settings.check_fit:
+        node_ids = [each.member.node.id for each in chosen]
+        placed = (each for key in node_ids for each in snapshot.allocations.get(key, ()))
+        moving = {each.group for each in placed if each.job_type == "service" and not each.stopping}
+        if not (vetoed := moving & await _unplaced(pool, {key[:2] for key in moving}, node_ids)):
+            break
+        if len(chosen) == 1:
+            why = "Nomad's own plan finds no place for it"
+            pool.reader.directory.do_not_move(vetoed, why, _VETO_LASTS)
+            log.info(
+                "a node is kept", node=chosen[0].member.node.title, job=min(vetoed)[1], reason=why
+            )
+        chosen = chosen[: len(chosen) // 2]
+    return chosen
+
+
+async def _unplaced(
+    pool: ManagedGroup, jobs: Collection[JobKey], without: Collection[str]
+) -> set[GroupKey]:
+    found: set[GroupKey] = set()
+    refused = pool.reader.directory.no_plans_until
+
+    async def ask(job: JobKey) -> None:
+        if trio.current_time() < refused.get(job[0], -math.inf):
+            return
+        try:
+            found.update((*job, name) for name in await pool.nomad.unplaced_without(job, without))
+        except PluginError as error:
+            log.debug("Nomad did not plan a job", job=job[1], error=str(error))
+            if isinstance(error, NomadError) and error.status == 403:
+                refused[job[0]] = trio.current_time() + _ASK_AGAIN_AFTER
+
+    with trio.move_on_after(_TO_ASK_NOMAD):
+        await for_each(sorted(jobs), _AT_ONCE, ask)
+    return found

@@ -1,0 +1,119 @@
+"""Reads what the next step of each drain depends on."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+from attrs import evolve
+
+from autoscaler.nodes import drain_choice
+from autoscaler.nodes.cluster_reader import blocked_services
+from autoscaler.nodes.drain_steps import Findings
+from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
+from autoscaler.nodes.membership import DrainingNode
+from autoscaler.nodes.node_selectors import kept_by_jobs, oldest_batch
+from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
+from autoscaler.nodes.placement.layout import Layout
+from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec
+from autoscaler.sdk import PluginError
+
+_UNMOVABLE_FOR = 86_400.0
+_SWAP_EVERY = 60.0
+
+
+async def findings(pool: ManagedGroup, survey: GroupSnapshot) -> Findings:
+    present = [each for each in survey.census.leavers if each.instance and not each.node.down]
+    nodes = [each.node for each in present]
+    snapshot = await pool.reader.part(nodes, [node.id for node in nodes])
+    counted = [each for each in present if each.weight]
+    # The blocked come after the allocations, so that a service that has left is not missed.
+    needed = await _wanted_by_blocked_work(pool, counted, snapshot) if counted else {}
+    return Findings(
+        allocations=snapshot.allocations,
+        needed=await _replaceable(pool, survey, snapshot) | needed | kept_by_jobs(snapshot),
+        visibility=survey.visibility,
+        wait_for_batch=pool.settings.wait_for_batch,
+    )
+
+
+async def _wanted_by_blocked_work(
+    pool: ManagedGroup, leavers: Sequence[DrainingNode], snapshot: ClusterSnapshot
+) -> dict[str, str]:
+    """The model does not know all that Nomad does, so Nomad's verdict comes last."""
+    evaluations = [each for each in await pool.reader.blocked() if each.type == "service"]
+    blocked = blocked_services(evaluations)
+    new = {each.node.id: blocked - pool.progress(each.node.id).blocked_before for each in leavers}
+    moved = {key: groups & pool.progress(key).services for key, groups in new.items()}
+    if not any((new if pool.settings.check_fit else moved).values()):
+        return {}
+    jobs, missing = await pool.reader.blocked_jobs(evaluations)
+    if missing:
+        raise PluginError(missing)
+    await _learn_from(pool, moved, jobs)
+    if not pool.settings.check_fit:
+        return {}
+    could_run = await pool.run_blocking(lambda: _could_run(new, jobs, snapshot))
+    return {
+        key: f'job "{min(groups)[1]}" has found no other place'
+        for key in new
+        if (groups := moved[key] | could_run[key])
+    }
+
+
+async def _learn_from(
+    pool: ManagedGroup, blocked: Mapping[str, frozenset[GroupKey]], jobs: Mapping[JobKey, JobSpec]
+) -> None:
+    """A service that is blocked where the model sees a place has a need that the model misses."""
+    unjudged = {key for node, keys in blocked.items() for key in keys - pool.progress(node).judged}
+    if not unjudged:
+        return
+    snapshot = await pool.reader.cluster((), ())
+
+    def misjudged() -> list[GroupKey]:
+        layout = Layout(cluster := Cluster(snapshot))
+        specs = ((key, jobs[key[:2]]) for key in unjudged if key[:2] in jobs)
+        work = (cluster.work_for(job, spec) for key, job in specs if (spec := job.group(key[2])))
+        return [each.group for each in work if layout.might_take(each, layout.open)]
+
+    why = "Nomad found no place for it in a recent drain"
+    pool.reader.directory.do_not_move(await pool.run_blocking(misjudged), why, _UNMOVABLE_FOR)
+    for node_id, keys in blocked.items():
+        pool.update(node_id, judged=pool.progress(node_id).judged | keys)
+
+
+def _could_run(
+    blocked: Mapping[str, frozenset[GroupKey]],
+    jobs: Mapping[JobKey, JobSpec],
+    snapshot: ClusterSnapshot,
+) -> dict[str, set[GroupKey]]:
+    """By node, those that it could take once what is stopping on it has stopped."""
+    staying = {key: [a for a in on if not a.stopping] for key, on in snapshot.allocations.items()}
+    layout = Layout(cluster := Cluster(evolve(snapshot, allocations=staying)))
+    found: dict[str, set[GroupKey]] = {key: set() for key in blocked}
+    for key in set().union(*blocked.values()):
+        if (job := jobs.get(key[:2])) and not job.stop and (group := job.group(key[2])):
+            nodes = layout.might_take(cluster.work_for(job, group), cluster.matcher.everywhere)
+            for node_id, groups in blocked.items():
+                if key in groups and nodes & cluster.set_of([node_id]):
+                    found[node_id].add(key)
+    return found
+
+
+async def _replaceable(
+    pool: ManagedGroup, survey: GroupSnapshot, snapshot: ClusterSnapshot
+) -> dict[str, str]:
+    """A node that batch work keeps past its deadline gives its place to one that could go now."""
+    kept = [
+        each
+        for each in survey.census.leavers
+        if each.node.id in survey.situation.stalled and each.mark.was_eligible
+        if pool.settings.wait_for_batch and oldest_batch(snapshot.allocations.get(each.node.id, ()))
+    ]
+    known = pool.known
+    if kept and trio.current_time() >= known.swap_at:
+        known.swap_at, known.swap = trio.current_time() + _SWAP_EVERY, {}
+        # Each in turn, since a zone or a constraint may allow one swap and not another.
+        leaver = kept[int(trio.current_time() // _SWAP_EVERY) % len(kept)]
+        if other := await drain_choice.in_place_of(pool, survey, leaver):
+            known.swap = {leaver.node.id: f"batch work keeps it, and {other} can go in its place"}
+    # It is kept for the step that acts on it, which reads everything again.
+    return {each.node.id: why for each in kept if (why := known.swap.get(each.node.id))}

@@ -1,0 +1,231 @@
+"""The next step for each node that is being removed. Pure, so any pass can take over from any."""
+
+import enum
+import math
+from collections.abc import Mapping, Sequence
+
+from attrs import field, frozen
+
+from autoscaler.clouds.node_group import Stage
+from autoscaler.nodes import drain_marks
+from autoscaler.nodes.membership import DrainingNode, Membership
+from autoscaler.nodes.node_selectors import keeps, oldest_batch, work_that_landed
+from autoscaler.nodes.removal_order import RemovalOrder
+from autoscaler.nomad.node_api import GroupKey, Placed
+from autoscaler.nomad.visibility import Visibility
+
+QUIET = 60.0
+"""How long a termination may take to show. Until then the node is not terminated or put back."""
+OUTLIVES = 300.0
+"""A node that is still up this long after its instance left the group was taken out alive."""
+STALE = 1800.0
+_MOST_SENT = 3
+
+
+class Do(enum.Enum):
+    PUT_BACK = enum.auto()
+    LIFT = enum.auto()
+    """Take the deadline off the drain."""
+    FORCE = enum.auto()
+    TERMINATE = enum.auto()
+    PURGE = enum.auto()
+    WAIT = enum.auto()
+    NOTHING = enum.auto()
+    """It is over."""
+
+
+@frozen
+class DrainStep:
+    do: Do
+    why: str = ""
+    left_behind: Sequence[Placed] = ()
+    only_batch: bool = False
+    """All else has moved."""
+
+
+PAUSED = DrainStep(Do.PUT_BACK, "scale-in is paused")
+
+
+@frozen(kw_only=True)
+class DrainProgress:
+    """What the mark cannot hold. Losing it costs one quiet period. Times are on trio's clock."""
+
+    quiet_until: float = -math.inf
+    sent: bool = False
+    """A termination may have been taken, so there is never another."""
+    failure: str = ""
+    attempts: int = 0
+    retry_at: float = -math.inf
+    in_service: bool = False
+    """Its instance was, when we last looked."""
+    gone_since: float | None = None
+    queued_until: float = -math.inf
+    """Until then a termination may be waiting its turn in the cloud, though nothing shows it."""
+    was_empty: bool = False
+    services: frozenset[GroupKey] = frozenset()
+    """Those that the drain has to move."""
+    judged: frozenset[GroupKey] = frozenset()
+    """Those of them that became blocked, and have been compared with the model."""
+    blocked_before: frozenset[GroupKey] = frozenset()
+    """The services that had no place even before the drain."""
+    waiting: DrainStep | None = None
+    """The latest step, if it was to wait for something that has a name."""
+
+
+@frozen(kw_only=True)
+class Findings:
+    """What a pass has read of the work on the leaving nodes."""
+
+    allocations: Mapping[str, Sequence[Placed]]
+    needed: Mapping[str, str] = field(factory=dict)
+    """By node, why it has to come back."""
+    visibility: Visibility = field(factory=Visibility)
+    wait_for_batch: bool = True
+
+
+@frozen(kw_only=True)
+class Moment:
+    wall: float
+    clock: float
+
+
+def plan(
+    census: Membership,
+    policy_id: str,
+    policy_min: int,
+    found: Findings,
+    progress: Mapping[str, DrainProgress],
+    now: Moment,
+    paused: bool = False,
+) -> dict[str, DrainStep]:
+    """A step for each of the policy's nodes, by ID."""
+    steps, usable, size, spare = {}, census.running, census.desired, _spare(census, progress)
+    # If some must stay, those that still hold work are the ones to keep.
+    for leaver in sorted(census.leavers, key=lambda each: not found.allocations.get(each.node.id)):
+        node, mark, known = leaver.node, leaver.mark, progress[leaver.node.id]
+        if mark.policy != policy_id:
+            continue
+        step = _after_termination(leaver, known, now)
+        may_undo = step is None
+        if step is None and paused:
+            step = PAUSED
+        if step is None and node.status == "ready":
+            if mark.was_eligible and usable < mark.aim:
+                step = DrainStep(Do.PUT_BACK, f"only {usable} usable would be left, not {mark.aim}")
+            elif size < policy_min:
+                step = DrainStep(Do.PUT_BACK, f"the policy's min is now {policy_min}")
+        if step is None and spare < leaver.weight:
+            step = DrainStep(Do.PUT_BACK, f"the group's own minimum is {census.group.min}")
+        step = step or _before_termination(census, leaver, found, known, now)
+        if step.do is not Do.PUT_BACK and leaver.weight and not known.sent and may_undo:
+            step = _in_its_turn(step, census, leaver, progress, now)
+        if step.do is Do.PUT_BACK and now.clock < known.queued_until:
+            step = DrainStep(Do.WAIT, f"its termination may be under way, though {step.why}")
+        if step.do is Do.PUT_BACK:
+            usable, size = usable + leaver.weight * mark.was_eligible, size + leaver.weight
+        elif not known.sent:
+            spare -= leaver.weight
+        steps[node.id] = step
+    return steps
+
+
+def may_put_back(leaver: DrainingNode, known: DrainProgress, now: Moment) -> bool:
+    safe = _after_termination(leaver, known, now) is None and now.clock >= known.queued_until
+    return safe and leaver.node.status == "ready"
+
+
+def _in_its_turn(
+    step: DrainStep,
+    census: Membership,
+    leaver: DrainingNode,
+    progress: Mapping[str, DrainProgress],
+    now: Moment,
+) -> DrainStep:
+    """It waits for those that the cloud needs to lose first, if there are such leavers."""
+    group, instance = census.group, leaver.instance
+    if instance is None or not (group.balanced_zones or group.oldest_first):
+        return step
+    sent = {each.mark.instance for each in census.leavers if progress[each.node.id].sent}
+    order = RemovalOrder.at_worst(group, instance, sent)
+    if not (why := order.objection(instance)):
+        # Such a cloud chooses the instance itself, and may choose another while the group changes.
+        changing = group.oldest_first and group.busy and step.do is Do.TERMINATE
+        patient = now.wall < drain_marks.patience_ends(leaver.node, leaver.mark) + STALE
+        return DrainStep(Do.WAIT, group.busy) if changing and patient else step
+    for other in census.leavers:
+        coming = not drain_marks.is_overdue(other.node, other.mark, now.wall)
+        if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):
+            order.remove(other.instance)
+    if lasting := order.objection(instance):
+        return DrainStep(Do.PUT_BACK, lasting)
+    return DrainStep(Do.WAIT, why) if step.do is Do.TERMINATE else step
+
+
+def _spare(census: Membership, progress: Mapping[str, DrainProgress]) -> int:
+    """How far the cloud lets the size fall, once the terminations already sent have shown."""
+    sent = sum(each.weight for each in census.leavers if progress[each.node.id].sent)
+    return census.group.size - sent - census.group.min
+
+
+def _after_termination(leaver: DrainingNode, known: DrainProgress, now: Moment) -> DrainStep | None:
+    """None if the instance is surely not on its way out."""
+    node, instance = leaver.node, leaver.instance
+    if instance is None or instance.stage is Stage.LEAVING:
+        # A client that is purged while it lives registers again, without our mark.
+        if node.down or (instance is None and known.sent):
+            return DrainStep(Do.PURGE if leaver.mark.purge else Do.NOTHING)
+        if known.gone_since is not None and now.clock - known.gone_since >= OUTLIVES:
+            return DrainStep(Do.PUT_BACK, "its instance left the group and is still running")
+        return DrainStep(Do.WAIT)
+    if now.clock < known.quiet_until:
+        return DrainStep(Do.WAIT)
+    # Where a termination can wait unseen, only another that is answered settles the matter.
+    again = now.clock < known.queued_until and known.attempts < _MOST_SENT
+    if known.failure or (known.sent and not again):
+        return DrainStep(Do.PUT_BACK, known.failure or "its termination had no effect")
+    return None
+
+
+def _before_termination(
+    census: Membership, leaver: DrainingNode, found: Findings, known: DrainProgress, now: Moment
+) -> DrainStep:
+    node, mark, instance, group = leaver.node, leaver.mark, leaver.instance, census.group
+    assert instance is not None
+    allocations, visibility = found.allocations.get(node.id, ()), found.visibility
+    patience_left = drain_marks.patience_ends(node, mark) - now.wall
+    if why := group.no_changes or group.no_removals or keeps(node, instance):
+        return DrainStep(Do.PUT_BACK, why)
+    if instance.stage in (Stage.ARRIVING, Stage.ASIDE):
+        return DrainStep(Do.PUT_BACK, "its instance is no longer in service")
+    if node.down and patience_left < -STALE:
+        return DrainStep(
+            Do.PUT_BACK, "it has long been down, so its instance may be another machine"
+        )
+    if why := work_that_landed(mark.only_if, allocations) or found.needed.get(node.id, ""):
+        return DrainStep(Do.PUT_BACK, why)
+    if visibility.lacks:
+        return DrainStep(Do.PUT_BACK, visibility.blind_spot)
+    remaining = [each for each in allocations if not (each.system and mark.ignore_system)]
+    if found.wait_for_batch and (step := _sparing_batch(leaver, remaining, visibility)):
+        return step
+    if node.drain and not drain_marks.nomad_forces(node):
+        return DrainStep(
+            Do.FORCE if mark.deadline and now.wall >= drain_marks.due(node, mark) else Do.WAIT
+        )
+    if ((node.drain or remaining) and patience_left > 0) or now.clock < known.retry_at:
+        return DrainStep(Do.WAIT)
+    return DrainStep(Do.TERMINATE, left_behind=remaining)
+
+
+def _sparing_batch(
+    leaver: DrainingNode, remaining: Sequence[Placed], visibility: Visibility
+) -> DrainStep | None:
+    """None if there is no batch work to spare, seen or unseen."""
+    if batch := oldest_batch(remaining):
+        why = f'batch job "{batch.job_id}" is still running'
+    elif not (why := visibility.doubt * leaver.node.drain):
+        return None
+    if drain_marks.has_our_deadline(leaver.node, leaver.mark):
+        return DrainStep(Do.LIFT, why)
+    moved = all(each.batch or each.system for each in remaining)
+    return DrainStep(Do.WAIT, why, only_batch=moved and batch is not None)

@@ -1,0 +1,251 @@
+"""One look at a group and its pool, from which the status and every step are decided."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import trio
+from attrs import evolve, frozen
+
+from autoscaler.clouds.node_group import Group, Instance, NodeGroup, Stage
+from autoscaler.clouds.traits import QueuesRemovals, Rationed
+from autoscaler.config.node_groups import GroupSettings
+from autoscaler.nodes import drain_marks
+from autoscaler.nodes.cluster_reader import ClusterReader
+from autoscaler.nodes.drain_steps import QUIET, DrainProgress, DrainStep, Moment
+from autoscaler.nodes.group_conditions import notices, stalled_drains
+from autoscaler.nodes.membership import (
+    DrainingNode,
+    Membership,
+    Overdue,
+    in_pool,
+    latest_growth,
+    membership_of,
+    status_of,
+    weight,
+)
+from autoscaler.nodes.overdue_capacity import find_overdue, is_late, write_off
+from autoscaler.nodes.scale_in_plan import Situation
+from autoscaler.nodes.state import GroupState, LastSnapshot, NodeGroupsState
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.visibility import Visibility
+from autoscaler.sdk import Config, Status
+from autoscaler.sdk._upkeep import Drain
+from autoscaler.tasks.threads import RunBlocking
+
+_SURELY_SHOWN_AFTER = 600.0
+
+
+@frozen
+class GroupSnapshot:
+    exists: bool
+    census: Membership
+    overdue: Overdue
+    status: Status
+    visibility: Visibility
+    situation: Situation
+    in_progress: frozenset[str]
+    """The nodes that are on their way out, less those that may take any time."""
+
+
+@frozen(kw_only=True)
+class ManagedGroup:
+    """A policy's group and pool, with the means to reach both."""
+
+    config: Config
+    settings: GroupSettings
+    group: NodeGroup
+    nomad: NodeClient
+    memory: NodeGroupsState
+    now: Callable[[], float]
+    run_blocking: RunBlocking
+    own_allocation: str = ""
+    """The agent's, if it runs under Nomad. Its node is never chosen."""
+
+    @property
+    def reader(self) -> ClusterReader:
+        return ClusterReader(self.nomad, self.memory.directory(self.nomad))
+
+    @property
+    def removal_may_wait(self) -> float:
+        return self.group.removal_may_wait if isinstance(self.group, QueuesRemovals) else 0.0
+
+    @property
+    def known(self) -> GroupState:
+        return self.memory.group(self.group.name)
+
+    def moment(self) -> Moment:
+        return Moment(wall=self.now(), clock=trio.current_time())
+
+    def progress(self, node_id: str) -> DrainProgress:
+        return self.known.progress.get(node_id) or DrainProgress()
+
+    def update(self, node_id: str, **changes: Any) -> None:
+        self.known.progress[node_id] = evolve(self.progress(node_id), **changes)
+
+    def can_spare(self, surveys: int) -> bool:
+        """Whether the cloud would still answer the policy's status after so many."""
+        enough = self.known.ration.spare(trio.current_time()) >= surveys
+        return enough or not isinstance(self.group, Rationed)
+
+    async def survey(self, *, before_write: bool) -> GroupSnapshot:
+        self.known.ration.spend(trio.current_time())
+        # Nomad is read last, since what it says goes stale sooner.
+        group = await self.group.describe(before_write=before_write)
+        directory, pool = self.memory.directory(self.nomad), self.settings.pool
+        visibility = await directory.visibility(self.nomad)
+        listed = await directory.nodes(self.nomad)
+        near = [node for node in listed if in_pool(pool, node) or self._is_marked(node)]
+        census = self._census(group, await directory.in_full(self.nomad, near))
+        if any(is_late(each.id, self.known, self.settings) for each in census.absent):
+            # Before an instance is said to be no node at all, every node is asked.
+            census = self._census(group, await directory.in_full(self.nomad, listed))
+        self._remember(census, listed)
+        overdue = find_overdue(census, self.known, self.settings)
+        self.known.launches.observe(
+            census, overdue, self.settings.launch_timeout, trio.current_time()
+        )
+        written_off, halted = write_off(self.known, self.settings, census, overdue, listed)
+        survey = self._survey(group, evolve(census, written_off=written_off), overdue, visibility)
+        self.memory.policy(self.config).sighting = self._sighting(survey, halted)
+        return survey
+
+    def was_just_withdrawn(self, instance: Instance, census: Membership) -> bool:
+        sent, size = self.known.withdrawn.get(instance.id, (-math.inf, census.group.size))
+        # A size that has changed may be that removal's doing, if the instance list lags behind.
+        patience = QUIET if size == census.group.size else _SURELY_SHOWN_AFTER
+        return trio.current_time() - sent < patience
+
+    def _survey(
+        self, group: Group | None, census: Membership, overdue: Overdue, visibility: Visibility
+    ) -> GroupSnapshot:
+        now, counted = self.now(), [each for each in census.leavers if each.weight]
+        stalled = {e.node.id for e in counted if drain_marks.is_overdue(e.node, e.mark, now)}
+        steps = {each.node.id: self.progress(each.node.id).waiting for each in counted}
+        parked = stalled | {key for key, step in steps.items() if step and step.only_batch}
+        in_progress = frozenset(steps.keys() - parked)
+        status = status_of(census, overdue, self.settings, self.known.earlier_growth, parked)
+        aim, awaited = self.known.unfinished or (census.desired, frozenset())
+        if aim >= census.desired:
+            self.known.unfinished = None
+        elif not awaited or awaited - in_progress:
+            status = evolve(status, shrinking_to=aim)
+        situation = Situation(
+            census=census,
+            settings=self.settings,
+            now=now,
+            own_allocation=self.own_allocation,
+            stalled=stalled,
+            blind_spot=visibility.blind_spot if visibility.lacks else "",
+        )
+        return GroupSnapshot(
+            group is not None, census, overdue, status, visibility, situation, in_progress
+        )
+
+    def _is_marked(self, node: Node) -> bool:
+        mark = drain_marks.listed_mark(node)
+        return (mark is not None and mark.group == self.group.name) or node.id in self.known.removed
+
+    def _census(self, group: Group | None, nodes: Sequence[Node]) -> Membership:
+        def instance_of(node: Node) -> str | None:
+            return self.group.instance_of(node.meta | node.attributes)
+
+        name, pool = self.group.name, self.settings.pool
+        return membership_of(
+            name, group or Group(size=0, instances=()), nodes, pool, instance_of, self.known.removed
+        )
+
+    def _remember(self, census: Membership, listed: Sequence[Node]) -> None:
+        known, now = self.known, trio.current_time()
+        if self.memory.shares_a_lock and not known.looked:
+            known.looked, known.earlier_growth = True, latest_growth(census, self.now())
+        instances = {each.id for each in census.group.instances}
+        # One that turns out to be a node outside the pool stays late, to be found there again.
+        outside = (m.instance for m in census.unusable if not in_pool(self.settings.pool, m.node))
+        known.absent_since = {
+            each.id: known.absent_since.get(each.id, now) for each in (*census.absent, *outside)
+        }
+        lifeless = (*census.absent, *(m.instance for m in census.unusable if m.node.down))
+        known.down_since = {each.id: known.down_since.get(each.id, now) for each in lifeless}
+        known.withdrawn = {key: each for key, each in known.withdrawn.items() if key in instances}
+        known.matched |= bool(census.usable or census.unusable or census.joining)
+        if census.unlaunched > known.unlaunched[0]:
+            known.unlaunched = census.unlaunched, now
+        known.unlaunched = census.unlaunched, known.unlaunched[1]
+        if not census.absent and all(i.stage is not Stage.ASIDE for i in census.group.instances):
+            # Not a member, or losing its ID to a rename would get it terminated undrained.
+            ours = {m.node.id for m in (*census.usable, *census.unusable, *census.joining)}
+            ours |= {leaver.node.id for leaver in census.leavers if leaver.instance}
+            known.strangers = frozenset(node.id for node in listed) - ours
+
+        # Only what is gone for good is forgotten, since a survey can be older than a write.
+        nodes = {node.id for node in listed}
+        known.members = (
+            known.members | {m.node.id for m in (*census.usable, *census.unusable)}
+        ) & nodes
+        known.progress = {key: each for key, each in known.progress.items() if key in nodes}
+        known.removed = {key: each for key, each in known.removed.items() if key in nodes}
+        for leaver in census.leavers:
+            node, instance = leaver.node, leaver.instance
+            if node.id not in known.progress and not node.drain:
+                # An agent before us may have sent its termination a moment ago.
+                queued_until = now + self.removal_may_wait
+                self.update(node.id, quiet_until=now + QUIET, queued_until=queued_until)
+            if instance is None or instance.stage is Stage.LEAVING:
+                # The cloud shows it now, and so would also show that it had failed.
+                self.update(node.id, queued_until=-math.inf)
+            since = self.progress(node.id).gone_since
+            self.update(
+                node.id,
+                in_service=instance is not None and instance.stage is Stage.IN_SERVICE,
+                gone_since=None if instance else now if since is None else since,
+            )
+
+    def _sighting(self, survey: GroupSnapshot, halted: str) -> LastSnapshot:
+        census = survey.census
+        return LastSnapshot(
+            time=trio.current_time(),
+            situation=survey.situation,
+            unusable=survey.status.unusable,
+            leaving=sum(bool(each.weight) for each in census.leavers),
+            missing=survey.overdue.total,
+            idle=weight(census.unusable),
+            drains_due=min(
+                (_patience_ends(each) for each in census.leavers if each.weight),
+                default=math.inf,
+            ),
+            drains=[
+                _shown(each, self.progress(each.node.id).waiting)
+                for each in census.leavers
+                if each.instance
+            ],
+            unfinished=bool(census.written_off)
+            or any(each.weight or each.mark.purge or not each.node.down for each in census.leavers),
+            warnings=notices(census, survey.overdue, self.settings)
+            | stalled_drains(census, survey.situation.stalled, self.known.progress)
+            | {
+                "busy nodes may look empty": survey.visibility.blind_spot,
+                "new nodes keep failing": self.known.launches.trouble,
+                "nodes that have long been down are not terminated": halted,
+            },
+        )
+
+
+def _patience_ends(leaver: DrainingNode) -> float:
+    node, mark = leaver.node, leaver.mark
+    if node.drain and mark.deadline and not drain_marks.nomad_forces(node):
+        return drain_marks.due(node, mark) + mark.grace
+    return drain_marks.patience_ends(node, mark)
+
+
+def _shown(leaver: DrainingNode, waiting: DrainStep | None) -> Drain:
+    node, deadline = leaver.node, math.inf if waiting else _patience_ends(leaver)
+    return Drain(
+        node=node.name,
+        node_id=node.id,
+        instance=leaver.mark.instance,
+        stage="terminating" if not leaver.weight else "draining" if node.drain else "drained",
+        deadline=deadline if deadline < math.inf else None,
+        waiting_for=waiting.why if waiting else "",
+    )

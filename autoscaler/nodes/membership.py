@@ -1,0 +1,267 @@
+"""Sets a cloud's instances beside Nomad's nodes, to tell what is capacity. Pure."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+
+from attrs import evolve, field, frozen
+
+from autoscaler.clouds.node_group import COUNTED, Group, Instance, Stage
+from autoscaler.config.node_groups import GroupSettings, NodeFilter
+from autoscaler.nodes import drain_marks
+from autoscaler.nodes.drain_marks import Mark
+from autoscaler.nomad.node_api import Node
+from autoscaler.sdk import Direction, Event, Status
+
+
+@frozen
+class Member:
+    node: Node
+    instance: Instance
+
+
+@frozen
+class DrainingNode:
+    """A node that carries our mark for this group."""
+
+    node: Node
+    mark: Mark
+    instance: Instance | None
+
+    @property
+    def weight(self) -> int:
+        """What the group's size will fall by."""
+        return self.instance.weight if self.instance and self.instance.stage in COUNTED else 0
+
+
+@frozen(kw_only=True)
+class Membership:
+    group: Group
+    usable: Sequence[Member]
+    unusable: Sequence[Member]
+    joining: Sequence[Member]
+    leavers: Sequence[DrainingNode]
+    absent: Sequence[Instance]
+    """Those that no node is known for."""
+    unidentified: Sequence[Node]
+    """Live nodes of the pool that do not say which instance they are."""
+    foreign: Collection[str]
+    """The IDs of the pool's nodes that are not the group's."""
+    suspects: Collection[str]
+    """Those of live nodes that could be the group's under a wrong or missing instance ID."""
+    last_drain: Event | None
+    written_off: Mapping[Instance, str] = field(factory=dict)
+    """Those that are to be terminated without a drain, and why. Others may be ordered at once."""
+
+    @property
+    def desired(self) -> int:
+        going = sum(each.weight for each in self.leavers) + sum(i.weight for i in self.written_off)
+        return max(self.group.size - going, 0)
+
+    @property
+    def running(self) -> int:
+        return weight(self.usable)
+
+    @property
+    def unlaunched(self) -> int:
+        """The part of the size that the cloud has no instance for."""
+        counted = sum(each.weight for each in self.group.instances if each.stage in COUNTED)
+        return max(self.group.size - counted, 0)
+
+
+@frozen(kw_only=True)
+class Overdue:
+    """What has been expected for `launch_timeout` and has not come."""
+
+    unlaunched: int = 0
+    instances: Sequence[Instance] = ()
+    """Those that may be terminated without a drain, as being no Nomad node."""
+    doubtful: Sequence[Instance] = ()
+    """The rest."""
+    failed: Sequence[Instance] = ()
+    """Those of either kind that were launched, and that no live node could be."""
+
+    @property
+    def total(self) -> int:
+        return self.unlaunched + sum(each.weight for each in (*self.instances, *self.doubtful))
+
+
+def weight(members: Sequence[Member]) -> int:
+    return sum(member.instance.weight for member in members)
+
+
+def in_pool(pool: NodeFilter, node: Node) -> bool:
+    return pool.holds(node.node_class, node.datacenter, node.node_pool)
+
+
+def membership_of(
+    name: str,
+    group: Group,
+    nodes: Sequence[Node],
+    pool: NodeFilter,
+    instance_of: Callable[[Node], str | None],
+    removed: Mapping[str, Mark],
+) -> Membership:
+    """`removed` has the marks of nodes that we sent away, since a client that drains itself as it
+    shuts down overwrites ours."""
+    on_instance: dict[str | None, list[Node]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda each: (each.down, -each.create_index)):
+        on_instance[instance_of(node)].append(node)
+    leavers = list(_leavers(name, group, on_instance, removed))
+    leaving = {leaver.mark.instance for leaver in leavers if leaver.instance}
+
+    usable, unusable, joining, absent = [], [], [], []
+    for instance in group.instances:
+        if instance.stage not in COUNTED or instance.id in leaving:
+            continue
+        if not (found := on_instance.get(instance.id)):
+            absent.append(instance)
+            continue
+        member = Member(node := found[0], instance)
+        # Draining one of two clients on a machine would not make it safe to terminate.
+        alone = len(found) == 1 or found[1].down
+        if instance.stage is Stage.ARRIVING or node.status == "initializing":
+            joining.append(member)
+        elif node.usable and alone and instance.stage is Stage.IN_SERVICE and in_pool(pool, node):
+            usable.append(member)
+        else:
+            unusable.append(member if alone else Member(node, evolve(instance, protected=True)))
+
+    ours = {m.node.id for m in (*usable, *unusable, *joining)} | {each.node.id for each in leavers}
+    # A mark says which instance a node was. If it now says otherwise, that one looks absent.
+    accounted = ours - {e.node.id for e in leavers if instance_of(e.node) != e.mark.instance}
+    return Membership(
+        group=group,
+        usable=usable,
+        unusable=unusable,
+        joining=joining,
+        leavers=leavers,
+        absent=absent,
+        unidentified=[
+            n
+            for n in on_instance.get(None, ())
+            if in_pool(pool, n) and not n.down and n.id not in ours
+        ],
+        foreign=frozenset(n.id for n in nodes if in_pool(pool, n) and n.id not in ours),
+        suspects=frozenset(
+            node.id
+            for instance_id, found in on_instance.items()
+            for node in found
+            if node.id not in accounted
+            and not node.down
+            and (instance_id is None or node.id in ours or in_pool(pool, node))
+        ),
+        last_drain=_last_drain(name, nodes),
+    )
+
+
+def status_of(
+    census: Membership,
+    overdue: Overdue,
+    settings: GroupSettings,
+    growth: Event | None = None,
+    parked: Collection[str] = (),
+) -> Status:
+    """`parked` are our draining nodes that may take any time, and so hold up nothing."""
+    waiting_for = next(_unsettling(census, overdue, settings, parked), "")
+    unusable = [each for each in census.unusable if each.instance not in census.written_off]
+    events = filter(None, (census.group.last_event or growth, census.last_drain))
+    return Status(
+        desired=census.desired,
+        running=census.running,
+        unusable=_to_make_up_for(census, unusable, overdue, settings.pool),
+        unremovable=0 if cordoned(census, settings) else weight(unusable),
+        least_step=min((m.instance.weight for m in census.usable), default=1),
+        settled=not waiting_for,
+        waiting_for=waiting_for,
+        last_event=max(events, key=lambda event: event.time, default=None),
+    )
+
+
+def cordoned(census: Membership, settings: GroupSettings) -> list[Member]:
+    """The unusable members that a scale-in may choose."""
+    return [
+        member
+        for member in (census.unusable if settings.filters.with_ineligible else ())
+        if member.node.status == "ready"
+        and member.instance.stage is Stage.IN_SERVICE
+        and drain_marks.is_cordoned(member.node)
+        and in_pool(settings.pool, member.node)
+    ]
+
+
+def latest_growth(census: Membership, now: float) -> Event | None:
+    """For a cloud that keeps no history. It errs late: a node joins after it was ordered."""
+    times = [
+        event.timestamp.timestamp()
+        for member in census.usable
+        for event in member.node.events
+        if event.message == "Node registered" and event.timestamp
+    ]
+    if census.unlaunched or census.absent or census.joining:
+        times = [now]
+    return Event(time=max(times), direction=Direction.UP) if times else None
+
+
+def _to_make_up_for(
+    census: Membership, unusable: Sequence[Member], overdue: Overdue, pool: NodeFilter
+) -> int:
+    """Not nodes that arrive unusable, nor capacity that was never launched: more would be alike."""
+    lost = [
+        member
+        for member in unusable
+        if in_pool(pool, member.node)
+        and (drain_marks.was_taken_out(member.node) or member.instance.stage is Stage.UNHEALTHY)
+    ]
+    return weight(lost) + sum(i.weight for i in overdue.failed if i not in census.written_off)
+
+
+def _leavers(
+    name: str,
+    group: Group,
+    on_instance: Mapping[str | None, Sequence[Node]],
+    removed: Mapping[str, Mark],
+) -> Iterator[DrainingNode]:
+    instances = {instance.id: instance for instance in group.instances}
+    for instance_id, found in on_instance.items():
+        for node in found:
+            mark = drain_marks.standing_mark(node) or removed.get(node.id)
+            if mark is None or mark.group != name:
+                continue
+            # A machine that was rebuilt under its old name is another node, and is not drained.
+            replaced = any(
+                other is not node and (not other.down or node is not found[0]) for other in found
+            )
+            same = instance_id == mark.instance and not replaced
+            yield DrainingNode(node, mark, instances.get(mark.instance) if same else None)
+
+
+def _last_drain(name: str, nodes: Sequence[Node]) -> Event | None:
+    times = [
+        node.last_drain.updated_at.timestamp()
+        for node in nodes
+        if node.last_drain and (mark := Mark.from_meta(node.last_drain.meta)) and mark.group == name
+    ]
+    return Event(time=max(times), direction=Direction.DOWN) if times else None
+
+
+def _unsettling(
+    census: Membership, overdue: Overdue, settings: GroupSettings, parked: Collection[str]
+) -> Iterator[str]:
+    for leaver in census.leavers:
+        if leaver.weight and leaver.node.id not in parked:
+            yield f"node {leaver.node.title} is being removed"
+    # What is overdue is no longer waited for, or it could hold the pool for ever.
+    if census.unlaunched > overdue.unlaunched:
+        yield f"the cloud has yet to launch {census.unlaunched} of {census.group.size}"
+    for instance in census.absent:
+        if instance not in overdue.doubtful and instance not in overdue.instances:
+            yield f"instance {instance.id} has not joined Nomad"
+    for member in census.joining:
+        if not (settings.filters.ignore_init and member.node.status == "initializing"):
+            yield f"node {member.node.title} is starting"
+    for node in (member.node for member in census.unusable):
+        someone_drains = node.drain and not node.down and in_pool(settings.pool, node)
+        if someone_drains and not settings.filters.ignore_drain:
+            yield f"node {node.title} is being drained by someone else"
+    if census.group.busy and not overdue.total:
+        yield census.group.busy

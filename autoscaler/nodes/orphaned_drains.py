@@ -1,0 +1,116 @@
+"""Undoes the drains whose policy is gone, or now aims elsewhere, or is a dry run."""
+
+import functools
+import math
+from collections.abc import Callable, Collection, Sequence
+
+import trio
+from attrs import define, field, frozen
+
+from autoscaler.nodes import drain_marks, drain_steps
+from autoscaler.nodes.drain_marks import Mark
+from autoscaler.nodes.drain_reconciler import put_back
+from autoscaler.nodes.state import NodeGroupsState
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.nodes import NodeClient
+from autoscaler.sdk._upkeep import ReconcileContext
+
+_LOOK_EVERY = 60.0
+_PAUSE = 5.0
+# Long enough for the policies of a new agent to be loaded.
+_FIRST_LOOK_AFTER = 30.0
+# Longer than a lifecycle hook holds a terminating instance by default.
+ABANDONED_AFTER = 7200.0
+
+Owners = Collection[tuple[str, str]]
+"""The ID and the group of each policy that really scales."""
+
+
+@define
+class OrphanSearch:
+    """It outlives reloads, so that a storm of them cannot keep strays from being found."""
+
+    look_at: float | None = None
+    owners: Owners = frozenset()
+    stray_since: dict[str, float] = field(factory=dict)
+
+
+@frozen(kw_only=True)
+class OrphanedDrains:
+    clients: Sequence[NodeClient]
+    memory: NodeGroupsState
+    watch: OrphanSearch
+    owners: Callable[[], Owners]
+    leads: Callable[[], bool]
+    desk: ReconcileContext
+    now: Callable[[], float]
+
+    async def run(self) -> None:
+        watch = self.watch
+        if watch.look_at is None:
+            watch.look_at = trio.current_time() + _FIRST_LOOK_AFTER
+        while True:
+            owners = self.owners()
+            if any(each not in owners for each in watch.owners):
+                watch.look_at = -math.inf
+            watch.owners = owners
+            self.memory.forget_groups({group for _, group in owners}, trio.current_time())
+            if trio.current_time() >= watch.look_at and self.leads():
+                await self._pass()
+            await trio.sleep(_PAUSE)
+
+    async def _pass(self) -> None:
+        found = await self.desk.read(self._find)
+        now, before = trio.current_time(), self.watch.stray_since
+        if found is not None:
+            self.watch.stray_since = {node.id: before.get(node.id, now) for _, node, _ in found}
+        for client, node, mark in found or ():
+            if self._is_safe(node, mark):
+                await self.desk.write(mark.group, functools.partial(self._undo, client, node.id))
+        self.watch.look_at = now + (_LOOK_EVERY if found == [] else _PAUSE)
+
+    async def _find(self) -> list[tuple[NodeClient, Node, Mark]]:
+        found = []
+        for client in self.clients:
+            directory = self.memory.directory(client)
+            listed = [
+                n for n in await directory.nodes(client) if self._stray(n, drain_marks.listed_mark)
+            ]
+            for node in await directory.in_full(client, listed):
+                if mark := self._stray(node, drain_marks.standing_mark):
+                    found.append((client, node, mark))
+        return found
+
+    def _stray(self, node: Node, read: Callable[[Node], Mark | None]) -> Mark | None:
+        mark = read(node)
+        if mark is None or node.down:
+            return None
+        if (mark.policy, mark.group) in self.owners() and mark.policy not in self.memory.poolless:
+            return None
+        if mark.agent == self.memory.agent:
+            return mark
+        # Another agent's, which would long since have dealt with it if it were still there.
+        abandoned = self.now() - drain_marks.patience_ends(node, mark) > ABANDONED_AFTER
+        return mark if abandoned and self.owners() else None
+
+    def _is_safe(self, node: Node, mark: Mark) -> bool:
+        """Whether its instance is surely not being terminated. The cloud cannot be asked."""
+        now, known = trio.current_time(), self.memory.group(mark.group).progress.get(node.id)
+        if known is None and node.drain:
+            return True
+        if known and known.in_service and not known.sent:
+            return now >= max(known.quiet_until, known.queued_until)
+        waited = now - self.watch.stray_since.get(node.id, now)
+        unseen = ABANDONED_AFTER if known and known.gone_since is None else drain_steps.OUTLIVES
+        return waited >= max(unseen, mark.removal_may_wait)
+
+    async def _undo(self, client: NodeClient, node_id: str) -> None:
+        node = await client.node(node_id)
+        if (
+            node
+            and (mark := self._stray(node, drain_marks.standing_mark))
+            and self._is_safe(node, mark)
+        ):
+            why = "the policy that drained it no longer scales its group"
+            await put_back(client, node, mark, why)
+            self.memory.group(mark.group).removed.pop(node_id, None)

@@ -1,0 +1,73 @@
+"""Capacity that has not come or has died, and which of it is surely no live node."""
+
+from collections.abc import Collection, Sequence
+
+import trio
+
+from autoscaler.clouds.node_group import Instance
+from autoscaler.config.node_groups import GroupSettings
+from autoscaler.nodes.membership import Membership, Overdue
+from autoscaler.nodes.node_selectors import keeps
+from autoscaler.nodes.state import GroupState
+from autoscaler.nomad.node_api import Node
+from autoscaler.text.duration import format_duration
+
+NEVER_JOINED = "never joined Nomad"
+_MOST_DOWN = 1 / 5
+
+
+def is_late(instance_id: str, known: GroupState, settings: GroupSettings) -> bool:
+    since = known.absent_since.get(instance_id, trio.current_time())
+    return trio.current_time() - since >= settings.launch_timeout
+
+
+def find_overdue(census: Membership, known: GroupState, settings: GroupSettings) -> Overdue:
+    late = [each for each in census.absent if is_late(each.id, known, settings)]
+    no_suspect = known.strangers.issuperset(census.suspects)
+    # With a wrong address, ID or pool, machines that are at work would look just like these.
+    sure = known.matched and no_suspect
+    may_go = [i for i in late if (sure or not i.launched) and not i.protected]
+    waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout
+    return Overdue(
+        unlaunched=census.unlaunched if waited else 0,
+        instances=may_go,
+        doubtful=[each for each in late if each not in may_go],
+        failed=[each for each in late if each.launched and no_suspect],
+    )
+
+
+def write_off(
+    known: GroupState,
+    settings: GroupSettings,
+    census: Membership,
+    overdue: Overdue,
+    listed: Sequence[Node],
+) -> tuple[dict[Instance, str], str]:
+    """Also return why nodes that have long been down are not among them."""
+    now, after = trio.current_time(), settings.terminate_down_after
+    watched = known.launches.watched
+    found = {i: NEVER_JOINED for i in overdue.instances if i.launched and i.id in watched}
+    if after is None or not known.strangers.issuperset(census.suspects):
+        return found, ""
+    down = (m for m in census.unusable if m.node.down and not keeps(m.node, m.instance))
+    # Nomad forgets a node some time after it goes down, and its instance then looks absent.
+    lifeless = (*(m.instance for m in down), *(i for i in overdue.instances if i.launched))
+    long_down = [each for each in lifeless if now - known.down_since[each.id] >= after]
+    retired = known.members - {m.node.id for m in (*census.unusable, *census.joining)}
+    if long_down and (halted := _too_many_down(listed, retired)):
+        return found, halted
+    why = f"has had no live node for {format_duration(after)}"
+    return dict.fromkeys(long_down, why) | found, ""
+
+
+def _too_many_down(listed: Sequence[Node], retired: Collection[str]) -> str:
+    """So many at once is more likely the network than the machines, which may then be at work."""
+    # Nomad lists a node for a day after its machine has gone.
+    there = [n for n in listed if not (n.down and (n.id in retired or _was_drained(n)))]
+    down = sum(node.status in ("down", "disconnected") for node in there)
+    share = f"{down} of the cluster's {len(there)} nodes are down, which is more than a fifth"
+    return share if down > _MOST_DOWN * len(there) else ""
+
+
+def _was_drained(node: Node) -> bool:
+    return bool(node.last_drain and node.last_drain.status == "complete" and not node.eligible)

@@ -1,0 +1,71 @@
+"""A plan as an operator is shown it. Pure."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from autoscaler.config.limits import LONGEST_NAME
+from autoscaler.nodes.membership import Membership
+from autoscaler.nodes.scale_in_plan import ScaleInPlan
+from autoscaler.nomad.node_api import GroupKey, JobKey
+from autoscaler.sdk._upkeep import JobDemand, NodeFate, PlanSummary
+
+_MOST_JOBS = 20
+_LONGEST_REASON = 500
+
+
+class Load(NamedTuple):
+    group: GroupKey
+    running: int
+    blocked: int
+    share: float
+    """Of a node, for each."""
+    left_out: str = ""
+
+
+def of_plan(
+    census: Membership, plan: ScaleInPlan, needed: int | None = None, loads: Iterable[Load] = ()
+) -> PlanSummary:
+    names = {m.node.id: m.node.name for m in (*census.usable, *census.unusable, *census.joining)}
+    reasons = {
+        each.member.node.id: f'once batch job "{each.batch.job_id}" has finished'
+        if each.batch
+        else "its work can move"
+        if each.working
+        else "it has no work"
+        for each in plan.going
+    }
+    nodes = (
+        NodeFate(node=names[key], node_id=key, goes=goes, reason=why[:_LONGEST_REASON])
+        for goes, by_id in ((True, reasons), (False, plan.staying))
+        for key, why in by_id.items()
+    )
+    return PlanSummary(needed=needed, jobs=_largest(loads), nodes=tuple(nodes))
+
+
+def summary(plan: ScaleInPlan) -> str:
+    """The commonest things that keep the nodes."""
+    common = Counter(plan.staying.values()).most_common(3)
+    return "; ".join(f"{why[:_LONGEST_REASON]} ({n} node{'s' * (n > 1)})" for why, n in common)
+
+
+def _largest(loads: Iterable[Load]) -> tuple[JobDemand, ...]:
+    by_job: dict[JobKey, list[Load]] = defaultdict(list)
+    for each in loads:
+        by_job[each.group[:2]].append(each)
+    nodes = {
+        job: sum(each.share * (each.running + each.blocked) for each in own if not each.left_out)
+        for job, own in by_job.items()
+    }
+    # Those that wait come first, since they are why a group grows.
+    ranked = sorted(by_job, key=lambda job: (not any(e.blocked for e in by_job[job]), -nodes[job]))
+    return tuple(
+        JobDemand(
+            job="/".join(job)[:LONGEST_NAME],
+            running=sum(each.running for each in by_job[job]),
+            blocked=sum(each.blocked for each in by_job[job]),
+            nodes=round(nodes[job], 2),
+            left_out=max(each.left_out for each in by_job[job])[:_LONGEST_REASON],
+        )
+        for job in ranked[:_MOST_JOBS]
+    )

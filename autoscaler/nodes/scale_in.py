@@ -1,0 +1,142 @@
+"""The start of a scale-in: choose nodes, and mark and drain each in one write."""
+
+import contextlib
+from collections.abc import Sequence
+
+import structlog
+import trio
+
+from autoscaler.nodes import drain_choice, node_selectors, plan_summary
+from autoscaler.nodes.drain_choice import Choice
+from autoscaler.nodes.drain_marks import Mark
+from autoscaler.nodes.drain_reconciler import back_out
+from autoscaler.nodes.drain_steps import QUIET, DrainProgress
+from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
+from autoscaler.nodes.membership import cordoned
+from autoscaler.nodes.node_selectors import Candidate
+from autoscaler.nomad.node_api import Node
+from autoscaler.sdk import Action, PluginError, Refused, Skipped
+from autoscaler.tasks.concurrency import for_each
+from autoscaler.tasks.pause_check import pause_reason
+
+log = structlog.get_logger(module="pool")
+
+_AT_ONCE = 4
+
+
+async def begin(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Skipped | None:
+    census = survey.census
+    if skipped := _obstacle(pool, survey, action.count):
+        pool.known.unfinished = None
+        return skipped
+    try:
+        choice = await drain_choice.choose(pool, survey, action.count)
+    except* PluginError as errors:
+        raise Refused(str(errors.exceptions[0])) from None
+
+    drained: dict[str, int] = {}
+    failures: list[PluginError] = []
+
+    async def drain(candidate: Candidate) -> None:
+        try:
+            if await _drain(pool, candidate, choice, action):
+                drained[candidate.member.node.id] = candidate.member.instance.weight
+        except PluginError as error:
+            failures.append(error)
+
+    shown_within = QUIET
+    try:
+        await for_each(choice.now, _AT_ONCE, drain)
+        shown_within = QUIET * any(not isinstance(error, Refused) for error in failures)
+    finally:
+        claimed = (each.member.node.id for each in choice.now)
+        pool.reader.directory.claim(claimed, trio.current_time() + shown_within)
+    if any(each.only_if for each in choice.now):
+        # If this fails, the next pass of `tend` looks again, and reports it.
+        with contextlib.suppress(PluginError):
+            for node_id in await back_out(pool, drained):
+                del drained[node_id]
+    more = len(choice.plan.going) > len(choice.now)
+    awaited = survey.in_progress | drained.keys()
+    # With no drain to wait for, nothing would tell when to go on. The next tick tries anyway.
+    pool.known.unfinished = (action.count, frozenset(awaited)) if more and awaited else None
+
+    unknown = [error for error in failures if not isinstance(error, Refused)]
+    if unknown or (failures and not drained):
+        raise (unknown or failures)[0]
+    if not drained:
+        return Skipped(reason=pause_reason() or _why_none(choice), expected=True)
+    if (reached := census.desired - sum(drained.values())) > action.count:
+        why = "the others follow as these end" if more else plan_summary.summary(choice.plan)
+        why = str(failures[0]) if failures else why
+        log.info("shrinking by less than is wanted", to=reached, wanted=action.count, reason=why)
+    return None
+
+
+def _obstacle(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Skipped | None:
+    census, group = survey.census, survey.census.group
+    if group.no_removals:
+        return Skipped(reason=group.no_removals)
+    if census.desired <= group.min:
+        return Skipped(reason=f"the group is at its own minimum of {group.min}")
+    if trio.current_time() < pool.known.no_drains_until:
+        return Skipped(reason="the last scale-in had to be undone")
+    if census.running <= aim and not cordoned(census, pool.settings):
+        why = f"only {census.running} of {census.desired} are usable, and {aim} must stay"
+        return Skipped(reason=why, expected=True)
+    return Skipped(reason=survey.visibility.blind_spot) if survey.visibility.lacks else None
+
+
+async def _drain(pool: ManagedGroup, candidate: Candidate, choice: Choice, action: Action) -> bool:
+    node, settings = candidate.member.node, pool.settings
+    # Nomad has no compare-and-set for drains, so this keeps the gap as short as it can be.
+    try:
+        latest = await pool.nomad.node(node.id)
+    except PluginError as error:
+        raise Refused(str(error)) from None
+    if latest is None or _state(latest) != _state(node) or pause_reason():
+        return False
+    mark = Mark(
+        agent=pool.memory.agent,
+        policy=str(action.meta["nomad_policy_id"]),
+        group=pool.group.name,
+        instance=candidate.member.instance.id,
+        aim=action.count,
+        deadline=settings.deadline,
+        grace=settings.grace,
+        ignore_system=settings.ignore_system_jobs,
+        purge=settings.purge,
+        only_if=candidate.only_if,
+        was_eligible=node.eligible,
+        removal_may_wait=pool.removal_may_wait,
+    )
+    placed = choice.snapshot.allocations.get(node.id, ())
+    pool.known.progress[node.id] = DrainProgress(
+        in_service=True,
+        was_empty=not candidate.working,
+        services=frozenset(a.group for a in placed if a.job_type == "service" and not a.stopping),
+        blocked_before=choice.blocked,
+    )
+    pool.known.removed.pop(node.id, None)
+    pool.memory.policy(pool.config).tended = None
+    # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
+    # agent gone. We force the drain ourselves, once we have seen that there is none.
+    await pool.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
+    log.info(
+        "draining a node", node=node.title, instance=mark.instance, selector=candidate.selector
+    )
+    return True
+
+
+def _state(node: Node) -> Sequence[object]:
+    return node.status, node.eligible, node.last_drain, node.meta.get(node_selectors.PROTECTED)
+
+
+def _why_none(choice: Choice) -> str:
+    if choice.now:
+        return "the chosen nodes changed, or got work"
+    if choice.vetoed:
+        return "Nomad's own plan finds no place for the next node's work"
+    if choice.plan.going:
+        return "the next node has to wait for the drains that are under way"
+    return f"no node may go: {plan_summary.summary(choice.plan)}"

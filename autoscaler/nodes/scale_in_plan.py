@@ -1,0 +1,169 @@
+"""Which of a group's nodes can go. `nodes_needed` counts them, and a scale-in drains them. Pure."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from attrs import frozen
+
+from autoscaler.config.node_groups import GroupSettings
+from autoscaler.nodes import node_selectors
+from autoscaler.nodes.membership import Membership
+from autoscaler.nodes.node_selectors import Candidate
+from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
+from autoscaler.nodes.placement.layout import Layout
+from autoscaler.nodes.removal_order import RemovalOrder
+from autoscaler.text.spans import span
+
+LONG_BATCH = 900.0
+"""Batch work that has run for this long may run for much longer, so its node counts as needed."""
+
+
+@frozen(kw_only=True)
+class Situation:
+    """What is known of a group, beside the cluster that it is in."""
+
+    census: Membership
+    settings: GroupSettings
+    now: float
+    own_allocation: str = ""
+    stalled: Collection[str] = ()
+    """Our draining nodes that may never end, and so cannot be counted as gone from their zones."""
+    blind_spot: str = ""
+    """Why any node may have work that does not show."""
+
+
+@frozen
+class ScaleInPlan:
+    going: Sequence[Candidate]
+    """In an order in which they can."""
+    staying: Mapping[str, str]
+    """By node ID, what keeps each."""
+
+
+class Slots(NamedTuple):
+    """How many more drains may begin."""
+
+    any: float = math.inf
+    working: float = math.inf
+    batch: float = math.inf
+
+
+class _Attempt(NamedTuple):
+    candidate: Candidate
+    onto: int | None
+    """The nodes that its work must fit on. None if it need not."""
+    with_batch: bool = False
+
+
+class Planner:
+    def __init__(self, situation: Situation, snapshot: ClusterSnapshot) -> None:
+        self._situation, census, settings = situation, situation.census, situation.settings
+        found, self._kept = node_selectors.candidates(
+            census, settings, snapshot, situation.own_allocation, situation.now
+        )
+        if situation.blind_spot:
+            self._kept |= dict.fromkeys((e.member.node.id for e in found), situation.blind_spot)
+            found = []
+        self._candidates = sorted(found, key=lambda each: each.batch is not None)
+        # Work is put on the nodes that go last, so that little of it has to move twice.
+        rank = {each.member.node.id: -place for place, each in enumerate(self._candidates)}
+        cluster = Cluster(snapshot, lambda node: rank.get(node.id, -math.inf))
+        self.layout = Layout(cluster)
+        self.own = cluster.set_of(each.node.id for each in census.usable) & self.layout.open
+        """The group's usable nodes."""
+
+    def spare(self) -> ScaleInPlan:
+        """The nodes that the group's own work does not need."""
+        return self._plan(list(self._by_demand()), math.inf, math.inf)
+
+    def shrink_to(self, aim: int, *, by_demand: bool) -> ScaleInPlan:
+        """With `by_demand`, the spare nodes go first, since the count rests on that."""
+        census, attempts = self._situation.census, list(self._by_count())
+        if by_demand:
+            attempts = [*self._by_demand(), *attempts]
+        return self._plan(
+            attempts, census.desired - max(aim, census.group.min), census.running - aim
+        )
+
+    def first_drains(self, plan: ScaleInPlan, slots: Slots) -> list[Candidate]:
+        """Those that may drain together now, beside the drains that are under way."""
+        order, chosen, (left, working, batch) = self._order(), [], slots
+        for each in plan.going:
+            fits = left >= 1 and working >= each.working and batch >= bool(each.batch)
+            if fits and not order.objection(each.member.instance):
+                order.remove(each.member.instance)
+                chosen.append(each)
+                left, working = left - 1, working - each.working
+                batch -= each.working
+        index = self.layout.cluster.index
+        while chosen and self._situation.settings.check_fit:
+            if self.layout.may_drain_together([index[each.member.node.id] for each in chosen]):
+                break
+            chosen = chosen[: len(chosen) // 2]
+        return chosen
+
+    def _by_demand(self) -> Iterator[_Attempt]:
+        """Young batch work will finish where it is, but what follows it needs the same room."""
+        for each in self._candidates:
+            if not self._long_batch(each):
+                yield _Attempt(each, self.own, with_batch=True)
+
+    def _by_count(self) -> Iterator[_Attempt]:
+        everywhere = self.layout.open
+        checked = dict.fromkeys((self.own, everywhere))
+        for batch in (False, True):
+            for onto in checked if self._situation.settings.check_fit else [None]:
+                yield from (_Attempt(c, onto) for c in self._candidates if bool(c.batch) == batch)
+
+    def _long_batch(self, candidate: Candidate) -> str:
+        if (batch := candidate.batch) is None:
+            return ""
+        if not self._situation.settings.wait_for_batch:
+            return f'a drain could kill batch job "{batch.job_id}"'
+        age = self._situation.now - batch.create_time / 1e9
+        return f'batch job "{batch.job_id}" has run for over {span(LONG_BATCH)}' * (
+            age >= LONG_BATCH
+        )
+
+    def _order(self) -> RemovalOrder:
+        census, stalled = self._situation.census, self._situation.stalled
+        gone = {each.mark.instance for each in census.leavers if each.node.id not in stalled}
+        return RemovalOrder(census.group, gone)
+
+    def _plan(
+        self, attempts: Sequence[_Attempt], excess: float, spare_usable: float
+    ) -> ScaleInPlan:
+        layout, order = self.layout.copy(), self._order()
+        layout.land(layout.open)
+        lines: dict[str, deque[tuple[int, _Attempt]]] = defaultdict(deque)
+        for place, attempt in enumerate(attempts):
+            lines[order.line_of(attempt.candidate.member.instance)].append((place, attempt))
+        going: dict[str, Candidate] = {}
+        staying = dict(self._kept)
+        while ready := [lines[each] for each in order.open_lines() if lines[each]]:
+            _, (candidate, onto, with_batch) = min(ready, key=lambda line: line[0][0]).popleft()
+            node, instance = candidate.member.node, candidate.member.instance
+            usable = instance.weight * node.usable
+            if node.id in going or instance.weight > excess or usable > max(spare_usable, 0):
+                continue
+            index = layout.cluster.index[node.id]
+            why = order.objection(instance)
+            if not why and onto is not None:
+                why = layout.remove(index, onto, with_batch=with_batch)
+            if why:
+                staying[node.id] = why
+                continue
+            order.remove(instance)
+            going[node.id] = candidate
+            staying.pop(node.id, None)
+            excess, spare_usable = excess - instance.weight, spare_usable - usable
+        tried = {attempt.candidate.member.node.id for attempt in attempts}
+        for each in self._candidates:
+            if (key := each.member.node.id) not in going and key not in staying:
+                why = self._long_batch(each) if key not in tried else ""
+                more = excess > 0 and spare_usable > 0
+                why = why or order.objection(each.member.instance) * more
+                staying[key] = why or "the count keeps it"
+        return ScaleInPlan(list(going.values()), staying)

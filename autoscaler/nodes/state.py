@@ -1,0 +1,156 @@
+"""What is kept of node pools across reloads. None of it is needed after a crash."""
+
+import hashlib
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import TypeVar
+
+from attrs import define, field, frozen
+
+from autoscaler.nodes.cluster_cache import ClusterCache
+from autoscaler.nodes.drain_marks import Mark
+from autoscaler.nodes.drain_steps import DrainProgress
+from autoscaler.nodes.launch_backoff import LaunchBackoff
+from autoscaler.nodes.read_budget import ReadBudget
+from autoscaler.nodes.scale_in_plan import Situation
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.nodes import NodeClient
+from autoscaler.sdk import Config, Event
+from autoscaler.sdk._upkeep import Drain, PlanSummary
+
+T = TypeVar("T")
+
+_MOST = 1000
+_FORGOTTEN_AFTER = 86_400.0
+
+
+@define
+class GroupState:
+    """Times are on trio's clock."""
+
+    progress: dict[str, DrainProgress] = field(factory=dict)
+    """By node."""
+    removed: dict[str, Mark] = field(factory=dict)
+    absent_since: dict[str, float] = field(factory=dict)
+    """By instance."""
+    withdrawn: dict[str, tuple[float, int | None]] = field(factory=dict)
+    """By instance: when, and the group's size then if there was no answer."""
+    matched: bool = False
+    """Whether any instance has been found to be a node, which shows that one can be."""
+    unlaunched: tuple[int, float] = (0, 0.0)
+    """How many, and since when."""
+    strangers: frozenset[str] = frozenset()
+    """Nodes that were there, and not the group's, while every instance was accounted for."""
+    launches: LaunchBackoff = field(factory=LaunchBackoff)
+    down_since: dict[str, float] = field(factory=dict)
+    """By instance."""
+    members: set[str] = field(factory=set)
+    """The nodes that are or were the group's, for as long as Nomad lists them."""
+    unfinished: tuple[int, frozenset[str]] | None = None
+    """The count that a scale-in aims at, and the drains that its other nodes are waiting for."""
+    swap: dict[str, str] = field(factory=dict)
+    """By node, why another is to go in its place."""
+    swap_at: float = -math.inf
+    """When next to ask whether another node could go in place of one that batch work keeps."""
+    looked: bool = False
+    earlier_growth: Event | None = None
+    """Another agent's, as far as the nodes told at our first look."""
+    no_drains_until: float = -math.inf
+    no_resize_until: float = -math.inf
+    unowned_since: float = math.inf
+    ration: ReadBudget = field(factory=ReadBudget)
+
+
+@frozen(kw_only=True)
+class LastSnapshot:
+    """What a policy's latest status found, for its queries and its upkeep."""
+
+    time: float
+    situation: Situation
+    unusable: int
+    leaving: int
+    missing: int
+    idle: int
+    drains_due: float
+    """The Unix time by which the first of the leaving nodes should be gone."""
+    drains: Sequence[Drain]
+    unfinished: bool
+    warnings: dict[str, str]
+
+
+@define
+class GroupPolicyState:
+    sighting: LastSnapshot | None = None
+    tended: float | None = None
+    """When the last pass began. None asks for one at once."""
+    stirred: float = -math.inf
+    """When a scale-in last began or took a step."""
+    outlook: tuple[PlanSummary, float] | None = None
+    """The latest plan, and when it was made."""
+    counted: float = -math.inf
+    """When the policy last asked for `nodes_needed`."""
+
+
+@define
+class DemandState:
+    like: Node | None = None
+    """A node that the pool has or had, which new ones are taken to resemble."""
+    waiting_since: dict[tuple[str, str], float] = field(factory=dict)
+    """By evaluation and task group, for work that is blocked beside an empty node."""
+    said: Collection[Hashable] = ()
+
+
+@define
+class NodeGroupsState:
+    agent: str
+    """Tells this agent's marks from those of another on the same cluster, across restarts."""
+    shares_a_lock: bool = False
+    groups: dict[str, GroupState] = field(factory=dict)
+    poolless: set[str] = field(factory=set)
+    """The IDs of policies that name no pool. They do not finish an earlier version's drains."""
+    _directories: dict[Hashable, ClusterCache] = field(factory=dict)
+    _policies: dict[Hashable, GroupPolicyState] = field(factory=dict)
+    _demands: dict[Hashable, DemandState] = field(factory=dict)
+
+    def group(self, name: str) -> GroupState:
+        known = self.groups.setdefault(name, GroupState())
+        known.unowned_since = math.inf
+        return known
+
+    def forget_groups(self, owned: Collection[str], now: float) -> None:
+        """Those that no policy has named for a day, and in which no drain of ours is known."""
+        for name, known in list(self.groups.items()):
+            if name in owned or known.progress:
+                known.unowned_since = math.inf
+            elif now - known.unowned_since > _FORGOTTEN_AFTER:
+                del self.groups[name]
+            else:
+                known.unowned_since = min(known.unowned_since, now)
+
+    def take_over(self, chosen: Callable[[str], bool]) -> None:
+        """Another agent may have acted on these groups, so start afresh, as after a crash."""
+        self.shares_a_lock = True
+        for name in filter(chosen, list(self.groups)):
+            self.groups[name] = GroupState()
+
+    def directory(self, client: NodeClient) -> ClusterCache:
+        return _recall(self._directories, client.cluster, ClusterCache)
+
+    def policy(self, config: Config) -> GroupPolicyState:
+        return _recall(self._policies, _digest(config), GroupPolicyState)
+
+    def demand(self, key: object) -> DemandState:
+        return _recall(self._demands, _digest(key), DemandState)
+
+
+def _digest(key: object) -> bytes:
+    """What is recalled outlives its policy, whose text must not."""
+    return hashlib.sha256(ascii(key).encode()).digest()
+
+
+def _recall(known: dict[Hashable, T], key: Hashable, kind: type[T]) -> T:
+    """Each edit of a policy makes a new key, so the least recently used give way."""
+    known[key] = value = known.pop(key, None) or kind()
+    if len(known) > _MOST:
+        del known[next(iter(known))]
+    return value

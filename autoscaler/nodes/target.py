@@ -1,0 +1,93 @@
+"""The target for any cloud's group of Nomad nodes."""
+
+from collections.abc import Callable
+
+from attrs import frozen
+
+from autoscaler.clouds.node_group import Cloud
+from autoscaler.clouds.traits import Poolless
+from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
+from autoscaler.nodes import drain_choice, drain_reconciler, resizing, scale_in
+from autoscaler.nodes.group_snapshot import ManagedGroup
+from autoscaler.nodes.grow_only import GrowOnlyGroup
+from autoscaler.nodes.state import NodeGroupsState
+from autoscaler.nomad.nodes import NodeClient
+from autoscaler.sdk import Action, Config, PluginError, Refused, Skipped, Status
+from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
+from autoscaler.tasks.pause_check import pause_reason
+from autoscaler.tasks.threads import RunBlocking
+
+
+@frozen(kw_only=True)
+class NodeGroupTarget:
+    cloud: Cloud
+    nomad: NodeClient
+    memory: NodeGroupsState
+    now: Callable[[], float]
+    run_blocking: RunBlocking
+    own_allocation: str = ""
+
+    def identify(self, config: Config) -> str:
+        name = self.cloud.group(config).name
+        self.memory.group(name)  # From now on, its policy's drains are no strays.
+        return name
+
+    async def status(self, config: Config) -> Status | None:
+        if undrained := self._undrained(config):
+            return await undrained.status()
+        survey = await self._pool(config).survey(before_write=False)
+        return survey.status if survey.exists else None
+
+    async def scale(self, action: Action, config: Config) -> Skipped | None:
+        """A scale-in only begins here. `tend` takes it from there."""
+        if action.dry_run:
+            return None
+        if undrained := self._undrained(config):
+            return await undrained.scale(action)
+        pool = self._pool(config)
+        try:
+            survey = await pool.survey(before_write=True)
+        except* PluginError as errors:
+            raise Refused(str(errors.exceptions[0])) from None
+        if why := pause_reason():
+            return Skipped(reason=why, expected=True)
+        if not survey.exists or survey.status.desired != action.basis.desired:
+            return Skipped(reason="the group changed after it was read")
+        if survey.census.group.no_changes:
+            return Skipped(reason=survey.census.group.no_changes)
+        if action.count > survey.status.desired:
+            return await resizing.grow(pool, survey, action)
+        if await resizing.withdraw(pool, survey, action):
+            return None
+        if not survey.status.settled and survey.status.shrinking_to is None:
+            why = f"the pool has not settled: {survey.status.waiting_for}"
+            return Skipped(reason=why, expected=True)
+        return await scale_in.begin(pool, survey, action)
+
+    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext) -> None:
+        if self._undrained(duty.config):
+            self.memory.poolless.add(duty.policy_id)
+        else:
+            self.memory.poolless.discard(duty.policy_id)
+            await drain_reconciler.tend(pool := self._pool(duty.config), duty, desk)
+            await drain_choice.show(pool, duty, desk)
+
+    def _undrained(self, config: Config) -> GrowOnlyGroup | None:
+        allowed = isinstance(self.cloud, Poolless) and self.cloud.resizes_without_a_pool
+        return (
+            GrowOnlyGroup(self.cloud.group(config))
+            if allowed and not has_a_node_filter(config)
+            else None
+        )
+
+    def _pool(self, config: Config) -> ManagedGroup:
+        return ManagedGroup(
+            config=config,
+            settings=GroupSettings.parse(config),
+            group=self.cloud.group(config),
+            nomad=self.nomad,
+            memory=self.memory,
+            now=self.now,
+            run_blocking=self.run_blocking,
+            own_allocation=self.own_allocation,
+        )

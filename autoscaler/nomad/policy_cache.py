@@ -1,0 +1,85 @@
+"""The scaling policies as they were last read from Nomad, and which of them to read again."""
+
+from collections.abc import Iterator
+
+from attrs import define, field
+
+from autoscaler.config.agent import Nomad
+from autoscaler.config.catalog import Catalog, Listed
+from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.rules import Rules
+from autoscaler.nomad.api import PolicyStub
+
+_AUDIT_EVERY = 120.0
+_AUDITED_AT_ONCE = 20
+
+
+@define
+class Version:
+    modify_index: int
+    digest: bytes
+    draft: Draft
+    """As fetched, even if it is invalid and an earlier one runs."""
+    owned_at: int | None = None
+    """The index at which its job was seen to hold it."""
+    is_suspect: bool = False
+    """Its job was seen not to hold it."""
+
+
+@define
+class PolicyCache:
+    """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
+
+    catalog: Catalog = field(factory=Catalog)
+    versions: dict[str, Version] = field(factory=dict)
+    """Of each policy in the catalog."""
+    cluster: tuple[str, str] | None = field(default=None, repr=False)
+    """The address and region that last confirmed them."""
+    checked_with: Nomad | None = None
+    parsed_with: Rules | None = None
+    index: int = 0
+    """That of the latest list."""
+    doubted: set[str] = field(factory=set)
+    """To be fetched again: after a restore, an index that we know can mean another version."""
+    failing: dict[str, PolicyStub] = field(factory=dict)
+    """Those whose last fetch failed. The one that was tried longest ago is first."""
+    disabled: dict[str, PolicyStub] = field(factory=dict)
+    """These are never fetched."""
+    audit_at: float | None = None
+    audited_up_to: str = ""
+
+    def listed(self) -> Iterator[Listed]:
+        yield from self.catalog.listed()
+        yield from map(_as_switched_off, self.disabled.values())
+
+    def find(self, policy_id: str) -> Listed | None:
+        stub = self.disabled.get(policy_id)
+        return self.catalog.find(policy_id) or (_as_switched_off(stub) if stub else None)
+
+    def doubt(self) -> None:
+        self.doubted = set(self.versions)
+
+    def audit(self, now: float) -> None:
+        """Doubt a few in turn: within one blocking query, indexes can go back and catch up."""
+        if self.audit_at is not None and now >= self.audit_at:
+            ids = sorted(self.versions, key=lambda key: (key <= self.audited_up_to, key))
+            self.doubted.update(chosen := ids[:_AUDITED_AT_ONCE])
+            self.audited_up_to = chosen[-1] if chosen else ""
+        if self.audit_at is None or now >= self.audit_at:
+            self.audit_at = now + _AUDIT_EVERY
+
+    def retain(self, policy_ids: set[str]) -> None:
+        self.catalog.retain(policy_ids)
+        self.versions = {key: each for key, each in self.versions.items() if key in policy_ids}
+
+
+def owner_of(stub: PolicyStub) -> dict[str, str]:
+    return {**stub.target, "Namespace": namespace_of(stub)}
+
+
+def namespace_of(stub: PolicyStub) -> str:
+    return stub.target.get("Namespace") or "default"
+
+
+def _as_switched_off(stub: PolicyStub) -> Listed:
+    return Listed(stub.id, job_policy_name(owner_of(stub)), "nomad", switched_off=True)

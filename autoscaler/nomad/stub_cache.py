@@ -1,0 +1,39 @@
+"""Structures each entry of a list once for each version, since a large cluster's take seconds."""
+
+import math
+from typing import Any, Generic, TypeVar
+
+from attrs import define, field
+
+from autoscaler.nomad import api
+
+T = TypeVar("T")
+
+_KEPT_UNUSED_FOR = 120.0
+# More than the index, which a restore from a snapshot can reuse.
+_VERSION = ("ModifyIndex", "DesiredStatus", "ClientStatus", "Status", "SchedulingEligibility")
+
+
+@define
+class StubCache(Generic[T]):
+    """Of nodes or of allocations. In two generations, so that forgetting takes no search."""
+
+    kind: type[T]
+    _recent: dict[str, tuple[object, T]] = field(factory=dict)
+    _older: dict[str, tuple[object, T]] = field(factory=dict)
+    _next_turnover: float = -math.inf
+
+    def forget_unused(self, now: float) -> None:
+        if now >= self._next_turnover:
+            self._recent, self._older = {}, self._recent
+            self._next_turnover = now + _KEPT_UNUSED_FOR
+
+    def convert(self, stub: Any) -> T:
+        if not (isinstance(stub, dict) and isinstance(key := stub.get("ID"), str)):
+            return api.structure(stub, self.kind, "list")
+        version = (*map(stub.get, _VERSION), stub.get("LastDrain"))
+        known = self._recent.get(key) or self._older.get(key)
+        if known is None or known[0] != version:
+            known = version, api.structure(stub, self.kind, f"entry for {key[:8]}")
+        self._recent[key] = known
+        return known[1]

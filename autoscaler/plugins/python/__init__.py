@@ -1,0 +1,4 @@
+"""Runs the plugins that installed Python packages provide.
+
+Imports what `plugins` may.
+"""

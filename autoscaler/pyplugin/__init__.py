@@ -1,1 +1,0 @@
-"""Runs the plugins that installed Python packages provide."""

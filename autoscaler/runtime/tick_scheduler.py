@@ -1,0 +1,68 @@
+"""Wakes the policies whose ticks are due: the longest overdue first, and a few at a time.
+
+An agent that is short of CPU so falls behind mostly here, where a tick costs no memory and no
+deadline runs. Nothing is held during an evaluation, so one that hangs keeps no other waiting.
+"""
+
+import contextvars
+
+import trio
+from attrs import define, field
+
+from autoscaler.runtime.conditions import Conditions
+from autoscaler.tasks import bugs
+
+# For each of the scheduler's rounds. It is about what a source's connections can take in one.
+_AT_ONCE = 8
+_LATE = 1.0
+# Longer than it takes to catch up after a reload.
+_WARN_AFTER = 60.0
+# Even in an overload some ticks are prompt, such as the first after a reload.
+_OVER_AFTER = 30.0
+
+
+@define
+class TickScheduler:
+    """Those due at the same moment share a timer, since one costs a tenth of an evaluation."""
+
+    nursery: trio.Nursery
+    troubles: Conditions
+    _alone: set[float] = field(factory=set)
+    _shared: dict[float, trio.lowlevel.ParkingLot] = field(factory=dict)
+    _ringing: trio.Lock = field(factory=trio.Lock)
+    _context: contextvars.Context = field(factory=contextvars.copy_context)
+    """An alarm serves many policies, so it must not log as the one that happened to set it."""
+
+    async def sleep_until(self, due: float) -> None:
+        if due in self._alone and due not in self._shared:
+            self._shared[due] = trio.lowlevel.ParkingLot()
+            self._context.run(lambda: self.nursery.start_soon(self._ring, due, name="alarm"))
+        if (sleepers := self._shared.get(due)) is not None:
+            await sleepers.park()
+            return
+        # The first may well stay the only one, and then a task would cost more than it saves.
+        self._alone.add(due)
+        asked = trio.current_time()
+        try:
+            await trio.sleep_until(due)
+        finally:
+            self._alone.discard(due)
+        self._context.run(self._note_waking, due, asked)
+
+    async def _ring(self, due: float) -> None:
+        asked = trio.current_time()
+        await trio.sleep_until(due)
+        async with self._ringing:
+            # Timers that expire together get here in any order, and may do each other's work.
+            sleepers = self._shared.pop(min(self._shared))
+            while sleepers.unpark(count=_AT_ONCE):
+                await trio.lowlevel.checkpoint()
+        with bugs.contained():
+            self._note_waking(due, asked)
+
+    def _note_waking(self, due: float, asked: float) -> None:
+        self.troubles.clear_if_quiet("late", _OVER_AFTER)
+        # A tick that was asked for late, as after a slow query, says nothing of our CPU.
+        if trio.current_time() - max(due, asked) > _LATE:
+            cause = "the agent is short of CPU; lengthen the intervals, or add agents with shards"
+            self.troubles.report("late", "evaluations begin late", cause, after=_WARN_AFTER)

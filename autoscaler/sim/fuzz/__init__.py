@@ -1,0 +1,4 @@
+"""Writes scenarios from a seed, with one module for each mode of `simulate -fuzz`.
+
+Imports the rest of `sim`.
+"""

@@ -1,0 +1,124 @@
+"""A server that answers queries in JSON, behind a rate limit."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import quote, unquote_plus, urlencode
+
+from attrs import frozen
+
+from autoscaler.config.source_common import Server
+from autoscaler.net.connection_pools import Budget
+from autoscaler.net.http import Client, Reply
+from autoscaler.sdk import PluginError, Series
+from autoscaler.sources.kit import Kit
+from autoscaler.sources.limits import LARGEST_REPLY, check_size
+from autoscaler.sources.throttle import Throttle
+from autoscaler.sources.values import Samples, number
+from autoscaler.text.masking import LONG, mask_values
+
+# No wait is 30 years long, so a larger number is a Unix time.
+_A_TIME = 1e9
+_A_TIME_IN_MS = 1000 * _A_TIME
+
+
+@frozen
+class Endpoint:
+    _vendor: str
+    _server: Server
+    _http: Client
+    _budget: Budget
+    _throttle: Throttle
+    _now: Callable[[], float]
+
+    @classmethod
+    def open(cls, vendor: str, server: Server, kit: Kit) -> "Endpoint":
+        connection = server.connection
+        # Accounts at one address have quotas of their own. A digest, since it is kept for good.
+        login = (connection.address.userinfo, sorted(connection.headers.items()), server.parameters)
+        account = hashlib.sha256(ascii(login).encode()).digest()
+        throttle = Throttle.kept(kit, f"{vendor} at {connection.address}", account, server.rate)
+        budget = kit.budget(server.max_connections)
+        return cls(vendor, server, kit.client(connection), budget, throttle, kit.now)
+
+    async def request(
+        self,
+        path: str,
+        params: Sequence[tuple[str, str]] = (),
+        *,
+        about: str,
+        body: object = None,
+        header: tuple[str, str] | None = None,
+    ) -> Reply:
+        """GET, or POST if there is a body. Any reply but a 429 is returned."""
+        own = {name for name, _ in params}
+        fixed = (p for p in self._server.parameters if unquote_plus(p.split("=")[0]) not in own)
+        search = "&".join(filter(None, [*fixed, urlencode(params, quote_via=quote)]))
+        await self._throttle.wait(self._http.limiter(self._budget), about)
+        reply = await self._http.request(
+            "GET" if body is None else "POST",
+            f"{path}?{search}" if search else path,
+            self._budget,
+            json_body=body,
+            about=about,
+            read_only=True,
+            once=True,
+            header=header,
+            largest=LARGEST_REPLY,
+        )
+        if reply.status == 429:
+            raise self._throttle.hold_off(self._asked_wait(reply))
+        self._throttle.admitted()
+        return reply
+
+    async def read(
+        self, reply: Reply, parse: Callable[[Any], list[Samples]], *secrets: str
+    ) -> list[Series]:
+        """`parse` may take the reply's shape for granted."""
+        with _masking(*self._server.secrets, *secrets):
+            if not 200 <= reply.status < 300:
+                raise PluginError(f"{self._vendor} at {reply.describe()}")
+            try:
+                found = parse(reply.json())
+                check_size([each.rows for each in found])
+                every = [await each.series() for each in found]
+                return [series for series in every if series.points or series.missing]
+            except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
+                cause = f"sent no query result: {reply.excerpt()}"
+                raise PluginError(f"{self._vendor} at {reply.sender} {cause}") from None
+
+    def _asked_wait(self, reply: Reply) -> float | None:
+        """Retry-After is a standard: seconds or a date. The other header is each vendor's own.
+
+        Datadog resets in so many seconds, Instana at a Unix time, others at one in milliseconds.
+        """
+        for name in ("Retry-After", "X-RateLimit-Reset"):
+            text = reply.headers.get(name, "")
+            if (value := number(text)) is None:
+                value = http_date(text)
+            if value is not None and value > _A_TIME:
+                value = (value / 1000 if value > _A_TIME_IN_MS else value) - self._now()
+            if value is not None and value >= 0:
+                # A whole number of seconds may have been rounded down.
+                return value + 1
+        return None
+
+
+def http_date(text: str) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := parsedate_tz(text):
+            return mktime_tz(date)
+    return None
+
+
+@contextlib.contextmanager
+def _masking(*secrets: str) -> Iterator[None]:
+    """The log knows the config's secrets, but not those from the environment or made here."""
+    try:
+        yield
+    except PluginError as error:
+        # Masking a shorter one would shred ordinary text. The log masks those as whole words.
+        long = (secret for secret in secrets if len(secret) >= LONG)
+        raise PluginError(mask_values(str(error), long)) from None

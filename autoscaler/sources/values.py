@@ -1,0 +1,51 @@
+"""Reads numbers and messages out of a server's JSON."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import frozen
+
+from autoscaler.sdk import Point, Series
+from autoscaler.tasks import time_slices
+from autoscaler.text.truncation import cut
+
+_LONGEST_MESSAGE = 500
+
+
+def number(value: object) -> float | None:
+    """None unless it is a number, or a string that holds one."""
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        return float(value)
+    except ValueError:
+        return None
+    except OverflowError:
+        return math.inf
+
+
+@frozen
+class Samples:
+    """One series as it came. Its times are in milliseconds."""
+
+    rows: Sequence[Any] | None
+    columns: tuple[int, int] | None = None
+    """Where a row has its time and its value. None if it must be a pair of just those."""
+    missing: str = ""
+    period: float = 0.0
+
+    async def series(self) -> Series:
+        points = await time_slices.mapped(self.rows or (), self._point)
+        return Series(points=tuple(filter(None, points)), missing=self.missing, period=self.period)
+
+    def _point(self, row: Any) -> Point | None:
+        """A row without both is a gap, and not a zero."""
+        if not row or (len(row) <= max(self.columns) if self.columns else len(row) != 2):
+            return None
+        at, value = (number(row[column]) for column in self.columns or (0, 1))
+        return None if at is None or value is None else Point(at / 1000, value)
+
+
+def one_line(message: object) -> str:
+    return cut(" ".join(cut(str(message), 8 * _LONGEST_MESSAGE).split()), _LONGEST_MESSAGE)

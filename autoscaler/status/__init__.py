@@ -1,1 +1,0 @@
-"""What each policy is doing and why, as the routes, the commands and the dashboard show it."""

@@ -1,1 +1,0 @@
-"""Internal. Logs and metrics."""

@@ -1,0 +1,4 @@
+"""Pure helpers for text: durations, escaping, and masking secrets.
+
+Imports only `sdk`.
+"""

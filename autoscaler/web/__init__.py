@@ -1,1 +1,0 @@
-"""Internal. The HTTP routes and their server."""

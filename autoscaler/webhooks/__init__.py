@@ -1,1 +1,0 @@
-"""Tells other systems of actions, failures and stalls, without ever holding up scaling."""

@@ -1,0 +1,179 @@
+"""The real boto3, against a fake on loopback."""
+
+import contextlib
+import os
+import threading
+
+import pytest
+import trio
+from attrs import evolve
+
+from autoscaler.clouds import calls
+from autoscaler.sdk import PluginError, Point, Query
+from autoscaler.sources import cloudwatch
+from tests.support.fake_aws import KEY_ID, ROLE, SECRET, FakeAws, signer
+from tests.support.fake_cloudwatch import FakeCloudWatch, error
+from tests.support.fake_server import values
+
+TEXT = "SELECT SUM(Requests) FROM \"AWS/Lambda\" WHERE FunctionName = 'é&\\'"
+RANGE = Query(text=TEXT, start=6025.5 - 120, end=6025.5)
+CONFIG = {"aws_region": "eu-west-1", "aws_access_key_id": KEY_ID, "aws_secret_access_key": SECRET}
+
+
+@pytest.fixture(autouse=True)
+def _no_real_account(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "BOTO_"))]:
+        monkeypatch.delenv(name)
+    for name in ("BOTO_CONFIG", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture(autouse=True)
+def _no_pauses(monkeypatch):
+    async def wait(_):
+        await trio.lowlevel.checkpoint()
+
+    monkeypatch.setattr(calls.Backoff, "wait", wait)
+
+
+@pytest.fixture
+def fake():
+    fake = FakeCloudWatch()
+    fake.series[TEXT] = [("q", [0, 2.5])]
+    with fake.on_loopback() as fake.address:
+        yield fake
+
+
+@pytest.fixture
+async def connect(fake, kit):
+    def connect(env=None, **config):
+        env = env or {"AWS_ENDPOINT_URL": fake.address}
+        return cloudwatch.connect(CONFIG | config, evolve(kit, env=env))
+
+    return connect
+
+
+def page(status="Complete", numbers=(1,), **more):
+    result = {"Id": "q", "Timestamps": [60] * len(numbers), "Values": numbers, "StatusCode": status}
+    return 200, {"MetricDataResults": [result]} | more
+
+
+async def test_an_expression_is_sent_as_it_is(fake, connect):
+    [series] = await connect().query(RANGE)
+    assert (sorted(series.points), series.missing) == ([Point(5880, 0), Point(5940, 2.5)], "")
+    assert signer(fake.requests[0]) == (KEY_ID, "eu-west-1")
+
+
+@pytest.mark.parametrize(
+    ("period", "seconds", "start", "end"),
+    [("", 60, 5880, 6000), ("10s", 10, 5900, 6020), ("5m", 300, 5700, 6000)],
+)
+async def test_only_finished_periods_are_asked_for(fake, connect, period, seconds, start, end):
+    await connect(period=period).query(RANGE)
+    body = fake.requests[0].json()
+    assert (body["StartTime"], body["EndTime"]) == (start, end)
+    assert body["MetricDataQueries"][0]["Period"] == seconds
+
+
+async def test_pages_are_joined_and_series_stay_apart(fake, connect):
+    fake.series[TEXT] = [("a", [1, 2, 3]), ("b", []), ("a", [4, 5])]
+    fake.page_size = 2
+    found = await connect().query(RANGE)
+    assert (values(found), len(fake.requests)) == ([[1, 2, 3], [4, 5]], 3)
+    assert not any(series.missing for series in found)
+
+
+async def test_pages_without_end_leave_the_newest_data_marked_as_incomplete(fake, connect):
+    fake.series[TEXT], fake.page_size = [("a", list(range(50)))], 1
+    [series] = await connect().query(RANGE)
+    assert (len(series.points), max(series.points).value) == (10, 49)
+    assert "more than 10 pages" in series.missing
+
+
+async def test_what_cloudwatch_left_out_is_passed_on(fake, connect):
+    message = {"Code": "MaxMetricsExceeded", "Value": "too many"}
+    fake.scripted += [page("PartialData"), page(Messages=[message]), page(numbers=())]
+    fake.scripted += [page("Forbidden", ())]
+    source = connect()
+    assert (await source.query(RANGE))[0].missing == "CloudWatch reports PartialData"
+    assert "MaxMetricsExceeded: too many" in (await source.query(RANGE))[0].missing
+    assert await source.query(RANGE) == []
+    with pytest.raises(PluginError, match="Forbidden"):
+        await source.query(RANGE)
+
+
+async def test_a_refusal_is_explained_and_not_repeated(fake, connect):
+    fake.scripted.append(error(403, "AccessDenied", f"not with {SECRET}"))
+    with pytest.raises(
+        PluginError, match=r"GetMetricData with AccessDenied: not with \[redacted\]"
+    ):
+        await connect().query(RANGE)
+    assert len(fake.requests) == 1
+
+
+async def test_throttling_is_retried_and_then_holds_through_a_reload(mock_clock, fake, connect):
+    throttled = error(400, "Throttling", "Rate exceeded")
+    fake.scripted += [throttled, page(), *[throttled] * calls.TRIES]
+    assert values(await connect().query(RANGE)) == [[1]]
+    for _ in range(2):
+        with pytest.raises(PluginError, match="CloudWatch in eu-west-1 is rate limiting"):
+            await connect().query(RANGE)
+    assert len(fake.requests) == 2 + calls.TRIES
+    mock_clock.jump(5)
+    assert await connect().query(RANGE)
+
+
+async def test_the_rate_applies(mock_clock, fake, connect):
+    source = connect(rate_per_sec="0.01")
+    await source.query(RANGE)
+    with trio.fail_after(30), pytest.raises(PluginError, match="exceed the configured rate"):
+        await source.query(RANGE)
+
+
+async def test_a_role_is_assumed_and_each_service_has_its_endpoint(fake, connect):
+    fake.key_id = "ASIAFAKE1"
+    with contextlib.closing(FakeAws()) as sts:
+        env = {"AWS_ENDPOINT_URL": sts.address, "AWS_ENDPOINT_URL_CLOUDWATCH": fake.address}
+        assert await connect(env, aws_assume_role_arn=ROLE).query(RANGE)
+        assert len(sts.received("assume")) == 1
+
+
+async def test_a_hung_query_blocks_nothing_and_can_be_cancelled(fake, connect):
+    reached, released, answered = (threading.Event() for _ in range(3))
+
+    def hang(request):
+        reached.set()
+        released.wait(60)
+        answered.set()
+        return page()
+
+    fake.answer = hang
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(connect().query, RANGE)
+        await trio.to_thread.run_sync(reached.wait, 60)
+        nursery.cancel_scope.cancel()
+    assert not answered.is_set()
+    released.set()
+
+
+async def test_a_query_cannot_run_a_function(fake, connect):
+    with pytest.raises(PluginError, match="cannot use LAMBDA"):
+        await connect().query(evolve(RANGE, text='1/LAMBDA ("wipe")'))
+    assert fake.requests == []
+
+
+async def test_no_page_is_asked_for_beyond_the_limit_on_points(fake, connect, monkeypatch):
+    monkeypatch.setattr(cloudwatch, "MOST_POINTS", 4)
+    fake.series[TEXT], fake.page_size = [("q", list(range(9)))], 2
+    [series] = await connect().query(RANGE)
+    assert sorted(point.value for point in series.points) == [5, 6, 7, 8]
+    assert "more than 4 points" in series.missing
+
+
+async def test_a_search_is_asked_for_whole_periods_of_its_own(fake, connect):
+    text = "SUM(SEARCH('{AWS/SQS} MetricName=\"Sent\"', 'Sum', 300))"
+    fake.series[text] = [("q", [7])]
+    await connect().query(evolve(RANGE, text=text))
+    asked = fake.requests[0].json()
+    assert asked["MetricDataQueries"][0]["Period"] == asked["EndTime"] - asked["StartTime"] == 300
