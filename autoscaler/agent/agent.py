@@ -36,7 +36,7 @@ from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
 from autoscaler.net.connection_pools import Pools
 from autoscaler.nodes.state import NodeGroupsState
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.state import PolicyStore
@@ -196,9 +196,9 @@ class Agent:
         if not settings.enabled:
             return leases
 
-        def variables() -> Variables:
+        def variables() -> VariableClient:
             assert self._loaded is not None
-            return Variables(self._loaded.nomad, settings.lock_namespace)
+            return VariableClient(self._loaded.nomad, settings.lock_namespace)
 
         # Those who share a lock are one agent, as far as their drains go.
         memory.agent = f"lock {settings.lock_namespace}/{settings.lock_path}"

@@ -22,7 +22,7 @@ from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
 from autoscaler.nomad.policy_cache import PolicyCache
 from autoscaler.nomad.policy_watch import NomadPolicies
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.pauses import Pauses
@@ -97,7 +97,9 @@ def start_generation(
 
 
 def pause_store(config: AgentConfig, nomad: NomadClient) -> PauseStore:
-    return PauseStore(Variables(nomad, config.policy.pause_namespace), config.policy.pause_path)
+    return PauseStore(
+        VariableClient(nomad, config.policy.pause_namespace), config.policy.pause_path
+    )
 
 
 def _watch_for_strays(

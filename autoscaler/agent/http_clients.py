@@ -7,7 +7,7 @@ from attrs import define, evolve, field
 
 from autoscaler.config import connections
 from autoscaler.config.agent import Nomad
-from autoscaler.config.connections import Connection
+from autoscaler.config.connections import ConnectionSettings
 from autoscaler.net.address import Route, proxy_for
 from autoscaler.net.connection_pools import Pools
 from autoscaler.net.http import Client
@@ -36,7 +36,7 @@ class Connector:
         client = self.client(connections.nomad_connection(settings))
         return NomadClient(client, settings.region, self.token_files.get(path))
 
-    def client(self, connection: Connection) -> Client:
+    def client(self, connection: ConnectionSettings) -> Client:
         address, tls = connection.address, connection.tls
         if (address.secure or tls.names_files()) and tls not in self._contexts:
             self._contexts[tls] = tls.load()

@@ -12,7 +12,7 @@ from autoscaler.agent.plugin_builder import PluginBuilder, Shared
 from autoscaler.config import connections, layers, origins
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
-from autoscaler.config.layers import Layer, Merged
+from autoscaler.config.layers import Layer, MergedConfig
 from autoscaler.config.policy_files import PolicyFile, read_policy_directory
 from autoscaler.config.policy_watch import Stamps, stamps
 from autoscaler.config.problems import Problem, Problems
@@ -35,7 +35,7 @@ class Inputs:
 
 @frozen(kw_only=True)
 class Loaded:
-    merged: Merged
+    merged: MergedConfig
     nomad: NomadClient
     rules: Rules
     plugins: Plugins

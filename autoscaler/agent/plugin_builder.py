@@ -12,8 +12,8 @@ from autoscaler.agent.http_clients import Connector
 from autoscaler.clouds.node_group import Cloud
 from autoscaler.config import connections, drivers, job_target, scripts, webhooks
 from autoscaler.config.agent import PLUGIN_KINDS, Nomad, Plugin
-from autoscaler.config.connections import Connection
-from autoscaler.config.layers import Merged
+from autoscaler.config.connections import ConnectionSettings
+from autoscaler.config.layers import MergedConfig
 from autoscaler.config.node_groups import NodeStateRules
 from autoscaler.config.origins import Binary, Installed, Origins
 from autoscaler.config.problems import Problems
@@ -105,7 +105,7 @@ class Shared:
 
 @define
 class PluginBuilder:
-    merged: Merged
+    merged: MergedConfig
     origins: Origins
     shared: Shared
     host: Host
@@ -130,7 +130,7 @@ class PluginBuilder:
             tls = Tls(ca_cert=settings.ca_cert)
             try:
                 client = self.connector.client(
-                    Connection(address=address, tls=tls, headers=settings.headers)
+                    ConnectionSettings(address=address, tls=tls, headers=settings.headers)
                 )
             except TlsError as error:
                 self.problems.error(

@@ -5,7 +5,7 @@ from attrs import define, evolve, field
 
 from autoscaler.api.routes import Reloaded
 from autoscaler.config.agent import AgentConfig
-from autoscaler.config.layers import Merged
+from autoscaler.config.layers import MergedConfig
 from autoscaler.config.problems import Problem
 
 
@@ -52,7 +52,7 @@ def needing_a_restart(first: AgentConfig, new: AgentConfig) -> list[str]:
     return [block for block, differs in changed.items() if differs]
 
 
-def refused_without_a_restart(running: AgentConfig, new: Merged) -> list[Problem]:
+def refused_without_a_restart(running: AgentConfig, new: MergedConfig) -> list[Problem]:
     """A warning could be missed, and then two agents would scale, or none."""
     if new.config.shadow != running.shadow:
         path: tuple[str, ...] = ("shadow",)

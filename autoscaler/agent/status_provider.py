@@ -10,7 +10,7 @@ from autoscaler.agent.health import Health
 from autoscaler.api.status.board import Board
 from autoscaler.api.status.views import AgentView, One, Page, Search
 from autoscaler.config.agent import AgentConfig
-from autoscaler.config.catalog import Listed
+from autoscaler.config.catalog import ListedPolicy
 from autoscaler.events.redaction import Redactor
 from autoscaler.runtime.leases import Leases
 
@@ -56,13 +56,13 @@ class StatusProvider:
             now=self.now,
         )
 
-    def _listed(self) -> Iterator[Listed]:
+    def _listed(self) -> Iterator[ListedPolicy]:
         yield from self.catalogs.files.listed()
         # At a new address, they wait until that Nomad has confirmed them.
         if self.catalogs.nomad.cluster:
             yield from self.catalogs.nomad.listed()
 
-    def _find(self, policy_id: str) -> Listed | None:
+    def _find(self, policy_id: str) -> ListedPolicy | None:
         files, nomad = self.catalogs.files, self.catalogs.nomad
         return files.find(policy_id) or (nomad.find(policy_id) if nomad.cluster else None)
 

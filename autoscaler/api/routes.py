@@ -37,7 +37,7 @@ class Readiness:
     warnings: Sequence[str]
 
 
-class Service(Protocol):
+class AgentService(Protocol):
     """The agent, as the routes see it."""
 
     @property
@@ -72,7 +72,7 @@ class _InParts(StreamingResponse):
             await send({"type": "http.response.body", "body": b""})
 
 
-def build_app(service: Service) -> Starlette:
+def build_app(service: AgentService) -> Starlette:
     async def health(_: Request) -> Response:
         return _unavailable() if service.stopping else Response()
 

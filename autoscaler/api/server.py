@@ -9,7 +9,7 @@ from typing import Any
 from hypercorn.config import Config
 from hypercorn.trio import serve
 
-from autoscaler.config.agent import Http
+from autoscaler.config.agent import HttpSettings
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
@@ -32,7 +32,7 @@ def _cause(error: BaseException) -> str:
     return bugs.describe(error) if of_a_socket else bugs.explain(error)
 
 
-def listen(settings: Http) -> socket.socket:
+def listen(settings: HttpSettings) -> socket.socket:
     """Bind before anything is scaled, so that a second agent on the port does no harm."""
     host = settings.bind_address.removeprefix("[").removesuffix("]")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -14,7 +14,7 @@ from autoscaler.api.status import name_lookup
 from autoscaler.api.status.views import AgentView, One, Page, Summary
 from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import write_error, write_out
-from autoscaler.config.agent import Http
+from autoscaler.config.agent import HttpSettings
 from autoscaler.net.address import Address, Route, is_header, proxy_for
 from autoscaler.net.connection_pools import Budget, Pools, connect
 from autoscaler.net.http import Client, segment
@@ -48,7 +48,9 @@ class ApiClient:
     client: Client
 
     @classmethod
-    def of(cls, flags: Mapping[str, Sequence[str]], http: Http, pools: Pools) -> "ApiClient":
+    def of(
+        cls, flags: Mapping[str, Sequence[str]], http: HttpSettings, pools: Pools
+    ) -> "ApiClient":
         host = http.bind_address.removeprefix("[").removesuffix("]")
         host = _ANYWHERE.get(host) or (f"[{host}]" if ":" in host else host)
         text = [os.environ.get("AUTOSCALER_ADDR"), *flags["address"]][-1]
@@ -84,7 +86,7 @@ class ApiClient:
     async def find(self, text: str) -> Summary:
         try:
             return name_lookup.find(text, summaries((await self.policies(q=text))[1]))
-        except name_lookup.NotFound:
+        except name_lookup.NoSuchPolicy:
             # All of them, for a suggestion.
             return name_lookup.find(text, summaries((await self.policies())[1]))
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.cli.options import Flag
 from autoscaler.config import layers
-from autoscaler.config.agent import AgentConfig, Kind
+from autoscaler.config.agent import AgentConfig, KeyType
 from autoscaler.config.document import Body, Item, Value
 from autoscaler.config.layers import Key, Layer, Setting
 from autoscaler.config.problems import Place, Problems
@@ -34,7 +34,7 @@ CONFIG_FLAG = Flag(
 def key_flags(*prefixes: str) -> list[Flag]:
     flags = [
         *(
-            Flag(name, switch=key.kind is Kind.FLAG, metavar=key.kind.value, help=_describe(key))
+            Flag(name, switch=key.kind is KeyType.FLAG, metavar=key.kind.value, help=_describe(key))
             for name, key in _KEYS.items()
         ),
         *(
@@ -76,7 +76,7 @@ def read_flags(given: Mapping[str, Sequence[str]], problems: Problems) -> Layer:
             layer |= layers.read_outside(key, f"-{name}", value, "command line", problems)
             continue
         path = ("policy", "source", name.removeprefix(_DISABLE), "enabled")
-        switch = Key(path, Kind.FLAG, help="", env="", always=False, default=False)
+        switch = Key(path, KeyType.FLAG, help="", env="", always=False, default=False)
         if layers.read_outside(switch, f"-{name}", values[-1], "command line", problems):
             layer[path] = Setting(False, Place("command line"))
     return layer
@@ -84,9 +84,9 @@ def read_flags(given: Mapping[str, Sequence[str]], problems: Problems) -> Layer:
 
 def _as_written(key: Key, values: Sequence[str], place: Place) -> Value:
     """What a config file would hold."""
-    if key.kind is Kind.LIST:
+    if key.kind is KeyType.LIST:
         return tuple(values)
-    if key.kind is Kind.COUNTS:
+    if key.kind is KeyType.COUNTS:
         pairs = (entry.partition(":") for entry in values[-1].split(",") if entry)
         return Body(tuple(Item(name.strip(), n.strip(), place) for name, _, n in pairs), place)
     return values[-1]
@@ -94,7 +94,7 @@ def _as_written(key: Key, values: Sequence[str], place: Place) -> Value:
 
 def _describe(key: Key) -> str:
     notes = [f"${key.env}"] if key.env else []
-    if key.default and key.kind is not Kind.COUNTS:
+    if key.default and key.kind is not KeyType.COUNTS:
         shown = format_duration(key.default) if isinstance(key.default, float) else key.default
         notes.append(f"default: {shown}")
     return f"{key.help} [{'; '.join(notes)}]" if notes else key.help

@@ -17,7 +17,7 @@ from autoscaler.cli.simulate import play
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.output import TextOutput, clock
 from autoscaler.sim.scenario.reader import scenario_in
 from autoscaler.sim.service import LiveService, instances_for
@@ -67,7 +67,7 @@ def _run(speed: Sequence[str], report: Sequence[str], port: Sequence[str]) -> in
     output, snapshots = TextOutput(write_out), Snapshots()
     stage = _Stage(last_number("speed", speed, least=1) or 30, output, snapshots)
     data = (resources.files("autoscaler.sim") / "demo.hcl").read_bytes()
-    scenario = scenario_in(parse_document(data, "demo.hcl", Variables()), Problems())
+    scenario = scenario_in(parse_document(data, "demo.hcl", JobspecVariables()), Problems())
     assert scenario is not None
     try:
         listener = socket.create_server(("127.0.0.1", last_number("port", port, least=1) or 0))

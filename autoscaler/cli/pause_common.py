@@ -11,11 +11,11 @@ from attrs import evolve
 
 from autoscaler.agent.generation import pause_store
 from autoscaler.agent.http_clients import Connector
-from autoscaler.api.status.name_lookup import NotFound
+from autoscaler.api.status.name_lookup import NoSuchPolicy
 from autoscaler.api.status.views import One
 from autoscaler.cli import api_client, config_flags, pause_lookup
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, NoAgent
-from autoscaler.cli.pause_lookup import Subject
+from autoscaler.cli.pause_lookup import PauseSubject
 from autoscaler.cli.terminal import write_error
 from autoscaler.config.agent import AgentConfig
 from autoscaler.decide.pause import Pause
@@ -67,7 +67,7 @@ async def _change(
             subjects = await pause_lookup.at_the_sources(text, config, nomad)
         else:
             subjects = await pause_lookup.in_the_agent(text, agent)
-    except NotFound as error:
+    except NoSuchPolicy as error:
         if pause:
             raise
         subjects, orphaned = [await pause_lookup.among_the_stored(text, store, error)], True
@@ -89,7 +89,7 @@ async def _change(
     return 0
 
 
-def _outcome(subjects: Sequence[Subject], pause: Pause | None) -> list[str]:
+def _outcome(subjects: Sequence[PauseSubject], pause: Pause | None) -> list[str]:
     outcome = pause or "not paused any more"
     if len(subjects) == 1:
         return [f"{subjects[0].name}: {outcome}"]

@@ -21,41 +21,45 @@ _DEADLINE = 30.0
 
 
 @frozen
-class Subject:
+class PauseSubject:
     id: str
     name: str
     key: str
     """Empty for a file that does not parse."""
 
 
-async def in_the_agent(text: str, agent: ApiClient) -> list[Subject]:
-    async def matching(**filters: str) -> list[Subject]:
+async def in_the_agent(text: str, agent: ApiClient) -> list[PauseSubject]:
+    async def matching(**filters: str) -> list[PauseSubject]:
         found = summaries((await agent.policies(**filters))[1])
         # A name may have been masked. A key never is.
         return [
-            Subject(each.id, _name_in(each.pause_key or "") or each.name, each.pause_key or "")
+            PauseSubject(each.id, _name_in(each.pause_key or "") or each.name, each.pause_key or "")
             for each in found
         ]
 
     try:
         chosen = _choose(text, await matching(q=text))
-    except name_lookup.NotFound:
+    except name_lookup.NoSuchPolicy:
         # All of them, for a suggestion.
         chosen = _choose(text, await matching())
     return _sharing(chosen, await matching(q=_name_in(chosen.key))) or [chosen]
 
 
-async def at_the_sources(text: str, config: AgentConfig, nomad: NomadClient) -> list[Subject]:
+async def at_the_sources(text: str, config: AgentConfig, nomad: NomadClient) -> list[PauseSubject]:
     found = read_policy_directory(config.policy.dir, files) if config.policy.dir else ()
     policies, gaps = await policy_lookup.all_policies(config, found, nomad)
-    known = [Subject(each.id, each.name, pause_key(each.origin, each.name)) for each in policies]
+    known = [
+        PauseSubject(each.id, each.name, pause_key(each.origin, each.name)) for each in policies
+    ]
     try:
         return _sharing(_choose(text, known), known)
-    except name_lookup.NotFound as error:
-        raise name_lookup.NotFound("; ".join([str(error), *gaps])) from None
+    except name_lookup.NoSuchPolicy as error:
+        raise name_lookup.NoSuchPolicy("; ".join([str(error), *gaps])) from None
 
 
-async def among_the_stored(text: str, store: PauseStore, missed: name_lookup.NotFound) -> Subject:
+async def among_the_stored(
+    text: str, store: PauseStore, missed: name_lookup.NoSuchPolicy
+) -> PauseSubject:
     """A pause outlives its policy. It is found by that policy's name or job, or by its key."""
     try:
         with trio.fail_after(_DEADLINE):
@@ -65,29 +69,31 @@ async def among_the_stored(text: str, store: PauseStore, missed: name_lookup.Not
         raise PluginError(f"{missed}; the stored pauses cannot be listed: {cause}") from None
     for key in (text, pause_key("nomad", text), pause_key("file", text)):
         if key in keys:
-            return Subject("", _name_in(key) or text, key)
+            return PauseSubject("", _name_in(key) or text, key)
     try:
-        found = name_lookup.named_in_full(text, [Subject("", _name_in(key), key) for key in keys])
-    except name_lookup.NotFound:
+        found = name_lookup.named_in_full(
+            text, [PauseSubject("", _name_in(key), key) for key in keys]
+        )
+    except name_lookup.NoSuchPolicy:
         raise PluginError(f"{missed}; nor can your token list a pause of that name") from None
     if len(found) > 1:
         raise PluginError(f'"{text}" could be the pause {" or ".join(each.key for each in found)}')
     return found[0]
 
 
-def _choose(text: str, known: Sequence[Subject]) -> Subject:
+def _choose(text: str, known: Sequence[PauseSubject]) -> PauseSubject:
     found = name_lookup.named_in_full(text, known)
     # Between policies that share a variable there is nothing to choose.
     chosen = found[0] if len({each.key for each in found}) == 1 else name_lookup.only(text, found)
     if not chosen.key:
-        raise name_lookup.NotFound(
+        raise name_lookup.NoSuchPolicy(
             f"{chosen.name} is a file that cannot be read, and not a policy; "
             "the names of the policies in it are unknown"
         )
     return chosen
 
 
-def _sharing(chosen: Subject, known: Sequence[Subject]) -> list[Subject]:
+def _sharing(chosen: PauseSubject, known: Sequence[PauseSubject]) -> list[PauseSubject]:
     return [each for each in known if each.key == chosen.key]
 
 

@@ -17,7 +17,7 @@ from autoscaler.sim.report import Report
 from autoscaler.sim.run import Outcome, Progress, simulate
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import read_scenario
-from autoscaler.sim.timeline import Entry
+from autoscaler.sim.timeline import TimelineEntry
 
 _WRITERS = {
     "": fuzzing.scenario_text,
@@ -76,7 +76,7 @@ def play(
         return 1
     report = Report()
 
-    def emit(entry: Entry) -> None:
+    def emit(entry: TimelineEntry) -> None:
         output.entry(entry)
         if report_path:
             report.entry(entry)

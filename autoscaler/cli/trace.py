@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from autoscaler.cli import api_client, config_flags, quantity_flags
-from autoscaler.cli.oneshot.resampling import Samples, stamp
+from autoscaler.cli.oneshot.resampling import StepMeans, stamp
 from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import ProgressBar, write_error
 from autoscaler.events.redaction import Redactor
@@ -89,7 +89,7 @@ def _save(path: str, lines: Iterable[str]) -> None:
         raise PluginError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _summary(samples: Samples, path: str) -> list[str]:
+def _summary(samples: StepMeans, path: str) -> list[str]:
     every, gaps = format_duration(samples.step), samples.gaps()
     span = f"from {stamp(samples.start)} to {stamp(samples.end)}"
     saved = f"Saved {samples.rows:,} rows to {path}, one for each {every} {span}."

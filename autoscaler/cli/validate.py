@@ -11,7 +11,7 @@ from autoscaler.cli.terminal import write_out
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
 from autoscaler.config.validate import validate
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.text.escaping import printable
 
 
@@ -35,7 +35,7 @@ def _run(paths: Sequence[str], **flags: Sequence[str]) -> int:
     return 1 if errors else 0
 
 
-def _check_scenario(given: Variables, document: Body, problems: Problems) -> None:
+def _check_scenario(given: JobspecVariables, document: Body, problems: Problems) -> None:
     from autoscaler.sim.scenario.reader import scenario_in
 
     scenario_in(document, problems, given)

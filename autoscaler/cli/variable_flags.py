@@ -7,8 +7,8 @@ import click
 
 from autoscaler.cli.options import Flag
 from autoscaler.config import files
-from autoscaler.config.problems import Unreadable
-from autoscaler.config.variables import Variables
+from autoscaler.config.problems import UnreadableFile
+from autoscaler.config.variables import JobspecVariables
 
 FLAGS = [
     Flag("var", metavar="NAME=VALUE", help="Set a jobspec's variable. It may be repeated."),
@@ -17,12 +17,12 @@ FLAGS = [
 KEYS = ("var", "var_file")
 
 
-def read(flags: Mapping[str, Sequence[str]]) -> Variables:
+def read(flags: Mapping[str, Sequence[str]]) -> JobspecVariables:
     pairs = [each.partition("=") for each in flags["var"]]
     if not all(name and equals for name, equals, _ in pairs):
         raise click.UsageError("-var takes NAME=VALUE")
     try:
         documents = map(files.read_document, flags["var_file"])
-        return Variables.of(os.environ, documents, ((name, text) for name, _, text in pairs))
-    except Unreadable as error:
+        return JobspecVariables.of(os.environ, documents, ((name, text) for name, _, text in pairs))
+    except UnreadableFile as error:
         raise click.UsageError(f"{error.problem.place}: {error.problem.message}") from None

@@ -14,7 +14,7 @@ UNUSED = "Has no effect."
 ANY = "*"
 
 
-class Kind(enum.Enum):
+class KeyType(enum.Enum):
     """How a key is written. The value stands for it in `-help`."""
 
     TEXT = "TEXT"
@@ -26,33 +26,33 @@ class Kind(enum.Enum):
     COUNTS = "NAME:NUMBER,..."
 
 
-def key(kind: Kind, default: object, help: str, *, env: str = "", always: bool = False) -> Any:
+def key(kind: KeyType, default: object, help: str, *, env: str = "", always: bool = False) -> Any:
     """`always` lets a later 0 or false override an earlier value."""
     metadata = {"kind": kind, "help": help, "env": env, "always": always}
     return field(default=default, metadata=metadata)
 
 
 def text(help: str, default: str = "", *, env: str = "") -> Any:
-    return key(Kind.TEXT, default, help, env=env)
+    return key(KeyType.TEXT, default, help, env=env)
 
 
 def flag(help: str, *, env: str = "") -> Any:
-    return key(Kind.FLAG, False, help, env=env)
+    return key(KeyType.FLAG, False, help, env=env)
 
 
 def duration(help: str, default: float = 0.0) -> Any:
-    return key(Kind.DURATION, default, help)
+    return key(KeyType.DURATION, default, help)
 
 
-def unused(kind: Kind = Kind.TEXT) -> Any:
+def unused(kind: KeyType = KeyType.TEXT) -> Any:
     """Accepted so that existing configs load."""
-    return key(kind, {Kind.TEXT: "", Kind.LIST: ()}.get(kind, 0), UNUSED)
+    return key(kind, {KeyType.TEXT: "", KeyType.LIST: ()}.get(kind, 0), UNUSED)
 
 
 @frozen(kw_only=True, repr=False)
-class Http:
+class HttpSettings:
     bind_address: str = text("Address of the health and metrics routes.", "127.0.0.1")
-    bind_port: int = key(Kind.PORT, 8080, "Port of the health and metrics routes.")
+    bind_port: int = key(KeyType.PORT, 8080, "Port of the health and metrics routes.")
     api_token: str = text("Token for the status routes. Without one they serve only loopback.")
 
 
@@ -61,7 +61,7 @@ class Nomad:
     address: str = text("Nomad's URL, or unix://PATH.", "http://127.0.0.1:4646", env="NOMAD_ADDR")
     region: str = text("Nomad region.", env="NOMAD_REGION")
     namespace: tuple[str, ...] = key(
-        Kind.LIST, (), "Namespace to take policies from, or * for all.", env="NOMAD_NAMESPACE"
+        KeyType.LIST, (), "Namespace to take policies from, or * for all.", env="NOMAD_NAMESPACE"
     )
     token: str = text("ACL token.", env="NOMAD_TOKEN")
     token_file: str = text("File with the ACL token, read again when it changes. It beats token.")
@@ -128,7 +128,7 @@ class Policies:
     watch: bool = flag("Read the policy files again whenever they change.")
     pause_namespace: str = text("Namespace of the variables that pause policies.", "default")
     pause_path: str = key(
-        Kind.TEXT,
+        KeyType.TEXT,
         "nomad-autoscaler/pauses",
         "Path under which those variables are. Empty turns pausing off.",
         always=True,
@@ -142,10 +142,10 @@ class Policies:
 @frozen(kw_only=True)
 class PolicyEval:
     workers: Mapping[str, int] = key(
-        Kind.COUNTS, Factory(dict), "Scale calls at once, by policy type (10 each)."
+        KeyType.COUNTS, Factory(dict), "Scale calls at once, by policy type (10 each)."
     )
-    delivery_limit: int = unused(Kind.INTEGER)
-    ack_timeout: float = unused(Kind.DURATION)
+    delivery_limit: int = unused(KeyType.INTEGER)
+    ack_timeout: float = unused(KeyType.DURATION)
 
     @property
     def slots(self) -> Mapping[str, int]:
@@ -154,12 +154,14 @@ class PolicyEval:
 
 @frozen(kw_only=True)
 class HighAvailability:
-    enabled: bool = key(Kind.FLAG, False, "Scale only while holding a lock in Nomad.", always=True)
+    enabled: bool = key(
+        KeyType.FLAG, False, "Scale only while holding a lock in Nomad.", always=True
+    )
     lock_namespace: str = text("Namespace of the lock's variable.", "default")
     lock_path: str = text("Path of the lock's variable.", "nomad-autoscaler/lock")
     lock_ttl: float = duration("How long a renewal of the lock lasts.", 60.0)
     lock_delay: float = duration("How long Nomad keeps an expired lock from others.", 30.0)
-    shards: int = key(Kind.INTEGER, 1, "Share the policies among the agents in this many parts.")
+    shards: int = key(KeyType.INTEGER, 1, "Share the policies among the agents in this many parts.")
 
 
 @frozen(kw_only=True, repr=False)
@@ -172,7 +174,7 @@ class Telemetry:
     statsite_address: str = text("Send metrics to this HOST:PORT over TCP.")
     statsd_address: str = text("Send metrics to this HOST:PORT over UDP.")
     dogstatsd_address: str = text("Send tagged metrics to this HOST:PORT or unix://PATH.")
-    dogstatsd_tags: tuple[str, ...] = key(Kind.LIST, (), "A tag for DogStatsD, as KEY:VALUE.")
+    dogstatsd_tags: tuple[str, ...] = key(KeyType.LIST, (), "A tag for DogStatsD, as KEY:VALUE.")
     circonus_api_token: str = unused()
     circonus_api_app: str = unused()
     circonus_api_url: str = unused()
@@ -190,8 +192,8 @@ class Telemetry:
 
 @frozen(kw_only=True)
 class ApplicationSizing:
-    evaluate_after: float = unused(Kind.DURATION)
-    metrics_preload_threshold: float = unused(Kind.DURATION)
+    evaluate_after: float = unused(KeyType.DURATION)
+    metrics_preload_threshold: float = unused(KeyType.DURATION)
     namespace_label: str = unused()
     job_label: str = unused()
     group_label: str = unused()
@@ -227,7 +229,7 @@ class AgentConfig:
     enable_debug: bool = flag("Serve /debug/tasks.")
     shadow: bool = flag("Evaluate every policy, and write nothing anywhere.")
     plugin_dir: str = text("Directory of plugin binaries.", "plugins")
-    http: Http = Factory(Http)
+    http: HttpSettings = Factory(HttpSettings)
     nomad: Nomad = Factory(Nomad)
     policy: Policies = Factory(Policies)
     policy_eval: PolicyEval = Factory(PolicyEval)

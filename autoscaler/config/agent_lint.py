@@ -15,7 +15,7 @@ from autoscaler.config import (
     sources,
 )
 from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad, Plugin
-from autoscaler.config.layers import Merged
+from autoscaler.config.layers import MergedConfig
 from autoscaler.config.origins import Installed, Origins
 from autoscaler.config.problems import Problem, Problems, suggest
 from autoscaler.decide.settings import BadSetting
@@ -30,7 +30,7 @@ _WHY_UNUSED = {
 }
 
 
-def lint_agent(merged: Merged, origins: Origins, problems: Problems) -> None:
+def lint_agent(merged: MergedConfig, origins: Origins, problems: Problems) -> None:
     config = merged.config
     if config.log_level.strip().lower() not in LOG_LEVELS:
         hint = suggest(config.log_level, LOG_LEVELS)
@@ -80,7 +80,7 @@ def lint_agent(merged: Merged, origins: Origins, problems: Problems) -> None:
                 _warn_of_unknown_keys(merged, (kind, name), known, problems)
 
 
-def reasons_not_to_start(merged: Merged) -> Iterator[Problem]:
+def reasons_not_to_start(merged: MergedConfig) -> Iterator[Problem]:
     """What is wrong only if no other file or flag puts it right."""
     policy = merged.config.policy
     if not (policy.source.nomad.enabled or (policy.source.file.enabled and policy.dir)):
@@ -113,7 +113,7 @@ def _is_host(text: str) -> bool:
     return True
 
 
-def _warn_of_unused_keys(merged: Merged, problems: Problems) -> None:
+def _warn_of_unused_keys(merged: MergedConfig, problems: Problems) -> None:
     # The keys of policy_eval that do nothing here do nothing in nomad-autoscaler either.
     for key in layers.schema_keys():
         why = _WHY_UNUSED.get(key.path[0])
@@ -121,7 +121,7 @@ def _warn_of_unused_keys(merged: Merged, problems: Problems) -> None:
             problems.warn(merged.places[key.path], f"{'.'.join(key.path)} has no effect: {why}")
 
 
-def _warn_of_idle_grants(merged: Merged, problems: Problems) -> None:
+def _warn_of_idle_grants(merged: MergedConfig, problems: Problems) -> None:
     source = merged.config.policy.source.nomad
     for label, grant in source.namespace.items():
         causes = [
@@ -138,7 +138,9 @@ def _warn_of_idle_grants(merged: Merged, problems: Problems) -> None:
             problems.warn(place, f'policy > source "nomad" > namespace "{label}": {cause}')
 
 
-def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems: Problems) -> None:
+def _lint_plugin(
+    merged: MergedConfig, kind: str, name: str, plugin: Plugin, problems: Problems
+) -> None:
     title = f'{kind} "{name}"'
     if kind == "apm" and plugin.driver in sources.AGENT_KEYS:
         _warn_of_unknown_keys(merged, (kind, name), sources.AGENT_KEYS[plugin.driver], problems)
@@ -172,7 +174,7 @@ def _lint_plugin(merged: Merged, kind: str, name: str, plugin: Plugin, problems:
 
 
 def _warn_of_unknown_keys(
-    merged: Merged,
+    merged: MergedConfig,
     plugin: tuple[str, str],
     known: Collection[str],
     problems: Problems,

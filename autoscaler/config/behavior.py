@@ -14,8 +14,8 @@ from autoscaler.decide.behavior import (
     UP,
     Behavior,
     Fallback,
-    Limit,
     Panic,
+    RateLimit,
     ScalingRules,
     ToZero,
 )
@@ -86,7 +86,7 @@ def _read_way(block: Reader | None, default: ScalingRules) -> ScalingRules:
     )
 
 
-def _read_limit(block: Reader) -> Limit:
+def _read_limit(block: Reader) -> RateLimit:
     block.allow(("count", "percent", "period"), strict=True)
     block.require("period")
     if block.has("count") == block.has("percent"):
@@ -94,7 +94,7 @@ def _read_limit(block: Reader) -> Limit:
     if (percent := block.number("percent", most=1e6)) == 0:
         block.error("percent", "percent must be above 0; to allow no change, set disabled = true")
     period = _span(block, "period", 1.0, positive=True)
-    return Limit(period=period, count=block.integer("count", least=1), percent=percent)
+    return RateLimit(period=period, count=block.integer("count", least=1), percent=percent)
 
 
 def _read_panic(block: Reader | None) -> Panic | None:

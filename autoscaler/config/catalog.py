@@ -7,7 +7,7 @@ from typing import Protocol
 import structlog
 from attrs import define, evolve, field, frozen
 
-from autoscaler.config.policy import Draft, Parsed, parse_policy
+from autoscaler.config.policy import ParsedPolicy, PolicyDraft, parse_policy
 from autoscaler.config.policy_files import PolicyFile, policy_id
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
@@ -17,7 +17,7 @@ from autoscaler.tasks import bugs
 log = structlog.get_logger(module="policy")
 
 
-class Feed(Protocol):
+class PolicyFeed(Protocol):
     """Where a policy source delivers. No call waits, so nothing can hold a source up."""
 
     def put(self, policy_id: str, policy: Policy | None, /) -> None:
@@ -35,7 +35,7 @@ class Feed(Protocol):
 
 
 @frozen
-class Listed:
+class ListedPolicy:
     """A policy that a source has, whether or not it runs."""
 
     id: str
@@ -49,16 +49,16 @@ class Listed:
 
 @define
 class _Entry:
-    latest: Draft
-    good: Draft | None = None
+    latest: PolicyDraft
+    good: PolicyDraft | None = None
     rules: Rules | None = None
     policy: Policy | None = None
     problems: tuple[Problem, ...] = ()
     switched_off: bool = False
 
-    def listed(self) -> Listed:
+    def listed(self) -> ListedPolicy:
         draft = self.latest
-        return Listed(draft.id, draft.name, draft.origin, self.problems, self.switched_off)
+        return ListedPolicy(draft.id, draft.name, draft.origin, self.problems, self.switched_off)
 
 
 @define
@@ -70,13 +70,13 @@ class Catalog:
     _rules: Rules | None = None
     """The first that were equal to those last given."""
 
-    def drafts(self) -> list[Draft]:
+    def drafts(self) -> list[PolicyDraft]:
         return [entry.latest for entry in self._entries.values()]
 
-    def listed(self) -> Iterator[Listed]:
+    def listed(self) -> Iterator[ListedPolicy]:
         return (entry.listed() for entry in self._entries.values())
 
-    def find(self, policy_id: str) -> Listed | None:
+    def find(self, policy_id: str) -> ListedPolicy | None:
         entry = self._entries.get(policy_id)
         return entry.listed() if entry else None
 
@@ -88,7 +88,7 @@ class Catalog:
         failed = [e for e in self._entries.values() if any(p.is_error for p in e.problems)]
         return any(entry.policy is None and entry.good != entry.latest for entry in failed)
 
-    def admit(self, draft: Draft, rules: Rules) -> Policy | None:
+    def admit(self, draft: PolicyDraft, rules: Rules) -> Policy | None:
         """The version to run: this one if it is valid, or else the last that was."""
         entry = self._entries.setdefault(draft.id, _Entry(draft))
         same_version = entry.latest is draft or entry.latest == draft
@@ -123,24 +123,24 @@ class FileCatalog:
 
     _catalog: Catalog = field(factory=Catalog)
     _problems: dict[str, tuple[Problem, ...]] = field(factory=dict)
-    _by_file: dict[str, Sequence[Draft]] = field(factory=dict)
+    _by_file: dict[str, Sequence[PolicyDraft]] = field(factory=dict)
     """By the file's name alone, as a policy's ID has it."""
     _lacks_a_file: bool = False
-    _broken: dict[str, Listed] = field(factory=dict)
+    _broken: dict[str, ListedPolicy] = field(factory=dict)
     """By ID, the policies that a file had before it ceased to parse, or else the file itself."""
 
-    def listed(self) -> Iterator[Listed]:
+    def listed(self) -> Iterator[ListedPolicy]:
         yield from (self._broken.get(each.id, each) for each in self._catalog.listed())
         yield from (each for each in self._broken.values() if each.is_a_file)
 
-    def find(self, policy_id: str) -> Listed | None:
+    def find(self, policy_id: str) -> ListedPolicy | None:
         return self._broken.get(policy_id) or self._catalog.find(policy_id)
 
     def lacks_policies(self) -> bool:
         """Whether there is an error for which no earlier version stands in."""
         return self._lacks_a_file or self._catalog.lacks_policies()
 
-    def deliver(self, found: Iterable[PolicyFile], rules: Rules, feed: Feed) -> list[Problem]:
+    def deliver(self, found: Iterable[PolicyFile], rules: Rules, feed: PolicyFeed) -> list[Problem]:
         """Return the errors that stand, whether new or not."""
         earlier, said, self._by_file = self._by_file, self._problems, {}
         self._problems, self._lacks_a_file, self._broken = {}, False, {}
@@ -167,22 +167,22 @@ class FileCatalog:
         of_files = [p for problems in self._problems.values() for p in problems if p.is_error]
         return of_files + self._catalog.errors()
 
-    def _as_broken(self, file: PolicyFile, kept: Sequence[Draft]) -> list[Listed]:
+    def _as_broken(self, file: PolicyFile, kept: Sequence[PolicyDraft]) -> list[ListedPolicy]:
         errors, name = file.problems.errors, Path(file.path).name
         if not kept:
-            return [Listed(policy_id(file.path, "/"), name, "file", errors, is_a_file=True)]
+            return [ListedPolicy(policy_id(file.path, "/"), name, "file", errors, is_a_file=True)]
         return [evolve(each, problems=errors) for d in kept if (each := self._catalog.find(d.id))]
 
 
-def _parse(draft: Draft, rules: Rules) -> Parsed:
+def _parse(draft: PolicyDraft, rules: Rules) -> ParsedPolicy:
     try:
         return parse_policy(draft, rules)
     except Exception as error:
         # A job's author must not be able to stop the other jobs by finding a bug of ours.
-        return Parsed(None, Problems.of(Problem(draft.body.place, bugs.explain(error))))
+        return ParsedPolicy(None, Problems.of(Problem(draft.body.place, bugs.explain(error))))
 
 
-def _report(draft: Draft, problems: Collection[Problem], policy: Policy | None) -> None:
+def _report(draft: PolicyDraft, problems: Collection[Problem], policy: Policy | None) -> None:
     named = log.bind(policy=draft.name, policy_id=draft.id)
     if errors := [problem for problem in problems if problem.is_error]:
         outcome = "its last good version keeps running" if policy else "it is not run"
@@ -191,7 +191,7 @@ def _report(draft: Draft, problems: Collection[Problem], policy: Policy | None) 
         named.warning("policy has warnings", warning=_join(problems))
 
 
-def _report_file(file: PolicyFile, kept: Collection[Draft]) -> None:
+def _report_file(file: PolicyFile, kept: Collection[PolicyDraft]) -> None:
     if not file.problems.errors:
         log.warning("policy file has warnings", warning=_join(file.problems))
     elif kept:

@@ -31,7 +31,7 @@ SINKS = ("statsd_address", "statsite_address", "dogstatsd_address")
 
 
 @frozen(kw_only=True)
-class Connection:
+class ConnectionSettings:
     address: Address
     tls: Tls
     server_name: str = ""
@@ -74,7 +74,7 @@ def with_nomad_keys(config: Config, agent: Nomad) -> Config:
     return {**config, **{key: value for key, value in inherited.items() if not config.get(key)}}
 
 
-def nomad_connection(nomad: Nomad) -> Connection:
+def nomad_connection(nomad: Nomad) -> ConnectionSettings:
     """Raise BadSetting, naming the key as the `nomad` block does."""
     address = parse_address(nomad.address)
     headers = {}
@@ -83,19 +83,19 @@ def nomad_connection(nomad: Nomad) -> Connection:
         headers["X-Nomad-Token"] = header_value("token", "X-Nomad-Token", token)
     if nomad.http_auth and not address.userinfo:
         headers["Authorization"] = basic_auth(nomad.http_auth)
-    return Connection(
+    return ConnectionSettings(
         address=address, tls=nomad.tls, server_name=nomad.tls_server_name, headers=headers
     )
 
 
-def prometheus_connection(config: Config) -> Connection:
+def prometheus_connection(config: Config) -> ConnectionSettings:
     if not config.get("address"):
         raise settings.required("address")
     headers = own_headers(config)
     tls = Tls(ca_cert=config.get("ca_cert", ""), skip_verify=settings.flag(config, "skip_verify"))
     address = parse_address(config["address"])
     address_parameters(config["address"])
-    return Connection(address=address, tls=tls, headers=headers)
+    return ConnectionSettings(address=address, tls=tls, headers=headers)
 
 
 def max_connections(config: Config, default: int = MAX_CONNECTIONS) -> int:

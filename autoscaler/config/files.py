@@ -10,8 +10,8 @@ from attrs import evolve
 
 from autoscaler.config.document import Body, Value
 from autoscaler.config.json_reader import read_json
-from autoscaler.config.problems import Place, Unreadable
-from autoscaler.config.variables import Variables
+from autoscaler.config.problems import Place, UnreadableFile
+from autoscaler.config.variables import JobspecVariables
 
 MAX_FILE_BYTES = 4 * 2**20
 SUFFIXES = (".hcl", ".json")
@@ -35,7 +35,7 @@ def is_directory(name: str) -> bool:
     try:
         return stat.S_ISDIR(Path(name).stat().st_mode)
     except OSError as error:
-        raise Unreadable(Place(name), f"cannot read it: {error.strerror}") from None
+        raise UnreadableFile(Place(name), f"cannot read it: {error.strerror}") from None
 
 
 def list_directory(directory: str) -> list[str]:
@@ -45,14 +45,14 @@ def list_directory(directory: str) -> list[str]:
         wanted = (p for p in paths if p.name.endswith(SUFFIXES) and not p.name.startswith(".#"))
         return [str(path) for path in wanted if not path.is_dir()]
     except OSError as error:
-        raise Unreadable(Place(directory), f"cannot list it: {error.strerror}") from None
+        raise UnreadableFile(Place(directory), f"cannot list it: {error.strerror}") from None
 
 
-def read_document(name: str, variables: Variables | None = None) -> Body:
+def read_document(name: str, variables: JobspecVariables | None = None) -> Body:
     return parse_document(read_bytes(name), name, variables)
 
 
-def parse_document(data: bytes, name: str, variables: Variables | None = None) -> Body:
+def parse_document(data: bytes, name: str, variables: JobspecVariables | None = None) -> Body:
     """With `variables`, `job` blocks are evaluated as Nomad would. That may read other files."""
     text = _decode(data, name)
     if is_json(name):
@@ -69,9 +69,9 @@ def parse_document(data: bytes, name: str, variables: Variables | None = None) -
 
 def expand_templates(document: Body) -> Body:
     """Evaluate `${}` in the strings of a JSON file, as policy files require."""
-    from autoscaler.config.hcl.evaluate import Evaluator
+    from autoscaler.config.hcl.evaluate import ExpressionEvaluator
 
-    evaluator = Evaluator(document.place.source)
+    evaluator = ExpressionEvaluator(document.place.source)
 
     def body(value: Body) -> Body:
         items = (evolve(item, value=expand(item.value, item.place)) for item in value.items)
@@ -92,12 +92,12 @@ def read_bytes(name: str, limit: int = MAX_FILE_BYTES) -> bytes:
         # Opening a named pipe would otherwise wait for a writer.
         with open(name, "rb", opener=lambda p, flags: os.open(p, flags | os.O_NONBLOCK)) as file:
             if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                raise Unreadable(Place(name), "it is not a regular file")
+                raise UnreadableFile(Place(name), "it is not a regular file")
             data = file.read(limit + 1)
     except OSError as error:
-        raise Unreadable(Place(name), f"cannot read it: {error.strerror}") from None
+        raise UnreadableFile(Place(name), f"cannot read it: {error.strerror}") from None
     if len(data) > limit:
-        raise Unreadable(Place(name), f"it is larger than {limit >> 20} MiB")
+        raise UnreadableFile(Place(name), f"it is larger than {limit >> 20} MiB")
     return data
 
 
@@ -107,9 +107,13 @@ def _decode(data: bytes, name: str) -> str:
         text = data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Unreadable(Place(name, line), "this is not UTF-8; save the file as UTF-8") from None
+        raise UnreadableFile(
+            Place(name, line), "this is not UTF-8; save the file as UTF-8"
+        ) from None
     text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise Unreadable(Place(name, line), "there is a NUL byte here; save the file as UTF-8 text")
+        raise UnreadableFile(
+            Place(name, line), "there is a NUL byte here; save the file as UTF-8 text"
+        )
     return text

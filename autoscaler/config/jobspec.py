@@ -6,7 +6,7 @@ from attrs import evolve
 
 from autoscaler.config import limits
 from autoscaler.config.document import Body, Item, Packed, as_text, first_unknown
-from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.problems import Place, Problem, Problems
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.sdk import Config
@@ -14,10 +14,10 @@ from autoscaler.sdk import Config
 _API_KEYS = ("Enabled", "Type", "Min", "Max", "Policy")
 
 
-def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0) -> Draft:
+def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0) -> PolicyDraft:
     """From a scaling policy as the API spells it."""
     items = (evolve(item, key=item.key.lower()) for item in scaling.items if item.key in _API_KEYS)
-    return Draft(
+    return PolicyDraft(
         id=policy_id,
         name=job_policy_name(_shown(owner)),
         body=limits.within_limits(Body(tuple(items), scaling.place), owner.values()),
@@ -27,13 +27,13 @@ def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0
     )
 
 
-def fetched_draft(policy_id: str, owner: Config, scaling: Mapping[str, object]) -> Draft:
+def fetched_draft(policy_id: str, owner: Config, scaling: Mapping[str, object]) -> PolicyDraft:
     """The same, from Nomad's own reply. Thousands of these stay in memory."""
     shown = _shown(owner)
     where = ", ".join(f'{key.lower()} "{shown.get(key)}"' for key in ("Namespace", "Job", "Group"))
     wanted = {key.lower(): value for key, value in scaling.items() if key in _API_KEYS}
     refusal = limits.refusal(wanted, owner.values(), Place(where), wanted.get("enabled"))
-    return Draft(
+    return PolicyDraft(
         id=policy_id,
         name=job_policy_name(shown),
         body=refusal or Packed.of(wanted, Place(where)),
@@ -51,7 +51,7 @@ def is_jobspec(document: Body) -> bool:
     return any(document.get(key) for key in ("job", "Job", "TaskGroups"))
 
 
-def drafts_in(document: Body, problems: Problems, *, exact: bool = False) -> list[Draft]:
+def drafts_in(document: Body, problems: Problems, *, exact: bool = False) -> list[PolicyDraft]:
     """The rest of the jobspec is Nomad's to judge.
 
     With `exact` the policies are to be run, so a value that only Nomad knows is an error.
@@ -65,7 +65,7 @@ def drafts_in(document: Body, problems: Problems, *, exact: bool = False) -> lis
     return drafts
 
 
-def _hcl_drafts(job: Reader) -> Iterator[Draft]:
+def _hcl_drafts(job: Reader) -> Iterator[PolicyDraft]:
     for group in job.blocks("group", labelled=True):
         owner = _owner(job.body, "namespace", _text(job.body.get("id")) or job.label, group.label)
         if scaling := group.block("scaling"):
@@ -73,7 +73,7 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
             counts = () if scaling.has("min") else group.body.all("count")
             needed = (*job.body.all("namespace"), *job.body.all("id"), *counts)
             _warn_if_never_scaled(job, scaling, "periodic", "parameterized", "type")
-            yield Draft(
+            yield PolicyDraft(
                 id=name,
                 name=name,
                 body=limits.within_limits(scaling.body, owner.values()),
@@ -88,7 +88,7 @@ def _hcl_drafts(job: Reader) -> Iterator[Draft]:
                 task.warn("scaling", "dynamic application sizing is not supported")
 
 
-def _api_drafts(job: Reader) -> Iterator[Draft]:
+def _api_drafts(job: Reader) -> Iterator[PolicyDraft]:
     name = _text(job.body.get("ID")) or _text(job.body.get("Name"))
     for group in job.blocks("TaskGroups"):
         if scaling := group.block("Scaling"):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from autoscaler.config.document import MAX_DEPTH, TOO_DEEP, Body, Item, Value, as_number
-from autoscaler.config.problems import Place, Unreadable
+from autoscaler.config.problems import Place, UnreadableFile
 
 # An unclosed string or comment matches to the end, so that nothing is scanned twice.
 _TOKEN = re.compile(r'"(?:[^"\\\n]+|\\.)*"?|//.*|#.*|/\*[\s\S]*?(?:\*/|\Z)|[][{}:\n]')
@@ -32,10 +32,10 @@ def read_json(text: str, file: str) -> Body:
         cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at').lower()}"
         if clean[: error.pos].rstrip().endswith(",") and clean[error.pos :][:1] in ("}", "]"):
             cause = "invalid JSON: a comma comes just before this closing bracket"
-        raise Unreadable(Place(file, error.lineno), cause) from None
+        raise UnreadableFile(Place(file, error.lineno), cause) from None
     value = _convert(data, Place(file, 1), iter(key_lines))
     if not isinstance(value, Body):
-        raise Unreadable(Place(file, 1), "the file must hold one JSON object")
+        raise UnreadableFile(Place(file, 1), "the file must hold one JSON object")
     return value
 
 
@@ -55,11 +55,11 @@ def _scan(text: str, file: str) -> tuple[str, list[int]]:
         nonlocal line, depth
         token = match[0]
         if token.startswith("/*") and not token[2:].endswith("*/"):
-            raise Unreadable(Place(file, line), "this comment has no closing */")
+            raise UnreadableFile(Place(file, line), "this comment has no closing */")
         line += token.count("\n")
         depth += (token in "[{") - (token in "]}")
         if depth > MAX_DEPTH:
-            raise Unreadable(Place(file, line), TOO_DEEP)
+            raise UnreadableFile(Place(file, line), TOO_DEEP)
         if token == ":":
             key_lines.append(line)
         is_comment = token[0] in "/#"
@@ -90,5 +90,5 @@ def _convert(data: object, place: Place, key_lines: Iterator[int]) -> Value:
 
 def _text(text: str, place: Place) -> str:
     if _SURROGATE.search(text):
-        raise Unreadable(place, "this string has half of a \\u surrogate pair")
+        raise UnreadableFile(place, "this string has half of a \\u surrogate pair")
     return text

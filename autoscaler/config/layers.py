@@ -7,10 +7,10 @@ import attrs
 from attrs import frozen
 
 from autoscaler.config import drivers, files, webhooks
-from autoscaler.config.agent import ANY, PLUGIN_KINDS, AgentConfig, Grant, Kind, Nomad, Policies
+from autoscaler.config.agent import ANY, PLUGIN_KINDS, AgentConfig, Grant, KeyType, Nomad, Policies
 from autoscaler.config.document import Body, Item, Value
 from autoscaler.config.files import Files
-from autoscaler.config.problems import Place, Problems, Unreadable, suggest
+from autoscaler.config.problems import Place, Problems, UnreadableFile, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.timeouts import read_timeouts
 from autoscaler.decide.policy import Timeouts
@@ -31,7 +31,7 @@ Layer: TypeAlias = dict[KeyPath, Setting]
 @frozen
 class Key:
     path: KeyPath
-    kind: Kind
+    kind: KeyType
     help: str
     env: str
     always: bool
@@ -39,7 +39,7 @@ class Key:
 
 
 @frozen
-class Merged:
+class MergedConfig:
     config: AgentConfig
     places: Mapping[KeyPath, Place]
 
@@ -66,19 +66,19 @@ def read_key(key: Key, reader: Reader, name: str) -> Layer:
     place = reader.body.place_of(name)
     value: object = None
     match key.kind:
-        case Kind.TEXT:
+        case KeyType.TEXT:
             value = reader.text(name)
-        case Kind.FLAG:
+        case KeyType.FLAG:
             value = reader.flag(name)
-        case Kind.INTEGER:
+        case KeyType.INTEGER:
             value = reader.integer(name, least=1)
-        case Kind.PORT:
+        case KeyType.PORT:
             value = reader.integer(name, most=65535)
-        case Kind.DURATION:
+        case KeyType.DURATION:
             value = reader.duration(name)
-        case Kind.LIST:
+        case KeyType.LIST:
             value = [text for text in reader.texts(name, or_one=True) or () if text]
-        case Kind.COUNTS if counts := reader.mapping(name):
+        case KeyType.COUNTS if counts := reader.mapping(name):
             found = {entry: counts.integer(entry) for entry in counts.names()}
             return {(*key.path, k): Setting(n, place) for k, n in found.items() if n is not None}
     overrides = value is not None and (value or key.always)
@@ -107,7 +107,7 @@ def from_paths(paths: Sequence[str], problems: Problems, disk: Files = files) ->
         for name in _config_files(path, problems, disk):
             try:
                 layer = merge(layer, from_document(disk.read_document(name), problems))
-            except Unreadable as error:
+            except UnreadableFile as error:
                 problems.add(error.problem)
     return layer
 
@@ -131,7 +131,7 @@ def merge(earlier: Layer, later: Layer) -> Layer:
     return {path: kept for path, kept in earlier.items() if path[:3] not in replaced} | later
 
 
-def build(layer: Layer) -> Merged:
+def build(layer: Layer) -> MergedConfig:
     # Imported here because checking a policy file has no use for it.
     import cattrs
 
@@ -144,14 +144,14 @@ def build(layer: Layer) -> Merged:
             branch = branch.setdefault(part, {})
         branch[path[-1]] = setting.value
     config = cattrs.structure(tree, AgentConfig)
-    return Merged(config, {path: setting.place for path, setting in layer.items()})
+    return MergedConfig(config, {path: setting.place for path, setting in layer.items()})
 
 
 def _config_files(path: str, problems: Problems, disk: Files) -> list[str]:
     try:
         if disk.is_directory(path):
             return disk.list_directory(path)
-    except Unreadable as error:
+    except UnreadableFile as error:
         problems.add(error.problem)
         return []
     if not path.endswith(files.SUFFIXES):

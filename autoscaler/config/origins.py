@@ -12,7 +12,7 @@ from attrs import frozen
 
 from autoscaler.config import drivers
 from autoscaler.config.agent import PLUGIN_KINDS
-from autoscaler.config.layers import Merged
+from autoscaler.config.layers import MergedConfig
 from autoscaler.config.problems import Problems, suggest
 from autoscaler.sdk import PluginError
 
@@ -49,7 +49,7 @@ Origins = Mapping[tuple[str, str], Binary | Installed]
 """By the kind and name of the block. A built-in plugin has no entry."""
 
 
-def find(merged: Merged, problems: Problems, *, offline: bool = False) -> Origins:
+def find(merged: MergedConfig, problems: Problems, *, offline: bool = False) -> Origins:
     """`offline`, a driver that is not here is taken for a binary that the agent will have."""
     found: dict[tuple[str, str], Binary | Installed] = {}
     for kind in PLUGIN_KINDS:

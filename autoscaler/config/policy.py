@@ -30,7 +30,7 @@ _POLICY_KEYS = (
 
 
 @frozen(kw_only=True)
-class Draft:
+class PolicyDraft:
     """A `scaling` block that has not been checked."""
 
     id: str
@@ -55,7 +55,7 @@ class Draft:
 
 
 @frozen
-class Parsed:
+class ParsedPolicy:
     policy: Policy | None
     """None if the policy is invalid, disabled, empty, partly unknown or cannot be simulated."""
     problems: Problems
@@ -72,7 +72,7 @@ def job_policy_name(owner: Config) -> str:
     return "/".join(owner[key] for key in ("Namespace", "Job", "Group", "Task") if owner.get(key))
 
 
-def parse_policy(draft: Draft, rules: Rules) -> Parsed:
+def parse_policy(draft: PolicyDraft, rules: Rules) -> ParsedPolicy:
     problems = Problems(limit=MOST_PROBLEMS)
     in_job = draft.origin == "nomad"
     scaling = Reader(
@@ -94,7 +94,7 @@ def parse_policy(draft: Draft, rules: Rules) -> Parsed:
     elif not in_job and not scaling.has("policy"):
         scaling.require("policy")
     runs = kind and (in_job if enabled is None else enabled) and not problems.errors
-    return Parsed(
+    return ParsedPolicy(
         policy if runs and not draft.unknown else None, problems, switched_off=enabled is False
     )
 
@@ -124,7 +124,7 @@ def _read_limits(scaling: Reader, default_min: int) -> tuple[int, int]:
 
 
 def _read_policy(
-    block: Reader, draft: Draft, rules: Rules, kind: str, low: int, high: int
+    block: Reader, draft: PolicyDraft, rules: Rules, kind: str, low: int, high: int
 ) -> Policy | None:
     if block.has("strategy") and not block.has("check"):
         form = 'check "<name>" { query = ... strategy "<name>" { ... } }'
@@ -194,7 +194,7 @@ def _read_settle_timeout(target: Reader | None) -> float:
 
 
 def _read_target(
-    block: Reader, target: Reader | None, draft: Draft, rules: Rules, kind: str
+    block: Reader, target: Reader | None, draft: PolicyDraft, rules: Rules, kind: str
 ) -> tuple[str, Config | None]:
     """The plugin's name, and its config if that is wholly known."""
     if target is None:

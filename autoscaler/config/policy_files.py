@@ -9,8 +9,8 @@ from attrs import frozen
 from autoscaler.config import files, limits
 from autoscaler.config.document import Body
 from autoscaler.config.files import Files
-from autoscaler.config.policy import Draft
-from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.policy import PolicyDraft
+from autoscaler.config.problems import Problems, UnreadableFile
 from autoscaler.config.reader import Dialect, Reader
 
 # Changing this would change every file policy's ID, and with it users' metric labels.
@@ -21,7 +21,7 @@ _OLD_SYNTAX = ("enabled", "min", "max", "policy")
 @frozen
 class PolicyFile:
     path: str
-    drafts: Sequence[Draft]
+    drafts: Sequence[PolicyDraft]
     problems: Problems
     """Those of the file as a whole. With an error among them, `drafts` may be incomplete."""
     is_directory: bool = False
@@ -40,14 +40,14 @@ def read_policy_directory(
     try:
         paths = disk.list_directory(directory)
         return [known.get(path) or _read_policy_file(path, disk) for path in paths]
-    except Unreadable as error:
+    except UnreadableFile as error:
         return [PolicyFile(directory, (), Problems.of(error.problem), is_directory=True)]
 
 
 def _read_policy_file(path: str, disk: Files) -> PolicyFile:
     try:
         return policies_in(disk.read_document(path))
-    except Unreadable as error:
+    except UnreadableFile as error:
         return PolicyFile(path, (), Problems.of(error.problem))
 
 
@@ -68,11 +68,11 @@ def policies_in(document: Body) -> PolicyFile:
                 item.place, f'{item.key} belongs inside {inside}scaling "<name>" {{ ... }}'
             )
     top.allow(("scaling", "check", "target", "strategy", *_OLD_SYNTAX))
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, PolicyDraft] = {}
     for block in top.blocks("scaling", labelled=True):
         if earlier := drafts.get(block.label):
             block.warn("", f"it replaces the policy of the same name at {earlier.body.place}")
-        drafts[block.label] = Draft(
+        drafts[block.label] = PolicyDraft(
             id=policy_id(path, block.label),
             name=block.label[: limits.LONGEST_NAME],
             body=limits.within_limits(block.body, [block.label]),

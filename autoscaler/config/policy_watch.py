@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from autoscaler.config import files
-from autoscaler.config.problems import Unreadable
+from autoscaler.config.problems import UnreadableFile
 
 Stamps = Mapping[str, tuple[int, ...] | None]
 
@@ -16,7 +16,7 @@ def stamps(directory: str) -> Stamps:
     """By path. It blocks."""
     try:
         return {path: _stamp(path) for path in files.list_directory(directory)}
-    except Unreadable:
+    except UnreadableFile:
         return {directory: None}
 
 

@@ -33,7 +33,7 @@ class Problem:
         return f"{self.place}: {'error' if self.is_error else 'warning'}: {self.message}"
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """Nothing can be read from the file."""
 
     def __init__(self, place: Place, message: str) -> None:

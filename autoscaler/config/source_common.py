@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from attrs import field, frozen
 
 from autoscaler.config.connections import (
-    Connection,
+    ConnectionSettings,
     address_parameters,
     header_value,
     max_connections,
@@ -31,7 +31,7 @@ class Rate:
 
 @frozen(kw_only=True)
 class Server:
-    connection: Connection
+    connection: ConnectionSettings
     parameters: tuple[str, ...] = field(repr=False)
     """Each `name=value` in the address, as written."""
     rate: Rate
@@ -67,7 +67,7 @@ def server(
         skip_verify=settings.flag(config, "skip_verify"),
     )
     return Server(
-        connection=Connection(address=address, tls=tls, headers=headers),
+        connection=ConnectionSettings(address=address, tls=tls, headers=headers),
         parameters=parameters,
         rate=rate(config, rate_key),
         max_connections=max_connections(config),

@@ -20,10 +20,10 @@ from autoscaler.config import (
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
-from autoscaler.config.policy import Draft, group_key, parse_policy
-from autoscaler.config.problems import Place, Problems, Unreadable
+from autoscaler.config.policy import PolicyDraft, group_key, parse_policy
+from autoscaler.config.problems import Place, Problems, UnreadableFile
 from autoscaler.config.rules import Rules
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
 from autoscaler.net.tls import Tls, TlsError
 
@@ -31,7 +31,7 @@ _POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
 
 
 @define
-class Report:
+class ValidationReport:
     kinds: dict[str, str] = field(factory=dict)
     """By path: "agent config", "policy file", "jobspec" or "scenario"."""
     policies: list[Policy] = field(factory=list)
@@ -42,12 +42,12 @@ class Report:
 def validate(
     paths: Sequence[str],
     check_scenario: Callable[[Body, Problems], None] | None = None,
-    variables: Variables | None = None,
-) -> Report:
+    variables: JobspecVariables | None = None,
+) -> ValidationReport:
     """Agent configs are merged in order, and policies are checked against the result."""
-    report, variables = Report(), variables or Variables()
+    report, variables = ValidationReport(), variables or JobspecVariables()
     layer: Layer = {}
-    drafts: list[Draft] = []
+    drafts: list[PolicyDraft] = []
     for path in dict.fromkeys(name for given in paths for name in _walk(given, report.problems)):
         try:
             document = files.read_document(path, variables)
@@ -71,7 +71,7 @@ def validate(
                 drafts += found.drafts
             else:
                 layer = layers.merge(layer, layers.from_document(document, report.problems))
-        except Unreadable as error:
+        except UnreadableFile as error:
             report.kinds[path] = "file"
             report.problems.add(error.problem)
 
@@ -122,7 +122,7 @@ def _kind(document: Body) -> str:
     return "agent config"
 
 
-def _check_agent(merged: layers.Merged, problems: Problems) -> Rules:
+def _check_agent(merged: layers.MergedConfig, problems: Problems) -> Rules:
     rules = Rules.of(merged.config, origins.find(merged, problems, offline=True))
     lint_agent(merged, rules.origins, problems)
     for problem in reasons_not_to_start(merged):
@@ -149,8 +149,8 @@ def _target_key(policy: Policy, rules: Rules) -> tuple[str, ...]:
     return group_key(config) if driver == "nomad-target" else ()
 
 
-def _check_policies(drafts: Sequence[Draft], rules: Rules, report: Report) -> None:
-    by_target: dict[tuple[str, ...], Draft] = {}
+def _check_policies(drafts: Sequence[PolicyDraft], rules: Rules, report: ValidationReport) -> None:
+    by_target: dict[tuple[str, ...], PolicyDraft] = {}
     for draft in drafts:
         parsed = parse_policy(draft, rules)
         report.problems.add(*parsed.problems)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from attrs import define, field, frozen
 
 from autoscaler.config.document import Body, Value
-from autoscaler.config.problems import Place, Problem, Unreadable, suggest
+from autoscaler.config.problems import Place, Problem, UnreadableFile, suggest
 
 _PREFIX = "NOMAD_VAR_"
 
@@ -23,7 +23,7 @@ class Assignment:
 
 
 @define
-class Variables:
+class JobspecVariables:
     """Assignments from weakest to strongest, for all the jobspecs that one command reads."""
 
     assignments: list[Assignment] = field(factory=list)
@@ -33,7 +33,7 @@ class Variables:
     @classmethod
     def of(
         cls, env: Mapping[str, str], files: Iterable[Body], flags: Iterable[tuple[str, str]]
-    ) -> "Variables":
+    ) -> "JobspecVariables":
         found = [
             Assignment(
                 name=key.removeprefix(_PREFIX), value=text, place=Place(key), must_be_declared=False
@@ -43,7 +43,9 @@ class Variables:
         ]
         for item in (item for file in files for item in file.items):
             if item.labels is not None:
-                raise Unreadable(item.place, 'a file of variables has only lines of "name = value"')
+                raise UnreadableFile(
+                    item.place, 'a file of variables has only lines of "name = value"'
+                )
             found.append(
                 Assignment(name=item.key, value=item.value, place=item.place, is_text=False)
             )

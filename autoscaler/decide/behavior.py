@@ -21,7 +21,7 @@ class Change(NamedTuple):
 
 
 @frozen(kw_only=True)
-class Limit:
+class RateLimit:
     """Has exactly one of `count` and `percent`."""
 
     period: float
@@ -39,19 +39,21 @@ class Limit:
 class ScalingRules:
     direction: Direction
     window: float
-    limits: tuple[Limit, ...]
+    limits: tuple[RateLimit, ...]
     select: str = "max"
     """Whether the limit that allows the largest change applies, or with "min", the smallest."""
     disabled: bool = False
 
-    def furthest(self, current: int, changes: Sequence[Change], now: float) -> tuple[int, Limit]:
+    def furthest(
+        self, current: int, changes: Sequence[Change], now: float
+    ) -> tuple[int, RateLimit]:
         """The count that the limits allow, and the limit that decides it."""
         sign = 1 if self.direction is Direction.UP else -1
         # A day can hold tens of thousands, so they are added up once for all the limits.
         newest_first = sorted(changes, reverse=True)
         totals = [0, *itertools.accumulate(each.by for each in newest_first)]
 
-        def room(limit: Limit) -> int:
+        def room(limit: RateLimit) -> int:
             moved = totals[
                 bisect.bisect_left(newest_first, limit.period, key=lambda c: now - c.time)
             ]
@@ -65,10 +67,10 @@ class ScalingRules:
 UP = ScalingRules(
     direction=Direction.UP,
     window=0.0,
-    limits=(Limit(count=4, period=15.0), Limit(percent=100, period=15.0)),
+    limits=(RateLimit(count=4, period=15.0), RateLimit(percent=100, period=15.0)),
 )
 DOWN = ScalingRules(
-    direction=Direction.DOWN, window=300.0, limits=(Limit(percent=100, period=15.0),)
+    direction=Direction.DOWN, window=300.0, limits=(RateLimit(percent=100, period=15.0),)
 )
 
 

@@ -11,7 +11,7 @@ from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, cooldown_end, count_before_release
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import OnError, Policy
-from autoscaler.decide.shaping import Shaping, Turn, shape
+from autoscaler.decide.shaping import Adjustment, Shaping, shape
 from autoscaler.decide.stabilization import StabilizationWindow, resumed
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Action, Direction, Status
@@ -62,7 +62,7 @@ class Decision:
     """What the votes and the limits ask for, before anything holds it back."""
     choice: str = ""
     """Why they ask for that."""
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[Adjustment, ...] = ()
     """What the policy's behavior made of it."""
     trail: StabilizationWindow | None = None
     """For the next evaluation, if the policy keeps one."""
@@ -119,7 +119,7 @@ def decide(
         ballots, trail = with_fallbacks(policy, status, ballots, trail)
     chosen = result = _choose(policy, status, ballots)
     wanted = chosen.count if isinstance(chosen, _Wanted) else status.desired
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[Adjustment, ...] = ()
     if trail and needs_checks(policy, status):
         begun = Shaping(status=status, now=now, count=wanted, trail=trail)
         shaped = shape(policy, begun, ballots, history.changes, _uncapped(chosen, wanted))

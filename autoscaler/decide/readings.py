@@ -37,7 +37,7 @@ class Uses(enum.Enum):
 
 
 @frozen(kw_only=True)
-class Progress:
+class SeriesProgress:
     """How far a check's series has got, and when we saw it move. It trusts no other's clock."""
 
     time: float
@@ -55,7 +55,7 @@ class Reading:
     """The one series of an answer, oldest point first."""
 
     series: Series
-    progress: Progress
+    progress: SeriesProgress
 
 
 @frozen
@@ -63,13 +63,13 @@ class NoData:
     """An answer with no series, or with one that has ended."""
 
     reason: str = EMPTY
-    progress: Progress | None = None
+    progress: SeriesProgress | None = None
     partial: Series | None = None
     """What the source said, if it knows that data is missing."""
 
 
 def read(
-    answer: Sequence[Series], known: Progress | None, end: float, now: float
+    answer: Sequence[Series], known: SeriesProgress | None, end: float, now: float
 ) -> Reading | NoData:
     """`end` is that of the query's window, and `known` comes from the check's last answer."""
     found = [_in_order(each, end) for each in answer if each.points]
@@ -154,14 +154,14 @@ def _patience(series: Series) -> float:
     return min(60 * spacing, _USUAL_SILENCE + 3 * spacing)
 
 
-def _progress(series: Series, known: Progress | None, now: float) -> Progress:
+def _progress(series: Series, known: SeriesProgress | None, now: float) -> SeriesProgress:
     time, gaps = series.points[-1].time, _gaps(series)
     if known is None or known.first_seen > now:
-        return Progress(time=time, first_seen=now, advanced=-math.inf, mark=time)
+        return SeriesProgress(time=time, first_seen=now, advanced=-math.inf, mark=time)
     first_seen = known.first_seen if time == known.time else now
     # Points move by less than a step as the window slides, even if the series has ended.
     if time - known.mark >= max(min(gaps, default=_USUAL_STEP), 1) - _ROUNDING / 2:
-        return Progress(time=time, first_seen=first_seen, advanced=now, mark=time)
+        return SeriesProgress(time=time, first_seen=first_seen, advanced=now, mark=time)
     return evolve(known, time=time, first_seen=first_seen, mark=min(known.mark, time))
 
 

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 from attrs import evolve, frozen
 
-from autoscaler.decide.behavior import Behavior, Change, Limit, Panic, ScalingRules, ToZero
+from autoscaler.decide.behavior import Behavior, Change, Panic, RateLimit, ScalingRules, ToZero
 from autoscaler.decide.policy import OnError, Policy
-from autoscaler.decide.stabilization import Advice, StabilizationWindow, extreme
+from autoscaler.decide.stabilization import Recommendation, StabilizationWindow, extreme
 from autoscaler.decide.votes import Ballot, Failure, Vote, is_blind, is_partial
 from autoscaler.sdk import Direction, Status
 from autoscaler.text.spans import span
 
 
 @frozen
-class Turn:
+class Adjustment:
     """One rule's change to the count."""
 
     rule: str
@@ -32,12 +32,12 @@ class Shaping:
     now: float
     count: int
     trail: StabilizationWindow
-    turns: tuple[Turn, ...] = ()
+    turns: tuple[Adjustment, ...] = ()
 
     def to(self, count: int, rule: str, why: str) -> "Shaping":
         if count == self.count:
             return self
-        return evolve(self, count=count, turns=(*self.turns, Turn(rule, count, why)))
+        return evolve(self, count=count, turns=(*self.turns, Adjustment(rule, count, why)))
 
     def at_most_to(self, count: float, rule: str, why: str) -> "Shaping":
         """Shorten the move, and never lengthen or reverse it."""
@@ -66,7 +66,10 @@ def shape(
 def _averaged(shaping: Shaping, panic: Panic, asked: int) -> tuple[Shaping, bool]:
     """Counts are averaged, not metrics: a utilization means less once there are more instances."""
     now, trail, status = shaping.now, shaping.trail, shaping.status
-    recent = (*(a for a in trail.recent if now - a.time < panic.stable_window), Advice(now, asked))
+    recent = (
+        *(a for a in trail.recent if now - a.time < panic.stable_window),
+        Recommendation(now, asked),
+    )
     stable, short = (_mean(recent, each, now) for each in (panic.stable_window, panic.window))
     # Or capacity that cannot arrive would be asked for without end.
     breached = short >= max(panic.threshold * max(status.running, 1), status.desired)
@@ -84,7 +87,7 @@ def _averaged(shaping: Shaping, panic: Panic, asked: int) -> tuple[Shaping, bool
     return shaping.at_most_to(stable, "stabilizing", why), False
 
 
-def _mean(recent: Sequence[Advice], window: float, now: float) -> int:
+def _mean(recent: Sequence[Recommendation], window: float, now: float) -> int:
     """To the nearest, since each count was rounded up already."""
     counts = [each.wanted for each in recent if now - each.time < window]
     return math.floor(sum(counts) / len(counts) + 0.5)
@@ -133,7 +136,7 @@ def _with_zero(
     )
     if idle >= zero.idle_period and idle > 0 and not held:
         # Told even if the checks want zero too, since it is why this happens now.
-        turn = Turn("idle", 0, f"it has been idle for {span(idle)}")
+        turn = Adjustment("idle", 0, f"it has been idle for {span(idle)}")
         return evolve(shaping, count=0, turns=(*shaping.turns, turn))
     why = (
         f"it goes to zero only after {span(zero.idle_period)} of idleness, and has had {span(idle)}"
@@ -168,7 +171,7 @@ def _unfilled(trail: StabilizationWindow, window: float, now: float) -> str:
     )
 
 
-def _filling(window: float, start: Advice, now: float) -> str:
+def _filling(window: float, start: Recommendation, now: float) -> str:
     return f"its {span(window)} window has had only {span(now - start.time)} of evaluations"
 
 
@@ -176,6 +179,6 @@ def _name(way: ScalingRules) -> str:
     return "scale_up" if way.direction is Direction.UP else "scale_down"
 
 
-def _told(limit: Limit) -> str:
+def _told(limit: RateLimit) -> str:
     amount = limit.count if limit.percent is None else f"{limit.percent:g}%"
     return f"{amount} in {span(limit.period)}"

@@ -14,7 +14,7 @@ from autoscaler.sdk import Status
 _MISSED_TICKS = 3
 
 
-class Advice(NamedTuple):
+class Recommendation(NamedTuple):
     time: float
     wanted: float
     """Infinite where nothing is known of the time before."""
@@ -24,10 +24,10 @@ class Advice(NamedTuple):
 class StabilizationWindow:
     time: float
     desired: int
-    highs: tuple[Advice, ...]
+    highs: tuple[Recommendation, ...]
     """Each is higher than all that came after it, so the first within a window is its highest."""
-    lows: tuple[Advice, ...]
-    recent: tuple[Advice, ...] = ()
+    lows: tuple[Recommendation, ...]
+    recent: tuple[Recommendation, ...] = ()
     """Those of the stable window, before they were averaged."""
     panicked: float = -math.inf
     """When the panic threshold was last reached."""
@@ -42,7 +42,7 @@ class StabilizationWindow:
         """A `blind` count, for which data was missing, holds back shrinking and never growth."""
         highs = (each for each in self.highs if each.wanted > count and now - each.time < LONGEST)
         lows = (each for each in self.lows if each.wanted < count and now - each.time < LONGEST)
-        new = Advice(now, count)
+        new = Recommendation(now, count)
         return evolve(self, highs=(*highs, new), lows=self.lows if blind else (*lows, new))
 
 
@@ -65,14 +65,14 @@ def resumed(
     return StabilizationWindow(
         time=now,
         desired=desired,
-        highs=(Advice(now, math.inf),),
-        lows=(Advice(now, -math.inf),),
+        highs=(Recommendation(now, math.inf),),
+        lows=(Recommendation(now, -math.inf),),
         active=now,
         failures=trail.failures if trail else {},
         outside_change=outside,
     )
 
 
-def extreme(advice: tuple[Advice, ...], window: float, now: float) -> Advice:
+def extreme(advice: tuple[Recommendation, ...], window: float, now: float) -> Recommendation:
     """Of `highs` or `lows`. The newest counts even in a window of zero."""
     return next((each for each in advice if now - each.time < window), advice[-1])

@@ -28,7 +28,7 @@ class EntryKind(enum.StrEnum):
 
 
 @frozen(kw_only=True)
-class Entry:
+class LogEntry:
     time: float
     kind: EntryKind
     reason: str
@@ -52,9 +52,9 @@ class DecisionLog:
     _times: "array[float]" = field(factory=lambda: array("d"))
     _values: "array[float]" = field(factory=lambda: array("f"))
     """For each time: desired, running, wanted, and a metric for each of `checks`. NaN is a gap."""
-    _actions: list[Entry] = field(factory=list)
+    _actions: list[LogEntry] = field(factory=list)
     # Apart, so that a hold that flaps pushes out no action.
-    _holds: list[Entry] = field(factory=list)
+    _holds: list[LogEntry] = field(factory=list)
     _state: str | None = None
     _room: int = _FEWEST
 
@@ -75,11 +75,11 @@ class DecisionLog:
 
     def hold(self, time: float, state: str | None, reason: str) -> None:
         if state != self._state and state not in _NOT_NEWS:
-            self._holds.append(Entry(time=time, kind=EntryKind.HELD, state=state, reason=reason))
+            self._holds.append(LogEntry(time=time, kind=EntryKind.HELD, state=state, reason=reason))
             del self._holds[: -max(self._room // 24, 5)]
         self._state = state
 
-    def note(self, entry: Entry) -> None:
+    def note(self, entry: LogEntry) -> None:
         last = self._actions[-1] if self._actions else None
         # A refusal comes again on every tick.
         if not (
@@ -89,10 +89,10 @@ class DecisionLog:
             del self._actions[: -max(self._room // 12, 10)]
         self._state = None
 
-    def last_action(self) -> Entry | None:
+    def last_action(self) -> LogEntry | None:
         return self._actions[-1] if self._actions else None
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[LogEntry]:
         """Newest first."""
         return sorted((*self._actions, *self._holds), key=lambda each: each.time)[::-1]
 

@@ -11,7 +11,7 @@ from attrs import define, field
 
 from autoscaler.ha.lock import Lock, Locking
 from autoscaler.ha.shards import Shards
-from autoscaler.ha.single import Single
+from autoscaler.ha.single import SingleLock
 from autoscaler.nomad.variables import NoLocks
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.leases import Leases
@@ -55,7 +55,7 @@ class Leadership:
     _said: Sequence[int] | None = None
 
     def __attrs_post_init__(self) -> None:
-        kind = Shards if self.locking.settings.shards > 1 else Single
+        kind = Shards if self.locking.settings.shards > 1 else SingleLock
         self._election = kind(self.locking, self.leases)
 
     @property

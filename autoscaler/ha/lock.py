@@ -14,7 +14,7 @@ import trio
 from attrs import define, frozen
 
 from autoscaler.config.agent import HighAvailability
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from autoscaler.sdk import PluginError
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _SKEW = 0.1
 class Locking:
     """What all of an agent's locks share."""
 
-    variables: Callable[[], Variables]
+    variables: Callable[[], VariableClient]
     """It follows the config, so that a reload can change the token."""
     settings: HighAvailability
     holder: str
@@ -41,7 +41,7 @@ class Locking:
     def new_id(self) -> str:
         return str(uuid.UUID(int=self.chance.getrandbits(128), version=4))
 
-    async def ask(self, call: Callable[[Variables], Awaitable[T]], *, wait: float = 0) -> T:
+    async def ask(self, call: Callable[[VariableClient], Awaitable[T]], *, wait: float = 0) -> T:
         """A call that hangs must leave time to try again within the lease."""
         patience = min(self.settings.lock_ttl / 4, 10)
         with trio.move_on_after(patience + wait * 17 / 16):

@@ -15,7 +15,7 @@ _LONGEST_WAIT = 30.0
 
 
 @define
-class Single:
+class SingleLock:
     locking: Locking
     leases: Leases
     conflict: str = ""

@@ -11,13 +11,13 @@ from attrs import evolve, frozen
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
-from autoscaler.events.decision_log import Entry, EntryKind
+from autoscaler.events.decision_log import EntryKind, LogEntry
 from autoscaler.events.webhooks.notice import Notice
 from autoscaler.horizontal.evaluation import Evaluator, compare
 from autoscaler.runtime import write_guard
 from autoscaler.runtime.context import Runtime, Timer, count_failure
 from autoscaler.runtime.state import PolicyState
-from autoscaler.runtime.writes import Turn
+from autoscaler.runtime.writes import WriteTurn
 from autoscaler.sdk import Action, Refused, Skipped, Target
 from autoscaler.sdk._errors import OverwroteRelease
 from autoscaler.sdk._upkeep import Preflight
@@ -90,7 +90,7 @@ class Actor:
             self._record(action, None)
             compare(self.record, "would_scale", self.runtime.meter)
 
-    async def _write(self, turn: Turn, action: Action) -> None:
+    async def _write(self, turn: WriteTurn, action: Action) -> None:
         """Runs in the agent's nursery, so it may end after its generation has."""
         self.record.ticks.settle()
         self.record.writing = True
@@ -100,7 +100,7 @@ class Actor:
         self.record.writing = False
         self.record.scale_error = bug.error or self.record.scale_error
 
-    async def _scale(self, turn: Turn, action: Action) -> None:
+    async def _scale(self, turn: WriteTurn, action: Action) -> None:
         policy, meter = self.policy, self.runtime.meter
         labels = {"policy_id": policy.id, "target_name": policy.target}
         # A source's error page may be quoted here, and a job's author can read the scaling event.
@@ -181,7 +181,7 @@ class Actor:
     ) -> None:
         now, before, count = self.runtime.now(), action.basis.desired, action.count
         self.record.journal.note(
-            Entry(time=now, kind=kind, reason=reason, before=before, count=count)
+            LogEntry(time=now, kind=kind, reason=reason, before=before, count=count)
         )
         if news:
             self.runtime.announce(

@@ -13,7 +13,7 @@ from autoscaler.decide.history import History
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Ballot, Failure, as_found
-from autoscaler.events.decision_log import Entry, EntryKind, room
+from autoscaler.events.decision_log import EntryKind, LogEntry, room
 from autoscaler.horizontal.checks import Checks
 from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer, count_failure
 from autoscaler.runtime.state import CheckKey, PolicyState
@@ -113,7 +113,7 @@ class Evaluator:
         else:
             wanted, reason = None, "the count was changed by someone else"
         self.record.journal.note(
-            Entry(
+            LogEntry(
                 time=self.runtime.now(),
                 kind=EntryKind.OBSERVED,
                 before=known.desired,

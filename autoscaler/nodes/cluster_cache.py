@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 import trio
 from attrs import define, field
 
-from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, PlacedAllocation
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.nomad.visibility import Visibility, visibility_of
@@ -31,7 +31,7 @@ class ClusterCache:
     """One cluster's. What a cancelled call has read is kept, so the next gets further."""
 
     _nodes: dict[str, Node] = field(factory=dict)
-    _allocations: StubCache[Placed] = field(factory=lambda: StubCache(Placed))
+    _allocations: StubCache[PlacedAllocation] = field(factory=lambda: StubCache(PlacedAllocation))
     _stubs: StubCache[Node] = field(factory=lambda: StubCache(Node))
     _jobs: dict[tuple[JobKey, str], _Job] = field(factory=dict)
     _visibility: tuple[Visibility, float] = (Visibility(), -math.inf)
@@ -84,7 +84,9 @@ class ClusterCache:
         await for_each([stub for stub in listed if stub.id not in found], _AT_ONCE, read)
         return [found[stub.id] for stub in listed if stub.id in found]
 
-    async def allocations(self, client: NodeClient, node_ids: Collection[str]) -> list[Placed]:
+    async def allocations(
+        self, client: NodeClient, node_ids: Collection[str]
+    ) -> list[PlacedAllocation]:
         self._allocations.forget_unused(trio.current_time())
         return await client.allocations(node_ids, self._allocations)
 
@@ -118,7 +120,7 @@ class ClusterCache:
         return {key: spec for key, spec in found.items() if spec}, min(failures, default="")
 
 
-def versions_of(allocations: Iterable[Placed]) -> dict[JobKey, Hashable]:
+def versions_of(allocations: Iterable[PlacedAllocation]) -> dict[JobKey, Hashable]:
     """A job that is purged and run again starts its versions anew, but not its indexes."""
     versions: dict[JobKey, tuple[int, int]] = {}
     for each in allocations:

@@ -7,7 +7,15 @@ from attrs import frozen
 
 from autoscaler.nodes.cluster_cache import ClusterCache, versions_of
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
-from autoscaler.nomad.node_api import Evaluation, GroupKey, GroupSpec, JobKey, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import (
+    Evaluation,
+    GroupKey,
+    GroupSpec,
+    JobKey,
+    JobSpec,
+    Node,
+    PlacedAllocation,
+)
 from autoscaler.nomad.nodes import NodeClient
 
 # Jobs that are not read in this time keep their nodes, and are read on later ticks.
@@ -59,7 +67,7 @@ class ClusterReader:
             nodes=nodes, allocations=placed, jobs=jobs, unmovable=unmovable, leaving=leaving
         )
 
-    async def _jobs(self, placed: Iterable[Placed]) -> dict[JobKey, JobSpec]:
+    async def _jobs(self, placed: Iterable[PlacedAllocation]) -> dict[JobKey, JobSpec]:
         versions = versions_of(placed)
         return (await self.directory.jobs(self.nomad, versions, "placed", _TO_READ_JOBS))[0]
 

@@ -13,7 +13,7 @@ from autoscaler.runtime import write_guard
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.state import PolicyState
-from autoscaler.runtime.writes import Turn
+from autoscaler.runtime.writes import WriteTurn
 from autoscaler.sdk import Direction
 from autoscaler.sdk._upkeep import Drain, PlanSummary, ReconcileRequest, Tended
 from autoscaler.tasks.deadline import Failed, bounded
@@ -39,7 +39,7 @@ class RuntimeDesk:
         return None if isinstance(result, Failed) else result
 
     async def write(self, target: str, call: Callable[[], Awaitable[object]]) -> None:
-        async def run(turn: Turn) -> None:
+        async def run(turn: WriteTurn) -> None:
             message, result = (
                 "a step of a scale-in failed",
                 await turn.bounded(self.write_deadline, call),

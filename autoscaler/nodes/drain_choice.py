@@ -33,7 +33,7 @@ _VETO_LASTS = 3600.0
 _ASK_AGAIN_AFTER = 600.0
 
 
-class Choice(NamedTuple):
+class DrainChoice(NamedTuple):
     plan: ScaleInPlan
     now: Sequence[Candidate]
     """Those of the plan's whose drains may begin. The caller must release their claims."""
@@ -43,7 +43,7 @@ class Choice(NamedTuple):
     """Nomad's own plan kept some that could have begun."""
 
 
-async def choose(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Choice:
+async def choose(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> DrainChoice:
     began, directory = trio.current_time(), pool.reader.directory
     snapshot, blocked = await _read(pool, survey.situation)
     slots, own = _slots(pool, survey, snapshot), pool.memory.policy(pool.config)
@@ -64,7 +64,7 @@ async def choose(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Choice:
     directory.claim((each.member.node.id for each in first), math.inf)
     if began - own.counted >= _FRESH_FOR:
         own.outlook = plan_summary.of_plan(survey.census, plan), trio.current_time()
-    return Choice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
+    return DrainChoice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
 
 
 async def show(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContext) -> None:

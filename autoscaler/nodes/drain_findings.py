@@ -7,7 +7,7 @@ from attrs import evolve
 
 from autoscaler.nodes import drain_choice
 from autoscaler.nodes.cluster_reader import blocked_services
-from autoscaler.nodes.drain_steps import Findings
+from autoscaler.nodes.drain_steps import DrainFindings
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.node_selectors import kept_by_jobs, oldest_batch
@@ -20,14 +20,14 @@ _UNMOVABLE_FOR = 86_400.0
 _SWAP_EVERY = 60.0
 
 
-async def findings(pool: ManagedGroup, survey: GroupSnapshot) -> Findings:
+async def findings(pool: ManagedGroup, survey: GroupSnapshot) -> DrainFindings:
     present = [each for each in survey.census.leavers if each.instance and not each.node.down]
     nodes = [each.node for each in present]
     snapshot = await pool.reader.part(nodes, [node.id for node in nodes])
     counted = [each for each in present if each.weight]
     # The blocked come after the allocations, so that a service that has left is not missed.
     needed = await _wanted_by_blocked_work(pool, counted, snapshot) if counted else {}
-    return Findings(
+    return DrainFindings(
         allocations=snapshot.allocations,
         needed=await _replaceable(pool, survey, snapshot) | needed | kept_by_jobs(snapshot),
         visibility=survey.visibility,

@@ -11,7 +11,7 @@ from autoscaler.clouds.traits import Rationed
 from autoscaler.nodes import cloud_writes, drain_choice, drain_marks, drain_steps, recovery
 from autoscaler.nodes.drain_findings import findings
 from autoscaler.nodes.drain_marks import Mark
-from autoscaler.nodes.drain_steps import Do, DrainStep
+from autoscaler.nodes.drain_steps import DrainAction, DrainStep
 from autoscaler.nodes.group_conditions import listed
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import DrainingNode
@@ -30,7 +30,13 @@ _RETRY_AFTER = 10.0
 # One to plan and one for each step. With fewer, most would go to planning.
 _SURVEYS_FOR_A_PASS = 4
 _PAUSE_AFTER_FAILURE = 300.0
-_WRITES = (Do.PUT_BACK, Do.LIFT, Do.TERMINATE, Do.FORCE, Do.PURGE)
+_WRITES = (
+    DrainAction.PUT_BACK,
+    DrainAction.LIFT,
+    DrainAction.TERMINATE,
+    DrainAction.FORCE,
+    DrainAction.PURGE,
+)
 
 
 async def tend(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContext) -> None:
@@ -64,7 +70,7 @@ async def tend(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContex
     for taken, node_id in enumerate(due):
         # The first is always taken, so that a scale-in ends however often the status is read.
         if taken and not pool.can_spare(1):
-            if waiting := [key for key in due[taken:] if plan[key].do is Do.PUT_BACK]:
+            if waiting := [key for key in due[taken:] if plan[key].do is DrainAction.PUT_BACK]:
                 await desk.write(pool.group.name, functools.partial(back_out, pool, waiting))
             break
         own.stirred = now
@@ -118,7 +124,7 @@ async def _plan(
         census, duty.policy_id, duty.min, found, progress, pool.moment(), duty.paused()
     )
     for node_id, step in plan.items():
-        pool.update(node_id, waiting=step if step.do is Do.WAIT and step.why else None)
+        pool.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
     return survey, plan
 
 
@@ -128,15 +134,15 @@ async def _take_step(pool: ManagedGroup, duty: ReconcileRequest, node_id: str) -
     census = survey.census
     if (step := plan.get(node_id)) is None or step.do not in _WRITES:
         return
-    if step.do is Do.PURGE:
+    if step.do is DrainAction.PURGE:
         # All on this one survey, since a rationed cloud may allow no other for a minute.
         for each in census.leavers:
-            if each.node.id in plan and plan[each.node.id].do is Do.PURGE:
+            if each.node.id in plan and plan[each.node.id].do is DrainAction.PURGE:
                 await _purge(pool, each.node)
         return
-    if step.do is Do.FORCE and (why := await drain_choice.stranded_by(pool, node_id)):
-        step = DrainStep(Do.PUT_BACK, why)
-    if step.do in (Do.TERMINATE, Do.FORCE):
+    if step.do is DrainAction.FORCE and (why := await drain_choice.stranded_by(pool, node_id)):
+        step = DrainStep(DrainAction.PUT_BACK, why)
+    if step.do in (DrainAction.TERMINATE, DrainAction.FORCE):
         if (paused := await duty.paused_in_nomad()) is None:
             return
         step = drain_steps.PAUSED if paused else step
@@ -144,10 +150,10 @@ async def _take_step(pool: ManagedGroup, duty: ReconcileRequest, node_id: str) -
     latest = await pool.nomad.node(node_id)
     if latest is None or latest.modify_index != leaver.node.modify_index:
         return
-    if step.do is Do.TERMINATE:
+    if step.do is DrainAction.TERMINATE:
         if cloud_writes.may_remove(pool) and not duty.paused():
             await _terminate(pool, leaver, step)
-    elif step.do in (Do.FORCE, Do.LIFT):
+    elif step.do in (DrainAction.FORCE, DrainAction.LIFT):
         await _set_deadline(pool, leaver, step)
     else:
         known = pool.progress(node_id)
@@ -160,7 +166,7 @@ async def _take_step(pool: ManagedGroup, duty: ReconcileRequest, node_id: str) -
 
 
 async def _set_deadline(pool: ManagedGroup, leaver: DrainingNode, step: DrainStep) -> None:
-    node, mark, forces = leaver.node, leaver.mark, step.do is Do.FORCE
+    node, mark, forces = leaver.node, leaver.mark, step.do is DrainAction.FORCE
     # If it gets no answer, it must not land on a node that has been put back meanwhile.
     before = pool.progress(node.id).quiet_until
     pool.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)

@@ -11,7 +11,7 @@ from autoscaler.nodes import drain_marks
 from autoscaler.nodes.membership import DrainingNode, Membership
 from autoscaler.nodes.node_selectors import keeps, oldest_batch, work_that_landed
 from autoscaler.nodes.removal_order import RemovalOrder
-from autoscaler.nomad.node_api import GroupKey, Placed
+from autoscaler.nomad.node_api import GroupKey, PlacedAllocation
 from autoscaler.nomad.visibility import Visibility
 
 QUIET = 60.0
@@ -22,7 +22,7 @@ STALE = 1800.0
 _MOST_SENT = 3
 
 
-class Do(enum.Enum):
+class DrainAction(enum.Enum):
     PUT_BACK = enum.auto()
     LIFT = enum.auto()
     """Take the deadline off the drain."""
@@ -36,14 +36,14 @@ class Do(enum.Enum):
 
 @frozen
 class DrainStep:
-    do: Do
+    do: DrainAction
     why: str = ""
-    left_behind: Sequence[Placed] = ()
+    left_behind: Sequence[PlacedAllocation] = ()
     only_batch: bool = False
     """All else has moved."""
 
 
-PAUSED = DrainStep(Do.PUT_BACK, "scale-in is paused")
+PAUSED = DrainStep(DrainAction.PUT_BACK, "scale-in is paused")
 
 
 @frozen(kw_only=True)
@@ -73,10 +73,10 @@ class DrainProgress:
 
 
 @frozen(kw_only=True)
-class Findings:
+class DrainFindings:
     """What a pass has read of the work on the leaving nodes."""
 
-    allocations: Mapping[str, Sequence[Placed]]
+    allocations: Mapping[str, Sequence[PlacedAllocation]]
     needed: Mapping[str, str] = field(factory=dict)
     """By node, why it has to come back."""
     visibility: Visibility = field(factory=Visibility)
@@ -93,7 +93,7 @@ def plan(
     census: Membership,
     policy_id: str,
     policy_min: int,
-    found: Findings,
+    found: DrainFindings,
     progress: Mapping[str, DrainProgress],
     now: Moment,
     paused: bool = False,
@@ -111,17 +111,21 @@ def plan(
             step = PAUSED
         if step is None and node.status == "ready":
             if mark.was_eligible and usable < mark.aim:
-                step = DrainStep(Do.PUT_BACK, f"only {usable} usable would be left, not {mark.aim}")
+                step = DrainStep(
+                    DrainAction.PUT_BACK, f"only {usable} usable would be left, not {mark.aim}"
+                )
             elif size < policy_min:
-                step = DrainStep(Do.PUT_BACK, f"the policy's min is now {policy_min}")
+                step = DrainStep(DrainAction.PUT_BACK, f"the policy's min is now {policy_min}")
         if step is None and spare < leaver.weight:
-            step = DrainStep(Do.PUT_BACK, f"the group's own minimum is {census.group.min}")
+            step = DrainStep(DrainAction.PUT_BACK, f"the group's own minimum is {census.group.min}")
         step = step or _before_termination(census, leaver, found, known, now)
-        if step.do is not Do.PUT_BACK and leaver.weight and not known.sent and may_undo:
+        if step.do is not DrainAction.PUT_BACK and leaver.weight and not known.sent and may_undo:
             step = _in_its_turn(step, census, leaver, progress, now)
-        if step.do is Do.PUT_BACK and now.clock < known.queued_until:
-            step = DrainStep(Do.WAIT, f"its termination may be under way, though {step.why}")
-        if step.do is Do.PUT_BACK:
+        if step.do is DrainAction.PUT_BACK and now.clock < known.queued_until:
+            step = DrainStep(
+                DrainAction.WAIT, f"its termination may be under way, though {step.why}"
+            )
+        if step.do is DrainAction.PUT_BACK:
             usable, size = usable + leaver.weight * mark.was_eligible, size + leaver.weight
         elif not known.sent:
             spare -= leaver.weight
@@ -149,16 +153,16 @@ def _in_its_turn(
     order = RemovalOrder.at_worst(group, instance, sent)
     if not (why := order.objection(instance)):
         # Such a cloud chooses the instance itself, and may choose another while the group changes.
-        changing = group.oldest_first and group.busy and step.do is Do.TERMINATE
+        changing = group.oldest_first and group.busy and step.do is DrainAction.TERMINATE
         patient = now.wall < drain_marks.patience_ends(leaver.node, leaver.mark) + STALE
-        return DrainStep(Do.WAIT, group.busy) if changing and patient else step
+        return DrainStep(DrainAction.WAIT, group.busy) if changing and patient else step
     for other in census.leavers:
         coming = not drain_marks.is_overdue(other.node, other.mark, now.wall)
         if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):
             order.remove(other.instance)
     if lasting := order.objection(instance):
-        return DrainStep(Do.PUT_BACK, lasting)
-    return DrainStep(Do.WAIT, why) if step.do is Do.TERMINATE else step
+        return DrainStep(DrainAction.PUT_BACK, lasting)
+    return DrainStep(DrainAction.WAIT, why) if step.do is DrainAction.TERMINATE else step
 
 
 def _spare(census: Membership, progress: Mapping[str, DrainProgress]) -> int:
@@ -173,52 +177,60 @@ def _after_termination(leaver: DrainingNode, known: DrainProgress, now: Moment) 
     if instance is None or instance.stage is Stage.LEAVING:
         # A client that is purged while it lives registers again, without our mark.
         if node.down or (instance is None and known.sent):
-            return DrainStep(Do.PURGE if leaver.mark.purge else Do.NOTHING)
+            return DrainStep(DrainAction.PURGE if leaver.mark.purge else DrainAction.NOTHING)
         if known.gone_since is not None and now.clock - known.gone_since >= OUTLIVES:
-            return DrainStep(Do.PUT_BACK, "its instance left the group and is still running")
-        return DrainStep(Do.WAIT)
+            return DrainStep(
+                DrainAction.PUT_BACK, "its instance left the group and is still running"
+            )
+        return DrainStep(DrainAction.WAIT)
     if now.clock < known.quiet_until:
-        return DrainStep(Do.WAIT)
+        return DrainStep(DrainAction.WAIT)
     # Where a termination can wait unseen, only another that is answered settles the matter.
     again = now.clock < known.queued_until and known.attempts < _MOST_SENT
     if known.failure or (known.sent and not again):
-        return DrainStep(Do.PUT_BACK, known.failure or "its termination had no effect")
+        return DrainStep(DrainAction.PUT_BACK, known.failure or "its termination had no effect")
     return None
 
 
 def _before_termination(
-    census: Membership, leaver: DrainingNode, found: Findings, known: DrainProgress, now: Moment
+    census: Membership,
+    leaver: DrainingNode,
+    found: DrainFindings,
+    known: DrainProgress,
+    now: Moment,
 ) -> DrainStep:
     node, mark, instance, group = leaver.node, leaver.mark, leaver.instance, census.group
     assert instance is not None
     allocations, visibility = found.allocations.get(node.id, ()), found.visibility
     patience_left = drain_marks.patience_ends(node, mark) - now.wall
     if why := group.no_changes or group.no_removals or keeps(node, instance):
-        return DrainStep(Do.PUT_BACK, why)
+        return DrainStep(DrainAction.PUT_BACK, why)
     if instance.stage in (Stage.ARRIVING, Stage.ASIDE):
-        return DrainStep(Do.PUT_BACK, "its instance is no longer in service")
+        return DrainStep(DrainAction.PUT_BACK, "its instance is no longer in service")
     if node.down and patience_left < -STALE:
         return DrainStep(
-            Do.PUT_BACK, "it has long been down, so its instance may be another machine"
+            DrainAction.PUT_BACK, "it has long been down, so its instance may be another machine"
         )
     if why := work_that_landed(mark.only_if, allocations) or found.needed.get(node.id, ""):
-        return DrainStep(Do.PUT_BACK, why)
+        return DrainStep(DrainAction.PUT_BACK, why)
     if visibility.lacks:
-        return DrainStep(Do.PUT_BACK, visibility.blind_spot)
+        return DrainStep(DrainAction.PUT_BACK, visibility.blind_spot)
     remaining = [each for each in allocations if not (each.system and mark.ignore_system)]
     if found.wait_for_batch and (step := _sparing_batch(leaver, remaining, visibility)):
         return step
     if node.drain and not drain_marks.nomad_forces(node):
         return DrainStep(
-            Do.FORCE if mark.deadline and now.wall >= drain_marks.due(node, mark) else Do.WAIT
+            DrainAction.FORCE
+            if mark.deadline and now.wall >= drain_marks.due(node, mark)
+            else DrainAction.WAIT
         )
     if ((node.drain or remaining) and patience_left > 0) or now.clock < known.retry_at:
-        return DrainStep(Do.WAIT)
-    return DrainStep(Do.TERMINATE, left_behind=remaining)
+        return DrainStep(DrainAction.WAIT)
+    return DrainStep(DrainAction.TERMINATE, left_behind=remaining)
 
 
 def _sparing_batch(
-    leaver: DrainingNode, remaining: Sequence[Placed], visibility: Visibility
+    leaver: DrainingNode, remaining: Sequence[PlacedAllocation], visibility: Visibility
 ) -> DrainStep | None:
     """None if there is no batch work to spare, seen or unseen."""
     if batch := oldest_batch(remaining):
@@ -226,6 +238,6 @@ def _sparing_batch(
     elif not (why := visibility.doubt * leaver.node.drain):
         return None
     if drain_marks.has_our_deadline(leaver.node, leaver.mark):
-        return DrainStep(Do.LIFT, why)
+        return DrainStep(DrainAction.LIFT, why)
     moved = all(each.batch or each.system for each in remaining)
-    return DrainStep(Do.WAIT, why, only_batch=moved and batch is not None)
+    return DrainStep(DrainAction.WAIT, why, only_batch=moved and batch is not None)

@@ -6,13 +6,15 @@ from autoscaler.clouds.node_group import Stage
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_steps import DrainProgress
-from autoscaler.nodes.membership import Membership, Overdue, in_pool
+from autoscaler.nodes.membership import Membership, OverdueCapacity, in_pool
 from autoscaler.text.duration import format_duration
 
 _NAMED = 5
 
 
-def notices(census: Membership, overdue: Overdue, settings: GroupSettings) -> dict[str, str]:
+def notices(
+    census: Membership, overdue: OverdueCapacity, settings: GroupSettings
+) -> dict[str, str]:
     """Each warning with its cause, which is empty while it does not apply."""
     nodes = [member.node for member in census.unusable if not member.node.down]
 
@@ -58,7 +60,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(found[:_NAMED]) + more
 
 
-def _not_arrived(census: Membership, overdue: Overdue, settings: GroupSettings) -> str:
+def _not_arrived(census: Membership, overdue: OverdueCapacity, settings: GroupSettings) -> str:
     causes = []
     if overdue.unlaunched:
         causes.append(f"the cloud has not launched {overdue.unlaunched} of {census.group.size}")

@@ -17,7 +17,7 @@ from autoscaler.nodes.group_conditions import notices, stalled_drains
 from autoscaler.nodes.membership import (
     DrainingNode,
     Membership,
-    Overdue,
+    OverdueCapacity,
     in_pool,
     latest_growth,
     membership_of,
@@ -41,7 +41,7 @@ _SURELY_SHOWN_AFTER = 600.0
 class GroupSnapshot:
     exists: bool
     census: Membership
-    overdue: Overdue
+    overdue: OverdueCapacity
     status: Status
     visibility: Visibility
     situation: Situation
@@ -118,7 +118,11 @@ class ManagedGroup:
         return trio.current_time() - sent < patience
 
     def _survey(
-        self, group: Group | None, census: Membership, overdue: Overdue, visibility: Visibility
+        self,
+        group: Group | None,
+        census: Membership,
+        overdue: OverdueCapacity,
+        visibility: Visibility,
     ) -> GroupSnapshot:
         now, counted = self.now(), [each for each in census.leavers if each.weight]
         stalled = {e.node.id for e in counted if drain_marks.is_overdue(e.node, e.mark, now)}

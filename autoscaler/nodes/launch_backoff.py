@@ -6,7 +6,7 @@ from collections.abc import Collection
 from attrs import define, field
 
 from autoscaler.clouds.node_group import COUNTED, Stage
-from autoscaler.nodes.membership import Membership, Overdue
+from autoscaler.nodes.membership import Membership, OverdueCapacity
 from autoscaler.text.spans import span
 
 # One failure is bad luck, and is replaced at once.
@@ -37,7 +37,9 @@ class LaunchBackoff:
     _probation: float = 0.0
     """How long a new node has to last to show that the trouble is over."""
 
-    def observe(self, census: Membership, overdue: Overdue, timeout: float, now: float) -> None:
+    def observe(
+        self, census: Membership, overdue: OverdueCapacity, timeout: float, now: float
+    ) -> None:
         """A launch has failed if its node has not joined within `timeout`, or dies within it."""
         counted = {each.id: each for each in census.group.instances if each.stage in COUNTED}
         absent = {each.id for each in census.absent}

@@ -69,7 +69,7 @@ class Membership:
 
 
 @frozen(kw_only=True)
-class Overdue:
+class OverdueCapacity:
     """What has been expected for `launch_timeout` and has not come."""
 
     unlaunched: int = 0
@@ -156,7 +156,7 @@ def membership_of(
 
 def status_of(
     census: Membership,
-    overdue: Overdue,
+    overdue: OverdueCapacity,
     settings: GroupSettings,
     growth: Event | None = None,
     parked: Collection[str] = (),
@@ -203,7 +203,7 @@ def latest_growth(census: Membership, now: float) -> Event | None:
 
 
 def _to_make_up_for(
-    census: Membership, unusable: Sequence[Member], overdue: Overdue, pool: NodeFilter
+    census: Membership, unusable: Sequence[Member], overdue: OverdueCapacity, pool: NodeFilter
 ) -> int:
     """Not nodes that arrive unusable, nor capacity that was never launched: more would be alike."""
     lost = [
@@ -245,7 +245,7 @@ def _last_drain(name: str, nodes: Sequence[Node]) -> Event | None:
 
 
 def _unsettling(
-    census: Membership, overdue: Overdue, settings: GroupSettings, parked: Collection[str]
+    census: Membership, overdue: OverdueCapacity, settings: GroupSettings, parked: Collection[str]
 ) -> Iterator[str]:
     for leaver in census.leavers:
         if leaver.weight and leaver.node.id not in parked:

@@ -12,7 +12,7 @@ from autoscaler.nodes import drain_marks
 from autoscaler.nodes.membership import Member, Membership, cordoned
 from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.placement.resources import capacity_of, total
-from autoscaler.nomad.node_api import GroupSpec, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import GroupSpec, JobSpec, Node, PlacedAllocation
 
 PROTECTED = "autoscaler.protected"
 SPARED_FOR = 3600.0
@@ -26,7 +26,7 @@ class Candidate:
     selector: Selector
     working: bool
     """It runs more than system jobs."""
-    batch: Placed | None
+    batch: PlacedAllocation | None
     """Its oldest batch allocation."""
 
     @property
@@ -55,7 +55,7 @@ def kept_by_jobs(snapshot: ClusterSnapshot, *, unread_too: bool = False) -> dict
     }
 
 
-def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
+def work_that_landed(only_if: str, allocations: Sequence[PlacedAllocation]) -> str:
     """What makes a node not empty in the sense of that selector, if anything."""
     for each in allocations if only_if else ():
         if not each.stopping and not (each.system and only_if == Selector.EMPTY_IGNORE_SYSTEM):
@@ -63,7 +63,7 @@ def work_that_landed(only_if: str, allocations: Sequence[Placed]) -> str:
     return ""
 
 
-def oldest_batch(allocations: Iterable[Placed]) -> Placed | None:
+def oldest_batch(allocations: Iterable[PlacedAllocation]) -> PlacedAllocation | None:
     running = (each for each in allocations if each.batch and not each.stopping)
     return min(running, key=lambda each: each.create_time, default=None)
 

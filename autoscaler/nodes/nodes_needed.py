@@ -12,8 +12,8 @@ from autoscaler.nodes.placement.growth import Growth, new_node
 from autoscaler.nodes.placement.matching import members
 from autoscaler.nodes.placement.work import Work
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
-from autoscaler.nomad.job_api import Summary
-from autoscaler.nomad.node_api import Evaluation, Failures, JobKey, JobSpec, Node, Placed
+from autoscaler.nomad.job_api import JobSummary
+from autoscaler.nomad.node_api import Evaluation, Failures, JobKey, JobSpec, Node, PlacedAllocation
 from autoscaler.sdk import PluginError
 from autoscaler.sdk._upkeep import PlanSummary
 
@@ -28,7 +28,7 @@ class Queue:
 
     evaluations: Sequence[Evaluation] = ()
     """The newest of each job."""
-    summaries: Mapping[JobKey, Summary | None]
+    summaries: Mapping[JobKey, JobSummary | None]
     jobs: Mapping[JobKey, JobSpec]
     given_up: Collection[tuple[str, str]] = ()
     """By evaluation and task group."""
@@ -152,10 +152,10 @@ class Demand:
         cluster = self._layout.cluster
         running = Counter(each for n in members(self._planner.own) for each in cluster.work[n])
         loads = [
-            plan_summary.Load(w.group, n, 0, self._growth.share(w)) for w, n in running.items()
+            plan_summary.JobLoad(w.group, n, 0, self._growth.share(w)) for w, n in running.items()
         ]
         loads += (
-            plan_summary.Load(
+            plan_summary.JobLoad(
                 each.work.group, 0, each.count, self._growth.share(each.work), each.left_out
             )
             for each in self.blocked
@@ -165,7 +165,10 @@ class Demand:
 
 
 def _still_blocked(
-    evaluation: Evaluation, group: str, summary: Summary | None, placed: Sequence[Placed]
+    evaluation: Evaluation,
+    group: str,
+    summary: JobSummary | None,
+    placed: Sequence[PlacedAllocation],
 ) -> int:
     # An evaluation keeps its first count however much of it has been placed since. And what was
     # placed after the count was read must not be counted twice.

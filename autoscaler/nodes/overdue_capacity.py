@@ -6,7 +6,7 @@ import trio
 
 from autoscaler.clouds.node_group import Instance
 from autoscaler.config.node_groups import GroupSettings
-from autoscaler.nodes.membership import Membership, Overdue
+from autoscaler.nodes.membership import Membership, OverdueCapacity
 from autoscaler.nodes.node_selectors import keeps
 from autoscaler.nodes.state import GroupState
 from autoscaler.nomad.node_api import Node
@@ -21,14 +21,14 @@ def is_late(instance_id: str, known: GroupState, settings: GroupSettings) -> boo
     return trio.current_time() - since >= settings.launch_timeout
 
 
-def find_overdue(census: Membership, known: GroupState, settings: GroupSettings) -> Overdue:
+def find_overdue(census: Membership, known: GroupState, settings: GroupSettings) -> OverdueCapacity:
     late = [each for each in census.absent if is_late(each.id, known, settings)]
     no_suspect = known.strangers.issuperset(census.suspects)
     # With a wrong address, ID or pool, machines that are at work would look just like these.
     sure = known.matched and no_suspect
     may_go = [i for i in late if (sure or not i.launched) and not i.protected]
     waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout
-    return Overdue(
+    return OverdueCapacity(
         unlaunched=census.unlaunched if waited else 0,
         instances=may_go,
         doubtful=[each for each in late if each not in may_go],
@@ -40,7 +40,7 @@ def write_off(
     known: GroupState,
     settings: GroupSettings,
     census: Membership,
-    overdue: Overdue,
+    overdue: OverdueCapacity,
     listed: Sequence[Node],
 ) -> tuple[dict[Instance, str], str]:
     """Also return why nodes that have long been down are not among them."""

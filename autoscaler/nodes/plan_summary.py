@@ -14,7 +14,7 @@ _MOST_JOBS = 20
 _LONGEST_REASON = 500
 
 
-class Load(NamedTuple):
+class JobLoad(NamedTuple):
     group: GroupKey
     running: int
     blocked: int
@@ -24,7 +24,7 @@ class Load(NamedTuple):
 
 
 def of_plan(
-    census: Membership, plan: ScaleInPlan, needed: int | None = None, loads: Iterable[Load] = ()
+    census: Membership, plan: ScaleInPlan, needed: int | None = None, loads: Iterable[JobLoad] = ()
 ) -> PlanSummary:
     names = {m.node.id: m.node.name for m in (*census.usable, *census.unusable, *census.joining)}
     reasons = {
@@ -49,8 +49,8 @@ def summary(plan: ScaleInPlan) -> str:
     return "; ".join(f"{why[:_LONGEST_REASON]} ({n} node{'s' * (n > 1)})" for why, n in common)
 
 
-def _largest(loads: Iterable[Load]) -> tuple[JobDemand, ...]:
-    by_job: dict[JobKey, list[Load]] = defaultdict(list)
+def _largest(loads: Iterable[JobLoad]) -> tuple[JobDemand, ...]:
+    by_job: dict[JobKey, list[JobLoad]] = defaultdict(list)
     for each in loads:
         by_job[each.group[:2]].append(each)
     nodes = {

@@ -18,7 +18,7 @@ from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Supply
 from autoscaler.nodes.placement.resources import Size, capacity_of, claimed_by, total
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.state import DemandState, GroupPolicyState, NodeGroupsState
-from autoscaler.nomad.job_api import Summary
+from autoscaler.nomad.job_api import JobSummary
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.node_api import Evaluation, JobKey, JobSpec, Node
 from autoscaler.nomad.nodes import NodeClient
@@ -148,8 +148,10 @@ class NomadSource:
         jobs, missing = await self.memory.directory(self.nomad).jobs(self.nomad, versions, "system")
         return [jobs[key] for key in sorted(jobs)], missing
 
-    async def _summaries(self, evaluations: Sequence[Evaluation]) -> dict[JobKey, Summary | None]:
-        summaries: dict[JobKey, Summary | None] = {}
+    async def _summaries(
+        self, evaluations: Sequence[Evaluation]
+    ) -> dict[JobKey, JobSummary | None]:
+        summaries: dict[JobKey, JobSummary | None] = {}
 
         async def read(evaluation: Evaluation) -> None:
             summaries[evaluation.job] = await self.nomad.summary(*evaluation.job)

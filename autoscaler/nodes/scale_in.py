@@ -7,7 +7,7 @@ import structlog
 import trio
 
 from autoscaler.nodes import drain_choice, node_selectors, plan_summary
-from autoscaler.nodes.drain_choice import Choice
+from autoscaler.nodes.drain_choice import DrainChoice
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.drain_reconciler import back_out
 from autoscaler.nodes.drain_steps import QUIET, DrainProgress
@@ -87,7 +87,9 @@ def _obstacle(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Skipped | 
     return Skipped(reason=survey.visibility.blind_spot) if survey.visibility.lacks else None
 
 
-async def _drain(pool: ManagedGroup, candidate: Candidate, choice: Choice, action: Action) -> bool:
+async def _drain(
+    pool: ManagedGroup, candidate: Candidate, choice: DrainChoice, action: Action
+) -> bool:
     node, settings = candidate.member.node, pool.settings
     # Nomad has no compare-and-set for drains, so this keeps the gap as short as it can be.
     try:
@@ -132,7 +134,7 @@ def _state(node: Node) -> Sequence[object]:
     return node.status, node.eligible, node.last_drain, node.meta.get(node_selectors.PROTECTED)
 
 
-def _why_none(choice: Choice) -> str:
+def _why_none(choice: DrainChoice) -> str:
     if choice.now:
         return "the chosen nodes changed, or got work"
     if choice.vetoed:

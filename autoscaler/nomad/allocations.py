@@ -84,7 +84,7 @@ class AllocatedTask:
 
 
 @frozen(kw_only=True)
-class Lifecycle:
+class TaskLifecycle:
     """A task's `lifecycle` block."""
 
     hook: str = ""
@@ -95,7 +95,7 @@ class AllocatedResources:
     """What the scheduler gave an allocation. Another size takes another allocation."""
 
     tasks: dict[str, AllocatedTask] = Factory(dict)
-    task_lifecycles: dict[str, Lifecycle | None] = Factory(dict)
+    task_lifecycles: dict[str, TaskLifecycle | None] = Factory(dict)
 
     def is_main(self, task: str) -> bool:
         lifecycle = self.task_lifecycles.get(task)

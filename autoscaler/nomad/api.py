@@ -66,7 +66,7 @@ class ScaleStatus:
 
 
 @frozen(kw_only=True)
-class Resources:
+class TaskResources:
     cpu: int = 0
     memory_mb: int = 0
     cores: int = 0

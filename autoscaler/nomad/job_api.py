@@ -92,7 +92,7 @@ class GroupSummary:
 
 
 @frozen(kw_only=True)
-class Summary:
+class JobSummary:
     summary: dict[str, GroupSummary] = Factory(dict)
     modify_index: int = 0
 
@@ -125,7 +125,7 @@ class JobClient:
         )
 
     async def summary(self) -> dict[str, GroupSummary]:
-        found = await self.nomad.find(self._path("summary"), self.namespace, Summary)
+        found = await self.nomad.find(self._path("summary"), self.namespace, JobSummary)
         return found.summary if found else {}
 
     async def awaits_scheduler(self) -> bool:

@@ -77,14 +77,14 @@ class Network:
 
 
 @frozen(kw_only=True)
-class Address:
+class NodeAddress:
     alias: str = ""
     reserved_ports: str = ""
 
 
 @frozen(kw_only=True)
 class NodeNetwork:
-    addresses: tuple[Address, ...] = ()
+    addresses: tuple[NodeAddress, ...] = ()
 
 
 @frozen(kw_only=True)
@@ -240,7 +240,7 @@ class Allocated:
 
 
 @frozen(kw_only=True)
-class Placed:
+class PlacedAllocation:
     """An allocation."""
 
     id: str

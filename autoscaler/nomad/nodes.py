@@ -10,8 +10,8 @@ from attrs import frozen
 from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
-from autoscaler.nomad.job_api import Summary
-from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, Placed
+from autoscaler.nomad.job_api import JobSummary
+from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, PlacedAllocation
 from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.sdk import PluginError, Refused
 
@@ -43,8 +43,8 @@ class NodeClient:
         )
 
     async def allocations(
-        self, node_ids: Collection[str], known: StubCache[Placed] | None = None
-    ) -> list[Placed]:
+        self, node_ids: Collection[str], known: StubCache[PlacedAllocation] | None = None
+    ) -> list[PlacedAllocation]:
         """Those on these nodes that have not ended."""
         if not (wanted := set(node_ids)):
             return []
@@ -54,7 +54,7 @@ class NodeClient:
             terms.append(f'NodeID matches "^({"|".join(prefixes)})"')
         params = {"resources": "true", "task_states": "false", "filter": " and ".join(terms)}
         found = await self._pages(
-            "/v1/allocations", (known or StubCache(Placed)).convert, params, _READ_JOBS
+            "/v1/allocations", (known or StubCache(PlacedAllocation)).convert, params, _READ_JOBS
         )
         return [a for a in found if a.node_id in wanted and a.client_status not in _ENDED]
 
@@ -70,9 +70,9 @@ class NodeClient:
         path = f"/v1/job/{segment(job)}"
         return await retried(lambda: self.nomad.find(path, namespace, JobSpec))
 
-    async def summary(self, namespace: str, job: str) -> Summary | None:
+    async def summary(self, namespace: str, job: str) -> JobSummary | None:
         path = f"/v1/job/{segment(job)}/summary"
-        return await retried(lambda: self.nomad.find(path, namespace, Summary))
+        return await retried(lambda: self.nomad.find(path, namespace, JobSummary))
 
     async def unplaced_without(self, key: JobKey, node_ids: Collection[str]) -> list[str]:
         """The groups that Nomad's dry run of the job cannot place if it avoids these nodes."""

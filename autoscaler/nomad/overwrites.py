@@ -57,7 +57,7 @@ class ScaleCall:
 
 
 @frozen(kw_only=True)
-class Version:
+class JobVersion:
     number: int
     index: int
     is_first: bool
@@ -66,7 +66,7 @@ class Version:
     """Without the counts and Nomad's bookkeeping."""
 
 
-async def read_version(job: Mapping[str, Any]) -> Version:
+async def read_version(job: Mapping[str, Any]) -> JobVersion:
     await trio.lowlevel.checkpoint()  # A job may be large, and other policies have ticks to keep.
     head = api.structure(job, api.JobHead, "job")
     groups = await api.structure_list(job.get("TaskGroups"), dict[str, Any], "job")
@@ -76,7 +76,7 @@ async def read_version(job: Mapping[str, Any]) -> Version:
         spec = own, await time_slices.mapped(groups, _group_spec)
     except (AttributeError, RecursionError):
         raise PluginError("Nomad's job has an unexpected form") from None
-    return Version(
+    return JobVersion(
         number=head.version,
         index=head.job_modify_index,
         is_first=head.create_index == head.job_modify_index,
@@ -85,7 +85,7 @@ async def read_version(job: Mapping[str, Any]) -> Version:
     )
 
 
-def loss_in_versions(call: ScaleCall, read: int, versions: Sequence[Version]) -> str:
+def loss_in_versions(call: ScaleCall, read: int, versions: Sequence[JobVersion]) -> str:
     """What the call overwrote, if anything. `read` is the job's index when it was decided on."""
     ordered = sorted(versions, key=lambda each: each.index)
     written = call.receipt.job_modify_index

@@ -7,7 +7,7 @@ from attrs import frozen
 
 from autoscaler.decide.pause import WAYS, Pause
 from autoscaler.net.connection_pools import Budget
-from autoscaler.nomad.variables import Variable, Variables
+from autoscaler.nomad.variables import Variable, VariableClient
 
 FORMAT = "1"
 _LATEST = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
@@ -36,7 +36,7 @@ def from_items(items: Mapping[str, str]) -> Pause:
 
 @frozen
 class PauseStore:
-    variables: Variables
+    variables: VariableClient
     prefix: str
 
     def path(self, key: str) -> str:

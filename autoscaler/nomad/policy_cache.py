@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from attrs import define, field
 
 from autoscaler.config.agent import Nomad
-from autoscaler.config.catalog import Catalog, Listed
-from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.catalog import Catalog, ListedPolicy
+from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.rules import Rules
 from autoscaler.nomad.api import PolicyStub
 
@@ -15,10 +15,10 @@ _AUDITED_AT_ONCE = 20
 
 
 @define
-class Version:
+class PolicyVersion:
     modify_index: int
     digest: bytes
-    draft: Draft
+    draft: PolicyDraft
     """As fetched, even if it is invalid and an earlier one runs."""
     owned_at: int | None = None
     """The index at which its job was seen to hold it."""
@@ -31,7 +31,7 @@ class PolicyCache:
     """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
 
     catalog: Catalog = field(factory=Catalog)
-    versions: dict[str, Version] = field(factory=dict)
+    versions: dict[str, PolicyVersion] = field(factory=dict)
     """Of each policy in the catalog."""
     cluster: tuple[str, str] | None = field(default=None, repr=False)
     """The address and region that last confirmed them."""
@@ -48,11 +48,11 @@ class PolicyCache:
     audit_at: float | None = None
     audited_up_to: str = ""
 
-    def listed(self) -> Iterator[Listed]:
+    def listed(self) -> Iterator[ListedPolicy]:
         yield from self.catalog.listed()
         yield from map(_as_switched_off, self.disabled.values())
 
-    def find(self, policy_id: str) -> Listed | None:
+    def find(self, policy_id: str) -> ListedPolicy | None:
         stub = self.disabled.get(policy_id)
         return self.catalog.find(policy_id) or (_as_switched_off(stub) if stub else None)
 
@@ -81,5 +81,5 @@ def namespace_of(stub: PolicyStub) -> str:
     return stub.target.get("Namespace") or "default"
 
 
-def _as_switched_off(stub: PolicyStub) -> Listed:
-    return Listed(stub.id, job_policy_name(owner_of(stub)), "nomad", switched_off=True)
+def _as_switched_off(stub: PolicyStub) -> ListedPolicy:
+    return ListedPolicy(stub.id, job_policy_name(owner_of(stub)), "nomad", switched_off=True)

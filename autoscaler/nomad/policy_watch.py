@@ -12,14 +12,14 @@ import trio
 from attrs import define, evolve, field
 
 from autoscaler.config.agent import Nomad
-from autoscaler.config.catalog import Feed
+from autoscaler.config.catalog import PolicyFeed
 from autoscaler.config.jobspec import fetched_draft
-from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.rules import Rules
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.ownership import NotHeld, check_owner
-from autoscaler.nomad.policy_cache import PolicyCache, Version, namespace_of, owner_of
+from autoscaler.nomad.policy_cache import PolicyCache, PolicyVersion, namespace_of, owner_of
 from autoscaler.sdk import PluginError
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
@@ -39,7 +39,7 @@ _RESUMED_AT_ONCE = 25
 _PACE = 0.25
 
 
-class WatchFeed(Feed, Protocol):
+class WatchFeed(PolicyFeed, Protocol):
     def unreadable(self, cause: str, /) -> None:
         """One policy cannot be fetched, though others can. An empty cause ends that."""
 
@@ -299,7 +299,7 @@ class NomadPolicies:
             # One that a restore has undone, or that its job never held, is no last good version.
             known.catalog.forget(stub.id)
         self.feed.put(stub.id, known.catalog.admit(draft, self.rules))
-        known.versions[stub.id] = Version(stub.modify_index, digest, draft)
+        known.versions[stub.id] = PolicyVersion(stub.modify_index, digest, draft)
         known.doubted.discard(stub.id)
 
 
@@ -310,7 +310,7 @@ async def _in_slices(items: Iterable[T], size: int) -> AsyncIterator[T]:
             await trio.lowlevel.checkpoint()
 
 
-async def fetch_draft(client: NomadClient, stub: PolicyStub) -> Draft | None:
+async def fetch_draft(client: NomadClient, stub: PolicyStub) -> PolicyDraft | None:
     found = await _read(client, stub)
     return None if found is None else fetched_draft(stub.id, owner_of(stub), found)
 

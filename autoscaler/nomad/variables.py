@@ -37,7 +37,7 @@ class _Granted:
 
 
 @frozen
-class Variables:
+class VariableClient:
     nomad: NomadClient
     namespace: str
 

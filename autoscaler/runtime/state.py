@@ -9,7 +9,7 @@ from attrs import define, field
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import History
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.readings import Progress
+from autoscaler.decide.readings import SeriesProgress
 from autoscaler.decide.stabilization import StabilizationWindow
 from autoscaler.events.decision_log import DecisionLog
 from autoscaler.runtime.conditions import Conditions
@@ -54,7 +54,7 @@ class QueryKey(NamedTuple):
 class QueryState:
     """What a query's earlier answers have shown."""
 
-    progress: Progress | None = None
+    progress: SeriesProgress | None = None
     repeated: tuple[float, float] | None = None
     """A change of the count, and until when the source repeated samples from before it."""
 

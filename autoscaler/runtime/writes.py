@@ -29,7 +29,7 @@ class Pace:
     is_slow: bool = False
 
     @contextlib.contextmanager
-    def timing(self, turn: "Turn") -> Iterator[None]:
+    def timing(self, turn: "WriteTurn") -> Iterator[None]:
         began = trio.current_time()
         try:
             yield
@@ -40,7 +40,7 @@ class Pace:
 
 
 @define(eq=False)
-class Turn:
+class WriteTurn:
     _nursery: trio.Nursery
     _held: contextlib.ExitStack
     _lease: Lease
@@ -116,13 +116,13 @@ class Writes:
         patience: float,
         policy_id: str = "",
         pace: Pace | None = None,
-    ) -> AsyncIterator[Turn | None]:
+    ) -> AsyncIterator[WriteTurn | None]:
         """Hold the target and a slot of `kind`, or yield None if they or the lease are lacking."""
         if self._forbidden or (lease := self._leases.of(target)) is None:
             yield None
             return
         with contextlib.ExitStack() as held:
-            turn = Turn(self._nursery, held, lease)
+            turn = WriteTurn(self._nursery, held, lease)
             with trio.move_on_after(patience) as waiting:
                 # An edit can change what a policy's target is called, and not what it is.
                 for name in filter(None, (policy_id, target)):

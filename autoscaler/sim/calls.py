@@ -2,8 +2,8 @@
 
 from attrs import define, frozen
 
-from autoscaler.sim.nomad.jobs import Allocation, Job
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.jobs import SimAllocation, SimJob
+from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.wire import Request
 
@@ -50,13 +50,13 @@ class Watcher:
 
     def scaled(self, scaling: Scaling) -> None: ...
 
-    def scaling(self, job: Job) -> None:
+    def scaling(self, job: SimJob) -> None:
         """A scale call of the agent's is about to make a new version of the job."""
 
-    def failing(self, job: Job) -> None:
+    def failing(self, job: SimJob) -> None:
         """The agent is about to fail the job's deployment."""
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         """A write of the agent's to a node is about to be applied."""
 
     def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
@@ -67,7 +67,7 @@ class Watcher:
     ) -> None:
         """The cloud is about to end an instance that no call has named."""
 
-    def evicted(self, pool: LivePool, node: Node, allocation: Allocation) -> None:
+    def evicted(self, pool: LivePool, node: SimNode, allocation: SimAllocation) -> None:
         """Someone's drain has stopped it, and Nomad has looked for another place."""
 
     def killed(self, pool: LivePool) -> None:

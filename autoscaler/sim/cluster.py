@@ -8,15 +8,15 @@ import trio
 from attrs import evolve
 
 from autoscaler.sim.nomad.fleet import Fleet
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import LivePool
-from autoscaler.sim.scenario.model import RUN, CloudChange, NodeChange, Scenario, Work
+from autoscaler.sim.scenario.model import RUN, CloudChange, NodeChange, Scenario, WorkSpec
 
 _PROTECTED = "autoscaler.protected"
 
 
-class Cluster:
+class SimCluster:
     def __init__(self, scenario: Scenario, state: State, seed: int, horizon: float) -> None:
         self.fleet, self._state, self._scenario = Fleet.of(state), state, scenario
         self.pools = {
@@ -66,7 +66,7 @@ class Cluster:
         self._change(nodes[0], event)
         return f"someone does {event.do} on node {nodes[0].name}"
 
-    def _change(self, node: Node, event: NodeChange) -> None:
+    def _change(self, node: SimNode, event: NodeChange) -> None:
         fleet, node.touched = self.fleet, trio.current_time()
         match event.do:
             case "drain":
@@ -89,11 +89,11 @@ class Cluster:
             self.before_change(pool)
             pool.observe()
 
-    def _plan_run(self, work: Work, number: int) -> None:
+    def _plan_run(self, work: WorkSpec, number: int) -> None:
         if (at := work.at + (number - 1) * work.every) < work.until:
             self._state.timers.at(at, functools.partial(self._run_again, work, number))
 
-    def _run_again(self, work: Work, number: int) -> None:
+    def _run_again(self, work: WorkSpec, number: int) -> None:
         """Each run is a job of its own, so that runs can overlap."""
         namespace, prefix = work.key[0], work.key[1] + RUN
         # As Nomad's collector would. Otherwise a long scenario gets ever slower.
@@ -103,5 +103,5 @@ class Cluster:
         self._state.register(work.job | {"ID": f"{prefix}{number}"})
         self._plan_run(work, number + 1)
 
-    def _stop(self, work: Work) -> None:
+    def _stop(self, work: WorkSpec) -> None:
         self._state.stop(self._state.jobs[work.key[:2]], purge=False)

@@ -19,7 +19,7 @@ _POLICIES = "policies"
 
 
 @define
-class Disk:
+class SimDisk:
     setup: Setup
     token: str
     broken: str | None = None

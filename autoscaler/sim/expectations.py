@@ -9,9 +9,9 @@ import trio
 from attrs import define, field, frozen
 
 from autoscaler.sim.calls import Call, Scaling, Watcher
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool
-from autoscaler.sim.scenario.model import Expectation, Wanted
+from autoscaler.sim.scenario.model import Expectation, ExpectedRange
 from autoscaler.sim.score import Score
 from autoscaler.sim.wire import Request
 from autoscaler.text.duration import format_duration
@@ -24,7 +24,7 @@ class Verdict:
 
 
 @define
-class Watch:
+class ExpectationCheck:
     expectation: Expectation
     _score: Score = field(factory=Score)
     _ranges: dict[str, tuple[float, float]] = field(factory=dict)
@@ -72,7 +72,7 @@ class Watch:
     def _is_on(self) -> bool:
         return self.expectation.start <= trio.current_time() < self.expectation.end
 
-    def _judge(self, wanted: Wanted) -> Iterator[str]:
+    def _judge(self, wanted: ExpectedRange) -> Iterator[str]:
         totals = {
             "actions": self._score.actions,
             "status_reads": self._status_reads,
@@ -94,13 +94,13 @@ class Watches(Watcher):
     def __init__(
         self, expectations: Sequence[Expectation], siblings: Callable[[str], Sequence[str]]
     ) -> None:
-        self.all, self._siblings = [Watch(each) for each in expectations], siblings
+        self.all, self._siblings = [ExpectationCheck(each) for each in expectations], siblings
         self._of_logs = [watch for watch in self.all if watch.expectation.logged]
-        self._by_service: dict[str, list[Watch]] = {}
+        self._by_service: dict[str, list[ExpectationCheck]] = {}
         for watch in self.all:
             self._by_service.setdefault(watch.expectation.service, []).append(watch)
 
-    def of(self, service: str) -> Sequence[Watch]:
+    def of(self, service: str) -> Sequence[ExpectationCheck]:
         return self._by_service.get(service, ())
 
     def began(self, call: Call) -> None:
@@ -113,7 +113,7 @@ class Watches(Watcher):
         for watch in self.of(scaling.service):
             watch.scaled()
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         if "autoscaler.aim" in (request.json().get("Meta") or {}) and node.held_by != "agent":
             self._count("drains", pool)
 

@@ -1,6 +1,6 @@
 """Does to a job what a scenario's event says."""
 
-from autoscaler.sim.nomad.jobs import Job
+from autoscaler.sim.nomad.jobs import SimJob
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.scenario.model import (
     DeploymentCommand,
@@ -38,7 +38,7 @@ def apply(event: JobEvent, world: World) -> str:
             )
 
 
-def _command(do: str, job: Job, state: State) -> str:
+def _command(do: str, job: SimJob, state: State) -> str:
     if do == "revert":
         if (stable := next((each for each in job.versions[1:] if each.stable), None)) is None:
             return "Nomad has no earlier stable version"

@@ -7,7 +7,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.nomad.jobs import Job
+from autoscaler.sim.nomad.jobs import SimJob
 from autoscaler.sim.scenario.model import Setup
 from autoscaler.sim.world import World
 
@@ -75,7 +75,7 @@ class Knowledge:
         self.changed = trio.current_time()
         self._offers.append(_Offer(setup, self.changed))
 
-    def reverted(self, job: Job) -> None:
+    def reverted(self, job: SimJob) -> None:
         """Its policies are those of some earlier version again."""
         self.changed = trio.current_time()
         self._reverted.add((job.namespace, job.id))

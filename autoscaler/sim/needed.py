@@ -7,11 +7,11 @@ from typing import NamedTuple
 from autoscaler.sim.nomad.feasibility import pick_devices
 from autoscaler.sim.nomad.needs import Needs
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.size import Size, total
+from autoscaler.sim.nomad.size import SimSize, total
 
 
 class _Space(NamedTuple):
-    size: Size
+    size: SimSize
     slots: float
     taken: frozenset[str | int] = frozenset()
     """Static ports, and the IDs of devices."""
@@ -34,14 +34,14 @@ def nodes_for(work: Iterable[tuple[Needs, int]], system: Iterable[Needs], machin
                 index += 1
             if index == len(nodes):
                 # What system jobs leave no room for still gets a node to itself.
-                nodes.append(_after(empty, size, needs, machine) or _Space(Size(), 0))
+                nodes.append(_after(empty, size, needs, machine) or _Space(SimSize(), 0))
             elif rest:
                 nodes[index] = rest
             index += alone
     return len(nodes)
 
 
-def _after(space: _Space, size: Size, needs: Needs, machine: Machine) -> _Space | None:
+def _after(space: _Space, size: SimSize, needs: Needs, machine: Machine) -> _Space | None:
     if space.slots < 1 or not space.size.holds(size) or needs.ports & space.taken:
         return None
     taken = space.taken | needs.ports

@@ -9,10 +9,10 @@ import trio
 from autoscaler.agent.agent import Agent
 from autoscaler.sim import job_events
 from autoscaler.sim.checkers.base import Report
-from autoscaler.sim.disk import Disk
+from autoscaler.sim.disk import SimDisk
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.nomad.server import NODES, VARIABLES
-from autoscaler.sim.process import Process
+from autoscaler.sim.process import AgentProcess
 from autoscaler.sim.scenario.model import (
     CloudChange,
     Deploy,
@@ -45,9 +45,9 @@ class Operator:
     ) -> None:
         self._world, self._knowledge, self._tell, self._report = world, knowledge, tell, report
         self._tokens = (f"simulated-token-{number}" for number in itertools.count())
-        self._disk = Disk(world.scenario.setup, self._new_token(accepted=True))
+        self._disk = SimDisk(world.scenario.setup, self._new_token(accepted=True))
         numbers = range(1, world.scenario.agents + 1)
-        self._processes = [Process(n, self._disk, knowledge, seed, report) for n in numbers]
+        self._processes = [AgentProcess(n, self._disk, knowledge, seed, report) for n in numbers]
         self._restarting = [trio.StrictFIFOLock() for _ in numbers]
         # One edit or restart at a time, so that it is clear which files the agent read.
         self._hands = trio.StrictFIFOLock()

@@ -8,7 +8,7 @@ from attrs import define
 from autoscaler.sim.run import Outcome
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.score import Score
-from autoscaler.sim.timeline import Entry
+from autoscaler.sim.timeline import TimelineEntry
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
 
@@ -18,7 +18,7 @@ def clock(seconds: float) -> str:
     return f"{f'{days}d ' if days else ''}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
 
 
-def describe(entry: Entry) -> str:
+def describe(entry: TimelineEntry) -> str:
     if scaling := entry.scaling:
         rehearsed = " (dry run)" if scaling.dry_run else ""
         return f"{scaling.service} {scaling.before} -> {scaling.count}{rehearsed}: {entry.text}"
@@ -50,7 +50,7 @@ class TextOutput:
         self.line(f"{scenario.name}: {format_duration(scenario.duration)}, seed {seed}")
         self.line("")
 
-    def entry(self, entry: Entry) -> None:
+    def entry(self, entry: TimelineEntry) -> None:
         kind = entry.kind.upper() if entry.invariant else entry.kind
         self.line(f"{clock(entry.time)}  {kind:<6}  {describe(entry)}")
 
@@ -76,7 +76,7 @@ class JsonOutput:
         }
         self.write(json.dumps(head)[:-1] + ', "timeline": [')
 
-    def entry(self, entry: Entry) -> None:
+    def entry(self, entry: TimelineEntry) -> None:
         self.write(f"{self._separator}\n  {json.dumps(entry_as_json(entry))}")
         self._separator = ","
 
@@ -93,7 +93,7 @@ class JsonOutput:
         self.write(f"\n], {json.dumps(rest)[1:]}\n")
 
 
-def entry_as_json(entry: Entry) -> dict[str, object]:
+def entry_as_json(entry: TimelineEntry) -> dict[str, object]:
     fields: dict[str, object] = {
         "time": round(entry.time, 3),
         "kind": entry.kind,

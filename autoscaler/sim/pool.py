@@ -13,7 +13,7 @@ from attrs import define, evolve
 from autoscaler.sdk import Group, Instance, Stage
 from autoscaler.sim.needed import nodes_for
 from autoscaler.sim.nomad.fleet import Fleet
-from autoscaler.sim.nomad.nodes import Machine, Node
+from autoscaler.sim.nomad.nodes import Machine, SimNode
 from autoscaler.sim.scenario.model import CloudState, Override, Service
 from autoscaler.sim.service import LiveService
 
@@ -33,7 +33,7 @@ class CloudInstance:
     zone: str = ""
     protected: bool = False
     stage: Stage = Stage.ARRIVING
-    node: Node | None = None
+    node: SimNode | None = None
 
 
 class LivePool(LiveService):
@@ -64,7 +64,7 @@ class LivePool(LiveService):
         kinds = [(number, each.machine) for number, each in self.pool.overrides.items()]
         # One of each kind that it can launch, to tell which work is meant for it.
         self._kinds = [
-            Node(id="", name=f"{spec.name}-{number}", machine=placed, meta=dict(machine.meta))
+            SimNode(id="", name=f"{spec.name}-{number}", machine=placed, meta=dict(machine.meta))
             for number, machine in [(0, self.pool.machine), *kinds]
             for zone in ([machine.zone] if machine.zone else self.pool.zones or [""])
             for placed in [evolve(machine, zone=zone)]
@@ -76,7 +76,7 @@ class LivePool(LiveService):
         return [each for each in self.machines.values() if each.stage is not Stage.LEAVING]
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[SimNode]:
         return [each.node for each in self.staying if each.node]
 
     def by_zone(self) -> Counter[str]:
@@ -242,6 +242,6 @@ class LivePool(LiveService):
                 stop = functools.partial(self._stop_client, machine.node)
                 self._timers.after(_CLIENT_STOPS_AFTER, stop)
 
-    def _stop_client(self, node: Node) -> None:
+    def _stop_client(self, node: SimNode) -> None:
         if node.alive:
             self._fleet.kill(node)

@@ -13,7 +13,7 @@ from autoscaler.config.layers import Layer, Setting
 from autoscaler.config.problems import Place
 from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.cloud import SimulatedCloud
-from autoscaler.sim.disk import CONFIG, Disk
+from autoscaler.sim.disk import CONFIG, SimDisk
 from autoscaler.sim.faults import intercepted
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.world import World
@@ -23,9 +23,9 @@ from autoscaler.tasks.bugs import describe
 STOP_WITHIN = 5.0
 
 
-class Process:
+class AgentProcess:
     def __init__(
-        self, number: int, disk: Disk, knowledge: Knowledge, seed: int, report: Report
+        self, number: int, disk: SimDisk, knowledge: Knowledge, seed: int, report: Report
     ) -> None:
         self.number, self._disk, self._knowledge, self._report = number, disk, knowledge, report
         self.agent: Agent | None = None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.sim.expectations import Watch
+from autoscaler.sim.expectations import ExpectationCheck
 from autoscaler.sim.score import Score
 from autoscaler.sim.service import LiveService, instances_for
 
@@ -12,7 +12,7 @@ SAMPLE_EVERY = 5.0
 CHART_POINTS = 1500
 
 
-class Moment(NamedTuple):
+class RecordedMoment(NamedTuple):
     time: float
     load: float
     needed: int
@@ -22,11 +22,16 @@ class Moment(NamedTuple):
 
 class Recorder:
     def __init__(
-        self, service: LiveService, duration: float, watches: Sequence[Watch], *, scored: bool
+        self,
+        service: LiveService,
+        duration: float,
+        watches: Sequence[ExpectationCheck],
+        *,
+        scored: bool,
     ) -> None:
         """Unless it is `scored`, it passes over the time that no watch is about."""
         self.score = Score()
-        self.chart: list[Moment] = []
+        self.chart: list[RecordedMoment] = []
         """For each slice of the run, the moment at which capacity was tightest."""
         self._service, self._watches, self._duration = service, watches, duration
         self._slice, self._slices, self._time = duration / CHART_POINTS, -1, 0.0
@@ -47,6 +52,6 @@ class Recorder:
                 watch.add(start, end, needed, desired, running, service.levels)
             if (index := int(start / self._slice)) != self._slices:
                 self._slices = index
-                self.chart.append(Moment(start, load, needed, desired, running))
+                self.chart.append(RecordedMoment(start, load, needed, desired, running))
             elif needed - running > self.chart[-1].needed - self.chart[-1].running:
-                self.chart[-1] = Moment(start, load, needed, desired, running)
+                self.chart[-1] = RecordedMoment(start, load, needed, desired, running)

@@ -11,7 +11,7 @@ from attrs import define, field
 from autoscaler.api import pages
 from autoscaler.sim.output import clock, describe, score_rows
 from autoscaler.sim.run import Outcome
-from autoscaler.sim.timeline import Entry, describe_fault
+from autoscaler.sim.timeline import TimelineEntry, describe_fault
 from autoscaler.text.duration import format_duration
 
 MAX_ENTRIES = 5000
@@ -19,10 +19,10 @@ MAX_ENTRIES = 5000
 
 @define
 class Report:
-    _entries: list[Entry] = field(factory=list)
+    _entries: list[TimelineEntry] = field(factory=list)
     _left_out: int = 0
 
-    def entry(self, entry: Entry) -> None:
+    def entry(self, entry: TimelineEntry) -> None:
         if len(self._entries) < MAX_ENTRIES:
             self._entries.append(entry)
         else:
@@ -124,7 +124,7 @@ def _services(outcome: Outcome) -> Iterator[str]:
         yield "</section>"
 
 
-def _mark(entry: Entry) -> str:
+def _mark(entry: TimelineEntry) -> str:
     if entry.scaling:
         return "up" if entry.scaling.count > entry.scaling.before else "down"
     return entry.kind

@@ -12,10 +12,10 @@ from autoscaler.sim.clock import run_seeded
 from autoscaler.sim.expectations import Verdict, Watches
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.operator import Operator
-from autoscaler.sim.recorder import Moment, Recorder
+from autoscaler.sim.recorder import RecordedMoment, Recorder
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.score import Score
-from autoscaler.sim.timeline import Entry, Timeline
+from autoscaler.sim.timeline import Timeline, TimelineEntry
 from autoscaler.sim.world import World
 
 Progress = Callable[[float, World], None]
@@ -26,9 +26,9 @@ class Outcome:
     scenario: Scenario
     seed: int
     scores: Mapping[str, Score]
-    charts: Mapping[str, Sequence[Moment]]
+    charts: Mapping[str, Sequence[RecordedMoment]]
     verdicts: Sequence[Verdict]
-    violations: Sequence[Entry]
+    violations: Sequence[TimelineEntry]
 
     @property
     def passed(self) -> bool:
@@ -46,7 +46,7 @@ class _CountActions(Watcher):
 def simulate(
     scenario: Scenario,
     seed: int,
-    emit: Callable[[Entry], None] = lambda entry: None,
+    emit: Callable[[TimelineEntry], None] = lambda entry: None,
     progress: Progress = lambda time, world: None,
     *,
     scored: bool = True,

@@ -3,7 +3,7 @@
 import bisect
 import math
 
-from autoscaler.sim.scenario.model import Metric, Service
+from autoscaler.sim.scenario.model import MetricSpec, Service
 
 _SAMPLES_KEPT = 1000
 
@@ -42,7 +42,7 @@ class LiveService:
         """How many instances have run ever since, if the newest are the first to be stopped."""
         return min(self._running[bisect.bisect_right(self._times, start) - 1 :])
 
-    def sample(self, metric: Metric, time: float) -> float | None:
+    def sample(self, metric: MetricSpec, time: float) -> float | None:
         """What the metric shows at `time`: its last sample that has arrived. None for no data."""
         taken = metric.taken(time)
         # Successive queries overlap, and so ask for the same samples.
@@ -52,7 +52,7 @@ class LiveService:
             self._samples[key] = self._measure(metric, taken)
         return self._samples[key]
 
-    def _measure(self, metric: Metric, taken: float) -> float | None:
+    def _measure(self, metric: MetricSpec, taken: float) -> float | None:
         running = self._running[bisect.bisect_left(self._times, taken) - 1]
         value: float
         match metric.measures:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping
 
-from autoscaler.sim.scenario.model import Fault, Metric
+from autoscaler.sim.scenario.model import Fault, MetricSpec
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, reply
 from autoscaler.sources.promql import sample_times
@@ -15,7 +15,7 @@ _TOO_MANY = '{"status":"error","errorType":"bad_data","error":"exceeded maximum 
 _STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 
 
-class Prometheus:
+class SimPrometheus:
     """It does not evaluate PromQL. The scenario says what each query measures."""
 
     def __init__(self, services: Iterable[LiveService], start: float) -> None:
@@ -74,7 +74,12 @@ class Prometheus:
         return ",".join(runs)
 
     def _value(
-        self, service: LiveService, metric: Metric, spoil: Fault | None, dates: bool, time: float
+        self,
+        service: LiveService,
+        metric: MetricSpec,
+        spoil: Fault | None,
+        dates: bool,
+        time: float,
     ) -> float | str | None:
         """With `dates`, when the sample was taken."""
         kind = spoil.kind if spoil else ""

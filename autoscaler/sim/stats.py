@@ -1,12 +1,14 @@
 """Allocations' stats, from which nomad-apm arrives at the values of a service's metrics."""
 
 from autoscaler.sim.nomad.job_views import cpu_of, task_state
-from autoscaler.sim.nomad.jobs import Allocation, Json, task_name
+from autoscaler.sim.nomad.jobs import Json, SimAllocation, task_name
 from autoscaler.sim.nomad.server import NO_STATS
 from autoscaler.sim.service import LiveService
 
 
-def allocation_stats(service: LiveService, allocation: Allocation, time: float, now: float) -> Json:
+def allocation_stats(
+    service: LiveService, allocation: SimAllocation, time: float, now: float
+) -> Json:
     values: dict[str, float] = {}
     for metric in service.spec.metrics:
         for operation, name in metric.stats:

@@ -16,7 +16,7 @@ _NOT_SHOWN = ("policy_id", "repeats")
 
 
 @frozen(kw_only=True)
-class Entry:
+class TimelineEntry:
     time: float
     kind: str
     """action, event, fault, log or violation."""
@@ -27,29 +27,31 @@ class Entry:
 
 @define
 class Timeline(Watcher):
-    emit: Callable[[Entry], None]
+    emit: Callable[[TimelineEntry], None]
     with_logs: bool = True
-    violations: list[Entry] = field(factory=list)
+    violations: list[TimelineEntry] = field(factory=list)
 
     def event(self, text: str) -> None:
-        self.emit(Entry(time=trio.current_time(), kind="event", text=text))
+        self.emit(TimelineEntry(time=trio.current_time(), kind="event", text=text))
 
     def fault(self, fault: Fault, *, ends: bool) -> None:
         text = f"{describe_fault(fault)} {'ends' if ends else 'begins'}"
-        self.emit(Entry(time=trio.current_time(), kind="fault", text=text))
+        self.emit(TimelineEntry(time=trio.current_time(), kind="fault", text=text))
 
     def violation(self, invariant: str, text: str) -> None:
         # For each invariant, since one that fails for a whole crowd would hide the others.
         known = [each.text for each in self.violations if each.invariant == invariant]
         if text not in known and len(known) < _MAX_VIOLATIONS:
-            entry = Entry(
+            entry = TimelineEntry(
                 time=trio.current_time(), kind="violation", text=text, invariant=invariant
             )
             self.violations.append(entry)
             self.emit(entry)
 
     def scaled(self, scaling: Scaling) -> None:
-        self.emit(Entry(time=scaling.time, kind="action", text=scaling.reason, scaling=scaling))
+        self.emit(
+            TimelineEntry(time=scaling.time, kind="action", text=scaling.reason, scaling=scaling)
+        )
 
     def logged(self, line: str) -> None:
         if not self.with_logs:
@@ -59,7 +61,7 @@ class Timeline(Watcher):
         fields = json.loads(line)
         details = (f"{k}={v}" for k, v in fields.items() if k[0] != "@" and k not in _NOT_SHOWN)
         text = f"{fields['@message']}: {', '.join(details)}"
-        self.emit(Entry(time=trio.current_time(), kind="log", text=text))
+        self.emit(TimelineEntry(time=trio.current_time(), kind="log", text=text))
 
 
 def describe_fault(fault: Fault) -> str:

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 
 from autoscaler.sim.nomad.clients import Exit, Workload
-from autoscaler.sim.nomad.jobs import Allocation, Group, GroupKey, main_task
+from autoscaler.sim.nomad.jobs import GroupKey, SimAllocation, SimTaskGroup, main_task
 from autoscaler.sim.scenario.jobs import CRASHES
-from autoscaler.sim.scenario.model import RUN, Scenario, Work
+from autoscaler.sim.scenario.model import RUN, Scenario, WorkSpec
 
 _CRASHES_AFTER = 1.0
 
@@ -21,14 +21,14 @@ class ScenarioWorkload(Workload):
         self._stops: Counter[GroupKey] = Counter()
         self.room = {key: service.room for key, service in self._services.items()}
 
-    def startup(self, group: Group) -> float:
+    def startup(self, group: SimTaskGroup) -> float:
         return self._services[group.key].startup if group.key in self._services else 0.0
 
-    def has_room(self, group: Group) -> bool:
+    def has_room(self, group: SimTaskGroup) -> bool:
         room = self.room.get(group.key, math.inf)
         return room == math.inf or sum(each.live for each in group.listed()) < room
 
-    def exit(self, allocation: Allocation) -> Exit | None:
+    def exit(self, allocation: SimAllocation) -> Exit | None:
         if main_task(allocation.spec).get(CRASHES):
             return Exit(_CRASHES_AFTER, failed=True)
         work = self._work_of(allocation.group.key)
@@ -36,7 +36,7 @@ class ScenarioWorkload(Workload):
             return Exit(work.lasts, failed=False)
         return None
 
-    def shutdown(self, allocation: Allocation) -> float:
+    def shutdown(self, allocation: SimAllocation) -> float:
         key = allocation.group.key
         if (work := self._work_of(key)) is None:
             own = self._services[key].shutdown if key in self._services else None
@@ -44,5 +44,5 @@ class ScenarioWorkload(Workload):
         self._stops[work.key] += 1
         return math.inf if self._stops[work.key] <= work.ghosts else work.shutdown
 
-    def _work_of(self, key: GroupKey) -> Work | None:
+    def _work_of(self, key: GroupKey) -> WorkSpec | None:
         return self._work.get((key[0], key[1].partition(RUN)[0], key[2]))

@@ -14,13 +14,13 @@ from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
 from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
 from autoscaler.sim.clock import Timers
-from autoscaler.sim.cluster import Cluster
+from autoscaler.sim.cluster import SimCluster
 from autoscaler.sim.faults import Effect, Faults
 from autoscaler.sim.nomad.acl_routes import NAMESPACES_PATH
-from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
+from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
-from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, Server, job_route
+from autoscaler.sim.nomad.nodes import SimNode
+from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, SimNomad, job_route
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
@@ -43,7 +43,9 @@ class World:
         horizon = max((check.window + check.offset for check in checks), default=0)
         horizon += max((metric.delay + metric.interval for metric in metrics), default=0) + 600
         self.state = State(self.timers, self.now, random.Random(f"{seed}/nomad"))
-        self.cluster = Cluster(scenario, self.state, seed, horizon) if scenario.has_pools else None
+        self.cluster = (
+            SimCluster(scenario, self.state, seed, horizon) if scenario.has_pools else None
+        )
         self.pools = self.cluster.pools if self.cluster else {}
         self.services = {
             name: self.pools.get(name) or LiveService(spec, scenario.start, seed, horizon)
@@ -57,9 +59,9 @@ class World:
         self._by_policy: dict[str, LiveService] = {}
         self.state.workload = self.workload = ScenarioWorkload(scenario)
         self.state.on_counts = self._counts_changed
-        self.nomad = Server(self.state, stats=self._stats, on_scale=self._scaled)
+        self.nomad = SimNomad(self.state, stats=self._stats, on_scale=self._scaled)
         self.nomad.before_scale, self.nomad.before_fail = self._scaling, self._failing
-        self.prometheus = sources.Prometheus(self.services.values(), scenario.start)
+        self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
         self.wires = [
             Wire(self._handle, lambda server, n: server != NOMAD or self.nomad.admits(n), number)
@@ -123,8 +125,8 @@ class World:
         if self.pools and ('"@message": "scaled ' in line or '"@message": "dry run: ' in line):
             self._scaled_a_pool(json.loads(line))
 
-    def _connect(self, cluster: Cluster) -> None:
-        def changing(node: Node, action: str, request: Request) -> None:
+    def _connect(self, cluster: SimCluster) -> None:
+        def changing(node: SimNode, action: str, request: Request) -> None:
             pool, body = cluster.pool_of(node.id), request.json()
             assert pool is not None
             for watcher in self.watchers:
@@ -143,13 +145,13 @@ class World:
             for watcher in self.watchers:
                 watcher.ending_another(pool, instance, why, asked)
 
-        def evicted(node: Node, allocation: Allocation) -> None:
+        def evicted(node: SimNode, allocation: SimAllocation) -> None:
             pool = cluster.pool_of(node.id)
             assert pool is not None
             for watcher in self.watchers:
                 watcher.evicted(pool, node, allocation)
 
-        def killed(node: Node, _: object) -> None:
+        def killed(node: SimNode, _: object) -> None:
             for watcher in self.watchers if (pool := cluster.pool_of(node.id)) else ():
                 assert pool is not None
                 watcher.killed(pool)
@@ -320,25 +322,25 @@ class World:
         for hook in self._on_ended:
             hook(call)
 
-    def _counts_changed(self, group: Group) -> None:
+    def _counts_changed(self, group: SimTaskGroup) -> None:
         if service := self.by_key.get(group.key):
             self.before_counts_change(service)
             service.set_counts(trio.current_time(), group.count, group.serving)
 
-    def _stats(self, allocation: Allocation) -> Json:
+    def _stats(self, allocation: SimAllocation) -> Json:
         if (service := self.by_key.get(allocation.group.key)) is None:
             return NO_STATS
         return allocation_stats(service, allocation, trio.current_time(), self.now())
 
-    def _scaling(self, job: Job) -> None:
+    def _scaling(self, job: SimJob) -> None:
         for watcher in self.watchers:
             watcher.scaling(job)
 
-    def _failing(self, job: Job) -> None:
+    def _failing(self, job: SimJob) -> None:
         for watcher in self.watchers:
             watcher.failing(job)
 
-    def _scaled(self, group: Group, event: Json) -> None:
+    def _scaled(self, group: SimTaskGroup, event: Json) -> None:
         if (service := self.by_key.get(group.key)) is None:
             return
         dry_run = event["Count"] is None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
-from autoscaler.config.connections import Connection
+from autoscaler.config.connections import ConnectionSettings
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client
 from autoscaler.tasks.sdk_threads import Threads
@@ -15,7 +15,7 @@ from autoscaler.tasks.sdk_threads import Threads
 class Kit:
     name: str
     """That of its `apm` block."""
-    client: Callable[[Connection], Client]
+    client: Callable[[ConnectionSettings], Client]
     env: Mapping[str, str] = field(repr=False)
     now: Callable[[], float]
     threads: Threads

@@ -36,7 +36,7 @@ class _Seen:
 
 
 @define
-class Outcome:
+class BugReport:
     error: str = ""
     """What to tell an operator, if a bug ended the block."""
 
@@ -46,9 +46,9 @@ _seen = trio.lowlevel.RunVar[dict[object, _Seen]]("bugs")
 
 
 @contextlib.contextmanager
-def contained() -> Iterator[Outcome]:
+def contained() -> Iterator[BugReport]:
     """Log any exception as a bug, and go on after the block. A cancel passes through."""
-    outcome = Outcome()
+    outcome = BugReport()
     try:
         yield outcome
     except* Exception as errors:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from autoscaler.sim.recorder import SAMPLE_EVERY
 from autoscaler.sim.score import Score
 from autoscaler.sim.service import LiveService, instances_for
-from autoscaler.tune.subject import Subject
+from autoscaler.tune.subject import TunedPolicy
 
 
 class Counts(NamedTuple):
@@ -27,10 +27,10 @@ class Stretch(NamedTuple):
     running: int
 
 
-class Demand:
+class SampledLoad:
     """The instances needed, sampled as the simulator samples them."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: TunedPolicy) -> None:
         scenario, spec = subject.scenario, subject.service
         service = LiveService(spec, scenario.start, subject.seed, 0)
         self.loads: dict[float, float] = {}

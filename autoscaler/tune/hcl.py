@@ -12,7 +12,7 @@ from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError, Policy
 from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.strategies import RULES
 from autoscaler.text.duration import format_duration
-from autoscaler.tune.subject import Subject
+from autoscaler.tune.subject import TunedPolicy
 
 _Lines = Sequence[str]
 _Value = str | float | Decimal | bool | None
@@ -23,7 +23,7 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
 _ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
-def as_hcl(subject: Subject, policy: Policy) -> str:
+def as_hcl(subject: TunedPolicy, policy: Policy) -> str:
     """In the form that it came in: for a jobspec's group, or for a policy file."""
     in_job, defaults = policy.origin == "nomad", subject.scenario.setup.config.policy.timeouts
     target = {key: policy.target_config.get(key) for key in _TARGET_KEYS}

@@ -12,7 +12,7 @@ from autoscaler.decide import settings
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.text.duration import format_duration
 from autoscaler.tune.strategies import DRIVEN
-from autoscaler.tune.subject import Subject
+from autoscaler.tune.subject import TunedPolicy
 
 Value = float | None
 """None leaves a limit out."""
@@ -27,7 +27,7 @@ class Knob:
     turn: Callable[[Policy, Value], Policy]
 
 
-def knobs_of(subject: Subject, typical: float) -> list[Knob]:
+def knobs_of(subject: TunedPolicy, typical: float) -> list[Knob]:
     """`typical` is the number of instances that the load needs on average."""
     policy, found = subject.policy, []
     if policy.behavior and not policy.behavior.down.disabled:
@@ -45,7 +45,7 @@ def knobs_of(subject: Subject, typical: float) -> list[Knob]:
     return found
 
 
-def dials_of(subject: Subject) -> dict[int, tuple[str, float]]:
+def dials_of(subject: TunedPolicy) -> dict[int, tuple[str, float]]:
     """By the index of the check, the key and its value as written."""
     found = {}
     for index, check in enumerate(subject.policy.checks):
@@ -84,7 +84,7 @@ def put_back(
         yield evolve(policy, behavior=evolve(policy.behavior, down=written.behavior.down))
 
 
-def settings_as_json(subject: Subject, policy: Policy) -> dict[str, object]:
+def settings_as_json(subject: TunedPolicy, policy: Policy) -> dict[str, object]:
     """What the search may have changed, under the keys of the config. A public format."""
 
     def of_check(check: Check) -> dict[str, object]:
@@ -108,12 +108,12 @@ def settings_as_json(subject: Subject, policy: Policy) -> dict[str, object]:
     }
 
 
-def settings_of(subject: Subject, policy: Policy) -> dict[str, str]:
+def settings_of(subject: TunedPolicy, policy: Policy) -> dict[str, str]:
     """What the search may have changed, for a reader."""
     return dict(_settings(subject, policy))
 
 
-def _settings(subject: Subject, policy: Policy) -> Iterator[tuple[str, str]]:
+def _settings(subject: TunedPolicy, policy: Policy) -> Iterator[tuple[str, str]]:
     for number, check in enumerate(policy.checks, 1):
         driven = DRIVEN[subject.drivers[check.strategy]]
         alike = sum(each.name == check.name for each in policy.checks) > 1
@@ -153,7 +153,7 @@ def _window(way: str, values: Sequence[float]) -> Knob:
     return Knob(values=values, turn=turn)
 
 
-def _step_limit(subject: Subject, key: str, values: Sequence[Value]) -> Knob:
+def _step_limit(subject: TunedPolicy, key: str, values: Sequence[Value]) -> Knob:
     def limited(value: Value, check: Check) -> Check:
         # A limit of 0 forbids that direction, which is no matter of cost.
         forbidden = settings.integer(check.strategy_config, key) == 0

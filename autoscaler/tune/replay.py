@@ -17,12 +17,12 @@ from autoscaler.sdk import Action, Event, Status
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.score import Score
 from autoscaler.sim.service import LiveService
-from autoscaler.tune.demand import Counts, Demand
-from autoscaler.tune.subject import Subject
+from autoscaler.tune.demand import Counts, SampledLoad
+from autoscaler.tune.subject import TunedPolicy
 from autoscaler.tune.voting import Voter
 
 
-class Move(NamedTuple):
+class CountChange(NamedTuple):
     time: float
     before: int
     to: int
@@ -30,16 +30,16 @@ class Move(NamedTuple):
 
 @frozen
 class Replay:
-    demand: Demand
+    demand: SampledLoad
     counts: Sequence[Counts]
-    moves: Sequence[Move]
+    moves: Sequence[CountChange]
 
     def score(self, start: float, end: float) -> Score:
         actions = sum(start <= each.time < end for each in self.moves)
         return evolve(self.demand.score(self.counts, start, end), actions=actions)
 
 
-def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Replay:
+def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: float) -> Replay:
     """`policy` is the subject's, with other settings."""
     group, start = _Group(subject, demand), subject.scenario.start
     voters = [Voter(subject, policy, index, group) for index in range(len(policy.checks))]
@@ -79,7 +79,7 @@ def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Re
             counts_for=counts_for,
         )
         history = wrote(history, write, confirmed=True)
-        moves.append(Move(time, status.desired, action.count))
+        moves.append(CountChange(time, status.desired, action.count))
         group.scale(action, time, now)
         cools_until = cooldown_end(policy, history, group.status_at(time))
     group.status_at(until)
@@ -89,7 +89,7 @@ def replay(subject: Subject, demand: Demand, policy: Policy, until: float) -> Re
 class _Group(LiveService):
     """The task group, as the simulated Nomad runs it when there is always room."""
 
-    def __init__(self, subject: Subject, demand: Demand) -> None:
+    def __init__(self, subject: TunedPolicy, demand: SampledLoad) -> None:
         spec = subject.service
         horizon = (
             max(check.window + check.offset + check.warmup for check in subject.policy.checks) + 600
@@ -137,7 +137,7 @@ class _Group(LiveService):
         self._status = Status(desired=desired, running=running, last_event=self._event)
 
 
-def _healthy_times(subject: Subject) -> tuple[float, float]:
+def _healthy_times(subject: TunedPolicy) -> tuple[float, float]:
     """How long a deployment waits for the group, and for the job's others. -inf for not at all."""
     counts = {each.key: each.count for each in subject.scenario.services.values()}
     job, own, others = subject.job, -math.inf, -math.inf

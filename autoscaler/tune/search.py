@@ -57,7 +57,7 @@ class _Spent(Exception):
 
 
 @define(kw_only=True)
-class Search:
+class SettingsSearch:
     run: Callable[[Policy], Score]
     knobs: Sequence[Knob]
     dials: Mapping[int, tuple[str, float]]

@@ -13,7 +13,7 @@ from autoscaler.runtime.ticks import Ticks
 from autoscaler.sim.clock import run_seeded
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import group_in
-from autoscaler.sim.scenario.model import Metric, Scenario, Service, target_of
+from autoscaler.sim.scenario.model import MetricSpec, Scenario, Service, target_of
 from autoscaler.sim.world import World
 from autoscaler.tune.strategies import DRIVEN
 
@@ -23,23 +23,23 @@ class Untunable(Exception):
 
 
 @frozen
-class Feed:
+class QueryAnswer:
     """What answers a check's query."""
 
-    metric: Metric
+    metric: MetricSpec
     stats: GroupQuery | None = None
     """Set if the answer comes by way of the allocations' stats."""
 
 
 @frozen(kw_only=True)
-class Subject:
+class TunedPolicy:
     scenario: Scenario
     seed: int
     policy: Policy
     service: Service
     drivers: Mapping[str, str]
     """By the name that a check calls its strategy."""
-    feeds: Sequence[Feed | None]
+    feeds: Sequence[QueryAnswer | None]
     """One for each check. None where it has no query."""
     first_tick: float
 
@@ -52,7 +52,7 @@ class Subject:
         return group_in(self.scenario.setup.jobs, self.service.key) or {}
 
 
-def subject_of(scenario: Scenario, name: str | None, seed: int) -> Subject:
+def subject_of(scenario: Scenario, name: str | None, seed: int) -> TunedPolicy:
     if found := list(_disturbances(scenario)):
         raise Untunable(
             f"the scenario has {' and '.join(found)}; tune replays only the load on a task group. "
@@ -65,7 +65,7 @@ def subject_of(scenario: Scenario, name: str | None, seed: int) -> Subject:
     drivers = {name: each.driver for name, each in scenario.setup.config.strategy.items()}
     for cause in _obstacles(scenario, policy, service, drivers):
         raise Untunable(f'policy "{policy.name}" cannot be tuned: {cause}')
-    return Subject(
+    return TunedPolicy(
         scenario=scenario,
         seed=seed,
         policy=policy,
@@ -124,20 +124,20 @@ def _obstacles(
         yield f"policy_eval.workers has {policy.type} = 0, so it never scales"
 
 
-def _feed(scenario: Scenario, policy: Policy, service: Service, check: Check) -> Feed | None:
+def _feed(scenario: Scenario, policy: Policy, service: Service, check: Check) -> QueryAnswer | None:
     if check.query is None:
         return None
     by_nomad = scenario.setup.config.apm[check.source].driver == "nomad-apm"
     asked = parse_query(check.query, policy.target_config) if by_nomad else None
     for metric in service.metrics:
         if asked is None and check.query in metric.queries:
-            return Feed(metric)
+            return QueryAnswer(metric)
         if (
             isinstance(asked, GroupQuery)
             and (asked.namespace, asked.job, asked.group) == service.key
             and (asked.operation, asked.metric) in metric.stats
         ):
-            return Feed(metric, asked)
+            return QueryAnswer(metric, asked)
     raise Untunable(
         f'policy "{policy.name}" cannot be tuned: check "{check.name}" reads something other '
         f'than a metric of service "{service.name}"'

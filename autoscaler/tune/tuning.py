@@ -7,12 +7,12 @@ from attrs import frozen
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.score import Score
 from autoscaler.text.duration import format_duration
-from autoscaler.tune.demand import Demand
+from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.knobs import dials_of, knobs_of, settings_of
 from autoscaler.tune.replay import Replay, replay
-from autoscaler.tune.search import Search, Trial, shortage
+from autoscaler.tune.search import SettingsSearch, Trial, shortage
 from autoscaler.tune.strategies import DRIVEN
-from autoscaler.tune.subject import Subject, Untunable
+from autoscaler.tune.subject import TunedPolicy, Untunable
 
 # The effort is counted in ticks and not timed, so that every machine finds the same policy.
 _TICKS = 1_800_000
@@ -32,7 +32,7 @@ class Scored:
 
 @frozen(kw_only=True)
 class Tuning:
-    subject: Subject
+    subject: TunedPolicy
     budget: float
     split: float
     trials: Sequence[Trial]
@@ -53,7 +53,7 @@ class Tuning:
         return self.met and shortage(self.best.rest) <= self.budget
 
 
-def default_trials(subject: Subject, split: float) -> int:
+def default_trials(subject: TunedPolicy, split: float) -> int:
     policy = subject.policy
     driven = [DRIVEN[subject.drivers[check.strategy]] for check in policy.checks]
     weight = sum(
@@ -66,7 +66,7 @@ def default_trials(subject: Subject, split: float) -> int:
 
 
 def tune(
-    subject: Subject,
+    subject: TunedPolicy,
     *,
     budget: float,
     split: float,
@@ -80,7 +80,7 @@ def tune(
             f"a split at {format_duration(round(split))} of {format_duration(end)} leaves a part "
             f"shorter than {_FEWEST_TICKS} evaluations, which take {format_duration(least)}"
         )
-    demand = Demand(subject)
+    demand = SampledLoad(subject)
     at_max = demand.steady(policy.max, split)
 
     def run(candidate: Policy) -> Score:
@@ -99,7 +99,7 @@ def tune(
         )
 
     typical = sum(each.seconds * min(each.needed, policy.max) for each in at_max) / split
-    search = Search(
+    search = SettingsSearch(
         run=run,
         knobs=knobs_of(subject, typical),
         dials=dials_of(subject),

@@ -4,24 +4,26 @@ from attrs import evolve
 
 from autoscaler.decide import freshness, readings, votes
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.readings import NoData, Progress
+from autoscaler.decide.readings import NoData, SeriesProgress
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Point, Series, Status, StrategyInput
 from autoscaler.sim.service import LiveService
 from autoscaler.tune.strategies import DRIVEN, proposer
-from autoscaler.tune.subject import Feed, Subject
+from autoscaler.tune.subject import QueryAnswer, TunedPolicy
 
 _MEGABYTE = 2**20
 
 
 class Voter:
-    def __init__(self, subject: Subject, policy: Policy, index: int, service: LiveService) -> None:
+    def __init__(
+        self, subject: TunedPolicy, policy: Policy, index: int, service: LiveService
+    ) -> None:
         self.check: Check = policy.checks[index]
         driver = subject.drivers[self.check.strategy]
         self.driven, self._propose = DRIVEN[driver], proposer(driver, policy, self.check)
         self._policy, self._feed, self._service = policy, subject.feeds[index], service
         self._start = subject.scenario.start
-        self._progress: Progress | None = None
+        self._progress: SeriesProgress | None = None
         self._reserved_mb = sum(task["Resources"]["MemoryMB"] for task in subject.group["Tasks"])
 
     def vote(self, status: Status, time: float, changed: float) -> Ballot:
@@ -70,7 +72,7 @@ class Voter:
         )
         return votes.cast(self._policy, check, status, self._propose(given), series)
 
-    def _from_source(self, feed: Feed, time: float) -> tuple[Point, ...]:
+    def _from_source(self, feed: QueryAnswer, time: float) -> tuple[Point, ...]:
         """A point a second, as the simulated Prometheus gives them."""
         check, start, sample = self.check, self._start, self._service.sample
         first, seconds = round(start + time - check.offset - check.window, 3), round(check.window)
@@ -81,7 +83,7 @@ class Voter:
         found = ((first + n, sample(feed.metric, first + n - start)) for n in range(seconds + 1))
         return tuple(Point(at, value) for at, value in found if value is not None)
 
-    def _from_stats(self, feed: Feed, time: float) -> Series:
+    def _from_stats(self, feed: QueryAnswer, time: float) -> Series:
         """One point, with memory rounded as it is on its way through Nomad and nomad-apm."""
         assert feed.stats
         running, value = self._service.running, self._service.sample(feed.metric, time)

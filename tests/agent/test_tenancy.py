@@ -5,7 +5,7 @@ import trio
 
 from autoscaler.agent.loading import Inputs
 from autoscaler.cli.oneshot.explanation import explain
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.events.redaction import Redactor
 from tests.support.wire import answer
 from tests.support.world import check, file_policy, policy, to_nomad
@@ -76,6 +76,8 @@ async def test_no_name_of_a_job_changes_the_namespace_of_a_request(world, name):
 async def test_explain_reads_nothing_for_a_policy_that_lacks_its_grant(world):
     aimed_at_prod(world)
     inputs = Inputs(paths=[str(world.directory)])
-    (found,) = await explain("default/web/app", Variables(), inputs, world.host(), Redactor())
+    (found,) = await explain(
+        "default/web/app", JobspecVariables(), inputs, world.host(), Redactor()
+    )
     assert found.state == "invalid"
     assert not world.wire.seen(lambda request: "shop" in request.path)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot, by_node
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nomad.api import structure
-from autoscaler.nomad.node_api import JobSpec, Node, Placed
+from autoscaler.nomad.node_api import JobSpec, Node, PlacedAllocation
 from tests.bench.mixes import Mix
 from tests.bench.stand_ins import SERVER_SETTINGS, StandIns
 from tests.e2e.processes import eventually
@@ -123,7 +123,7 @@ def _judge(nomad, mix):
     placed = nomad.call("GET", "/v1/allocations", filter=ours, resources="true")
     snapshot = ClusterSnapshot(
         nodes=nodes,
-        allocations=by_node(structure(placed, list[Placed], "list")),
+        allocations=by_node(structure(placed, list[PlacedAllocation], "list")),
         jobs={job.key: job for job in jobs},
     )
     layout = Layout(cluster := Cluster(snapshot))

@@ -18,7 +18,7 @@ from autoscaler.nodes.nodes_needed import Demand, Queue, Supply
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
 from autoscaler.nodes.queries import _as_a_group
 from autoscaler.nodes.scale_in_plan import Planner, Slots
-from autoscaler.nomad.node_api import Evaluation, Failures, Placed
+from autoscaler.nomad.node_api import Evaluation, Failures, PlacedAllocation
 from autoscaler.nomad.paging import PAGE
 from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.tasks import time_slices
@@ -117,7 +117,7 @@ def threaded(function):
 async def run(node_count, allocation_count, full):
     nodes, jobs, pages = generate(node_count, allocation_count, full)
     print(f"{node_count} nodes, {len(jobs)} jobs, {full:.0%} allocated")
-    placed, known = [], StubCache(Placed)
+    placed, known = [], StubCache(PlacedAllocation)
 
     async def decode():
         began = time.thread_time()

@@ -31,15 +31,15 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.server import NODES, VARIABLES, Server
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.server import NODES, VARIABLES, SimNomad
+from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from tests.e2e.processes import Process, free_port
 from tests.support.fake_aws import KEY_ID, SECRET, FakeAws
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "dummy-token"
-MACHINE = Machine(size=Size(4000, 8000, 4), node_class="workers")
+MACHINE = Machine(size=SimSize(4000, 8000, 4), node_class="workers")
 JOB_CPUS = (310, 730, 1190)
 """Each node runs one allocation of each size."""
 ALLOCATED = 100 * sum(JOB_CPUS) / MACHINE.size.cpu
@@ -138,7 +138,7 @@ def nomad_with(cloud):
             state.register({"ID": f"{node.name}-{cpu}", "TaskGroups": groups}, warm=True)
     fleet.scheduler.nodes = {node.id: node for node in nodes}
     grants = {"*": "read", NODES: "read", VARIABLES: "read list"}
-    return Server(state, {TOKEN: grants}, NodeRoutes(fleet))
+    return SimNomad(state, {TOKEN: grants}, NodeRoutes(fleet))
 
 
 async def serve(nomad, exchanges, stream):

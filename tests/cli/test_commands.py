@@ -4,7 +4,7 @@ from autoscaler.agent import process
 from autoscaler.agent.signals import Signals
 from autoscaler.cli import agent, completion, main
 from autoscaler.config import layers
-from autoscaler.config.agent import Kind
+from autoscaler.config.agent import KeyType
 
 
 def run(line):
@@ -83,11 +83,11 @@ def test_a_word_that_is_no_flag_ends_the_flags_with_a_warning(started, capsys):
 @pytest.mark.parametrize("key", list(layers.schema_keys()), ids=lambda key: ".".join(key.path))
 def test_every_key_has_a_flag_that_sets_it(started, key):
     written, value = {
-        Kind.TEXT: ("7", "7"),
-        Kind.FLAG: ("true", True),
-        Kind.DURATION: ("7s", 7),
-        Kind.LIST: ("7", ("7",)),
-        Kind.COUNTS: ("a:7", {"a": 7}),
+        KeyType.TEXT: ("7", "7"),
+        KeyType.FLAG: ("true", True),
+        KeyType.DURATION: ("7s", 7),
+        KeyType.LIST: ("7", ("7",)),
+        KeyType.COUNTS: ("a:7", {"a": 7}),
     }.get(key.kind, ("7", 7))
     flag = "-".join(key.path).replace("dynamic_application_sizing", "das").replace("_", "-")
     found, _ = started(f"-{flag}={written}")

@@ -147,14 +147,14 @@ def test_a_full_disk_leaves_no_half_a_trace(run, prometheus, monkeypatch):
         yield "time,value\n"
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(resampling.Samples, "csv", csv)
+    monkeypatch.setattr(resampling.StepMeans, "csv", csv)
     code, _, err = run()
     assert (code, Path("load.csv").exists()) == (1, False)
     assert "No space left" in err
 
 
 def test_the_most_rows_fit_in_a_trace():
-    samples = resampling.Samples(0, 60, 60)
+    samples = resampling.StepMeans(0, 60, 60)
     samples.add([Point(0, math.pi * 1e-100)])
     assert (MOST_ROWS + 1) * len(list(samples.csv())[1]) <= MAX_TRACE_BYTES
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from autoscaler.config.document import Body, Unknown
 from autoscaler.config.files import MAX_FILE_BYTES, parse_document, read_document
-from autoscaler.config.problems import Unreadable
+from autoscaler.config.problems import UnreadableFile
 
 
 def plain(value):
@@ -121,7 +121,7 @@ def test_an_expression_without_a_value_says_why_and_quotes_nothing(expression, c
     ids=lambda value: ascii(value)[:30],
 )
 def test_errors_have_a_place_and_a_cause(name, text, message):
-    with pytest.raises(Unreadable) as caught:
+    with pytest.raises(UnreadableFile) as caught:
         read(text, name)
     assert message in str(caught.value)
     assert "s3cret" not in str(caught.value)
@@ -159,7 +159,7 @@ def test_a_huge_file_and_a_pipe_are_refused(tmp_path):
     (tmp_path / "big.hcl").write_bytes(b"\n" * (MAX_FILE_BYTES + 1))
     os.mkfifo(tmp_path / "pipe.hcl")
     for name, cause in [("big.hcl", "larger than 4 MiB"), ("pipe.hcl", "not a regular file")]:
-        with pytest.raises(Unreadable, match=cause):
+        with pytest.raises(UnreadableFile, match=cause):
             read_document(str(tmp_path / name))
 
 
@@ -229,6 +229,6 @@ def test_any_input_gives_a_document_or_a_placed_error(pieces, start):
     for name in ("f.hcl", "f.json"):
         try:
             place = read(start + "".join(pieces), name).place
-        except Unreadable as error:
+        except UnreadableFile as error:
             place = error.problem.place
         assert (place.source, place.line >= 1) == (name, True)

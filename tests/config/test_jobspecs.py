@@ -9,7 +9,7 @@ from autoscaler.cli import validate as validate_command
 from autoscaler.cli.oneshot.policy_lookup import in_file
 from autoscaler.cli.options import invoke
 from autoscaler.config.validate import validate
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.sdk import PluginError
 
 JOB = """job "web" {
@@ -70,7 +70,7 @@ def test_no_command_makes_up_a_value_that_only_nomad_knows(write, capsys, old, u
     (warning,) = report.problems.warnings
     assert cause in warning.message
     with pytest.raises(PluginError, match=f"^{warning.place}: .*{cause}"):
-        in_file("job.hcl", Variables())
+        in_file("job.hcl", JobspecVariables())
     assert main(["simulate", "s.hcl"]) == 1
     assert f"{warning.place}: error" in capsys.readouterr().err
 
@@ -83,7 +83,7 @@ def test_groups_that_only_nomad_can_expand_are_not_passed_over(write):
         "give -var or -var-file"
     ]
     with pytest.raises(PluginError, match=r"var\.x is not set"):
-        in_file("job.hcl", Variables())
+        in_file("job.hcl", JobspecVariables())
 
 
 def test_what_no_policy_needs_may_stay_unknown(write):

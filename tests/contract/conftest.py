@@ -18,8 +18,8 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.server import NODES, VARIABLES, Server
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.server import NODES, VARIABLES, SimNomad
+from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.e2e.servers import Nomad
@@ -117,12 +117,12 @@ async def nomad(real, nursery):
             return
         timers = Timers()
         nursery.start_soon(timers.run)
-        server = Server(State(timers, lambda: 1.7e9 + trio.current_time(), random.Random(0)))
+        server = SimNomad(State(timers, lambda: 1.7e9 + trio.current_time(), random.Random(0)))
         wire = Wire(server.handle, lambda _, connections: server.admits(connections))
 
         fleet = Fleet.of(server.state)
         server.nodes = NodeRoutes(fleet)
-        fleet.join("client", Machine(size=Size(4000, 4000)), {})
+        fleet.join("client", Machine(size=SimSize(4000, 4000)), {})
 
         def grant(namespace, policy, nodes):
             rights = {namespace: policy, NODES: nodes, VARIABLES: LOCKING}
@@ -130,7 +130,7 @@ async def nomad(real, nursery):
             return secret
 
         async def join(name):
-            return fleet.join(name, Machine(size=Size(4000, 4000), node_class=name), {}).id
+            return fleet.join(name, Machine(size=SimSize(4000, 4000), node_class=name), {}).id
 
         backend = Backend("http://127.0.0.1:4646", wire.connect, grant, join, stack)
         backend.simulated = server.state

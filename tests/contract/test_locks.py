@@ -5,7 +5,7 @@ import uuid
 import pytest
 import trio
 
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from tests.contract.test_nomad import eventually
 
 ONE, OTHER = str(uuid.uuid4()), str(uuid.uuid4())
@@ -13,7 +13,7 @@ ONE, OTHER = str(uuid.uuid4()), str(uuid.uuid4())
 
 @pytest.fixture
 async def variables(nomad):
-    return Variables(nomad.agents_client(""), nomad.namespace)
+    return VariableClient(nomad.agents_client(""), nomad.namespace)
 
 
 async def test_a_lock_has_one_id_which_anyone_may_renew_or_release_it_by(clock, variables):

@@ -16,7 +16,7 @@ from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
 from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from autoscaler.sdk import Action, Direction, Skipped
 from autoscaler.sdk._errors import OverwroteRelease
 from tests.contract.test_locks import ONE
@@ -67,7 +67,7 @@ async def test_allocations_come_whole_when_their_indexes_differ_in_length(
     await run(nomad, "a", count=2)
     await running(client, node_id, "a", "a")
     digits = len(str((await client.allocations([node_id]))[0].create_index))
-    variables = Variables(client.nomad, nomad.namespace)
+    variables = VariableClient(client.nomad, nomad.namespace)
     while len(str((await variables.under("x"))[1])) <= digits:
         await variables.put("x", {"a": str(uuid.uuid4())})
     await run(nomad, "b", count=3)
@@ -173,7 +173,7 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
     assert len(await client.versions(where, "web")) == 2
     assert await JobClient(client, where, "web").deployment() is None
     assert [await greeted(client, each) for each in (where, "*")] == [True, True]
-    variables, lock = Variables(client, "default"), f"nomad-autoscaler/lock/{namespace}"
+    variables, lock = VariableClient(client, "default"), f"nomad-autoscaler/lock/{namespace}"
     assert await variables.acquire(lock, ONE, 90, 1, {"a": "b"})
     await variables.release(lock, ONE)
     assert len((await variables.under(lock))[0]) == 1

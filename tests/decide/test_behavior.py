@@ -13,7 +13,7 @@ from autoscaler.config.policy import parse_policy
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.rules import Rules
 from autoscaler.decide import votes
-from autoscaler.decide.behavior import DOWN, UP, Behavior, Limit, Panic
+from autoscaler.decide.behavior import DOWN, UP, Behavior, Panic, RateLimit
 from autoscaler.decide.decision import decide
 from autoscaler.decide.history import History, Write, observe, wrote
 from autoscaler.decide.strategies import PassThrough
@@ -371,8 +371,8 @@ def test_a_mistake_gets_one_message(blocks, check, message):
 
 
 LIMITS = st.lists(
-    st.builds(Limit, period=st.sampled_from([15.0, 40.0, 120.0]), count=st.integers(1, 6))
-    | st.builds(Limit, period=st.sampled_from([15.0, 60.0]), percent=st.integers(1, 150)),
+    st.builds(RateLimit, period=st.sampled_from([15.0, 40.0, 120.0]), count=st.integers(1, 6))
+    | st.builds(RateLimit, period=st.sampled_from([15.0, 60.0]), percent=st.integers(1, 150)),
     min_size=1,
     max_size=3,
 ).map(tuple)

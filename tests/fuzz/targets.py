@@ -19,9 +19,9 @@ from autoscaler.config.jobspec import drafts_in, fetched_draft, is_jobspec
 from autoscaler.config.nomad_query import parse_query
 from autoscaler.config.policy import parse_policy
 from autoscaler.config.policy_files import policies_in
-from autoscaler.config.problems import Problems, Unreadable
+from autoscaler.config.problems import Problems, UnreadableFile
 from autoscaler.config.rules import Rules
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.cron import Cron
 from autoscaler.decide.schedule import Schedule
 from autoscaler.nodes.drain_marks import Mark
@@ -104,10 +104,10 @@ def _check(draft):
 
 def _document(data, name):
     try:
-        document = parse_document(data, name, Variables())
+        document = parse_document(data, name, JobspecVariables())
         found = is_jobspec(document)
         drafts = drafts_in(document, Problems()) if found else policies_in(document).drafts
-    except Unreadable:
+    except UnreadableFile:
         return
     for draft in drafts:
         _check(draft)

@@ -9,7 +9,7 @@ from autoscaler.ha import lock, shards
 from autoscaler.runtime.leases import SETTLES_WITHIN, Lease, shard_of
 from autoscaler.sim.fuzz import agents as fuzz_agents
 from autoscaler.sim.fuzz import services
-from autoscaler.sim.nomad.variables import Variables
+from autoscaler.sim.nomad.variables import SimVariables
 from autoscaler.sim.run import simulate
 from autoscaler.sim.world import World
 from tests.sim.pools import Story, event, expect, fault, policy, pool, work
@@ -72,7 +72,7 @@ def test_a_standby_takes_over_within_two_seconds_of_a_clean_stop():
 def test_a_standby_that_may_only_write_the_lock_is_as_quick(monkeypatch):
     wrap(
         monkeypatch,
-        Variables,
+        SimVariables,
         "answer",
         lambda answer, self, request, _: answer(self, request, "write"),
     )

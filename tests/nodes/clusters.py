@@ -5,7 +5,7 @@ import itertools
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot, by_node
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nomad.api import structure
-from autoscaler.nomad.node_api import JobSpec, Node, Placed
+from autoscaler.nomad.node_api import JobSpec, Node, PlacedAllocation
 
 _numbers = itertools.count(1)
 
@@ -54,7 +54,7 @@ def on(node, job, index=0, **fields):
         "ClientStatus": "running",
         "AllocatedResources": {"Tasks": {"t": given}, "Shared": shared},
     }
-    return job, structure(usual | fields, Placed, "allocation")
+    return job, structure(usual | fields, PlacedAllocation, "allocation")
 
 
 def snapshot_of(nodes, *placed):

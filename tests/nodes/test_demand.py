@@ -16,8 +16,8 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.server import NODES, Server
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.server import NODES, SimNomad
+from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, policy, pool, work
@@ -31,7 +31,7 @@ class Cluster:
         nursery.start_soon((timers := Timers()).run)
         self.state = State(timers, trio.current_time, random.Random(0))
         self.fleet, self.paths = Fleet.of(self.state), []
-        self.server = Server(
+        self.server = SimNomad(
             self.state, {"t": {"*": "read", NODES: "read"}}, NodeRoutes(self.fleet)
         )
         route = Route(address=Address.parse("http://127.0.0.1"))
@@ -45,7 +45,7 @@ class Cluster:
         return await self.server.handle(request)
 
     def nodes(self, count, cores=4, **where):
-        machine = Machine(size=Size(4000, 4000, cores), **({"node_class": "w"} | where))
+        machine = Machine(size=SimSize(4000, 4000, cores), **({"node_class": "w"} | where))
         return [self.fleet.join("n", machine, {}) for _ in range(count)]
 
     def run(self, name, count=1, memory=100, *, cpu=100, cores=0, kind="service", within=(), **job):

@@ -7,8 +7,8 @@ from autoscaler.clouds.node_group import Group, Instance, Stage
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_marks import Mark
-from autoscaler.nodes.drain_steps import Do, DrainProgress, Findings, Moment, plan
-from autoscaler.nodes.membership import Overdue, membership_of, status_of
+from autoscaler.nodes.drain_steps import DrainAction, DrainFindings, DrainProgress, Moment, plan
+from autoscaler.nodes.membership import OverdueCapacity, membership_of, status_of
 from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.scale_in_plan import Planner, Situation
 from autoscaler.nomad.api import structure
@@ -60,7 +60,7 @@ def steps(found, wall=10, **progress):
     return {
         key: step.do
         for key, step in plan(
-            found, "p", 0, Findings(allocations={}), known, Moment(wall=wall, clock=0)
+            found, "p", 0, DrainFindings(allocations={}), known, Moment(wall=wall, clock=0)
         ).items()
     }
 
@@ -126,10 +126,10 @@ def test_a_time_that_nomad_does_not_know_cuts_no_wait_short(started, updated, en
 
 def test_a_machine_that_was_rebuilt_under_its_name_is_not_terminated_for_the_old_nodes_drain():
     old, instance = a_node("old", meta=VERSION_1, status="down"), Instance(id="i-1")
-    assert steps(census([old], instance)) == {"old": Do.TERMINATE}
-    assert steps(census([old], instance), wall=86_400) == {"old": Do.PUT_BACK}
+    assert steps(census([old], instance)) == {"old": DrainAction.TERMINATE}
+    assert steps(census([old], instance), wall=86_400) == {"old": DrainAction.PUT_BACK}
     found = census([old, a_node("new", index=2)], instance)
-    assert (steps(found), found.desired, found.running) == ({"old": Do.PURGE}, 1, 1)
+    assert (steps(found), found.desired, found.running) == ({"old": DrainAction.PURGE}, 1, 1)
 
 
 def test_a_machine_with_two_clients_is_never_chosen():
@@ -139,13 +139,13 @@ def test_a_machine_with_two_clients_is_never_chosen():
 
 def test_a_drained_node_whose_instance_was_taken_out_alive_is_put_back():
     found = census([a_node("n", meta=VERSION_1)])
-    assert steps(found, gone_since=-299) == {"n": Do.WAIT}
-    assert steps(found, gone_since=-300) == {"n": Do.PUT_BACK}
+    assert steps(found, gone_since=-299) == {"n": DrainAction.WAIT}
+    assert steps(found, gone_since=-300) == {"n": DrainAction.PUT_BACK}
 
 
 def test_an_instance_that_is_slow_to_terminate_is_never_put_back():
     found = census([a_node("n", meta=VERSION_1)], Instance(id="i-1", stage=Stage.LEAVING))
-    assert steps(found, wall=86_400, sent=True) == {"n": Do.WAIT}
+    assert steps(found, wall=86_400, sent=True) == {"n": DrainAction.WAIT}
 
 
 def test_the_agents_own_node_is_not_chosen_and_the_order_stands():
@@ -163,7 +163,7 @@ def test_weights_are_honoured(aim, chosen):
     found = census(
         nodes, *(Instance(id=n, weight=w) for n, w in zip("abc", (2, 4, 1), strict=True))
     )
-    assert status_of(found, Overdue(), SETTINGS).running == 7
+    assert status_of(found, OverdueCapacity(), SETTINGS).running == 7
     assert going(found, aim) == chosen
 
 
@@ -172,7 +172,9 @@ def test_weights_are_honoured(aim, chosen):
 )
 def test_a_node_that_is_starting_unsettles_the_pool_unless_ignored(key, settled):
     found = census([a_node("n", status="initializing")], Instance(id="i-1"))
-    status = status_of(found, Overdue(), GroupSettings.parse({"datacenter": "dc1", key: "true"}))
+    status = status_of(
+        found, OverdueCapacity(), GroupSettings.parse({"datacenter": "dc1", key: "true"})
+    )
     assert (status.settled, status.running) == (settled, 0)
 
 

@@ -6,7 +6,7 @@ from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.job_api import Deployment, JobClient
 from autoscaler.nomad.nodes import NodeClient
-from autoscaler.nomad.variables import Variables
+from autoscaler.nomad.variables import VariableClient
 from tests.support.clients import nomad_client
 from tests.support.wire import answer
 
@@ -42,7 +42,7 @@ async def test_a_403_names_the_capability_and_the_namespace(world, call, right, 
 async def test_a_403_for_a_list_of_variables_names_them(world):
     world.wire.inject(answer(403), lambda request: True)
     with pytest.raises(NomadError, match=r'"list" on the variables a/\* in namespace prod'):
-        await Variables(nomad_client(world), "prod").under("a/")
+        await VariableClient(nomad_client(world), "prod").under("a/")
 
 
 @pytest.mark.parametrize(("text", "status"), [("Permission denied", 403), ("No leader", 500)])

@@ -2,7 +2,7 @@
 
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.run import simulate
 from autoscaler.sim.scenario.reader import scenario_in
 from tests.support.world import file_policy
@@ -35,7 +35,7 @@ def web(duration="10m", *, high=20, cooldown="1s", **details):
 
 def read(text, name="test.hcl"):
     problems = Problems()
-    return scenario_in(parse_document(text.encode(), name, Variables()), problems), [
+    return scenario_in(parse_document(text.encode(), name, JobspecVariables()), problems), [
         str(p) for p in problems
     ]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.config.problems import Unreadable
+from autoscaler.config.problems import UnreadableFile
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
 START = datetime(2025, 3, 13, 23, 59, tzinfo=UTC).timestamp()
@@ -127,7 +127,7 @@ TWO_SERIES = table("Time,web,api", ISO, ["1,4", "2,5", "3,6"])
     ids=lambda value: "" if "\n" in value else value[-30:],
 )
 def test_what_cannot_be_known_is_named(read, text, message):
-    with pytest.raises(Unreadable) as caught:
+    with pytest.raises(UnreadableFile) as caught:
         read(text)
     assert message in str(caught.value)
 
@@ -164,6 +164,6 @@ CELLS = [
 def test_any_file_gives_a_trace_or_a_placed_error(read, rows, between):
     try:
         _, offsets, values = read("\n".join(between.join(row) for row in rows))
-    except Unreadable as error:
+    except UnreadableFile as error:
         offsets, values = [0], [len(error.problem.message)]
     assert offsets[0] == 0 <= min(values)

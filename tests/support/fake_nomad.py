@@ -11,7 +11,7 @@ from autoscaler.sim import wire
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad import events
 from autoscaler.sim.nomad.state import State
-from autoscaler.sim.nomad.variables import Variables
+from autoscaler.sim.nomad.variables import SimVariables
 from tests.support import fake_allocations
 
 # So that a write which carries the wrong one of a job's two indexes is refused.
@@ -62,9 +62,9 @@ class FakeNomad:
         self.writes = []
         """(time, job, count) of each scale request that was applied."""
         self._changed = trio.Event()
-        self.variables = Variables(State(Timers(), now, random.Random(0)))
+        self.variables = SimVariables(State(Timers(), now, random.Random(0)))
         self.variable_rights = "read write list destroy"
-        self.changes = events.Changes()
+        self.changes = events.StreamEvents()
         self.checks_index = True
         """Before 1.8.2, a scale call's JobModifyIndex is ignored."""
         self.scaling_deploys = False
@@ -118,7 +118,9 @@ class FakeNomad:
 
     def _publish(self, job, topic):
         key, filters = (job.id, ()) if topic == "Job" else ("an-allocation", (job.id, ""))
-        self.changes.publish(events.Change(self.index, topic, "", key, job.namespace, filters, {}))
+        self.changes.publish(
+            events.StreamEvent(self.index, topic, "", key, job.namespace, filters, {})
+        )
 
     def scale(self, job, count, **event):
         stamp = {"Time": int(self.now() * 1e9), "Count": count, "PreviousCount": job.desired}

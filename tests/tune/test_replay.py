@@ -4,7 +4,7 @@ import pytest
 from attrs import evolve
 
 from autoscaler.sim.run import simulate
-from autoscaler.tune.demand import Demand
+from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.hcl import as_hcl
 from autoscaler.tune.replay import replay
 from tests.tune import cases
@@ -103,7 +103,7 @@ def test_a_replay_acts_and_scores_as_the_simulator_does(tmp_path, name):
     end = subject.scenario.duration
     outcome = simulate(subject.scenario, seed, entries.append)
     scalings = [each.scaling for each in entries if each.scaling]
-    direct = replay(subject, Demand(subject), subject.policy, end)
+    direct = replay(subject, SampledLoad(subject), subject.policy, end)
     assert len(scalings) >= 4
     assert direct.moves == [(each.time, each.before, each.count) for each in scalings]
     assert direct.score(0, end).as_json() == pytest.approx(outcome.scores["web"].as_json())
@@ -114,7 +114,7 @@ def test_a_tick_sees_the_instances_that_start_on_it_in_any_task_order(tmp_path, 
     text = scenario(job(in_a_job(QUICK), NO_DEPLOYMENTS), startup="3m")
     subject, entries = cases.subject(tmp_path, text, seed), []
     simulate(subject.scenario, seed, entries.append)
-    direct = replay(subject, Demand(subject), subject.policy, subject.scenario.duration)
+    direct = replay(subject, SampledLoad(subject), subject.policy, subject.scenario.duration)
     scalings = [each.scaling for each in entries if each.scaling]
     assert direct.moves == [(each.time, each.before, each.count) for each in scalings]
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 from attrs import evolve
 
-from autoscaler.tune.demand import Demand
+from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.knobs import settings_of
 from autoscaler.tune.replay import replay
 from autoscaler.tune.search import frontier, shortage
@@ -22,7 +22,7 @@ def tuned(tmp_path, policy=None, load=SMOOTH, trials=100, seed=1, **options):
 
 
 def cheapest_on_a_grid(subject):
-    demand, written, costs = Demand(subject), subject.policy, []
+    demand, written, costs = SampledLoad(subject), subject.policy, []
     for target, cooldown, down in itertools.product(range(60, 100, 2), (30, 270), ("", "1", "3")):
         config = {"target": str(target), "max_scale_down": down}
         checks = (evolve(written.checks[0], strategy_config=config),)

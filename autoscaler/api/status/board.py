@@ -10,9 +10,9 @@ import trio
 from attrs import define, evolve, field
 
 from autoscaler.api.status import policy_state, reasoning, views
-from autoscaler.api.status.policy_state import Verdict
+from autoscaler.api.status.policy_state import ShownState
 from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
-from autoscaler.config.catalog import Listed
+from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Hold, cooling_down
 from autoscaler.decide.history import cooldown_end
 from autoscaler.runtime.leases import Leases
@@ -29,8 +29,8 @@ class _Row(NamedTuple):
     rank: int
     name: str
     id: str
-    verdict: Verdict
-    listed: Listed
+    verdict: ShownState
+    listed: ListedPolicy
     record: PolicyState | None
 
 
@@ -38,8 +38,8 @@ class _Row(NamedTuple):
 class Board:
     ledger: PolicyStore
     leases: Leases
-    listed: Callable[[], Iterable[Listed]]
-    find: Callable[[str], Listed | None]
+    listed: Callable[[], Iterable[ListedPolicy]]
+    find: Callable[[str], ListedPolicy | None]
     agent: Callable[[], AgentView]
     now: Callable[[], float]
     _rows: list[_Row] = field(factory=list)
@@ -83,7 +83,7 @@ class Board:
         listed = self.find(policy_id)
         return One(agent=self.agent(), policy=self.detail(listed)) if listed else None
 
-    def detail(self, listed: Listed) -> Detail:
+    def detail(self, listed: ListedPolicy) -> Detail:
         row = self._row(listed)
         warnings = (f"{p.place}: {p.message}" for p in listed.problems if not p.is_error)
         detail = Detail(**self._summary(row), warnings=tuple(warnings))
@@ -139,7 +139,7 @@ class Board:
                     self._fresh_until = trio.current_time() + max(len(rows) / _ROWS_A_SECOND, 1)
             return self._rows
 
-    def _row(self, listed: Listed) -> _Row:
+    def _row(self, listed: ListedPolicy) -> _Row:
         if record := self.ledger.records.get(listed.id):
             now, leased = self.now(), self.leases.of(record.target) is not None
             pauses = self.ledger.pauses
@@ -193,7 +193,12 @@ class Board:
 
 
 def matches(
-    search: Search, verdict: Verdict | Summary, name: str, policy_id: str, source: str, target: str
+    search: Search,
+    verdict: ShownState | Summary,
+    name: str,
+    policy_id: str,
+    source: str,
+    target: str,
 ) -> bool:
     text = search.text.casefold()
     return (

@@ -11,7 +11,7 @@ _SHORTEST_ID = 8
 """As `status` shows it. Fewer could be a word that was meant as a name, such as "db"."""
 
 
-class NotFound(PluginError):
+class NoSuchPolicy(PluginError):
     pass
 
 
@@ -50,7 +50,7 @@ def _closest(text: str, policies: Iterable[T], closeness: Callable[[str, Named],
     if not (text and best):
         names = [each.name for _, each in ranked]
         hint = suggest(text, names) or suggest(text, {p for n in names for p in n.split("/")})
-        raise NotFound(f'there is no policy "{text}"{hint}')
+        raise NoSuchPolicy(f'there is no policy "{text}"{hint}')
     return sorted((each for rank, each in ranked if rank == best), key=lambda each: each.name)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from autoscaler.config.catalog import Listed
+from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.votes import Failure, Vote, as_found
@@ -22,29 +22,29 @@ _OVER_AFTER = 60.0
 _SLOW_TO_CONVERGE_AFTER = 300.0
 
 
-class Verdict(NamedTuple):
+class ShownState(NamedTuple):
     state: str
     severity: str
     reason: str
     note: str | None = None
 
 
-def of_one_that_does_not_run(listed: Listed, refusal: str | None) -> Verdict:
+def of_one_that_does_not_run(listed: ListedPolicy, refusal: str | None) -> ShownState:
     errors = [problem for problem in listed.problems if problem.is_error]
     if listed.switched_off:
-        return Verdict("disabled", "off", "it says enabled = false")
+        return ShownState("disabled", "off", "it says enabled = false")
     if errors:
-        return Verdict("invalid", "error", errors[0].message)
+        return ShownState("invalid", "error", errors[0].message)
     if refusal is not None:
-        return Verdict("invalid", "error", f"its target refuses it: {refusal}")
+        return ShownState("invalid", "error", f"its target refuses it: {refusal}")
     if why := next((each for each in listed.problems if "is not run" in each.message), None):
-        return Verdict("disabled", "warning", why.message)
-    return Verdict("disabled", "off", "its scaling block has no policy")
+        return ShownState("disabled", "warning", why.message)
+    return ShownState("disabled", "off", "its scaling block has no policy")
 
 
 def of_one_that_runs(
-    listed: Listed, record: PolicyState, pauses: Pauses, *, leased: bool, now: float
-) -> Verdict:
+    listed: ListedPolicy, record: PolicyState, pauses: Pauses, *, leased: bool, now: float
+) -> ShownState:
     decision = record.decision if leased else None
     pause = pauses.of(record.policy, now)
     if not leased:
@@ -53,19 +53,19 @@ def of_one_that_runs(
         state, reason = _state(record, decision, pause)
     ballots = decision.ballots if decision else ()
     if state in _ERRORS:
-        return Verdict(state, "error", reason)
+        return ShownState(state, "error", reason)
     if error := next((problem for problem in listed.problems if problem.is_error), None):
         note = f"its last good version runs; {error.place}: {error.message}"
-        return Verdict(state, "error", reason, note)
+        return ShownState(state, "error", reason, note)
     if not leased:
-        return Verdict(state, "off", reason)
+        return ShownState(state, "off", reason)
     if failure := next(
         (ballot for ballot in map(as_found, ballots) if isinstance(ballot, Failure)), None
     ):
         note = f'check "{failure.check.name}" failed: {failure.reason}'
-        return Verdict(state, "error", reason, note)
+        return ShownState(state, "error", reason, note)
     if record.is_stalled(now):
-        return Verdict(
+        return ShownState(
             state, "error", reason, "it has stalled: no evaluation has been clean lately"
         )
     short = state == "bounds" and any(
@@ -74,19 +74,19 @@ def of_one_that_runs(
     )
     blocked = state == "blocked" and not (record.blocked_by and record.blocked_as_expected)
     if short or blocked or state in ("paused", "release-failed"):
-        return Verdict(state, "warning", reason)
+        return ShownState(state, "warning", reason)
     if troubles := troubles_of(record):
-        return Verdict(state, "warning", reason, f"{troubles[0].message}: {troubles[0].cause}")
+        return ShownState(state, "warning", reason, f"{troubles[0].message}: {troubles[0].cause}")
     if pause:
-        return Verdict(state, "warning", reason, str(pause))
+        return ShownState(state, "warning", reason, str(pause))
     if state in _OFF:
-        return Verdict(state, "off", reason)
+        return ShownState(state, "off", reason)
     status = decision.status if decision else None
     if status and (slow := _slow_to_converge(record, status, now)):
-        return Verdict(state, "warning", reason, slow)
+        return ShownState(state, "warning", reason, slow)
     if status and status.waiting_for and state in ("steady", "converging"):
-        return Verdict(state, "ok", reason, status.waiting_for)
-    return Verdict(state, "ok", reason)
+        return ShownState(state, "ok", reason, status.waiting_for)
+    return ShownState(state, "ok", reason)
 
 
 def troubles_of(record: PolicyState) -> list[Condition]:

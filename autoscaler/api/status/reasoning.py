@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from autoscaler.api.status.policy_state import Verdict
+from autoscaler.api.status.policy_state import ShownState
 from autoscaler.api.status.views import CheckView, Step
 from autoscaler.decide.decision import Decision, Hold, needs_checks
 from autoscaler.decide.pause import Pause
@@ -50,7 +50,7 @@ def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
 
 
 def steps_of(
-    policy: Policy, decision: Decision, verdict: Verdict, pause: Pause | None, cooldown: float
+    policy: Policy, decision: Decision, verdict: ShownState, pause: Pause | None, cooldown: float
 ) -> Iterator[Step]:
     if (status := decision.status) is None:
         yield Step(stage="status", text=decision.reason)

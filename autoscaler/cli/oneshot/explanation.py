@@ -19,8 +19,8 @@ from autoscaler.cli.oneshot import policy_lookup
 from autoscaler.cli.oneshot.loading import load_once
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.catalog import Catalog
-from autoscaler.config.policy import Draft
-from autoscaler.config.variables import Variables
+from autoscaler.config.policy import PolicyDraft
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
@@ -42,7 +42,7 @@ _FIRST_STATUS = 15.0
 
 
 async def explain(
-    subject: str, variables: Variables, inputs: Inputs, host: Host, redact: Redactor
+    subject: str, variables: JobspecVariables, inputs: Inputs, host: Host, redact: Redactor
 ) -> list[Detail]:
     """Raise PluginError if there is nothing to evaluate. `redact` learns what it has to hide."""
     async with load_once(inputs, host, redact) as (loaded, shared):
@@ -60,7 +60,7 @@ async def explain(
 
 
 async def _evaluate(
-    drafts: Sequence[Draft], loaded: Loaded, shared: Shared, host: Host, redact: Redactor
+    drafts: Sequence[PolicyDraft], loaded: Loaded, shared: Shared, host: Host, redact: Redactor
 ) -> list[Detail]:
     catalog, ledger, leases = Catalog(), PolicyStore(), Leases(None, host.now)
     policies = list(filter(None, [catalog.admit(draft, loaded.rules) for draft in drafts]))

@@ -9,7 +9,7 @@ from attrs import frozen
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded
 from autoscaler.cli.oneshot.loading import load_once
-from autoscaler.cli.oneshot.resampling import Samples, stamp
+from autoscaler.cli.oneshot.resampling import StepMeans, stamp
 from autoscaler.config.problems import suggest
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
@@ -43,7 +43,7 @@ async def trace(
     host: Host,
     redact: Redactor,
     progress: Callable[[float], None],
-) -> Samples:
+) -> StepMeans:
     """Raise PluginError unless there is a trace to save. `progress` gets the share that is done."""
     async with load_once(inputs, host, redact) as (loaded, shared), trio.open_nursery() as nursery:
         drivers = {name: loaded.rules.driver("apm", name) for name in loaded.plugins.sources}
@@ -52,7 +52,9 @@ async def trace(
         shared.binaries.switch_to(keepers, nursery, Metrics(host.now), host.chance)
         source = await _ready(name, loaded)
         end = int(host.now() // request.step) * request.step
-        samples = Samples(end - int(request.span // request.step) * request.step, end, request.step)
+        samples = StepMeans(
+            end - int(request.span // request.step) * request.step, end, request.step
+        )
         slices, only_now = _slices(samples, drivers[name]), True
         for done, (first, last) in enumerate(slices, 1):
             query = Query(text=request.query, start=first, end=last, step=request.step)
@@ -105,7 +107,7 @@ async def _ready(name: str, loaded: Loaded) -> Source:
     return source
 
 
-def _slices(samples: Samples, driver: str) -> list[tuple[int, int]]:
+def _slices(samples: StepMeans, driver: str) -> list[tuple[int, int]]:
     length = _STEPS_AT_ONCE * samples.step if driver == "prometheus" else _SECONDS_AT_ONCE
     if driver == "influxdb":
         # Its queries state their own range, so every slice would get the same answer.
@@ -126,7 +128,7 @@ async def _ask(
 
 
 def _of_one_series(
-    found: Sequence[Series] | Failed, name: str, query: Query, samples: Samples
+    found: Sequence[Series] | Failed, name: str, query: Query, samples: StepMeans
 ) -> Sequence[Point]:
     where = f'source "{name}", from {stamp(query.start)} to {stamp(query.end)}'
     if isinstance(found, Failed):

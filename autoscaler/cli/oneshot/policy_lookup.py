@@ -8,10 +8,10 @@ from attrs import frozen
 from autoscaler.api.status import name_lookup
 from autoscaler.config import files, jobspec
 from autoscaler.config.agent import AgentConfig
-from autoscaler.config.policy import Draft, job_policy_name
+from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.policy_files import PolicyFile, policies_in
-from autoscaler.config.problems import Problems, Unreadable
-from autoscaler.config.variables import Variables
+from autoscaler.config.problems import Problems, UnreadableFile
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.policy_cache import owner_of
@@ -31,13 +31,13 @@ class _InNomad:
 
 async def by_name(
     text: str, config: AgentConfig, policy_files: Sequence[PolicyFile], nomad: NomadClient
-) -> Draft:
+) -> PolicyDraft:
     known, gaps = await all_policies(config, policy_files, nomad)
     try:
         found = name_lookup.find(text, known)
-    except name_lookup.NotFound as error:
+    except name_lookup.NoSuchPolicy as error:
         raise PluginError("; ".join([str(error), *gaps])) from None
-    draft = found if isinstance(found, Draft) else await fetch_draft(nomad, found.stub)
+    draft = found if isinstance(found, PolicyDraft) else await fetch_draft(nomad, found.stub)
     if draft is None:
         raise PluginError(f"{found.name} has just been removed")
     return draft
@@ -45,12 +45,12 @@ async def by_name(
 
 async def all_policies(
     config: AgentConfig, policy_files: Sequence[PolicyFile], nomad: NomadClient
-) -> tuple[list[Draft | _InNomad], list[str]]:
+) -> tuple[list[PolicyDraft | _InNomad], list[str]]:
     """Also return why there may be more.
 
     Unless the config names namespaces, all that the token can see are searched.
     """
-    known: list[Draft | _InNomad] = [draft for file in policy_files for draft in file.drafts]
+    known: list[PolicyDraft | _InNomad] = [draft for file in policy_files for draft in file.drafts]
     gaps = [str(problem) for file in policy_files for problem in file.problems.errors[:1]]
     if config.policy.source.nomad.enabled:
         try:
@@ -67,15 +67,15 @@ async def all_policies(
     return known, gaps
 
 
-def in_file(path: str, variables: Variables) -> Sequence[Draft]:
+def in_file(path: str, variables: JobspecVariables) -> Sequence[PolicyDraft]:
     """A policy file's, or a jobspec's. It blocks."""
     try:
         document, problems = files.read_document(path, variables), Problems()
         if jobspec.is_jobspec(document):
-            drafts: Sequence[Draft] = jobspec.drafts_in(document, problems, exact=True)
+            drafts: Sequence[PolicyDraft] = jobspec.drafts_in(document, problems, exact=True)
         else:
             drafts, problems = (found := policies_in(document)).drafts, found.problems
-    except Unreadable as error:
+    except UnreadableFile as error:
         drafts, problems = (), Problems.of(error.problem)
     if problems.errors:
         raise PluginError(f"{problems.errors[0].place}: {problems.errors[0].message}")

@@ -13,7 +13,7 @@ _LARGEST = 1e15
 
 
 @define
-class Samples:
+class StepMeans:
     """A step's value is the mean of the points from its time until the next step's."""
 
     start: int

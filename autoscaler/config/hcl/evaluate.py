@@ -20,7 +20,7 @@ from autoscaler.config.hcl.tree import (
     steps_to_read,
     template_parts,
 )
-from autoscaler.config.problems import Place, Unreadable
+from autoscaler.config.problems import Place, UnreadableFile
 
 # One step is an expression evaluated, or 16 characters produced. A file may take this many, and
 # one more for each character that it has.
@@ -30,13 +30,13 @@ Scope: TypeAlias = Mapping[str, Value]
 
 
 def read_hcl(text: str, file: str) -> Body:
-    return Evaluator(file, MAX_STEPS + len(text)).body(
+    return ExpressionEvaluator(file, MAX_STEPS + len(text)).body(
         grammar.parse(text, file), {}, Place(file, 1)
     )
 
 
 @define
-class Evaluator:
+class ExpressionEvaluator:
     """Evaluates one file as configs and policy files are: no variables, and only jsonencode."""
 
     file: str
@@ -73,16 +73,16 @@ class Evaluator:
         except NoValue as error:
             return error.unknown
         except RecursionError:
-            raise Unreadable(place, "this expression is too long") from None
+            raise UnreadableFile(place, "this expression is too long") from None
 
     def _label(self, node: Node, place: Place) -> str:
         if node.data != "string":
             return str(first_token(node))
         label = self._attempt(node, {}, place)
         if isinstance(label, Unknown) and not label.deferred:
-            raise Unreadable(place, label.cause)
+            raise UnreadableFile(place, label.cause)
         if not isinstance(label, str):
-            raise Unreadable(place, "a block's label cannot use variables or functions")
+            raise UnreadableFile(place, "a block's label cannot use variables or functions")
         return label
 
     def _place(self, node: Node) -> Place:
@@ -91,7 +91,9 @@ class Evaluator:
     def _spend(self, steps: int) -> None:
         self._steps_left -= steps
         if self._steps_left < 0:
-            raise Unreadable(Place(self.file, self._line), "this expands to too much to evaluate")
+            raise UnreadableFile(
+                Place(self.file, self._line), "this expands to too much to evaluate"
+            )
 
     def _charge(self, value: Value) -> Value:
         """Pay for a value's whole size at each use, or a few lines could describe terabytes."""
@@ -226,7 +228,7 @@ class Evaluator:
             return text
         try:
             tree = grammar.parse(f"text = {strings.quote_template(text)}", self.file)
-        except Unreadable as error:
+        except UnreadableFile as error:
             cause = f"a ${{}} or %{{}} in this text is invalid: {error.problem.message}"
             raise NoValue(cause) from None
         return self._value(nodes(nodes(tree)[0])[-1], scope)

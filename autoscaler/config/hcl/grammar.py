@@ -16,7 +16,7 @@ from lark.exceptions import UnexpectedCharacters, UnexpectedInput, UnexpectedTok
 from lark.lark import PostLex
 
 from autoscaler.config.document import MAX_DEPTH, TOO_DEEP
-from autoscaler.config.problems import Place, Unreadable
+from autoscaler.config.problems import Place, UnreadableFile
 
 _CORRECTIONS = r"""
 %ignore /#[^\n]*/
@@ -111,9 +111,9 @@ def parse(text: str, file: str) -> Tree[Token]:
     try:
         body = _parser().parse(text + "\n").children[0]
     except _Broken as broken:
-        raise Unreadable(Place(file, broken.line), broken.cause) from None
+        raise UnreadableFile(Place(file, broken.line), broken.cause) from None
     except UnexpectedInput as error:
-        raise Unreadable(Place(file, max(error.line, 1)), _explain(error, text)) from None
+        raise UnreadableFile(Place(file, max(error.line, 1)), _explain(error, text)) from None
     assert isinstance(body, Tree)
     return body
 

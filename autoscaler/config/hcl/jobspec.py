@@ -9,11 +9,11 @@ from attrs import define, field
 
 from autoscaler.config.document import Body, Item, Unknown, Value
 from autoscaler.config.hcl import functions, grammar, operations, types
-from autoscaler.config.hcl.evaluate import MAX_STEPS, Evaluator, Scope, read_hcl
+from autoscaler.config.hcl.evaluate import MAX_STEPS, ExpressionEvaluator, Scope, read_hcl
 from autoscaler.config.hcl.operations import NoValue
 from autoscaler.config.hcl.tree import Node, first_token, nodes, steps_to_read
-from autoscaler.config.problems import Place, Unreadable
-from autoscaler.config.variables import Assignment, Variables
+from autoscaler.config.problems import Place, UnreadableFile
+from autoscaler.config.variables import Assignment, JobspecVariables
 
 # Only commands read jobspecs, never the agent, and one dynamic block may make hundreds of groups.
 _MAX_STEPS = 20 * MAX_STEPS
@@ -23,29 +23,29 @@ _LOCAL = re.compile(r'\blocal\s*+(?:\.|\[\s*+")\s*+([\w-]++)')
 
 
 def read_with_jobs(
-    text: str, file: str, variables: Variables, read_file: Callable[[str], bytes]
+    text: str, file: str, variables: JobspecVariables, read_file: Callable[[str], bytes]
 ) -> Body:
     """A jobspec, or any other file. A scenario may have `job` blocks of its own."""
     tree = grammar.parse(text, file)
     jobs = JobEvaluator(file, _MAX_STEPS + len(text), read_file=read_file)
     scope = jobs.declare(tree, variables)
-    reader = Evaluator(file, MAX_STEPS + len(text), lambda node: jobs.items(node, scope))
+    reader = ExpressionEvaluator(file, MAX_STEPS + len(text), lambda node: jobs.items(node, scope))
     return reader.body(tree, {}, Place(file, 1))
 
 
 @define
-class JobEvaluator(Evaluator):
+class JobEvaluator(ExpressionEvaluator):
     """Evaluates `job` blocks."""
 
     _read_file: Callable[[str], bytes] = field(kw_only=True)
     _files: dict[str, str] = field(factory=dict, init=False)
 
-    def declare(self, tree: Node, variables: Variables) -> Scope:
+    def declare(self, tree: Node, variables: JobspecVariables) -> Scope:
         """`var` and `local`."""
         found: dict[str, Item] = {}
         for name, members, place in self._declarations(tree):
             if name in found:
-                raise Unreadable(place, f"variable {name[:60]!r} is declared twice")
+                raise UnreadableFile(place, f"variable {name[:60]!r} is declared twice")
             given = [each for each in variables.assignments if each.name == name]
             found[name] = Item(name, self._variable(name, members, given, place), place)
         variables.declared.update(found)
@@ -78,11 +78,11 @@ class JobEvaluator(Evaluator):
         except NoValue as error:
             if error.unknown.deferred:
                 return error.unknown
-            raise Unreadable(place, f"var.{name}: {error.unknown.cause}") from None
+            raise UnreadableFile(place, f"var.{name}: {error.unknown.cause}") from None
         return value
 
     def _expression(self, text: str, place: Place) -> Value:
-        with contextlib.suppress(Unreadable):
+        with contextlib.suppress(UnreadableFile):
             value = read_hcl(f"value = {text}", place.source).items[0].value
             if not isinstance(value, Unknown):
                 return value
@@ -93,7 +93,7 @@ class JobEvaluator(Evaluator):
         written: dict[str, Node] = {}
         for name, node in (p for b in _blocks(tree, "locals") for p in _attributes(b).items()):
             if written.setdefault(name, node) is not node:
-                raise Unreadable(self._place(node), f"local.{name[:60]} is set twice")
+                raise UnreadableFile(self._place(node), f"local.{name[:60]} is set twice")
         names = set(written)
         needs = {name: self._locals_in(node, names) for name, node in written.items()}
         found: dict[str, Item] = {}
@@ -105,7 +105,7 @@ class JobEvaluator(Evaluator):
                 found[name] = Item(name, value, place)
         except graphlib.CycleError as error:
             name = error.args[1][0]
-            raise Unreadable(self._place(written[name]), f"local.{name} needs itself") from None
+            raise UnreadableFile(self._place(written[name]), f"local.{name} needs itself") from None
         return {**scope, "local": Body(tuple(found.values()), Place(self.file, 1))}
 
     def _locals_in(self, node: Node, names: set[str]) -> set[str]:
@@ -129,7 +129,7 @@ class JobEvaluator(Evaluator):
         place, members = self._place(block), _attributes(block)
         key, contents = self._label(nodes(block)[1], place), _blocks(nodes(block)[-1], "content")
         if "for_each" not in members or len(contents) != 1:
-            raise Unreadable(place, "a dynamic block needs for_each and one content block")
+            raise UnreadableFile(place, "a dynamic block needs for_each and one content block")
         iterator = str(first_token(members["iterator"])) if "iterator" in members else key
         found, content = [], nodes(contents[0])[-1]
         try:
@@ -192,7 +192,7 @@ class JobEvaluator(Evaluator):
         if name not in self._files:
             try:
                 self._files[name] = self._read_file(name).decode()
-            except (Unreadable, ValueError):
+            except (UnreadableFile, ValueError):
                 raise NoValue(f"file() cannot read {name[:200]!r} as text", deferred=True) from None
         return self._files[name]
 

@@ -4,7 +4,7 @@ import math
 
 from autoscaler.decide.adaptive.forecast import Forecaster
 from autoscaler.decide.adaptive.outliers import OutlierFilter, Sample
-from autoscaler.decide.adaptive.plan import Plan
+from autoscaler.decide.adaptive.plan import CapacityPlan
 from autoscaler.decide.adaptive.startup import Startup
 
 LONGEST_STARTUP = 3600.0
@@ -17,7 +17,7 @@ class _Learner:
     """The forecaster and the plan that follows it: all that a wild sample could spoil."""
 
     def __init__(self, budget: float, step: float) -> None:
-        self.forecaster, self.plan = Forecaster(step), Plan(budget, step)
+        self.forecaster, self.plan = Forecaster(step), CapacityPlan(budget, step)
         self.expected = 0.0
         """The load that was last forecast, in instances."""
         self._next_step = 0

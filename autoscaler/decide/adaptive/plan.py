@@ -30,7 +30,7 @@ def instances_for(load: float) -> int:
     return math.ceil(round(load, 9))
 
 
-class Plan:
+class CapacityPlan:
     def __init__(self, budget: float, step: float) -> None:
         self.count = 0
         self._budget, self._gain = budget, min(step / _FEEDBACK_OVER, 0.01) / budget

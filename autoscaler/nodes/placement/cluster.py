@@ -13,14 +13,14 @@ from autoscaler.nodes.placement.requirements import fact
 from autoscaler.nodes.placement.resources import Size, Vector
 from autoscaler.nodes.placement.tally import Tally
 from autoscaler.nodes.placement.work import Limit, Work, work_of
-from autoscaler.nomad.node_api import GroupKey, GroupSpec, JobKey, JobSpec, Node, Placed
+from autoscaler.nomad.node_api import GroupKey, GroupSpec, JobKey, JobSpec, Node, PlacedAllocation
 
 
 @frozen(eq=False)
 class AllocationKind:
     """Allocations that are alike to the scheduler."""
 
-    example: Placed
+    example: PlacedAllocation
     runs: bool
     """They are meant to."""
     size: Size
@@ -31,7 +31,7 @@ class AllocationKind:
 @frozen(kw_only=True)
 class ClusterSnapshot:
     nodes: Sequence[Node]
-    allocations: Mapping[str, Sequence[Placed]]
+    allocations: Mapping[str, Sequence[PlacedAllocation]]
     """By node."""
     jobs: Mapping[JobKey, JobSpec] = field(factory=dict)
     """Work whose job is not here cannot be moved."""
@@ -57,7 +57,7 @@ class ClusterSnapshot:
                 kinds.append(kind)
         return found
 
-    def _kind_of(self, placed: Placed) -> AllocationKind:
+    def _kind_of(self, placed: PlacedAllocation) -> AllocationKind:
         job = self.jobs.get(placed.job)
         spec = job.group(placed.task_group) if job else None
         return AllocationKind(placed, not placed.stopping, resources.held_size(placed), job, spec)
@@ -69,7 +69,7 @@ def _is_one_of_a_kind(kind: AllocationKind) -> bool:
     return bool(kind.size.cores) or any(each.type == "csi" or each.per_alloc for each in volumes)
 
 
-def by_node(allocations: Iterable[Placed]) -> dict[str, list[Placed]]:
+def by_node(allocations: Iterable[PlacedAllocation]) -> dict[str, list[PlacedAllocation]]:
     found = defaultdict(list)
     for each in allocations:
         found[each.node_id].append(each)

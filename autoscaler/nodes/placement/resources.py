@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from autoscaler.nomad.node_api import GroupSpec, Lifecycle, Network, Node, Placed
+from autoscaler.nomad.node_api import GroupSpec, Lifecycle, Network, Node, PlacedAllocation
 
 UNLIMITED = 2**62
 _DYNAMIC_PORTS = (20_000, 32_000)
@@ -42,7 +42,7 @@ def core_speed(node: Node) -> int:
     return cpu.shares // (cpu.total_cores or len(cpu.reservable) or 1)
 
 
-def claimed_by(allocations: Iterable[Placed]) -> Size:
+def claimed_by(allocations: Iterable[PlacedAllocation]) -> Size:
     """What the scheduler holds for those that are meant to run."""
     return total(held_size(each) for each in allocations if not each.stopping)
 
@@ -59,7 +59,9 @@ def offered(node: Node, device_types: Sequence[str]) -> Vector:
     return (*capacity_of(node), *counts, *(devices[kind] for kind in device_types))
 
 
-def held(allocation: Placed, group: GroupSpec | None, device_types: Sequence[str]) -> Vector:
+def held(
+    allocation: PlacedAllocation, group: GroupSpec | None, device_types: Sequence[str]
+) -> Vector:
     given = [
         each for task in allocation.allocated_resources.tasks.values() for each in task.devices
     ]
@@ -97,7 +99,7 @@ def _csi_volumes(group: GroupSpec) -> int:
     return sum(each.type == "csi" for each in group.volumes.values())
 
 
-def held_size(allocation: Placed) -> Size:
+def held_size(allocation: PlacedAllocation) -> Size:
     given = allocation.allocated_resources
     tasks = [
         (

@@ -6,7 +6,7 @@ from collections import defaultdict
 import trio
 from attrs import define, field
 
-from autoscaler.decide.behavior import Limit
+from autoscaler.decide.behavior import RateLimit
 from autoscaler.sim.calls import Scaling
 from autoscaler.sim.checkers.base import Checker
 
@@ -55,7 +55,7 @@ class BehaviorHolds(Checker):
         alone = policies == scenario.agents == 1 and scaling.service not in self.world.pools
         return alone and not (in_doubt or at_zero or self.knowledge.changed)
 
-    def _room(self, limit: Limit, scalings: list[Scaling]) -> int:
+    def _room(self, limit: RateLimit, scalings: list[Scaling]) -> int:
         *earlier, last = scalings
         moved = sum(
             e.count - e.before for e in earlier if last.time - e.time < limit.period - 0.001

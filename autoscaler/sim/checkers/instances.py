@@ -5,7 +5,7 @@ from collections import Counter
 from attrs import define, field
 
 from autoscaler.sdk import Stage
-from autoscaler.sim.checkers.nodes import OfNodes
+from autoscaler.sim.checkers.nodes import NodeChecker
 from autoscaler.sim.pool import CloudInstance, LivePool, Why
 
 _CAUSES = {
@@ -16,7 +16,7 @@ _CAUSES = {
 
 
 @define
-class NoOtherInstanceEnds(OfNodes):
+class NoOtherInstanceEnds(NodeChecker):
     _owed: Counter[str] = field(factory=Counter)
     """By pool, how many of the moves that would even out its zones are the agent's doing."""
 

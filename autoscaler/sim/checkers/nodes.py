@@ -10,7 +10,7 @@ from autoscaler.decide.settings import parse_bool
 from autoscaler.sdk import Config, Stage
 from autoscaler.sim.calls import Call
 from autoscaler.sim.checkers.base import SLACK, Checker
-from autoscaler.sim.nomad.nodes import Drain, Node
+from autoscaler.sim.nomad.nodes import SimDrain, SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
 from autoscaler.text.duration import parse_duration
@@ -19,7 +19,7 @@ from autoscaler.text.duration import parse_duration
 _TO_FINISH = 300 + 60 + 60
 
 
-class OfNodes(Checker):
+class NodeChecker(Checker):
     def raced(self, changed: float, asked: float) -> bool:
         """Whether a change may have come after the agent's last look. Nomad has no compare-and-set
         for nodes. Unless a fault holds calls up, that look is at the moment of asking."""
@@ -46,8 +46,8 @@ class OfNodes(Checker):
         return not self.may_be(pool, "node_drain_wait_for_batch", value=False)
 
 
-class OnlyDrainedNodesGo(OfNodes):
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+class OnlyDrainedNodesGo(NodeChecker):
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         forces = (request.json().get("DrainSpec") or {}).get("Deadline", 0) < 0
         drain = node.last_drain if node.draining and node.held_by == "agent" else None
         if forces and drain and self.world.now() < _own_deadline(drain) - SLACK:
@@ -74,18 +74,18 @@ class OnlyDrainedNodesGo(OfNodes):
         if waited_for and now < due + grace - SLACK:
             self.report("drained-first", f"node {node.name} was terminated with work still on it")
 
-    def _is_long_down(self, pool: LivePool, node: Node) -> bool:
+    def _is_long_down(self, pool: LivePool, node: SimNode) -> bool:
         limits = (target.get("node_terminate_down_after") for target in self.targets(pool))
         down_for = trio.current_time() - node.touched if node.status == "down" else -math.inf
         return any(down_for >= parse_duration(limit) - SLACK for limit in limits if limit)
 
 
 @define
-class NoNodeIsStranded(OfNodes):
-    _waited: dict[Node, float] = field(factory=dict)
+class NoNodeIsStranded(NodeChecker):
+    _waited: dict[SimNode, float] = field(factory=dict)
     """When each last had a reason to stay drained that has no deadline."""
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         own = node.held_by in ("", "agent")
         if node.held_by == "cordon" and action == "drain":
             own = self.may_be(pool, "node_filter_ignore_ineligible", value=True)
@@ -112,7 +112,7 @@ class NoNodeIsStranded(OfNodes):
                 if now - max(calm, node.touched, self._waited.get(node, 0), due) > _TO_FINISH:
                     self.report("no-strays", f"node {node.name} is left drained")
 
-    def _due(self, pool: LivePool, node: Node, drain: Drain) -> float:
+    def _due(self, pool: LivePool, node: SimNode, drain: SimDrain) -> float:
         """An allocation that will not stop is waited for, though not for ever."""
         due = _own_deadline(drain) if drain.forced == math.inf else drain.forced
         if not node.draining:
@@ -121,7 +121,7 @@ class NoNodeIsStranded(OfNodes):
             return due + max(self.graces(pool))
         return min(due, self._emptied(node))
 
-    def _has_to_wait(self, pool: LivePool, node: Node) -> bool:
+    def _has_to_wait(self, pool: LivePool, node: SimNode) -> bool:
         if node.draining and not self.world.nomad.shows_all_work:
             return True
         if any(each.type == "batch" and each.live for each in node.allocations):
@@ -130,13 +130,13 @@ class NoNodeIsStranded(OfNodes):
                 return True
         return _is_behind_another(pool, node)
 
-    def _emptied(self, node: Node) -> float:
+    def _emptied(self, node: SimNode) -> float:
         assert node.last_drain is not None
         return max(node.last_drain.updated, self.world.scenario.start + node.last_ended)
 
 
 @define
-class EnoughNodesStay(OfNodes):
+class EnoughNodesStay(NodeChecker):
     _in_flight: set[str] = field(factory=set)
 
     def began(self, call: Call) -> None:
@@ -151,7 +151,7 @@ class EnoughNodesStay(OfNodes):
         if call.kind in ("resize", "terminate") and call.service:
             self._in_flight.discard(call.service)
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         meta = request.json().get("Meta") or {}
         if "autoscaler.aim" in meta and node.held_by != "agent":
             self._check_bounds(pool.spec.name, aim := int(meta["autoscaler.aim"]))
@@ -171,7 +171,7 @@ class EnoughNodesStay(OfNodes):
         if not any(p.min <= count <= max(p.max, pool.desired) and not p.dry_run for p in policies):
             self.report("bounds", f'no policy allows {count} for "{name}"')
 
-    def _check_enough(self, pool: LivePool, going: Node, aim: int, asked: float) -> None:
+    def _check_enough(self, pool: LivePool, going: SimNode, aim: int, asked: float) -> None:
         # Other drains of the agent's can still be undone, until it terminates this node.
         left = sum(node.usable for node in pool.nodes if node is not going)
         if going.held_by == "agent":
@@ -186,13 +186,13 @@ class EnoughNodesStay(OfNodes):
             )
 
 
-def _own_deadline(drain: Drain) -> float:
+def _own_deadline(drain: SimDrain) -> float:
     """The Unix time at which the agent means to force its drain. Nomad does not know of it."""
     seconds = float(drain.meta.get("autoscaler.deadline", 0))
     return drain.started + max(seconds, 0) if seconds else math.inf
 
 
-def _is_behind_another(pool: LivePool, node: Node) -> bool:
+def _is_behind_another(pool: LivePool, node: SimNode) -> bool:
     """Whether the cloud has to lose another of the agent's drained nodes before this one."""
     going = [each for each in pool.staying if each.node and each.node.held_by == "agent"]
     if pool.pool.oldest_first:

@@ -3,14 +3,14 @@
 from attrs import define
 
 from autoscaler.sim.checkers.base import Checker
-from autoscaler.sim.nomad.jobs import Job
+from autoscaler.sim.nomad.jobs import SimJob
 
 
 @define
 class ReleasesAreLeftAlone(Checker):
     """No halted release is resumed, no finished work is rerun, and no release is halted."""
 
-    def scaling(self, job: Job) -> None:
+    def scaling(self, job: SimJob) -> None:
         allocations = (each for group in job.groups.values() for each in group.allocations)
         if job.runs_an_earlier_release:
             self.report("releases", f'a scale call resumed the halted release of "{job.id}"')
@@ -21,7 +21,7 @@ class ReleasesAreLeftAlone(Checker):
         ):
             self.report("releases", f'a scale call ran the finished work of "{job.id}" again')
 
-    def failing(self, job: Job) -> None:
+    def failing(self, job: SimJob) -> None:
         version = job.newest
         is_own = version.cause == "scale" and "nomad_policy_id" in (version.scale_meta or {})
         if not (is_own and version.stable) or job.runs_an_earlier_release:

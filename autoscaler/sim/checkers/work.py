@@ -3,9 +3,9 @@
 import trio
 from attrs import define, field, frozen
 
-from autoscaler.sim.checkers.nodes import OfNodes
-from autoscaler.sim.nomad.jobs import Allocation
-from autoscaler.sim.nomad.nodes import Node
+from autoscaler.sim.checkers.nodes import NodeChecker
+from autoscaler.sim.nomad.jobs import SimAllocation
+from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.wire import Request
 
@@ -13,8 +13,8 @@ from autoscaler.sim.wire import Request
 _FOR_ROOM_TO_CLEAR = 60.0
 
 
-class BatchWorkFinishes(OfNodes):
-    def evicted(self, pool: LivePool, node: Node, allocation: Allocation) -> None:
+class BatchWorkFinishes(NodeChecker):
+    def evicted(self, pool: LivePool, node: SimNode, allocation: SimAllocation) -> None:
         if allocation.type == "batch" and node.held_by == "agent":
             self._judge(pool, node, allocation, node.asked, "drain")
 
@@ -26,7 +26,7 @@ class BatchWorkFinishes(OfNodes):
                 self._judge(pool, node, each, asked, "termination")
 
     def _judge(
-        self, pool: LivePool, node: Node, allocation: Allocation, asked: float, how: str
+        self, pool: LivePool, node: SimNode, allocation: SimAllocation, asked: float, how: str
     ) -> None:
         if node.alive and self.waits_for_batch(pool) and not self.raced(node.touched, asked):
             job = allocation.group.key[1]
@@ -35,8 +35,8 @@ class BatchWorkFinishes(OfNodes):
 
 @frozen
 class _Eviction:
-    node: Node
-    allocation: Allocation
+    node: SimNode
+    allocation: SimAllocation
     asked: float
     """When the agent asked for the drain."""
     time: float
@@ -49,18 +49,18 @@ class _Eviction:
 
 
 @define
-class ServicesFindAPlace(OfNodes):
-    _began: dict[Node, float] = field(factory=dict)
+class ServicesFindAPlace(NodeChecker):
+    _began: dict[SimNode, float] = field(factory=dict)
     _replacements: set[str] = field(factory=set)
     """The allocations that the agent's own drains gave rise to."""
     _blocked: list[_Eviction] = field(factory=list)
     _unjudged: list[_Eviction] = field(factory=list)
 
-    def changing(self, pool: LivePool, node: Node, action: str, request: Request) -> None:
+    def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         if node.held_by != "agent":
             self._began[node] = request.time
 
-    def evicted(self, pool: LivePool, node: Node, allocation: Allocation) -> None:
+    def evicted(self, pool: LivePool, node: SimNode, allocation: SimAllocation) -> None:
         if allocation.type != "service" or node.held_by != "agent":
             return
         self._replacements.add(allocation.next_id)
@@ -88,7 +88,7 @@ class ServicesFindAPlace(OfNodes):
                 self._judge(each)
 
     @property
-    def _nodes(self) -> list[Node]:
+    def _nodes(self) -> list[SimNode]:
         assert self.world.cluster is not None
         return list(self.world.cluster.fleet.nodes.values())
 

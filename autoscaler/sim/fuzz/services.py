@@ -9,7 +9,7 @@ from attrs import define, evolve, frozen
 
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.fuzz.releases import Releases
 from autoscaler.sim.scenario.happenings import FAULTS, POOL_CALLS
 from autoscaler.sim.scenario.model import Scenario
@@ -64,7 +64,7 @@ def scenario_text(seed: int, share_with_releases: float = 0.5) -> str:
 
 def fuzzed(seed: int, write: Callable[[int], str] = scenario_text) -> Scenario:
     problems = Problems()
-    document = parse_document(write(seed).encode(), f"fuzz-{seed}.hcl", Variables())
+    document = parse_document(write(seed).encode(), f"fuzz-{seed}.hcl", JobspecVariables())
     scenario = scenario_in(document, problems)
     assert scenario, problems.errors
     return scenario

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import trio
 from attrs import define
 
-from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json, main_task, runs_beside_main
+from autoscaler.sim.nomad.jobs import (
+    Json,
+    SimAllocation,
+    SimJob,
+    SimTaskGroup,
+    main_task,
+    runs_beside_main,
+)
 
 if TYPE_CHECKING:
     from autoscaler.sim.nomad.state import State
@@ -38,29 +45,31 @@ class Exit(NamedTuple):
 class Workload:
     """What tasks do. Unless a subclass says otherwise, they run until they are stopped."""
 
-    def startup(self, group: Group) -> float:
+    def startup(self, group: SimTaskGroup) -> float:
         return 1.0
 
-    def has_room(self, group: Group) -> bool:
+    def has_room(self, group: SimTaskGroup) -> bool:
         """For one more, whatever room there is on nodes."""
         return True
 
-    def exit(self, allocation: Allocation) -> Exit | None:
+    def exit(self, allocation: SimAllocation) -> Exit | None:
         """Asked each time that its main task starts."""
         return None
 
-    def shutdown(self, allocation: Allocation) -> float:
+    def shutdown(self, allocation: SimAllocation) -> float:
         """Asked once for each allocation that is told to stop."""
         return 1.0
 
 
 @define
-class Clients:
+class SimClients:
     """Nomad's clients, all as one."""
 
     _state: "State"
 
-    def start(self, job: Job, group: Group, placed: Sequence[Allocation], *, warm: bool) -> None:
+    def start(
+        self, job: SimJob, group: SimTaskGroup, placed: Sequence[SimAllocation], *, warm: bool
+    ) -> None:
         for allocation in placed:
             self._state.allocations[allocation.id] = allocation
             self._publish(job, allocation, "PlanResult")
@@ -70,7 +79,7 @@ class Clients:
             run = functools.partial(self._run, job, group, placed)
             self._state.timers.after(self._state.workload.startup(group), run)
 
-    def stop(self, job: Job, allocation: Allocation) -> None:
+    def stop(self, job: SimJob, allocation: SimAllocation) -> None:
         """Its tasks go on running, and keep their room, until they have shut down."""
         if allocation.stopping:
             return
@@ -90,12 +99,12 @@ class Clients:
         else:
             self.end(job, allocation)
 
-    def forget(self, allocation: Allocation) -> None:
+    def forget(self, allocation: SimAllocation) -> None:
         """It has given up its place in its group, and is only listed for a while."""
         if not allocation.stopping:
             allocation.group.stopped.append(allocation)
 
-    def crash(self, job: Job, allocation: Allocation) -> None:
+    def crash(self, job: SimJob, allocation: SimAllocation) -> None:
         """Its main task exits with an error."""
         if not (allocation.live and allocation.serving):
             return
@@ -117,7 +126,7 @@ class Clients:
         again = functools.partial(self._run, job, group, [allocation])
         self._state.timers.after(policy["Delay"] / 1e9, again)
 
-    def end(self, job: Job, allocation: Allocation, status: str = "complete") -> None:
+    def end(self, job: SimJob, allocation: SimAllocation, status: str = "complete") -> None:
         if allocation.ended:
             return
         group = allocation.group
@@ -136,7 +145,9 @@ class Clients:
         if self._state.room:
             self._state.room.release(allocation)
 
-    def _run(self, job: Job, group: Group, placed: Sequence[Allocation], since: float = 0) -> None:
+    def _run(
+        self, job: SimJob, group: SimTaskGroup, placed: Sequence[SimAllocation], since: float = 0
+    ) -> None:
         state, started = self._state, [each for each in placed if each.live]
         state.advance(job)
         for each in started:
@@ -151,7 +162,7 @@ class Clients:
         state.deployments.watch_health(job, group, started)
         state.on_counts(group)
 
-    def _exit(self, job: Job, allocation: Allocation, started: float, failed: bool) -> None:
+    def _exit(self, job: SimJob, allocation: SimAllocation, started: float, failed: bool) -> None:
         if allocation.live and allocation.started == started:
             # A service that exits is restarted, whatever its exit code.
             if failed or allocation.type != "batch":
@@ -159,7 +170,7 @@ class Clients:
             else:
                 self.end(job, allocation)
 
-    def _fail(self, job: Job, allocation: Allocation) -> None:
+    def _fail(self, job: SimJob, allocation: SimAllocation) -> None:
         state, policy = self._state, _policy(_RESCHEDULE, allocation, "ReschedulePolicy")
         if policy.get("Unlimited") or allocation.reschedules < policy.get("Attempts", 0):
             doublings = 0 if policy["DelayFunction"] == "constant" else allocation.reschedules
@@ -171,13 +182,13 @@ class Clients:
         self.end(job, allocation, "failed")
         state.deployments.unhealthy(job, allocation)
 
-    def _reschedule(self, job: Job, allocation: Allocation) -> None:
+    def _reschedule(self, job: SimJob, allocation: SimAllocation) -> None:
         if not allocation.stopping:
             allocation.due = True
             job.replies.clear()
             self._state.reconciler.reconcile(job, allocation.group)
 
-    def _publish(self, job: Job, allocation: Allocation, kind: str) -> None:
+    def _publish(self, job: SimJob, allocation: SimAllocation, kind: str) -> None:
         allocation.modify_index = max(self._state.index, allocation.modify_index + 1)
         stub = {
             "ID": allocation.id,
@@ -188,6 +199,6 @@ class Clients:
         self._state.publish(job, "Allocation", kind, allocation.id, stub)
 
 
-def _policy(defaults: dict[str, Json], allocation: Allocation, key: str) -> Json:
+def _policy(defaults: dict[str, Json], allocation: SimAllocation, key: str) -> Json:
     usual = defaults["batch" if allocation.type == "batch" else "service"]
     return usual | (allocation.spec.get(key) or {})

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING
 import trio
 from attrs import Factory, define
 
-from autoscaler.sim.nomad.jobs import Allocation, Deployment, DeploymentState, Group, Job, Version
+from autoscaler.sim.nomad.jobs import (
+    DeploymentState,
+    SimAllocation,
+    SimDeployment,
+    SimJob,
+    SimJobVersion,
+    SimTaskGroup,
+)
 
 if TYPE_CHECKING:
     from autoscaler.sim.nomad.state import State
@@ -22,11 +29,11 @@ class DeploymentWatcher:
     """It holds the rules for each job's latest deployment."""
 
     _state: "State"
-    jobs: dict[str, Job] = Factory(dict)
+    jobs: dict[str, SimJob] = Factory(dict)
     """By the ID of each deployment that they have begun."""
 
-    def begin(self, job: Job, groups: dict[str, DeploymentState], lasts: float) -> None:
-        job.deployment = Deployment(id=self._state.new_id(), version=job.newest, groups=groups)
+    def begin(self, job: SimJob, groups: dict[str, DeploymentState], lasts: float) -> None:
+        job.deployment = SimDeployment(id=self._state.new_id(), version=job.newest, groups=groups)
         self.jobs[job.deployment.id], description = job, _RUNNING
         if gated := [each for each in groups.values() if each.awaits_promotion]:
             automatic = all(each.update.auto_promote for each in gated)
@@ -38,19 +45,19 @@ class DeploymentWatcher:
             job.deployment.not_before = trio.current_time() + lasts
             self._state.timers.after(lasts, functools.partial(self._check, job))
 
-    def record_past(self, job: Job, groups: dict[str, DeploymentState]) -> None:
+    def record_past(self, job: SimJob, groups: dict[str, DeploymentState]) -> None:
         """For a job that is there from the start."""
         for each in groups.values():
             each.placed = each.healthy = each.desired_total
-        job.deployment = Deployment(id=self._state.new_id(), version=job.newest, groups=groups)
+        job.deployment = SimDeployment(id=self._state.new_id(), version=job.newest, groups=groups)
         self._succeed(job)
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: SimJob) -> None:
         if job.deploying:
             why = "because job is stopped" if job.stopped else "due to newer version of job"
             self._set(job, "cancelled", f"Cancelled {why}")
 
-    def pause(self, job: Job, *, paused: bool) -> None:
+    def pause(self, job: SimJob, *, paused: bool) -> None:
         if paused:
             self._set(job, "paused", "Deployment is paused")
             return
@@ -59,7 +66,7 @@ class DeploymentWatcher:
             self._state.reconciler.reconcile(job, group)
         self._check(job)
 
-    def promote(self, job: Job) -> str:
+    def promote(self, job: SimJob) -> str:
         """Return why not, if it is refused."""
         assert job.deployment is not None
         gated = {n: each for n, each in job.deployment.groups.items() if each.awaits_promotion}
@@ -79,7 +86,9 @@ class DeploymentWatcher:
         self._check(job)
         return ""
 
-    def fail(self, job: Job, description: str = "Deployment marked as failed") -> Version | None:
+    def fail(
+        self, job: SimJob, description: str = "Deployment marked as failed"
+    ) -> SimJobVersion | None:
         """Return the version that auto_revert went back to, if it did."""
         assert job.deployment is not None
         target = None
@@ -102,7 +111,9 @@ class DeploymentWatcher:
             self._state.reconciler.reconcile(job, group)
         return None
 
-    def placed(self, job: Job, group: Group, allocations: Sequence[Allocation]) -> None:
+    def placed(
+        self, job: SimJob, group: SimTaskGroup, allocations: Sequence[SimAllocation]
+    ) -> None:
         """They are new, or were updated in place."""
         deployment = job.deployment if job.deploying else None
         progress = deployment.groups.get(group.name) if deployment else None
@@ -116,7 +127,9 @@ class DeploymentWatcher:
                 self._extend_deadline(job, progress)
             self.watch_health(job, group, [each for each in ours if each.serving])
 
-    def watch_health(self, job: Job, group: Group, running: Sequence[Allocation]) -> None:
+    def watch_health(
+        self, job: SimJob, group: SimTaskGroup, running: Sequence[SimAllocation]
+    ) -> None:
         """Those that still run after min_healthy_time are healthy."""
         deployment = job.deployment
         watched = [
@@ -129,7 +142,7 @@ class DeploymentWatcher:
             judge = functools.partial(self._judge, job, group, deployment, watched)
             self._state.timers.after(wait, judge)
 
-    def unhealthy(self, job: Job, allocation: Allocation) -> None:
+    def unhealthy(self, job: SimJob, allocation: SimAllocation) -> None:
         """It has failed. That is no concern of its deployment's if it had proved healthy."""
         deployment = allocation.deployment
         if deployment is None or allocation.healthy is not None:
@@ -143,10 +156,10 @@ class DeploymentWatcher:
 
     def _judge(
         self,
-        job: Job,
-        group: Group,
-        deployment: Deployment,
-        watched: Sequence[tuple[Allocation, float | None]],
+        job: SimJob,
+        group: SimTaskGroup,
+        deployment: SimDeployment,
+        watched: Sequence[tuple[SimAllocation, float | None]],
     ) -> None:
         healthy = [
             each
@@ -171,7 +184,7 @@ class DeploymentWatcher:
             self._state.reconciler.reconcile(job, group)
         self._check(job)
 
-    def _check(self, job: Job) -> None:
+    def _check(self, job: SimJob) -> None:
         deployment = job.deployment
         if deployment is None or not deployment.active:
             return
@@ -183,26 +196,26 @@ class DeploymentWatcher:
         ):
             self._succeed(job)
 
-    def _succeed(self, job: Job) -> None:
+    def _succeed(self, job: SimJob) -> None:
         self._set(job, "successful", _SUCCESSFUL)
         if not job.newest.stable:
             job.newest.stable = True
             self._state.modify(job, "PlanResult")
         self._state.reconciler.update_status(job)
 
-    def _extend_deadline(self, job: Job, progress: DeploymentState) -> None:
+    def _extend_deadline(self, job: SimJob, progress: DeploymentState) -> None:
         if progress.update.progress_deadline:
             progress.progress_by = trio.current_time() + progress.update.progress_deadline
             if not progress.deadline_armed:
                 self._arm(job, progress)
 
-    def _arm(self, job: Job, progress: DeploymentState) -> None:
+    def _arm(self, job: SimJob, progress: DeploymentState) -> None:
         assert job.deployment is not None
         progress.deadline_armed = True
         expire = functools.partial(self._expire, job, job.deployment, progress)
         self._state.timers.at(progress.progress_by, expire)
 
-    def _expire(self, job: Job, deployment: Deployment, progress: DeploymentState) -> None:
+    def _expire(self, job: SimJob, deployment: SimDeployment, progress: DeploymentState) -> None:
         progress.deadline_armed = False
         needed = progress.desired_canaries if progress.awaits_promotion else progress.desired_total
         if deployment.active and trio.current_time() < progress.progress_by:
@@ -210,7 +223,7 @@ class DeploymentWatcher:
         elif deployment.status == "running" and progress.healthy < needed:
             self.fail(job, "Failed due to progress deadline")
 
-    def _set(self, job: Job, status: str, description: str) -> None:
+    def _set(self, job: SimJob, status: str, description: str) -> None:
         deployment = job.deployment
         assert deployment is not None
         deployment.status, deployment.description = status, description

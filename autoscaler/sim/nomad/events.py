@@ -11,7 +11,7 @@ HEARTBEAT = 30.0
 
 
 @frozen
-class Change:
+class StreamEvent:
     index: int
     topic: str
     type: str
@@ -37,12 +37,12 @@ class Change:
 
 
 @define
-class Changes:
-    recent: deque[Change] = field(factory=lambda: deque(maxlen=100))
+class StreamEvents:
+    recent: deque[StreamEvent] = field(factory=lambda: deque(maxlen=100))
     published: int = 0
     _arrived: trio.Event = field(factory=trio.Event)
 
-    def publish(self, change: Change) -> None:
+    def publish(self, change: StreamEvent) -> None:
         self.recent.append(change)
         self.published += 1
         self._arrived.set()
@@ -61,7 +61,11 @@ class Refusal:
 
 class Subscription:
     def __init__(
-        self, changes: Changes, topics: Sequence[str], index: int, visible: Callable[[str], bool]
+        self,
+        changes: StreamEvents,
+        topics: Sequence[str],
+        index: int,
+        visible: Callable[[str], bool],
     ) -> None:
         self._changes, self._topics, self._visible = changes, topics, visible
         # Without an index, a stream starts at the newest change.

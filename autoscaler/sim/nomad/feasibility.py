@@ -8,10 +8,10 @@ from typing import TypeAlias
 from attrs import frozen
 
 from autoscaler.sim.nomad import constraints
-from autoscaler.sim.nomad.jobs import Group, Job
-from autoscaler.sim.nomad.needs import Constraint, Needs
-from autoscaler.sim.nomad.nodes import Machine, Node
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.jobs import SimJob, SimTaskGroup
+from autoscaler.sim.nomad.needs import Needs, SimConstraint
+from autoscaler.sim.nomad.nodes import Machine, SimNode
+from autoscaler.sim.nomad.size import SimSize
 
 
 @frozen(kw_only=True)
@@ -31,7 +31,7 @@ def in_scope(needs: Needs, machine: Machine) -> bool:
     )
 
 
-def unsuitable(needs: Needs, node: Node, volumes: Volumes) -> str:
+def unsuitable(needs: Needs, node: SimNode, volumes: Volumes) -> str:
     """What rules the node out even when nothing runs on it."""
     machine = node.machine
     for left, operand, right, _ in needs.constraints:
@@ -54,7 +54,7 @@ def unsuitable(needs: Needs, node: Node, volumes: Volumes) -> str:
 
 
 def not_distinct(
-    job: Job, group: Group, needs: Needs, node: Node, nodes: Mapping[str, Node]
+    job: SimJob, group: SimTaskGroup, needs: Needs, node: SimNode, nodes: Mapping[str, SimNode]
 ) -> str:
     """Which `distinct_hosts` or `distinct_property` its other allocations would break."""
     for each in needs.distinct:
@@ -67,17 +67,19 @@ def not_distinct(
     return ""
 
 
-def uses(attribute: str, groups: Iterable[Group], nodes: Mapping[str, Node]) -> Counter[str | None]:
+def uses(
+    attribute: str, groups: Iterable[SimTaskGroup], nodes: Mapping[str, SimNode]
+) -> Counter[str | None]:
     """How many live allocations of these groups there are for each value of the attribute."""
     live = (each for group in groups for each in group.listed() if each.live)
     return Counter(nodes[a.node_id].resolve(attribute) for a in live if a.node_id in nodes)
 
 
-def exhausted(needs: Needs, node: Node, left: Size) -> str:
+def exhausted(needs: Needs, node: SimNode, left: SimSize) -> str:
     """What the node has too little of, given what would be `left`."""
     machine, others = node.machine, node.allocations
     if min(left) < 0:
-        return next(name for name, amount in zip(Size._fields, left, strict=True) if amount < 0)
+        return next(name for name, amount in zip(SimSize._fields, left, strict=True) if amount < 0)
     if 0 < machine.max_allocs <= len(others):
         return "max allocation exceeded"
     if needs.ports and any(needs.ports & each.ports for each in others):
@@ -87,7 +89,7 @@ def exhausted(needs: Needs, node: Node, left: Size) -> str:
     return ""
 
 
-def free_devices(needs: Needs, node: Node) -> dict[str, list[str]] | None:
+def free_devices(needs: Needs, node: SimNode) -> dict[str, list[str]] | None:
     held = (ids for each in node.allocations for ids in each.devices.values())
     return pick_devices(needs, node.machine, (each for ids in held for each in ids))
 
@@ -115,7 +117,7 @@ def _names(asked: str, model: str) -> bool:
     return asked in (kind, f"{vendor}/{kind}", model)
 
 
-def _property_is_used_up(rule: Constraint, node: Node, used: Counter[str | None]) -> str:
+def _property_is_used_up(rule: SimConstraint, node: SimNode, used: Counter[str | None]) -> str:
     if (value := node.resolve(rule.left)) is None:
         return f'missing property "{rule.left}"'
     if used[value] >= int(rule.right or 1):

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import trio
 from attrs import define
 
-from autoscaler.sim.nomad.jobs import Allocation
-from autoscaler.sim.nomad.nodes import Drain, Machine, Node
+from autoscaler.sim.nomad.jobs import SimAllocation
+from autoscaler.sim.nomad.nodes import Machine, SimDrain, SimNode
 from autoscaler.sim.nomad.scheduler import Scheduler
 from autoscaler.sim.nomad.state import State
 
@@ -20,9 +20,9 @@ _DRAINER_LAG = 0.1
 @define
 class Fleet:
     scheduler: Scheduler
-    on_killed: Callable[[Node, Allocation], None] = lambda node, allocation: None
+    on_killed: Callable[[SimNode, SimAllocation], None] = lambda node, allocation: None
     """Batch work that was stopped before its end."""
-    on_drained: Callable[[Node, Allocation], None] = lambda node, allocation: None
+    on_drained: Callable[[SimNode, SimAllocation], None] = lambda node, allocation: None
     """A drain has stopped it, and a new place for it has been looked for."""
 
     @classmethod
@@ -33,25 +33,25 @@ class Fleet:
         return fleet
 
     @property
-    def nodes(self) -> dict[str, Node]:
+    def nodes(self) -> dict[str, SimNode]:
         return self.scheduler.nodes
 
     @property
     def _state(self) -> State:
         return self.scheduler.state
 
-    def join(self, name: str, machine: Machine, meta: Mapping[str, str]) -> Node:
+    def join(self, name: str, machine: Machine, meta: Mapping[str, str]) -> SimNode:
         meta = {**machine.meta, **meta}
-        node = Node(id=self._state.new_id(), name=name, machine=machine, meta=meta)
+        node = SimNode(id=self._state.new_id(), name=name, machine=machine, meta=meta)
         self._register(node)
         return node
 
     def drain(
-        self, node: Node, deadline: float, ignore_system: bool, meta: Mapping[str, str]
+        self, node: SimNode, deadline: float, ignore_system: bool, meta: Mapping[str, str]
     ) -> None:
         now, updated = self._state.now(), node.draining
         if node.last_drain is None or not updated:
-            node.last_drain = Drain(meta, now, now)
+            node.last_drain = SimDrain(meta, now, now)
         drain = node.last_drain
         drain.meta, drain.updated, drain.ignore_system = meta or drain.meta, now, ignore_system
         drain.deadline = deadline
@@ -60,7 +60,7 @@ class Fleet:
         for wait in (0, max(deadline, 0)):
             self._state.timers.after(wait + _DRAINER_LAG, functools.partial(self._move_on, node))
 
-    def stop_draining(self, node: Node, *, eligible: bool, meta: Mapping[str, str]) -> None:
+    def stop_draining(self, node: SimNode, *, eligible: bool, meta: Mapping[str, str]) -> None:
         """If the drain is over already, this leaves no event and does not change its Meta."""
         drain = node.last_drain if node.draining else None
         if drain:
@@ -69,23 +69,23 @@ class Fleet:
         node.eligible = node.eligible or eligible
         self.changed(node, "Node drain disabled" if drain else "")
 
-    def set_eligible(self, node: Node, eligible: bool) -> None:
+    def set_eligible(self, node: SimNode, eligible: bool) -> None:
         if node.eligible != eligible:
             node.eligible = eligible
             self.changed(node, f"Node marked as {'' if eligible else 'in'}eligible for scheduling")
 
-    def kill(self, node: Node) -> None:
+    def kill(self, node: SimNode) -> None:
         node.alive = False
         self._state.timers.after(HEARTBEAT, functools.partial(self._miss_heartbeat, node))
 
-    def purge(self, node: Node) -> None:
+    def purge(self, node: SimNode) -> None:
         node.status = "down"
         self._lose_allocations(node)
         del self.nodes[node.id]
         self._state.timers.after(HEARTBEAT, functools.partial(self._return_if_alive, node))
         self.scheduler.on_change()
 
-    def changed(self, node: Node, event: str = "") -> None:
+    def changed(self, node: SimNode, event: str = "") -> None:
         self._state.index += 1
         node.modify_index = self._state.index
         if event:
@@ -95,29 +95,29 @@ class Fleet:
             node.held_by = ""
         self.scheduler.retry()
 
-    def _register(self, node: Node) -> None:
+    def _register(self, node: SimNode) -> None:
         self.nodes[node.id] = node
         node.create_index, node.touched = self._state.index + 1, trio.current_time()
         self.changed(node, "Node registered")
 
-    def _return_if_alive(self, node: Node) -> None:
+    def _return_if_alive(self, node: SimNode) -> None:
         if node.alive:
             node.status, node.eligible, node.last_drain = "ready", True, None
             node.events.clear()
             self._register(node)
 
-    def _miss_heartbeat(self, node: Node) -> None:
+    def _miss_heartbeat(self, node: SimNode) -> None:
         if node.id in self.nodes:
             node.status, node.touched = "down", trio.current_time()
             self._lose_allocations(node)
             self.changed(node, "Node heartbeat missed")
             self._move_on(node)
 
-    def _lose_allocations(self, node: Node) -> None:
+    def _lose_allocations(self, node: SimNode) -> None:
         for allocation in list(node.allocations):
             self._evict(node, allocation, lost=True)
 
-    def _evict(self, node: Node, allocation: Allocation, *, lost: bool = False) -> None:
+    def _evict(self, node: SimNode, allocation: SimAllocation, *, lost: bool = False) -> None:
         was_running = not allocation.stopping
         if allocation.type == "batch" and was_running:
             self.on_killed(node, allocation)
@@ -125,7 +125,7 @@ class Fleet:
         if was_running and not lost:
             self.on_drained(node, allocation)
 
-    def _move_on(self, node: Node) -> None:
+    def _move_on(self, node: SimNode) -> None:
         """Services go at once, batch work at the deadline, and system jobs last."""
         if not node.draining or node.id not in self.nodes:
             return

@@ -1,10 +1,10 @@
 """Jobs, their allocations and their deployments, as Nomad's API shows them."""
 
 from autoscaler.sim.nomad.jobs import (
-    Allocation,
-    Job,
     Json,
-    Version,
+    SimAllocation,
+    SimJob,
+    SimJobVersion,
     main_task,
     runs_beside_main,
     task_name,
@@ -16,12 +16,12 @@ _ABSENT: Json = {"ParentID": "", "Periodic": None, "ParameterizedJob": None, "Di
 _CORE_MHZ = 2000
 
 
-def stub(job: Job) -> Json:
+def stub(job: SimJob) -> Json:
     identity = {"Namespace": job.namespace, "ID": job.id, "Type": job.type, "Status": job.status}
     return identity | {"Stop": job.stopped, "JobModifyIndex": job.newest.index}
 
 
-def version(job: Job, which: Version) -> Json:
+def version(job: SimJob, which: SimJobVersion) -> Json:
     return (_ABSENT | which.spec) | {
         "Version": which.number,
         "Stable": which.stable,
@@ -33,7 +33,7 @@ def version(job: Job, which: Version) -> Json:
     }
 
 
-def scale_status(job: Job) -> Json:
+def scale_status(job: SimJob) -> Json:
     groups = {
         name: {
             "Desired": group.count,
@@ -52,12 +52,12 @@ def scale_status(job: Job) -> Json:
     }
 
 
-def summary(job: Job) -> Json:
+def summary(job: SimJob) -> Json:
     queued = {name: {"Queued": group.queued} for name, group in job.groups.items()}
     return {"Summary": queued, "ModifyIndex": job.index}
 
 
-def deployment(job: Job) -> Json | None:
+def deployment(job: SimJob) -> Json | None:
     if (latest := job.deployment) is None:
         return None
     groups = {
@@ -86,7 +86,7 @@ def deployment(job: Job) -> Json | None:
     }
 
 
-def evaluations(job: Job) -> list[Json]:
+def evaluations(job: SimJob) -> list[Json]:
     """Only those that still wait, for room or for the time of a reschedule."""
     slots = (each for g in job.groups.values() for each in (*g.allocations, *g.canaries))
     waiting = [
@@ -97,11 +97,11 @@ def evaluations(job: Job) -> list[Json]:
     return [*waiting, job.blocked | {"Status": "blocked"}] if job.blocked else waiting
 
 
-def allocations(job: Job) -> list[Json]:
+def allocations(job: SimJob) -> list[Json]:
     return [allocation_stub(each) for group in job.groups.values() for each in group.listed()]
 
 
-def allocation_stub(allocation: Allocation) -> Json:
+def allocation_stub(allocation: SimAllocation) -> Json:
     judged = allocation.canary or allocation.healthy is not None
     health = {"Canary": allocation.canary, "Healthy": allocation.healthy}
     return {
@@ -118,7 +118,7 @@ def allocation_stub(allocation: Allocation) -> Json:
     }
 
 
-def allocation_in_full(job: Job, allocation: Allocation) -> Json:
+def allocation_in_full(job: SimJob, allocation: SimAllocation) -> Json:
     tasks = allocation.spec["Tasks"]
     sizes = {
         task_name(task): {
@@ -142,7 +142,7 @@ def cpu_of(task: Json) -> int:
     return int((resources.get("Cores") or 0) * _CORE_MHZ or resources.get("CPU", 0))
 
 
-def task_state(allocation: Allocation, task: Json) -> str:
+def task_state(allocation: SimAllocation, task: Json) -> str:
     if allocation.ended:
         return "dead"
     if task is main_task(allocation.spec):
@@ -152,7 +152,7 @@ def task_state(allocation: Allocation, task: Json) -> str:
     return "pending" if task["Lifecycle"].get("Hook") == "poststop" else "dead"
 
 
-def _task_states(allocation: Allocation) -> Json | None:
+def _task_states(allocation: SimAllocation) -> Json | None:
     if allocation.started is None or allocation.first_started is None:
         return None
     main = main_task(allocation.spec)

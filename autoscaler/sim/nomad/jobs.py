@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from attrs import Factory, define, frozen
 
 from autoscaler.sim.nomad.needs import Needs
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.size import SimSize
 
 Json: TypeAlias = dict[str, Any]
 GroupKey: TypeAlias = tuple[str, str, str]
@@ -47,7 +47,7 @@ class UpdateStrategy:
 
 
 @define(eq=False, kw_only=True)
-class Version:
+class SimJobVersion:
     """One version of a job."""
 
     number: int
@@ -84,11 +84,11 @@ class DeploymentState:
 
 
 @define(eq=False, kw_only=True)
-class Deployment:
+class SimDeployment:
     """The rollout of one version."""
 
     id: str
-    version: Version
+    version: SimJobVersion
     groups: dict[str, DeploymentState]
     status: str = "running"
     description: str = "Deployment is running"
@@ -101,14 +101,14 @@ class Deployment:
 
 
 @define(eq=False, kw_only=True)
-class Allocation:
+class SimAllocation:
     """One instance of a group."""
 
     id: str
-    group: "Group"
+    group: "SimTaskGroup"
     type: str
     index: int
-    version: Version
+    version: SimJobVersion
     spec: Json
     """Its group, as that version has it."""
     status: str = "pending"
@@ -128,12 +128,12 @@ class Allocation:
     due: bool = False
     """Whether it is to be replaced now."""
     next_id: str = ""
-    deployment: Deployment | None = None
+    deployment: SimDeployment | None = None
     healthy: bool | None = None
     canary: bool = False
     # The rest applies only where there are nodes.
     node_id: str = ""
-    size: Size = Factory(Size)
+    size: SimSize = Factory(SimSize)
     ports: frozenset[int] = frozenset()
     devices: Mapping[str, Sequence[str]] = Factory(dict)
     """Their IDs, by model."""
@@ -160,7 +160,7 @@ class Allocation:
 
 
 @define(eq=False)
-class Group:
+class SimTaskGroup:
     """A task group of a job's newest version."""
 
     key: GroupKey
@@ -170,40 +170,40 @@ class Group:
     serving: int = 0
     """How many allocations do its work."""
     policy: Json | None = None
-    allocations: list[Allocation] = Factory(list)
+    allocations: list[SimAllocation] = Factory(list)
     """One for each of `count`. One that failed, finished or was evicted keeps its place."""
-    canaries: list[Allocation] = Factory(list)
-    stopping: dict[Allocation, None] = Factory(dict)
-    stopped: deque[Allocation] = Factory(lambda: deque(maxlen=_TRACKED_STOPS))
+    canaries: list[SimAllocation] = Factory(list)
+    stopping: dict[SimAllocation, None] = Factory(dict)
+    stopped: deque[SimAllocation] = Factory(lambda: deque(maxlen=_TRACKED_STOPS))
     events: deque[Json] = Factory(lambda: deque(maxlen=_TRACKED_EVENTS))
-    _needs: tuple[Version, Needs] | None = None
+    _needs: tuple[SimJobVersion, Needs] | None = None
 
     @property
     def name(self) -> str:
         return self.key[2]
 
-    def needs(self, job: "Job") -> Needs:
+    def needs(self, job: "SimJob") -> Needs:
         if self._needs is None or self._needs[0] is not job.newest:
             self._needs = job.newest, Needs.of(job.spec, self.spec)
         return self._needs[1]
 
-    def listed(self) -> Iterator[Allocation]:
+    def listed(self) -> Iterator[SimAllocation]:
         every = (*self.allocations, *self.canaries, *self.stopping, *self.stopped)
         return iter(dict.fromkeys(every))
 
 
 @define(eq=False)
-class Job:
+class SimJob:
     """A job, with the versions that Nomad keeps of it."""
 
     namespace: str
     id: str
     create_index: int
-    groups: dict[str, Group] = Factory(dict)
-    versions: list[Version] = Factory(list)
+    groups: dict[str, SimTaskGroup] = Factory(dict)
+    versions: list[SimJobVersion] = Factory(list)
     """Newest first."""
     status: str = "pending"
-    deployment: Deployment | None = None
+    deployment: SimDeployment | None = None
     """The latest."""
     blocked: Json | None = None
     """Its blocked evaluation."""
@@ -215,7 +215,7 @@ class Job:
     """By route. Encoded once for each change, since the agent asks on every tick."""
 
     @property
-    def newest(self) -> Version:
+    def newest(self) -> SimJobVersion:
         return self.versions[0]
 
     @property
@@ -246,13 +246,13 @@ class Job:
         return any(a.live and a.outdated for g in self.groups.values() for a in g.allocations)
 
     @property
-    def unfinished_deployment(self) -> Deployment | None:
+    def unfinished_deployment(self) -> SimDeployment | None:
         """The newest version's, unless it succeeded."""
         latest = self.deployment
         current = latest is not None and latest.version is self.versions[0]
         return latest if latest and current and latest.status != "successful" else None
 
-    def keep(self, version: Version) -> None:
+    def keep(self, version: SimJobVersion) -> None:
         self.versions.insert(0, version)
         if len(self.versions) > _TRACKED_VERSIONS:
             # The newest stable version outlives the others, so that auto_revert has its target.

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 from attrs import Factory, frozen
 
 from autoscaler.sim.nomad.constraints import DISTINCT
-from autoscaler.sim.nomad.size import Size, total
+from autoscaler.sim.nomad.size import SimSize, total
 
 _PHASES = {"prestart": "before", "poststop": "after"}
 
 
-class Constraint(NamedTuple):
+class SimConstraint(NamedTuple):
     left: str
     operand: str
     right: str
@@ -23,9 +23,9 @@ class Needs:
     node_pool: str
     datacenters: Sequence[str]
     """Patterns. Without any, every datacenter will do."""
-    constraints: Sequence[Constraint]
+    constraints: Sequence[SimConstraint]
     """Those that a node meets or not, whatever runs on it."""
-    distinct: Sequence[Constraint]
+    distinct: Sequence[SimConstraint]
     spreads: Sequence[str]
     drivers: frozenset[str]
     devices: Sequence[tuple[str, int]]
@@ -34,13 +34,13 @@ class Needs:
     ports: frozenset[int]
     _disk: int
     _tasks: Sequence[Mapping[str, Any]]
-    _sizes: dict[Size, Size] = Factory(dict)
+    _sizes: dict[SimSize, SimSize] = Factory(dict)
 
     @classmethod
     def of(cls, job: Mapping[str, Any], group: Mapping[str, Any]) -> Self:
         tasks, volumes = group["Tasks"], (group.get("Volumes") or {}).values()
         constraints = [
-            Constraint(c.get("LTarget") or "", c["Operand"], c.get("RTarget") or "", spec is job)
+            SimConstraint(c.get("LTarget") or "", c["Operand"], c.get("RTarget") or "", spec is job)
             for spec in (job, group, *tasks)
             for c in spec.get("Constraints") or ()
             if (c["Operand"], c.get("RTarget")) != ("distinct_hosts", "false")
@@ -69,18 +69,18 @@ class Needs:
             tasks=tasks,
         )
 
-    def size_on(self, machine: Size) -> Size:
+    def size_on(self, machine: SimSize) -> SimSize:
         """It depends on the machine, since a reserved core brings all of that core's CPU."""
         if machine not in self._sizes:
             per_core = machine.cpu // max(machine.cores, 1)
             phases = (self._during(phase, per_core) for phase in ("before", None, "after"))
-            self._sizes[machine] = Size(*map(max, *phases))._replace(disk=self._disk)
+            self._sizes[machine] = SimSize(*map(max, *phases))._replace(disk=self._disk)
         return self._sizes[machine]
 
-    def _during(self, phase: str | None, per_core: int) -> Size:
+    def _during(self, phase: str | None, per_core: int) -> SimSize:
         """Sidecars run beside each phase's own tasks."""
         return total(
-            Size(cores * per_core or asked.get("CPU", 0), asked["MemoryMB"], cores)
+            SimSize(cores * per_core or asked.get("CPU", 0), asked["MemoryMB"], cores)
             for task in self._tasks
             for stage, asked in [(task.get("Lifecycle") or {}, task["Resources"])]
             for cores in [asked.get("Cores", 0)]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from attrs import define
 
 from autoscaler.sim.nomad.fleet import Fleet
-from autoscaler.sim.nomad.jobs import Allocation, Json
-from autoscaler.sim.nomad.nodes import Node, device_named
+from autoscaler.sim.nomad.jobs import Json, SimAllocation
+from autoscaler.sim.nomad.nodes import SimNode, device_named
 from autoscaler.sim.wire import Request, Response, json_reply, reply
 
 LISTS = ("/v1/nodes", "/v1/allocations", "/v1/evaluations")
@@ -18,7 +18,7 @@ LISTS = ("/v1/nodes", "/v1/allocations", "/v1/evaluations")
 @define
 class NodeRoutes:
     fleet: Fleet
-    before_write: Callable[[Node, str, Request], None] = lambda node, action, request: None
+    before_write: Callable[[SimNode, str, Request], None] = lambda node, action, request: None
 
     def answer(
         self, request: Request, node_policy: str, visible: Callable[[str], bool]
@@ -41,7 +41,7 @@ class NodeRoutes:
             return reply(500 if action else 404, "node not found")
         return self._write(node, action, request) if action else json_reply(node.in_full())
 
-    def _write(self, node: Node, action: str, request: Request) -> Response:
+    def _write(self, node: SimNode, action: str, request: Request) -> Response:
         body, fleet = request.json(), self.fleet
         if action == "eligibility" and node.draining and body["Eligibility"] == "eligible":
             return reply(
@@ -93,7 +93,7 @@ def _page(items: list[Json], request: Request) -> Response:
     return reply(200, json.dumps(items[start:end]), more)
 
 
-def _stub(allocation: Allocation) -> Json:
+def _stub(allocation: SimAllocation) -> Json:
     (namespace, job, group), (cpu, memory, cores, disk) = allocation.group.key, allocation.size
     task: Json = {
         "Cpu": {"CpuShares": cpu, "ReservedCores": [*range(cores)]},
@@ -124,7 +124,7 @@ def _stub(allocation: Allocation) -> Json:
     }
 
 
-def _in_full(allocation: Allocation) -> Json:
+def _in_full(allocation: SimAllocation) -> Json:
     """Less the whole job, which real Nomad also puts in each."""
     size = allocation.size
     return _stub(allocation) | {"Resources": {"CPU": size.cpu, "MemoryMB": size.memory}}

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 from attrs import Factory, define, frozen
 
-from autoscaler.sim.nomad.jobs import Allocation, Json
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.jobs import Json, SimAllocation
+from autoscaler.sim.nomad.size import SimSize
 
 ZONE = "platform.aws.placement.availability-zone"
 _CSI_ZONE = "topology.ebs.csi.aws.com/zone"
@@ -20,7 +20,7 @@ NODE_FACTS = ("class", "datacenter", "pool", "unique.id", "unique.name")
 
 @frozen(kw_only=True)
 class Machine:
-    size: Size
+    size: SimSize
     node_class: str = ""
     datacenter: str = "dc1"
     node_pool: str = "default"
@@ -82,7 +82,7 @@ class Machine:
 
 
 @define
-class Drain:
+class SimDrain:
     meta: Mapping[str, str]
     started: float
     updated: float
@@ -95,7 +95,7 @@ class Drain:
 
 
 @define(eq=False, kw_only=True)
-class Node:
+class SimNode:
     id: str
     name: str
     machine: Machine
@@ -106,9 +106,9 @@ class Node:
     """Whether its client runs, which Nomad finds out only later."""
     status: str = "ready"
     eligible: bool = True
-    last_drain: Drain | None = None
+    last_drain: SimDrain | None = None
     events: deque[tuple[str, float]] = Factory(lambda: deque(maxlen=_TRACKED_EVENTS))
-    allocations: list[Allocation] = Factory(list)
+    allocations: list[SimAllocation] = Factory(list)
     """Those that have not ended."""
     last_ended: float = -math.inf
     """When an allocation on it last did, on trio's clock."""

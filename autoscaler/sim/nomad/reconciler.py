@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 
 from attrs import define
 
-from autoscaler.sim.nomad.jobs import Allocation, DeploymentState, Group, Job, UpdateStrategy
+from autoscaler.sim.nomad.jobs import (
+    DeploymentState,
+    SimAllocation,
+    SimJob,
+    SimTaskGroup,
+    UpdateStrategy,
+)
 
 if TYPE_CHECKING:
     from autoscaler.sim.nomad.state import State
@@ -19,7 +25,7 @@ class Reconciler:
 
     _state: "State"
 
-    def roll_out(self, job: Job, *, warm: bool = False, lasts: float = 0) -> None:
+    def roll_out(self, job: SimJob, *, warm: bool = False, lasts: float = 0) -> None:
         """Begin on a new version."""
         self._state.deployments.cancel(job)
         plans = {}
@@ -35,13 +41,15 @@ class Reconciler:
         if plans and warm:
             self._state.deployments.record_past(job, plans)
 
-    def retire(self, job: Job, group: Group) -> None:
+    def retire(self, job: SimJob, group: SimTaskGroup) -> None:
         """The job no longer has this group."""
         group.count = 0
         self._drop_surplus(job, group)
         self.reconcile(job, group)
 
-    def reconcile(self, job: Job, group: Group, *, warm: bool = False, anew: bool = True) -> None:
+    def reconcile(
+        self, job: SimJob, group: SimTaskGroup, *, warm: bool = False, anew: bool = True
+    ) -> None:
         """Place what is missing and what is next to be replaced, as far as there is room.
 
         With `anew` it is a new evaluation, and not another try of a blocked one.
@@ -50,7 +58,7 @@ class Reconciler:
         progress = deployment.groups.get(group.name) if deployment else None
         halted = deployment is not None and deployment.status != "running"
         canarying = progress is not None and progress.awaits_promotion
-        placed: list[Allocation] = []
+        placed: list[SimAllocation] = []
         group.queued = 0
         self._replace_due(job, group, placed, canarying=canarying)
         if progress and canarying and not halted:
@@ -67,7 +75,7 @@ class Reconciler:
             self._state.room.settled(job, anew=anew)
         self.update_status(job)
 
-    def evict(self, job: Job, allocation: Allocation) -> None:
+    def evict(self, job: SimJob, allocation: SimAllocation) -> None:
         """Stop it, and look for another place for it."""
         self._state.clients.stop(job, allocation)
         allocation.due = True
@@ -75,7 +83,7 @@ class Reconciler:
             allocation.group.allocations.remove(allocation)
         self.reconcile(job, allocation.group)
 
-    def promote(self, job: Job, group: Group) -> None:
+    def promote(self, job: SimJob, group: SimTaskGroup) -> None:
         """Each canary takes the place of an allocation of the earlier release."""
         slots = group.allocations
         for canary in group.canaries:
@@ -90,17 +98,17 @@ class Reconciler:
         self._drop_surplus(job, group)
         self.reconcile(job, group)
 
-    def drop_canaries(self, job: Job, group: Group) -> None:
+    def drop_canaries(self, job: SimJob, group: SimTaskGroup) -> None:
         while group.canaries:
             self._state.clients.stop(job, group.canaries.pop())
 
-    def is_complete(self, job: Job, group: Group) -> bool:
+    def is_complete(self, job: SimJob, group: SimTaskGroup) -> bool:
         """Whether nothing is left to place or to replace."""
         return len(group.allocations) >= self._wanted(job, group) and not any(
             each.due or each.followup or each.outdated for each in group.allocations
         )
 
-    def update_status(self, job: Job) -> None:
+    def update_status(self, job: SimJob) -> None:
         slots = [each for g in job.groups.values() for each in (g.allocations, g.canaries)]
         if job.type == "system" or job.is_parent:
             status = "dead" if job.stopped else "running"
@@ -113,13 +121,13 @@ class Reconciler:
             job.status = status
             self._state.modify(job, "PlanResult")
 
-    def _wanted(self, job: Job, group: Group) -> float:
+    def _wanted(self, job: SimJob, group: SimTaskGroup) -> float:
         if job.stopped or job.is_parent:
             return 0
         everywhere = group.count and self._state.room and job.type == "system"
         return math.inf if everywhere else group.count
 
-    def _drop_surplus(self, job: Job, group: Group) -> None:
+    def _drop_surplus(self, job: SimJob, group: SimTaskGroup) -> None:
         self.drop_canaries(job, group)
         # Batch work that ended under an earlier version no longer counts, so it runs again.
         kept, batch = [], job.type == "batch"
@@ -132,7 +140,7 @@ class Reconciler:
         while len(kept) > wanted:
             self._state.clients.stop(job, kept.pop())
 
-    def _plan(self, job: Job, group: Group) -> DeploymentState | None:
+    def _plan(self, job: SimJob, group: SimTaskGroup) -> DeploymentState | None:
         update = UpdateStrategy.of(job.spec, group.spec)
         if job.type != "service" or not update.max_parallel or job.stopped:
             return None
@@ -142,7 +150,7 @@ class Reconciler:
         plan = DeploymentState(update=update, desired_total=total, desired_canaries=canaries)
         return plan if total else None
 
-    def _update_in_place(self, job: Job, group: Group) -> None:
+    def _update_in_place(self, job: SimJob, group: SimTaskGroup) -> None:
         """Each must prove healthy again, even when the group shrinks."""
         kept = [each for each in group.allocations if each.live and not each.outdated]
         for each in kept:
@@ -150,7 +158,13 @@ class Reconciler:
         self._state.deployments.placed(job, group, kept)
 
     def _fill(
-        self, job: Job, group: Group, wanted: float, placed: list[Allocation], *, canary: bool
+        self,
+        job: SimJob,
+        group: SimTaskGroup,
+        wanted: float,
+        placed: list[SimAllocation],
+        *,
+        canary: bool,
     ) -> None:
         slots = group.canaries if canary else group.allocations
         numbers = _free_numbers(job, slots)
@@ -162,7 +176,7 @@ class Reconciler:
             slots.append(new)
 
     def _replace_due(
-        self, job: Job, group: Group, placed: list[Allocation], *, canarying: bool
+        self, job: SimJob, group: SimTaskGroup, placed: list[SimAllocation], *, canarying: bool
     ) -> None:
         """A halted deployment does not keep what was evicted or has failed from coming back."""
         for slots in (group.allocations, group.canaries):
@@ -175,7 +189,11 @@ class Reconciler:
                     self._replace(job, slots, index, placed, downgrade=downgrade)
 
     def _replace_outdated(
-        self, job: Job, group: Group, progress: DeploymentState | None, placed: list[Allocation]
+        self,
+        job: SimJob,
+        group: SimTaskGroup,
+        progress: DeploymentState | None,
+        placed: list[SimAllocation],
     ) -> None:
         slots = group.allocations
         outdated = [index for index, each in enumerate(slots) if each.outdated and not each.due]
@@ -191,10 +209,10 @@ class Reconciler:
 
     def _replace(
         self,
-        job: Job,
-        slots: list[Allocation],
+        job: SimJob,
+        slots: list[SimAllocation],
         index: int,
-        placed: list[Allocation],
+        placed: list[SimAllocation],
         *,
         downgrade: bool,
     ) -> None:
@@ -209,12 +227,16 @@ class Reconciler:
         self._state.clients.stop(job, old)
 
     def _place(
-        self, job: Job, group: Group, placed: list[Allocation], like: Allocation | None = None
-    ) -> Allocation | None:
+        self,
+        job: SimJob,
+        group: SimTaskGroup,
+        placed: list[SimAllocation],
+        like: SimAllocation | None = None,
+    ) -> SimAllocation | None:
         state = self._state
         if not state.workload.has_room(group):
             return None
-        allocation = Allocation(
+        allocation = SimAllocation(
             id=state.new_id(),
             group=group,
             type=job.type,
@@ -228,7 +250,7 @@ class Reconciler:
         return allocation
 
 
-def _free_numbers(job: Job, slots: list[Allocation]) -> Iterator[int]:
+def _free_numbers(job: SimJob, slots: list[SimAllocation]) -> Iterator[int]:
     """For names. Every allocation of a system job has the index 0."""
     if job.type == "system":
         yield from itertools.repeat(0)

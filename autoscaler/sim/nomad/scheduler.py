@@ -8,23 +8,23 @@ from attrs import Factory, define
 
 from autoscaler.sim.nomad import feasibility
 from autoscaler.sim.nomad.feasibility import CsiVolume
-from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
+from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
 from autoscaler.sim.nomad.needs import Needs
-from autoscaler.sim.nomad.nodes import Node
-from autoscaler.sim.nomad.size import Size, total
+from autoscaler.sim.nomad.nodes import SimNode
+from autoscaler.sim.nomad.size import SimSize, total
 from autoscaler.sim.nomad.state import State
 
 
 @define
 class Scheduler:
     state: State
-    nodes: dict[str, Node] = Factory(dict)
+    nodes: dict[str, SimNode] = Factory(dict)
     volumes: dict[str, dict[str, CsiVolume]] = Factory(dict)
     """By namespace and ID."""
     on_change: Callable[[], None] = lambda: None
-    on_ended: Callable[[Node], None] = lambda node: None
+    on_ended: Callable[[SimNode], None] = lambda node: None
 
-    def take(self, job: Job, group: Group, allocation: Allocation) -> bool:
+    def take(self, job: SimJob, group: SimTaskGroup, allocation: SimAllocation) -> bool:
         """Nomad packs tightly: of the nodes with room, the one with the least left gets it.
 
         A `spread` comes before that, and prefers the values that the group has least of.
@@ -48,7 +48,7 @@ class Scheduler:
         node.allocations.append(allocation)
         return True
 
-    def release(self, allocation: Allocation) -> None:
+    def release(self, allocation: SimAllocation) -> None:
         node = self.nodes.get(allocation.node_id)
         if node and allocation in node.allocations:
             node.allocations.remove(allocation)
@@ -56,7 +56,7 @@ class Scheduler:
             self.on_ended(node)
             self.retry()
 
-    def settled(self, job: Job, *, anew: bool) -> None:
+    def settled(self, job: SimJob, *, anew: bool) -> None:
         """An evaluation that is retried keeps the counts that it was first blocked with."""
         failed = [group for group in job.groups.values() if group.queued]
         if not failed:
@@ -67,7 +67,7 @@ class Scheduler:
             job.blocked["CreateIndex"] = self.state.index
         self.on_change()
 
-    def evict(self, allocation: Allocation, *, lost: bool = False) -> None:
+    def evict(self, allocation: SimAllocation, *, lost: bool = False) -> None:
         """Stop it, and look for another place for it."""
         if lost:
             self.nodes[allocation.node_id].allocations.remove(allocation)
@@ -85,7 +85,7 @@ class Scheduler:
                     self.state.reconciler.reconcile(job, group, anew=False)
         self.on_change()
 
-    def suits(self, job: Job, group: Group, node: Node) -> bool:
+    def suits(self, job: SimJob, group: SimTaskGroup, node: SimNode) -> bool:
         """Whether the group could run on the node if nothing else did."""
         needs, size = group.needs(job), node.machine.size
         return (
@@ -94,7 +94,7 @@ class Scheduler:
             and size.holds(needs.size_on(size))
         )
 
-    def _candidates(self, job: Job, group: Group) -> list[Node]:
+    def _candidates(self, job: SimJob, group: SimTaskGroup) -> list[SimNode]:
         needs = group.needs(job)
         served = {a.node_id for a in group.allocations if a.live} if job.type == "system" else ()
         return [
@@ -103,12 +103,12 @@ class Scheduler:
             if node.usable and node.id not in served and feasibility.in_scope(needs, node.machine)
         ]
 
-    def _filter(self, job: Job, group: Group, node: Node) -> str:
+    def _filter(self, job: SimJob, group: SimTaskGroup, node: SimNode) -> str:
         needs = group.needs(job)
         why = feasibility.unsuitable(needs, node, self.volumes.get(job.namespace, {}))
         return why or feasibility.not_distinct(job, group, needs, node, self.nodes)
 
-    def _metrics(self, job: Job, group: Group) -> Json:
+    def _metrics(self, job: SimJob, group: SimTaskGroup) -> Json:
         needs, nodes = group.needs(job), self._candidates(job, group)
         filtered, exhausted = Counter[str](), Counter[str]()
         for node in nodes:
@@ -126,6 +126,6 @@ class Scheduler:
         }
 
 
-def _left(needs: Needs, node: Node) -> Size:
+def _left(needs: Needs, node: SimNode) -> SimSize:
     size = node.machine.size
     return size.minus(total([needs.size_on(size), *(each.size for each in node.allocations)]))

@@ -9,10 +9,10 @@ from attrs import Factory, define
 
 from autoscaler.sim.nomad import acl_routes, job_views
 from autoscaler.sim.nomad.events import Refusal, Subscription
-from autoscaler.sim.nomad.jobs import Allocation, Group, Job, Json
+from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.state import State
-from autoscaler.sim.nomad.variables import Variables
+from autoscaler.sim.nomad.variables import SimVariables
 from autoscaler.sim.wire import Request, Response, json_reply, reply, streamed
 from autoscaler.text.duration import parse_duration
 
@@ -36,7 +36,7 @@ _CAPABILITIES = {
     "write": _SCALE | {"list-jobs", "submit-job", "dispatch-job"},
 }
 _WITHOUT_ACLS = {"*": "write", NODES: "write", VARIABLES: "read write list destroy"}
-_JOB_READS: Mapping[str, Callable[[Job], object]] = {
+_JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "": lambda job: job_views.version(job, job.newest),
     "scale": job_views.scale_status,
     "allocations": job_views.allocations,
@@ -77,19 +77,19 @@ def _capabilities_in(rule: str) -> frozenset[str]:
 
 
 @define
-class Server:
+class SimNomad:
     state: State
     tokens: dict[str, Mapping[str, str]] = Factory(dict)
     """For each secret, its ACL policy ("scale", "read" or "write") by namespace, "*" or NODES, and
     its capabilities on VARIABLES. More capabilities may follow a namespace's policy. Without any
     token, ACLs are off."""
     nodes: NodeRoutes | None = None
-    stats: Callable[[Allocation], Json] = lambda allocation: NO_STATS
-    on_scale: Callable[[Group, Json], None] = lambda group, event: None
-    before_scale: Callable[[Job], None] = lambda job: None
-    before_fail: Callable[[Job], None] = lambda job: None
+    stats: Callable[[SimAllocation], Json] = lambda allocation: NO_STATS
+    on_scale: Callable[[SimTaskGroup, Json], None] = lambda group, event: None
+    before_scale: Callable[[SimJob], None] = lambda job: None
+    before_fail: Callable[[SimJob], None] = lambda job: None
     """These two are called for a request that is about to change the job."""
-    variables: Variables = Factory(lambda self: Variables(self.state), takes_self=True)
+    variables: SimVariables = Factory(lambda self: SimVariables(self.state), takes_self=True)
     _abandoned: list[tuple[float, int]] = Factory(list)
 
     @property
@@ -239,7 +239,7 @@ class Server:
             job.replies[action] = json.dumps(_JOB_READS[action](job)).encode()
         return reply(200, job.replies[action])
 
-    def _change_job(self, request: Request, job: Job, action: str) -> Json:
+    def _change_job(self, request: Request, job: SimJob, action: str) -> Json:
         if action == "scale":
             return self._scale(job, request.json())
         if action == "revert":
@@ -266,7 +266,7 @@ class Server:
         self._require(request, job.namespace, "read-job")
         return job_views.allocation_in_full(job, allocation)
 
-    def job_deploying(self, deployment_id: str) -> Job | None:
+    def job_deploying(self, deployment_id: str) -> SimJob | None:
         """The job that has had this deployment."""
         return self.state.deployments.jobs.get(deployment_id)
 
@@ -289,7 +289,7 @@ class Server:
             raise _Error(500, refusal)
         return {"RevertedJobVersion": reverted.number if reverted else None}
 
-    def _scale(self, job: Job, body: Json) -> Json:
+    def _scale(self, job: SimJob, body: Json) -> Json:
         count, name = body.get("Count"), body["Target"].get("Group")
         if (group := job.groups.get(name)) is None:
             raise _Error(400, f'task group "{name}" specified for scaling does not exist in job')

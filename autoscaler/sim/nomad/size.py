@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 
-class Size(NamedTuple):
+class SimSize(NamedTuple):
     cpu: int = 0
     memory: int = 0
     cores: int = 0
     disk: int = 0
 
-    def minus(self, other: "Size") -> "Size":
-        return Size(
+    def minus(self, other: "SimSize") -> "SimSize":
+        return SimSize(
             self.cpu - other.cpu,
             self.memory - other.memory,
             self.cores - other.cores,
             self.disk - other.disk,
         )
 
-    def holds(self, other: "Size") -> bool:
+    def holds(self, other: "SimSize") -> bool:
         return (
             self.cpu >= other.cpu
             and self.memory >= other.memory
@@ -26,7 +26,7 @@ class Size(NamedTuple):
             and self.disk >= other.disk
         )
 
-    def share_of(self, whole: "Size") -> float:
+    def share_of(self, whole: "SimSize") -> float:
         """In the resource of which it has most. Nomad does not rank nodes by disk."""
         return max(
             self.cpu / (whole.cpu or 1),
@@ -35,5 +35,5 @@ class Size(NamedTuple):
         )
 
 
-def total(sizes: Iterable[Size]) -> Size:
-    return Size(*map(sum, zip(*sizes, strict=True)))
+def total(sizes: Iterable[SimSize]) -> SimSize:
+    return SimSize(*map(sum, zip(*sizes, strict=True)))

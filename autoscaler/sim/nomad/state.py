@@ -8,22 +8,30 @@ from typing import Any, Protocol
 from attrs import Factory, define
 
 from autoscaler.sim.clock import Timers
-from autoscaler.sim.nomad.clients import LONG_AGO, Clients, Workload
+from autoscaler.sim.nomad.clients import LONG_AGO, SimClients, Workload
 from autoscaler.sim.nomad.deployments import DeploymentWatcher
-from autoscaler.sim.nomad.events import Change, Changes
-from autoscaler.sim.nomad.jobs import Allocation, Cause, Group, GroupKey, Job, Json, Version
+from autoscaler.sim.nomad.events import StreamEvent, StreamEvents
+from autoscaler.sim.nomad.jobs import (
+    Cause,
+    GroupKey,
+    Json,
+    SimAllocation,
+    SimJob,
+    SimJobVersion,
+    SimTaskGroup,
+)
 from autoscaler.sim.nomad.reconciler import Reconciler
 
 
-class Room(Protocol):
+class Placement(Protocol):
     """Where allocations run."""
 
-    def take(self, job: Job, group: Group, allocation: Allocation) -> bool: ...
+    def take(self, job: SimJob, group: SimTaskGroup, allocation: SimAllocation) -> bool: ...
 
-    def release(self, allocation: Allocation) -> None:
+    def release(self, allocation: SimAllocation) -> None:
         """It has ended."""
 
-    def settled(self, job: Job, *, anew: bool) -> None: ...
+    def settled(self, job: SimJob, *, anew: bool) -> None: ...
 
 
 @define
@@ -34,23 +42,23 @@ class State:
     now: Callable[[], float]
     chance: random.Random
     workload: Workload = Factory(Workload)
-    on_counts: Callable[[Group], None] = lambda group: None
-    on_revert: Callable[[Job, Version], None] = lambda job, version: None
+    on_counts: Callable[[SimTaskGroup], None] = lambda group: None
+    on_revert: Callable[[SimJob, SimJobVersion], None] = lambda job, version: None
     """Called before the job goes back to that version."""
-    jobs: dict[tuple[str, str], Job] = Factory(dict)
-    allocations: dict[str, Allocation] = Factory(dict)
+    jobs: dict[tuple[str, str], SimJob] = Factory(dict)
+    allocations: dict[str, SimAllocation] = Factory(dict)
     """Those that have not ended."""
-    groups_by_policy: dict[str, Group] = Factory(dict)
-    changes: Changes = Factory(Changes)
+    groups_by_policy: dict[str, SimTaskGroup] = Factory(dict)
+    changes: StreamEvents = Factory(StreamEvents)
     index: int = 10
     policy_index: int = 1
-    room: Room | None = None
+    room: Placement | None = None
     """Without it there is room for all, and no nodes."""
     reconciler: Reconciler = Factory(Reconciler, takes_self=True)
-    clients: Clients = Factory(Clients, takes_self=True)
+    clients: SimClients = Factory(SimClients, takes_self=True)
     deployments: DeploymentWatcher = Factory(DeploymentWatcher, takes_self=True)
 
-    def group(self, key: GroupKey) -> Group:
+    def group(self, key: GroupKey) -> SimTaskGroup:
         return self.jobs[key[:2]].groups[key[2]]
 
     def register(
@@ -60,10 +68,10 @@ class State:
         warm: bool = False,
         lasts: float = 0,
         preserve_counts: bool = False,
-    ) -> Job:
+    ) -> SimJob:
         """With `warm` the job is already running. Its deployment `lasts` at least so long."""
         namespace, name = spec.get("Namespace") or "default", spec["ID"]
-        job = self.jobs.setdefault((namespace, name), Job(namespace, name, self.index + 1))
+        job = self.jobs.setdefault((namespace, name), SimJob(namespace, name, self.index + 1))
         kept = job.groups if preserve_counts else {}
         groups = [
             each | {"Count": kept[each["Name"]].count if each["Name"] in kept else _count(each)}
@@ -76,7 +84,7 @@ class State:
         self.reconciler.roll_out(job, warm=warm, lasts=lasts)
         return job
 
-    def scale(self, job: Job, group: Group, count: int | None, **details: Any) -> None:
+    def scale(self, job: SimJob, group: SimTaskGroup, count: int | None, **details: Any) -> None:
         """It registers the newest spec again, whatever became of that spec's deployment."""
         event: Json = {"Error": False, "Message": "", "Meta": None} | details
         event |= {"Time": self._submit_time(job), "Count": count, "PreviousCount": group.count}
@@ -93,7 +101,7 @@ class State:
         if count is not None:
             self.reconciler.roll_out(job)
 
-    def revert(self, job: Job, version: Version, *, automatic: bool = False) -> None:
+    def revert(self, job: SimJob, version: SimJobVersion, *, automatic: bool = False) -> None:
         """The counts go back too."""
         self.on_revert(job, version)
         self._add_version(job, version.spec, "revert", stable=automatic)
@@ -101,7 +109,7 @@ class State:
             job.newest.submit_time = version.submit_time
         self.reconciler.roll_out(job)
 
-    def launch_child(self, parent: Job) -> Job:
+    def launch_child(self, parent: SimJob) -> SimJob:
         """Dispatch a parameterized job, or force a periodic one to run."""
         seconds = int(self.now())
         if parent.spec.get("Periodic") is not None:
@@ -110,7 +118,7 @@ class State:
             own = {"ID": f"{parent.id}/dispatch-{seconds}-{self.new_id()[:8]}", "Dispatched": True}
         return self.register(parent.spec | own | {"ParentID": parent.id})
 
-    def stop(self, job: Job, *, purge: bool) -> None:
+    def stop(self, job: SimJob, *, purge: bool) -> None:
         self._add_version(job, job.spec | {"Stop": True}, "stop", stable=job.newest.stable)
         self.reconciler.roll_out(job)
         if purge:
@@ -137,26 +145,26 @@ class State:
     def new_id(self) -> str:
         return str(uuid.UUID(int=self.chance.getrandbits(128)))
 
-    def advance(self, job: Job) -> int:
+    def advance(self, job: SimJob) -> int:
         """Take the next index for a change to the job or to something of it."""
         self.index = job.index = self.index + 1
         job.replies.clear()
         return self.index
 
-    def modify(self, job: Job, kind: str) -> None:
+    def modify(self, job: SimJob, kind: str) -> None:
         """The job's own record has changed."""
         job.modify_index = self.advance(job)
         self.publish(job, "Job", kind, job.id, {"ID": job.id})
 
-    def publish(self, job: Job, topic: str, kind: str, key: str, payload: Json) -> None:
+    def publish(self, job: SimJob, topic: str, kind: str, key: str, payload: Json) -> None:
         job.replies.clear()
         filter_keys = () if topic == "Job" else (job.id,)
         self.changes.publish(
-            Change(self.index, topic, kind, key, job.namespace, filter_keys, payload)
+            StreamEvent(self.index, topic, kind, key, job.namespace, filter_keys, payload)
         )
 
-    def _add_version(self, job: Job, spec: Json, cause: Cause, *, stable: bool) -> None:
-        version = Version(
+    def _add_version(self, job: SimJob, spec: Json, cause: Cause, *, stable: bool) -> None:
+        version = SimJobVersion(
             number=job.newest.number + 1 if job.versions else 0,
             index=self.index + 1,
             spec=spec,
@@ -169,7 +177,7 @@ class State:
         earlier, job.groups = job.groups, {}
         for written in spec["TaskGroups"]:
             key = (job.namespace, job.id, written["Name"])
-            group = job.groups[key[2]] = earlier.pop(key[2], Group(key, written))
+            group = job.groups[key[2]] = earlier.pop(key[2], SimTaskGroup(key, written))
             group.spec, group.count = written, written["Count"]
             # A scale call does not move the default of `min`, which was set at registration.
             if cause != "scale":
@@ -178,11 +186,11 @@ class State:
             self._set_policy(group, None)
             self.reconciler.retire(job, group)
 
-    def _submit_time(self, job: Job) -> int:
+    def _submit_time(self, job: SimJob) -> int:
         """On the mock clock two calls can come at one instant. On a real one they cannot."""
         return max([round(self.now() * 1e9), *(each.submit_time + 1 for each in job.versions)])
 
-    def _set_policy(self, group: Group, policy: Json | None) -> None:
+    def _set_policy(self, group: SimTaskGroup, policy: Json | None) -> None:
         kept = {key: group.policy[key] for key in ("ID", "ModifyIndex")} if group.policy else {}
         if (policy and policy | kept) != group.policy:
             identity = {"ID": kept.get("ID") or self.new_id(), "ModifyIndex": self.index}
@@ -197,7 +205,7 @@ def _count(group: Json) -> int:
     return int(next(each for each in candidates if each is not None))
 
 
-def _policy(group: Group, *, stopped: bool) -> Json | None:
+def _policy(group: SimTaskGroup, *, stopped: bool) -> Json | None:
     if not (scaling := group.spec.get("Scaling")):
         return None
     return {

@@ -17,7 +17,7 @@ VARIABLE = "/v1/var/"
 
 
 @define(eq=False)
-class Variable:
+class SimVariable:
     path: str
     create_index: int
     modify_index: int = 0
@@ -41,9 +41,9 @@ class Variable:
 
 
 @define
-class Variables:
+class SimVariables:
     state: State
-    stored: dict[tuple[str, str], Variable] = Factory(dict)
+    stored: dict[tuple[str, str], SimVariable] = Factory(dict)
     index: int = 1
     _changed: trio.Event = Factory(trio.Event)
 
@@ -89,7 +89,7 @@ class Variables:
         return reply(204 if request.method == "DELETE" else 200)
 
     def put(self, key: tuple[str, str], items: Json) -> Response:
-        variable = self.stored.setdefault(key, Variable(key[1], self.state.index + 1))
+        variable = self.stored.setdefault(key, SimVariable(key[1], self.state.index + 1))
         if variable.lock:
             return reply(409)
         variable.items = items
@@ -105,31 +105,31 @@ class Variables:
             if changed:
                 self._touch(variable)
 
-    def _acquire(self, key: tuple[str, str], variable: Variable | None, body: Json) -> Response:
+    def _acquire(self, key: tuple[str, str], variable: SimVariable | None, body: Json) -> Response:
         asked = body["Lock"]
         if variable and variable.lock not in (None, asked["ID"]):
             return reply(409)
-        variable = self.stored.setdefault(key, Variable(key[1], self.state.index + 1))
+        variable = self.stored.setdefault(key, SimVariable(key[1], self.state.index + 1))
         variable.lock, variable.items = asked["ID"] or self.state.new_id(), body.get("Items")
         variable.ttl, variable.delay = map(parse_duration, (asked["TTL"], asked["LockDelay"]))
         self._start_timer(variable)
         self._touch(variable)
         return variable.for_its_holder()
 
-    def _start_timer(self, variable: Variable) -> None:
+    def _start_timer(self, variable: SimVariable) -> None:
         variable.expires = expires = trio.current_time() + 2 * variable.ttl
         self.state.timers.at(expires, functools.partial(self._expire, variable, expires))
 
-    def _expire(self, variable: Variable, expires: float) -> None:
+    def _expire(self, variable: SimVariable, expires: float) -> None:
         if variable.expires == expires:
             # As in Nomad, this frees whoever holds the lock by then.
             self.state.timers.after(variable.delay, functools.partial(self._free, variable))
 
-    def _free(self, variable: Variable) -> None:
+    def _free(self, variable: SimVariable) -> None:
         variable.lock, variable.expires = None, math.inf
         self._touch(variable)
 
-    def _touch(self, variable: Variable) -> None:
+    def _touch(self, variable: SimVariable) -> None:
         self.state.index += 1
         self.index = variable.modify_index = self.state.index
         self._changed.set()

@@ -11,12 +11,12 @@ from autoscaler.sim.scenario import job_events, pools, setups
 from autoscaler.sim.scenario.model import (
     Event,
     Expectation,
+    ExpectedRange,
     Fault,
     IndexReset,
     Reload,
     Restart,
     Service,
-    Wanted,
 )
 from autoscaler.sim.scenario.setups import Written
 from autoscaler.text.duration import format_duration, parse_duration
@@ -182,7 +182,7 @@ def _is_one_of(block: Reader, kinds: Collection[str]) -> bool:
     return block.label in kinds
 
 
-def _wanted(block: Reader, key: str) -> Wanted | None:
+def _wanted(block: Reader, key: str) -> ExpectedRange | None:
     if (text := block.text(key)) is None:
         return None
     parse = parse_duration if key == "time_short" else float
@@ -199,4 +199,4 @@ def _wanted(block: Reader, key: str) -> Wanted | None:
         one, two = ("1m", "5m") if key == "time_short" else ("2", "5")
         block.error(key, f'{key} must be like "{one}", "<= {two}", ">= {one}" or "{one}..{two}"')
         return None
-    return Wanted(key, least, most, text)
+    return ExpectedRange(key, least, most, text)

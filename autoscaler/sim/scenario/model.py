@@ -24,7 +24,7 @@ MEASURES = ("load", "load_per_instance", "utilization", "needed", "running", "co
 
 
 @frozen(kw_only=True)
-class Metric:
+class MetricSpec:
     measures: str
     scale: float = 1.0
     max: float = math.inf
@@ -63,7 +63,7 @@ class Override:
 
 
 @frozen(kw_only=True)
-class Pool:
+class PoolSpec:
     machine: Machine
     cloud: CloudState
     has_load: bool
@@ -76,7 +76,7 @@ class Pool:
 
 
 @frozen(kw_only=True)
-class Work:
+class WorkSpec:
     job: Json
     at: float
     lasts: float
@@ -93,7 +93,7 @@ class Work:
 
 
 @frozen(kw_only=True)
-class WarmUp:
+class StartupCpu:
     """The CPU that a task's stats show for a while after it starts, whatever the load."""
 
     lasts: float
@@ -112,11 +112,11 @@ class Service:
     count: int = 0
     """At the start."""
     shutdown: float | None = None
-    warmup: WarmUp | None = None
+    warmup: StartupCpu | None = None
     room: float = math.inf
     """How many of its allocations can be placed at first."""
-    metrics: Sequence[Metric] = ()
-    pool: Pool | None = None
+    metrics: Sequence[MetricSpec] = ()
+    pool: PoolSpec | None = None
 
 
 @frozen(kw_only=True)
@@ -262,7 +262,7 @@ Event: TypeAlias = Reload | Deploy | JobEvent | Restart | IndexReset | CloudChan
 
 
 @frozen
-class Wanted:
+class ExpectedRange:
     measure: str
     least: float
     most: float
@@ -275,7 +275,7 @@ class Expectation:
     service: str
     start: float
     end: float
-    wanted: Sequence[Wanted]
+    wanted: Sequence[ExpectedRange]
     logged: str | None = None
 
 
@@ -290,7 +290,7 @@ class Scenario:
     faults: Sequence[Fault] = ()
     events: Sequence[Event] = ()
     expectations: Sequence[Expectation] = ()
-    work: Sequence[Work] = ()
+    work: Sequence[WorkSpec] = ()
     agents: int = 1
 
     @property

@@ -10,13 +10,13 @@ from autoscaler.config.node_groups import CLASSLESS, POOL_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.size import Size
+from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.scenario.model import (
     CloudChange,
     CloudState,
     NodeChange,
     Override,
-    Pool,
+    PoolSpec,
     Service,
     Setup,
     pool_key,
@@ -37,7 +37,7 @@ _DOINGS = ("drain", "cancel-drain", "disable", "enable", "protect", "fail")
 
 def read_pool(block: Reader, setup: Setup) -> Service:
     own = ("group", "count", "startup", "on_premises", "capacity", "load", "metric")
-    block.allow((*own, *Size._fields, *POOL_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS))
+    block.allow((*own, *SimSize._fields, *POOL_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS))
     if load := block.block("load"):
         block.require("capacity")
     key, startup = pool_key(block.text("group") or block.label), block.duration("startup")
@@ -48,7 +48,7 @@ def read_pool(block: Reader, setup: Setup) -> Service:
     machine, zones = _machine(block, where), _names(block, "zones") or []
     if block.flag("rebalances") and len(zones) < 2:
         block.error("rebalances", "rebalances needs at least two zones")
-    pool = Pool(
+    pool = PoolSpec(
         machine=machine,
         zones=zones,
         rebalances=len(zones) > 1 and block.flag("rebalances") is not False,
@@ -93,9 +93,9 @@ def read_change(
     )
 
 
-def read_size(block: Reader, default: Size) -> Size:
-    given = (block.integer(key, most=1024 if key == "cores" else 10**9) for key in Size._fields)
-    return Size(
+def read_size(block: Reader, default: SimSize) -> SimSize:
+    given = (block.integer(key, most=1024 if key == "cores" else 10**9) for key in SimSize._fields)
+    return SimSize(
         *(usual if each is None else each for each, usual in zip(given, default, strict=True))
     )
 
@@ -119,7 +119,7 @@ def read_devices(block: Reader, *, whole_names: bool) -> dict[str, int]:
 def _machine(block: Reader, where: dict[str, Any]) -> Machine:
     drivers = _names(block, "drivers")
     machine = Machine(
-        size=read_size(block, Size(4000, 4000, 4, 100_000)),
+        size=read_size(block, SimSize(4000, 4000, 4, 100_000)),
         drivers=frozenset(["docker"] if drivers is None else drivers),
         devices=read_devices(block, whole_names=True),
         csi_plugins=frozenset(_names(block, "csi_plugins") or ()),

@@ -10,15 +10,23 @@ from autoscaler.config import files
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.agent_lint import faults_in
 from autoscaler.config.document import Body
-from autoscaler.config.problems import Problems, Unreadable, suggest
+from autoscaler.config.problems import Problems, UnreadableFile, suggest
 from autoscaler.config.reader import Dialect, Reader
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.load import DAY, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.scenario import happenings, pools, setups
 from autoscaler.sim.scenario.copies import with_copies
 from autoscaler.sim.scenario.jobs import group_in, plain_group
-from autoscaler.sim.scenario.model import Deploy, Reload, Scenario, Service, Setup, Work, target_of
+from autoscaler.sim.scenario.model import (
+    Deploy,
+    Reload,
+    Scenario,
+    Service,
+    Setup,
+    WorkSpec,
+    target_of,
+)
 from autoscaler.sim.scenario.services import read_service, with_metrics
 from autoscaler.sim.scenario.setups import Written
 from autoscaler.sim.scenario.work import read_work
@@ -47,12 +55,12 @@ _KEYS = (
 
 
 def read_scenario(
-    path: str, problems: Problems, variables: Variables | None = None
+    path: str, problems: Problems, variables: JobspecVariables | None = None
 ) -> Scenario | None:
-    variables = variables or Variables()
+    variables = variables or JobspecVariables()
     try:
         scenario = scenario_in(files.read_document(path, variables), problems, variables)
-    except Unreadable as error:
+    except UnreadableFile as error:
         problems.add(error.problem)
         return None
     problems.add(*(undeclared := list(variables.undeclared()) if scenario else []))
@@ -60,7 +68,7 @@ def read_scenario(
 
 
 def scenario_in(
-    document: Body, problems: Problems, variables: Variables | None = None
+    document: Body, problems: Problems, variables: JobspecVariables | None = None
 ) -> Scenario | None:
     """None if there are errors."""
     source, errors = document.place.source, len(problems.errors)
@@ -75,7 +83,7 @@ def scenario_in(
         return None
     top.allow(_KEYS)
     agents = top.integer("agents", least=1, most=MAX_AGENTS) or 1
-    written = Written(with_locks=top.has("agents"), variables=variables or Variables())
+    written = Written(with_locks=top.has("agents"), variables=variables or JobspecVariables())
     written = setups.with_policies(setups.with_config(written, top), top)
     written, _ = setups.with_jobs(written, top)
     timed = top.blocks("event", labelled=True)
@@ -155,7 +163,7 @@ def _service_blocks(top: Reader) -> dict[str, Reader]:
 
 def _read_work(
     top: Reader, written: Written, services: Mapping[str, Service], end: float
-) -> list[Work]:
+) -> list[WorkSpec]:
     found, taken = [], set(written.jobs)
     volumes: dict[tuple[str, str], object] = {}
     for block in top.blocks("work", labelled=True):

@@ -6,12 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import evolve
 
 from autoscaler.config.nomad_query import GroupQuery, NodeQuery, parse_query
-from autoscaler.config.problems import Unreadable, suggest
+from autoscaler.config.problems import UnreadableFile, suggest
 from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.sim.load import DAY, Burst, Load, Ramp, Trace
 from autoscaler.sim.nomad.jobs import GroupKey
-from autoscaler.sim.scenario.model import MEASURES, Metric, Service, Setup, WarmUp, target_of
+from autoscaler.sim.scenario.model import (
+    MEASURES,
+    MetricSpec,
+    Service,
+    Setup,
+    StartupCpu,
+    target_of,
+)
 from autoscaler.sim.scenario.setups import beside
 from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
@@ -42,8 +49,8 @@ def read_service(block: Reader, setup: Setup) -> Service:
     )
 
 
-def _read_warmup(block: Reader) -> WarmUp:
-    return WarmUp(lasts=_time(block, "lasts"), cpu=block.number("cpu") or 0.0)
+def _read_warmup(block: Reader) -> StartupCpu:
+    return StartupCpu(lasts=_time(block, "lasts"), cpu=block.number("cpu") or 0.0)
 
 
 def with_metrics(
@@ -57,7 +64,7 @@ def with_metrics(
         ]
         for name, block in blocks.items()
     }
-    answered: dict[object, tuple[str, Metric]] = {}
+    answered: dict[object, tuple[str, MetricSpec]] = {}
     for name, found in metrics.items():
         for metric in found:
             # An allocation has one figure for each resource, whatever is done with it.
@@ -163,7 +170,7 @@ def _read_trace(block: Reader) -> Trace | None:
         return None
     try:
         return read_trace(beside(block, name), options)
-    except Unreadable as error:
+    except UnreadableFile as error:
         block.problems.add(error.problem)
         return None
 
@@ -187,7 +194,7 @@ def _group_of(asked: GroupQuery) -> GroupKey:
 
 def _read_metric(
     block: Reader, service: Service, checks: Sequence[tuple[Policy, Check, GroupQuery | None]]
-) -> Metric:
+) -> MetricSpec:
     _part(block, "measures", optional=["query", "scale", "max", "delay", "interval"])
     query, most = block.text("query"), block.number("max")
     own = [check for policy, check, _ in checks if target_of(policy) == service.key]
@@ -200,7 +207,7 @@ def _read_metric(
     if not found:
         what = "has this query" if query else "of this service has this name"
         block.warn("query", f"no check {what}{suggest(block.label, (c.name for c in own))}")
-    return Metric(
+    return MetricSpec(
         measures=block.choice("measures", MEASURES) or "load",
         scale=_scale(block),
         max=math.inf if most is None else most,

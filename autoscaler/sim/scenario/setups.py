@@ -10,12 +10,12 @@ from autoscaler.config.agent import AgentConfig, HighAvailability, Plugin
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
 from autoscaler.config.node_groups import FILTER_KEYS
-from autoscaler.config.policy import Draft, parse_policy
+from autoscaler.config.policy import PolicyDraft, parse_policy
 from autoscaler.config.policy_files import policies_in
-from autoscaler.config.problems import Place, Problems, Unreadable
+from autoscaler.config.problems import Place, Problems, UnreadableFile
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
@@ -37,7 +37,7 @@ _STAND_INS = {
 @frozen
 class _PolicyFile:
     document: Body
-    drafts: Mapping[str, Draft]
+    drafts: Mapping[str, PolicyDraft]
 
 
 @frozen
@@ -52,10 +52,10 @@ class Written:
     with_locks: bool = False
     """Whether `high_availability` applies, which it does once a scenario says how many agents."""
     later_targets: tuple[str, ...] = ()
-    job_drafts: Mapping[tuple[str, str], list[Draft]] = Factory(dict)
-    variables: Variables = Factory(Variables)
+    job_drafts: Mapping[tuple[str, str], list[PolicyDraft]] = Factory(dict)
+    variables: JobspecVariables = Factory(JobspecVariables)
 
-    def drafts(self) -> list[Draft]:
+    def drafts(self) -> list[PolicyDraft]:
         in_files = [draft for file in self.policy_files.values() for draft in file.drafts.values()]
         return in_files + [draft for drafts in self.job_drafts.values() for draft in drafts]
 
@@ -139,12 +139,14 @@ def settle(written: Written, problems: Problems) -> Setup:
     return Setup(config=config, policy_files=documents, jobs=written.jobs, policies=policies)
 
 
-def _documents(block: Reader, key: str, variables: Variables | None = None) -> Iterator[Body]:
+def _documents(
+    block: Reader, key: str, variables: JobspecVariables | None = None
+) -> Iterator[Body]:
     for path in (beside(block, name) for name in block.texts(key, or_one=True) or ()):
         try:
             for name in files.list_directory(path) if files.is_directory(path) else [path]:
                 yield files.read_document(name, variables)
-        except Unreadable as error:
+        except UnreadableFile as error:
             problem = error.problem
             if problem.place == Place(path):
                 block.error(key, f"{path}: {problem.message}")
@@ -215,7 +217,7 @@ def _in_policies(written: Written, key: str) -> Iterator[Reader]:
             yield from policy.blocks(key, labelled=True)
 
 
-def _is_watched(policy: Policy, draft: Draft, config: AgentConfig) -> bool:
+def _is_watched(policy: Policy, draft: PolicyDraft, config: AgentConfig) -> bool:
     if policy.origin == "file":
         return config.policy.source.file.enabled
     return config.policy.source.nomad.enabled and config.nomad.watches(draft.owner["Namespace"])

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from attrs import frozen
 
 from autoscaler.config import files
-from autoscaler.config.problems import Place, Unreadable, suggest
+from autoscaler.config.problems import Place, UnreadableFile, suggest
 from autoscaler.sim.load import Trace
 from autoscaler.sim.scenario import cells
 from autoscaler.sim.scenario.cells import BadCell
@@ -55,17 +55,17 @@ def read_trace(path: str, options: TraceOptions) -> Trace:
         times, dated = cells.read_times(stamps, table.name(used[0]), options.date_order)
         values = cells.read_numbers(column, options.decimal, likely)
     except BadCell as error:
-        raise Unreadable(Place(path, table.lines[error.row]), str(error)) from None
+        raise UnreadableFile(Place(path, table.lines[error.row]), str(error)) from None
 
     rows: dict[float, tuple[float, int]] = {}
     for time, value, line in zip(times, values, table.lines, strict=True):
         if value is not None and (first := rows.setdefault(time, (value, line)))[0] != value:
             cause = f"line {first[1]} has the same time and another value"
-            raise Unreadable(
+            raise UnreadableFile(
                 Place(path, line), f"{cause}; export one series, with full times in UTC"
             )
     if len(rows) < 2:
-        raise Unreadable(Place(path), "a trace needs at least two rows with a time and a value")
+        raise UnreadableFile(Place(path), "a trace needs at least two rows with a time and a value")
     ordered = sorted(rows)
     return Trace(
         start=ordered[0] if dated else None,
@@ -96,7 +96,7 @@ def _rows(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
                 rows.append((reader.line_num, row))
         return rows
     except csv.Error as error:
-        raise Unreadable(Place(path, reader.line_num), f"this is not CSV: {error}") from None
+        raise UnreadableFile(Place(path, reader.line_num), f"this is not CSV: {error}") from None
 
 
 def _first_data_row(rows: Sequence[Sequence[str]]) -> tuple[int, int] | None:
@@ -128,7 +128,7 @@ def _read_table(text: str, path: str) -> _Table:
     rows = _rows(text, delimiter, path)
     if (found := _first_data_row([row for _, row in rows[:_SAMPLE]])) is None:
         cause = "no row has a time and a value, separated by a comma, a semicolon or a tab"
-        raise Unreadable(Place(path), cause)
+        raise UnreadableFile(Place(path), cause)
     first, column = found
     # The header is the nearest row above that is not a time without a value.
     above = (row for _, row in reversed(rows[:first]) if not cells.is_moment("".join(row)))
@@ -143,9 +143,11 @@ def _read_table(text: str, path: str) -> _Table:
                 f"this row has {len(row)} fields and the "
                 f"{'header has' if header else 'others have'} {width}"
             )
-            raise Unreadable(Place(path, line), f"{cause}; quote numbers that hold a {delimiter!r}")
+            raise UnreadableFile(
+                Place(path, line), f"{cause}; quote numbers that hold a {delimiter!r}"
+            )
     if width > _MOST_COLUMNS:
-        raise Unreadable(Place(path), f"there are more than {_MOST_COLUMNS} columns")
+        raise UnreadableFile(Place(path), f"there are more than {_MOST_COLUMNS} columns")
     return _Table(header, [line for line, _ in body], [row for _, row in body], width, delimiter)
 
 
@@ -176,13 +178,13 @@ def _value_column(table: _Table, used: Sequence[int], wanted: str | None, path: 
             if wanted.casefold() in (table.name(index).casefold(), str(index + 1)):
                 return index
         hint = suggest(wanted, map(table.name, others))
-        raise Unreadable(place, f'there is no column "{wanted}"{hint}')
+        raise UnreadableFile(place, f'there is no column "{wanted}"{hint}')
     numeric = [n for n in others if _mostly(table.column(n), cells.NUMBER)]
     # A spreadsheet's row numbers have no heading.
     numeric = [n for n in numeric if n < len(table.header) and table.header[n]] or numeric
     if len(numeric) > 1:
         names = ", ".join(f'"{table.name(n)}"' for n in numeric)
-        raise Unreadable(place, f"several columns hold numbers; set column to one of {names}")
+        raise UnreadableFile(place, f"several columns hold numbers; set column to one of {names}")
     if not numeric:
-        raise Unreadable(place, "no column beside the time holds numbers")
+        raise UnreadableFile(place, "no column beside the time holds numbers")
     return numeric[0]

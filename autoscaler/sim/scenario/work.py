@@ -9,20 +9,20 @@ from autoscaler.sim.nomad.constraints import DISTINCT, OPERATORS, UNARY, fault_i
 from autoscaler.sim.nomad.feasibility import CsiVolume
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.nomad.nodes import NODE_FACTS
-from autoscaler.sim.nomad.size import Size
-from autoscaler.sim.scenario.model import RUN, Work
+from autoscaler.sim.nomad.size import SimSize
+from autoscaler.sim.scenario.model import RUN, WorkSpec
 from autoscaler.sim.scenario.pools import MAX_NODES, read_devices, read_map, read_size
 
 _KEYS = (
     *("type", "count", "namespace", "meta", "at", "lasts", "every", "until", "shutdown", "ghosts"),
     *("distinct_hosts", "constraint", "spread", "devices", "driver", "port", "host_volume"),
-    *("csi_volume", "csi_plugin", "csi_zone", *Size._fields, *POOL_KEYS),
+    *("csi_volume", "csi_plugin", "csi_zone", *SimSize._fields, *POOL_KEYS),
 )
 _NEEDS = {"until": "every", "csi_plugin": "csi_volume", "csi_zone": "csi_volume"}
 _ATTRIBUTE = re.compile(rf"(attr|meta)\.[^{{}}]+|node\.({'|'.join(NODE_FACTS)})")
 
 
-def read_work(block: Reader, at: float) -> Work:
+def read_work(block: Reader, at: float) -> WorkSpec:
     block.allow(_KEYS)
     for key, other in _NEEDS.items():
         if block.has(key) and not block.has(other):
@@ -44,7 +44,7 @@ def read_work(block: Reader, at: float) -> Work:
     elif every is not None and every < 1:
         block.error("every", "every must be at least 1s")
     volume = CsiVolume(plugin=block.text("csi_plugin") or "ebs", zone=block.text("csi_zone") or "")
-    return Work(
+    return WorkSpec(
         job=job,
         at=at,
         lasts=block.duration("lasts") or math.inf,
@@ -57,7 +57,10 @@ def read_work(block: Reader, at: float) -> Work:
 
 
 def _group(block: Reader) -> Json:
-    size, count = read_size(block, Size(100, 300, 0)), block.integer("count", most=10 * MAX_NODES)
+    size, count = (
+        read_size(block, SimSize(100, 300, 0)),
+        block.integer("count", most=10 * MAX_NODES),
+    )
     resources: Json = {"CPU": size.cpu, "MemoryMB": size.memory, "Cores": size.cores}
     if devices := read_devices(block, whole_names=False):
         resources["Devices"] = [{"Name": name, "Count": each} for name, each in devices.items()]

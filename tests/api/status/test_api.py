@@ -311,5 +311,5 @@ def test_a_change_takes_a_whole_name_a_whole_job_or_the_start_of_an_id(text):
 
 @pytest.mark.parametrize("text", ["web", "webhooks-prod/a", "default", "app", "db", ""])
 def test_a_change_takes_nothing_less(text):
-    with pytest.raises(name_lookup.NotFound):
+    with pytest.raises(name_lookup.NoSuchPolicy):
         name_lookup.named_in_full(text, [WEBHOOKS])

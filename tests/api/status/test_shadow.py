@@ -6,7 +6,7 @@ import trio
 from autoscaler.agent.loading import Inputs
 from autoscaler.api.status import terminal_text
 from autoscaler.cli.oneshot.explanation import explain
-from autoscaler.config.variables import Variables
+from autoscaler.config.variables import JobspecVariables
 from autoscaler.events.redaction import Redactor
 from autoscaler.sdk import PluginError
 from tests.support.wire import refuse
@@ -26,7 +26,7 @@ def writes(world):
 
 async def explained(world, subject):
     inputs = Inputs(paths=[str(world.directory)])
-    found = await explain(str(subject), Variables(), inputs, world.host(), Redactor())
+    found = await explain(str(subject), JobspecVariables(), inputs, world.host(), Redactor())
     return found, "\n".join(
         line for each in found for line in terminal_text.explanation(each, None)
     )
