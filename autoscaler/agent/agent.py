@@ -31,7 +31,6 @@ from autoscaler.events.metrics.exposition import Exposition
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
 from autoscaler.events.webhooks.delivery import Webhooks
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
 from autoscaler.net.connection_pools import Pools
@@ -39,6 +38,7 @@ from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.variables import VariableClient
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.leases import Leases
+from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.writes import Writes

@@ -14,7 +14,8 @@ from autoscaler.config.catalog import FileCatalog
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
 from autoscaler.events.webhooks.stalls import look_for_stalls
-from autoscaler.nodes.controller import RuntimeDesk
+from autoscaler.horizontal.controller import control_count
+from autoscaler.nodes.controller import RuntimeDesk, control_nodes
 from autoscaler.nodes.orphaned_drains import OrphanedDrains, OrphanSearch
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.client import NomadClient
@@ -52,7 +53,8 @@ def start_generation(
     """Return the supervisor, and the errors in the policy files. Nothing here waits."""
     config, rules = loaded.config, loaded.rules
     runtime.writes.set_slots(config.policy_eval.slots)
-    supervisor = Supervisor(nursery, start_configuring(nursery, loaded.plugins, runtime), runtime)
+    plugins = start_configuring(nursery, loaded.plugins, runtime)
+    supervisor = Supervisor(nursery, plugins, runtime, controllers=(control_nodes, control_count))
 
     troubles = runtime.ledger.troubles
 

@@ -1,4 +1,4 @@
-"""The subscribers to events: log lines, the decision log, webhooks and metrics.
+"""What the agent tells others: log lines, webhooks and metrics, with secrets masked.
 
-Imports `runtime`, which defines the events, and below. No decision reads what is kept here.
+Imports `runtime` and below. No decision reads what is kept here.
 """

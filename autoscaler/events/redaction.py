@@ -1,10 +1,13 @@
 """Remembers the secrets to keep out of text that others wrote, such as a proxy's error page."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from autoscaler.text.masking import LONG, HeaderValue, Secret, mask
+
+Redact = Callable[[str, str | None], str]
+"""Masks the secrets in a text, given the ID of the policy that it is about."""
 
 ANY_POLICY = "*"
 # A write in flight may still fail with the secrets of a config that has been replaced.

@@ -11,11 +11,11 @@ from attrs import evolve, frozen
 from autoscaler.decide.decision import Decision
 from autoscaler.decide.history import Write, wrote
 from autoscaler.decide.policy import Policy
-from autoscaler.events.decision_log import EntryKind, LogEntry
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.horizontal.evaluation import Evaluator, compare
 from autoscaler.runtime import write_guard
 from autoscaler.runtime.context import Runtime, Timer, count_failure
+from autoscaler.runtime.decision_log import EntryKind, LogEntry
+from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.writes import WriteTurn
 from autoscaler.sdk import Action, Refused, Skipped, Target

@@ -13,9 +13,9 @@ from autoscaler.decide.history import History
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Ballot, Failure, as_found
-from autoscaler.events.decision_log import EntryKind, LogEntry, room
 from autoscaler.horizontal.checks import Checks
 from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer, count_failure
+from autoscaler.runtime.decision_log import EntryKind, LogEntry, room
 from autoscaler.runtime.state import CheckKey, PolicyState
 from autoscaler.sdk import ConfirmingTarget, NotReady, Status
 from autoscaler.sdk._upkeep import Tended

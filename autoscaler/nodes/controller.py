@@ -8,14 +8,16 @@ import trio
 from attrs import frozen
 
 from autoscaler.decide.policy import Policy
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.runtime import write_guard
 from autoscaler.runtime.conditions import Conditions
-from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.controller import PolicyRun
+from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.writes import WriteTurn
 from autoscaler.sdk import Direction
 from autoscaler.sdk._upkeep import Drain, PlanSummary, ReconcileRequest, Tended
+from autoscaler.tasks import bugs
 from autoscaler.tasks.deadline import Failed, bounded
 
 T = TypeVar("T")
@@ -109,10 +111,15 @@ async def tend_once(target: Tended, policy: Policy, record: PolicyState, runtime
     await target.tend(duty, desk)
 
 
-async def tend_forever(
-    target: Tended, policy: Policy, record: PolicyState, plugins: Plugins, runtime: Runtime
-) -> None:
-    await plugins.ready(target)
+async def control_nodes(run: PolicyRun, nursery: trio.Nursery) -> None:
+    """Reconcile the policy's node group, if its target is one."""
+    target = run.plugins.targets[run.policy.target]
+    if isinstance(target, Tended):
+        nursery.start_soon(bugs.keep_running, _tend_forever, target, run, name="upkeep")
+
+
+async def _tend_forever(target: Tended, run: PolicyRun) -> None:
+    await run.plugins.ready(target)
     while True:
-        await tend_once(target, policy, record, runtime)
-        await trio.sleep(min(policy.interval, _EVERY))
+        await tend_once(target, run.policy, run.state, run.runtime)
+        await trio.sleep(min(run.policy.interval, _EVERY))

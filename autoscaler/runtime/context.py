@@ -9,8 +9,8 @@ from attrs import field, frozen
 
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import Uses
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.runtime.leases import Leases
+from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Source, Strategy, Target

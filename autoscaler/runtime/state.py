@@ -11,8 +11,8 @@ from autoscaler.decide.history import History
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.readings import SeriesProgress
 from autoscaler.decide.stabilization import StabilizationWindow
-from autoscaler.events.decision_log import DecisionLog
 from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.decision_log import DecisionLog
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.runtime.waits import Waits

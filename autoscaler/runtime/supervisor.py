@@ -2,15 +2,15 @@
 
 import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import structlog
 import trio
 from attrs import Factory, define, evolve, field, frozen
 
 from autoscaler.decide.policy import Policy
-from autoscaler.horizontal.controller import run_policy
 from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.controller import Controller, PolicyRun, run_policy
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.tasks import bugs
@@ -32,7 +32,8 @@ class Supervisor:
     nursery: trio.Nursery
     plugins: Plugins
     runtime: Runtime
-    _alarms: TickScheduler = Factory(
+    controllers: Sequence[Controller]
+    _scheduler: TickScheduler = Factory(
         lambda self: TickScheduler(self.nursery, self.runtime.ledger.troubles), takes_self=True
     )
     _running: dict[str, _Running] = field(factory=dict)
@@ -97,6 +98,7 @@ class Supervisor:
 
     async def _run_while_leased(self, policy: Policy, record: PolicyState) -> None:
         runtime = self.runtime
+        run = PolicyRun(policy, record, self.plugins, runtime, self._scheduler)
         while True:
             with record.waits.on("the lease"):
                 lease = await runtime.leases.wait_for(record.target)
@@ -105,7 +107,7 @@ class Supervisor:
                 record.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
             # Without high availability it never ends, and a scope takes memory.
             with lease.scope() if runtime.leases.shards else contextlib.nullcontext():
-                await run_policy(policy, record, self.plugins, runtime, self._alarms)
+                await run_policy(run, self.controllers)
             # Its metrics are now another agent's to report.
             record.ticks.settle()
             runtime.meter.forget(policy.id)

@@ -10,6 +10,7 @@ from structlog.testing import capture_logs
 
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.horizontal import evaluation
+from autoscaler.horizontal.controller import control_count
 from autoscaler.plugins.python.adapters import Adapter
 from autoscaler.plugins.python.calls import Caller, GivenUp
 from autoscaler.runtime.configuring import start_configuring
@@ -91,7 +92,10 @@ def supervise(nursery, **installed):
         chance=random.Random(0),
     )
     supervisor = Supervisor(
-        nursery, Plugins(sources=plugins, strategies=plugins, targets=plugins), runtime
+        nursery,
+        Plugins(sources=plugins, strategies=plugins, targets=plugins),
+        runtime,
+        [control_count],
     )
     for name in plugins:
         checks = (a_check(source=name, strategy=name),)

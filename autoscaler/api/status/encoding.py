@@ -1,11 +1,10 @@
 """Views as JSON. This is the one way out, so it is where secrets are masked."""
 
-from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-Redact = Callable[[str, str | None], str]
+from autoscaler.events.redaction import Redact
 
 # Ours alone, and programs compare them.
 _FIXED = ("id", "source", "state", "severity", "vote", "stage", "kind", "only", "role", "version")

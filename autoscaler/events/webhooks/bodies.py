@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from autoscaler.api.status.encoding import Redact
-from autoscaler.events.webhooks.notice import Notice
+from autoscaler.events.redaction import Redact
+from autoscaler.runtime.notices import Notice
 from autoscaler.text.escaping import printable
 
 _LONGEST_REASON = 2000

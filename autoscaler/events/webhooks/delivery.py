@@ -9,14 +9,14 @@ from collections.abc import Mapping
 import trio
 from attrs import define, field, frozen
 
-from autoscaler.api.status.encoding import Redact
 from autoscaler.config.agent import Webhook
+from autoscaler.events.redaction import Redact
 from autoscaler.events.webhooks.bodies import body
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Meter
+from autoscaler.runtime.notices import Notice
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
 from autoscaler.tasks.deadline import Failed, bounded

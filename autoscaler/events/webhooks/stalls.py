@@ -2,10 +2,10 @@
 
 import trio
 
-from autoscaler.events.webhooks.notice import Notice
 from autoscaler.horizontal.action import BLOCKED_WARNING_AFTER
 from autoscaler.horizontal.evaluation import HELD_UNTIL_SOMEONE_ACTS
 from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyState
 
 _LOOK_EVERY = 5.0
