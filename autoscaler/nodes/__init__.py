@@ -1,4 +1,4 @@
 """Node groups: their members, how many nodes the work needs, and the scale-in of every cloud.
 
-Imports `horizontal`, whose evaluation it uses, and below.
+Imports `runtime` and below.
 """
