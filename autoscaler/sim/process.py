@@ -63,7 +63,9 @@ class AgentProcess:
         self.agent = Agent(Inputs(paths=[CONFIG], flags=flags), host)
         world.status = self.agent.status
         self._alive, self._ended = trio.CancelScope(), trio.Event()
-        await nursery.start(self._keep, self.agent)
+        # The run may end just now, and `stop` would wait for ever for an agent that never began.
+        with trio.CancelScope(shield=True):
+            await nursery.start(self._keep, self.agent)
 
     async def stop(self, *, crash: bool) -> None:
         self._knowledge.went_down(self.number)

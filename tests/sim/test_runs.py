@@ -279,3 +279,29 @@ def test_what_cannot_be_simulated_says_so():
     scenario, problems = read(f'duration = "1m"\n{binary}{pools.policy()}{pools.pool(3, 1)}')
     assert 'driver "hcloud" is not built in, and cannot run here' in str(problems)
     assert simulate(scenario, 1).passed
+
+
+@pytest.mark.parametrize("agents", [1, 2])
+@pytest.mark.parametrize(
+    "event",
+    [
+        block('event "crash"', at="1m", down="1m"),
+        block('event "restart"', at="1m", down="1m"),
+        block('event "restart"', at="119s", down="1s"),
+        block('event "crash"', at="1m", down="1h"),
+        block('event "reload"', at="1m", times=2, every="1m"),
+    ],
+    ids=["crash", "restart", "quick-restart", "still-down", "reload"],
+)
+def test_a_run_ends_whatever_is_under_way_in_its_last_moment(event, agents):
+    high_availability = "agent {\nhigh_availability { enabled = true }\n}\n"
+    scenario, problems = read(
+        "\n".join([f"agents = {agents}", web("2m"), high_availability, event])
+    )
+    assert scenario, problems
+
+    def fail_if_stuck(time, world):
+        world.timers.at(3600, lambda: pytest.fail("the run did not end"))
+
+    for seed in range(1, 9):
+        assert simulate(scenario, seed, progress=fail_if_stuck).passed
