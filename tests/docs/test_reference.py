@@ -1,0 +1,114 @@
+"""The reference pages against the schema, and the manual's links against its pages."""
+
+import json
+import re
+from pathlib import Path
+
+import attrs
+import pytest
+
+from autoscaler.cli import main
+from autoscaler.config import agent, checks, policy
+from tests.support.manual import DOCS, FENCED, ROOT
+
+PAGES = sorted([*DOCS.rglob("*.md"), *ROOT.glob("*.md")])
+
+
+def prose(page):
+    return FENCED.sub("", page.read_text())
+
+
+def code_in(text):
+    """Each name in a code span, without its block: `http.api_token` gives `api_token`."""
+    spans = re.findall(r"`([^`\s][^`]*)`", re.sub(r"``.*?``", "", text))
+    return {re.sub(r"<\w+>", "*", span).split()[0].rpartition(".")[2] for span in spans}
+
+
+def table(page, heading):
+    """The keys in the first column of the first table after that line."""
+    after = (DOCS / page).read_text().partition(heading)[2]
+    rows = re.search(r"^\|---.*\n((?:\|.*\n)+)", after, re.MULTILINE)[1].splitlines()
+    return code_in("\n".join(row.split("|")[1] for row in rows))
+
+
+def keys_of(settings):
+    return {each.name for each in attrs.fields(settings) if each.metadata["help"] != agent.UNUSED}
+
+
+@pytest.fixture
+def drivers(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main.run("autoscaler", ["plugins", "-json"], None) == 0
+    return json.loads(capsys.readouterr().out)["plugins"]
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "keys"),
+    [
+        ("policies.md", "## The `policy` block", set(policy._POLICY_KEYS)),
+        ("policies.md", "| Key in `check`", set(checks._CHECK_KEYS)),
+        ("configuration.md", "### The `nomad` block", keys_of(agent.Nomad)),
+        ("configuration.md", "## Tenants", {each.name for each in attrs.fields(agent.Grant)}),
+        ("operating.md", "## High availability", keys_of(agent.HighAvailability)),
+        ("status.md", "## Webhooks", {each.name for each in attrs.fields(agent.Webhook)}),
+    ],
+)
+def test_a_table_has_exactly_the_keys_of_its_block(page, heading, keys):
+    assert table(page, heading) == keys
+
+
+def test_the_table_for_node_groups_has_exactly_the_keys_that_clouds_share(drivers):
+    clouds = [set(each["policy_keys"]) for each in drivers if "node_class" in each["policy_keys"]]
+    shared = set.intersection(*clouds) - {"dry-run"}
+    assert table("node-pools.md", "## Keys of the target block") == shared
+
+
+def test_every_key_of_every_driver_is_documented(drivers):
+    pages = ("sources.md", "clouds.md", "plugins.md", "policies.md", "node-pools.md", "deploys.md")
+    documented = code_in("".join(prose(DOCS / page) for page in pages))
+    documented |= {f"nomad_{key.replace('_', '-')}" for key in keys_of(agent.Nomad) | {"*"}}
+    keys = {key for each in drivers for key in each["config_keys"] + each["policy_keys"]}
+    assert keys - documented == set()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [agent.AgentConfig, agent.HttpSettings, agent.Policies, agent.PolicyEval, agent.Telemetry],
+)
+def test_every_key_of_the_agent_that_has_an_effect_is_documented(settings):
+    documented = code_in(prose(DOCS / "configuration.md") + prose(DOCS / "operating.md"))
+    keys = {
+        each.name
+        for each in attrs.fields(settings)
+        if each.metadata.get("help", agent.UNUSED) != agent.UNUSED
+    }
+    assert keys
+    assert keys - documented == set()
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    broken = []
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    linked = set(map(Path, re.findall(r"\]\((docs/[^)#]+)", prose(ROOT / "README.md"))))
+    assert {page.relative_to(ROOT) for page in DOCS.rglob("*.md")} - linked == set()
+
+
+def test_every_module_that_the_architecture_names_exists():
+    named = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", prose(DOCS / "architecture.md"))
+    assert named
+    roots = (ROOT, ROOT / "autoscaler")
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
