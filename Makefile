@@ -6,7 +6,7 @@ export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/debian/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
 .PHONY: differential-placement bench-plan
-.PHONY: bench-overload test contract fuzz-parsers lint run servers go-modules constraints
+.PHONY: bench-overload test test-quick contract fuzz-parsers lint run servers go-modules constraints
 
 demo: .venv/installed
 	@$(BIN)/autoscaler demo $(ARGS)
@@ -14,6 +14,9 @@ demo: .venv/installed
 # More workers than cores, since the tests on real servers mostly wait.
 test: lint servers go-modules
 	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
+
+test-quick: .venv/installed
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow" $(ARGS)
 
 # The contract suite on another Nomad from conda-forge, as in `make contract NOMAD=1.7`.
 contract: .venv/installed .tools/nomad-$(NOMAD)/bin/nomad

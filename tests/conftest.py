@@ -8,6 +8,13 @@ from hypothesis import HealthCheck, settings
 from tests.support.guard.sitecustomize import LOG_VARIABLE
 from tests.support.world import World
 
+NEED_OTHER_PROGRAMS = (
+    "tests/e2e/",
+    "tests/contract/",
+    "tests/plugins/go/",
+    "tests/clouds/test_moto",
+)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -59,9 +66,12 @@ def _run_on_mock_clock(test, clock, **options):
     return trio.run(test, clock=trio.testing.MockClock(autojump_threshold=0), **options)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    # pytest-trio finds a clock only among a test's own arguments.
     for item in items:
+        if item.nodeid.startswith(NEED_OTHER_PROGRAMS):
+            item.add_marker(pytest.mark.slow)
+        # pytest-trio finds a clock only among a test's own arguments.
         if "world" in item.fixturenames:
             item.add_marker(pytest.mark.trio(run=_run_on_mock_clock), append=False)
 

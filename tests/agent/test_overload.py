@@ -61,6 +61,7 @@ def _read_on_every_tick(monkeypatch):
     monkeypatch.setattr("autoscaler.nomad.status_cache.FEWEST_JOBS", 10**6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "takes", "config"),
     [
@@ -87,6 +88,7 @@ async def test_all_are_answered_within_two_intervals_of_a_hang(world, server, ta
     await assert_no_tick_is_missed(world, jobs, 20, late=3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [hang, stall])
 @pytest.mark.parametrize("config", ["", limited(60)], ids=["default", "limited"])
 async def test_queries_that_hang_for_good_delay_no_other_even_across_reloads(world, fault, config):

@@ -34,6 +34,7 @@ async def test_two_checks_scale_on_the_first_evaluation_exactly_once(world, atte
     assert (world.evaluations(job), world.nomad.counts(job)) == (1, [2])
 
 
+@pytest.mark.slow
 async def test_a_day_of_fetch_errors_and_a_hung_status_leaks_no_task(world):
     world.metrics.update(a=1, b=1)
     good = world.nomad.register("good", policy("a", "b", evaluation_interval="1m"))
@@ -122,6 +123,7 @@ async def test_tasks_and_connections_are_as_at_the_start_after_500_disconnects(w
     assert world.wire.open == {NOMAD: before[1][NOMAD] + 1, PROMETHEUS: before[1][PROMETHEUS]}
 
 
+@pytest.mark.slow
 async def test_two_thousand_jobs_share_at_most_20_connections(world):
     jobs = [world.nomad.register(f"job-{n}", FIXED) for n in range(2000)]
     world.wire.inject(delay(0.02), to_nomad)

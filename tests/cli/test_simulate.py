@@ -90,6 +90,7 @@ def test_mistakes_are_refused_before_the_run(run, line, message):
     assert Path("s.hcl").read_text() == web()
 
 
+@pytest.mark.slow
 def test_a_fuzz_failure_prints_a_command_that_replays_it(run, monkeypatch):
     assert run("simulate -fuzz 3")[:2] == (0, "Seeds 1 to 3: 3 clean, 0 not.\n")
     monkeypatch.setattr(decision, "cooldown_end", lambda *_: 0)

@@ -73,6 +73,7 @@ def as_plugin(fake, group):
     return AsPlugin()
 
 
+@pytest.mark.slow
 def test_the_contract_that_plugins_are_held_to_is_kept(kind, fake, group):
     if kind == "ibm":
         # It removes the oldest, so the check asks for an empty group.

@@ -27,11 +27,13 @@ def outcome(decode, *arguments):
         return "refused"
 
 
+@pytest.mark.slow
 @given(VALUES, st.integers(1, 40), st.sampled_from([None, 1]))
 def test_it_decodes_as_json_does_wherever_the_slices_fall(value, size, indent):
     assert in_slices_of(size, json.dumps(value, indent=indent)) == value
 
 
+@pytest.mark.slow
 @given(VALUES, st.integers(1, 20), st.integers(0, 200), st.sampled_from(["", *',:[]{}"1 ']))
 def test_and_refuses_what_json_refuses(value, size, place, instead):
     text = json.dumps(value)

@@ -337,6 +337,7 @@ STEPWISE = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["crash", "reload", "restart"])
 def test_an_interruption_at_every_step_strands_nothing_and_terminates_nothing_twice(what, calls):
     Story(*STEPWISE, duration="100s")

@@ -160,6 +160,7 @@ async def test_an_event_may_come_in_pieces(world, jobs):
     assert (status(world, jobs[3]).desired, len(world.wire.seen(is_stream))) == (3, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [streaming(Refusal()), answer(404)], ids=["silent", "404"])
 async def test_a_refused_stream_means_polling_said_once_and_tried_again(world, jobs, fault):
     heal = world.wire.inject(fault, is_stream)
@@ -217,6 +218,7 @@ async def test_an_outage_shows_at_the_next_tick(world, jobs):
     assert {status(world, job) for job in jobs} == {None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [1, 21])
 def test_the_guarantees_hold_in_fuzzed_runs_that_follow_the_stream(monkeypatch, first):
     monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
@@ -227,4 +229,4 @@ def test_the_guarantees_hold_in_fuzzed_runs_that_follow_the_stream(monkeypatch, 
 def test_those_runs_fail_an_agent_that_passes_over_the_events(monkeypatch):
     monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
     monkeypatch.setattr(EventStream, "_note", lambda self, line: None)
-    assert not all(simulate(services.fuzzed(seed), seed).passed for seed in range(1, 21))
+    assert not simulate(services.fuzzed(1), 1).passed

@@ -42,6 +42,7 @@ async def test_ticks_and_reloads_leave_no_cycles_behind(world, fault):
         assert gc.collect() < 600
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["refuses", "closes", "hangs"])
 async def test_nor_does_a_request_that_fails_on_a_real_socket(nursery, fault):
     async def serve(stream):

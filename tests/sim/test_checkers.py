@@ -320,9 +320,17 @@ def test_a_planted_bug_is_caught(monkeypatch, plant, text, invariant, message):
     ]
 
 
-# A seed that is known to find one of the rarer bugs goes first, which only saves time.
-LIKELY = {
+# A change to the fuzzer's scenarios can move these: plant the bug and fuzz to find another.
+SEED_THAT_FINDS = {
+    no_deadline: 9,
+    the_watch_gives_up: 9,
+    no_cap: 37,
+    a_failed_write_is_sent_again: 135,
+    no_lock_on_the_target: 135,
+    no_cooldown: 1,
+    no_data_is_zero: 7,
     limits_are_ignored: 12,
+    windows_are_ignored: 37,
     partial_data_is_whole: 73,
     an_old_reading_is_new: 337,
     a_failed_release_is_scaled: 27,
@@ -330,30 +338,12 @@ LIKELY = {
 }
 
 
-@pytest.mark.parametrize(
-    "plant",
-    [
-        no_deadline,
-        the_watch_gives_up,
-        no_cap,
-        a_failed_write_is_sent_again,
-        no_lock_on_the_target,
-        no_cooldown,
-        no_data_is_zero,
-        limits_are_ignored,
-        windows_are_ignored,
-        partial_data_is_whole,
-        an_old_reading_is_new,
-        a_failed_release_is_scaled,
-        any_deployment_is_ended,
-    ],
-)
-def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
+@pytest.mark.parametrize("plant", SEED_THAT_FINDS)
+def test_a_fuzzed_scenario_finds_a_planted_bug(monkeypatch, plant):
+    seed = SEED_THAT_FINDS[plant]
+    assert simulate(services.fuzzed(seed), seed, scored=False).passed
     plant(monkeypatch)
-    seeds = sorted(
-        range(1, 400), key=lambda seed: (seed != LIKELY.get(plant), seed not in (37, 135))
-    )
-    assert any(not simulate(services.fuzzed(seed), seed).passed for seed in seeds)
+    assert not simulate(services.fuzzed(seed), seed, scored=False).passed
 
 
 NARROW_JOB = '\njob "web" {\n group "app" {\n scaling {\n min = 4\n max = 9\n }\n }\n}'

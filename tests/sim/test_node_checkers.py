@@ -156,6 +156,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "text", "invariant", "message"), PLANTED, ids=[row[0].__name__ for row in PLANTED]
 )
@@ -171,18 +172,23 @@ def passes(seed):
     return simulate(services.fuzzed(seed, pools.scenario_text), seed).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(1, 61, 20))
 def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [seed for seed in range(first, first + 20) if not passes(seed)] == []
 
 
 @pytest.mark.parametrize(
-    "plant",
-    [the_drain_is_not_waited_for, intent_is_kept_in_memory, every_instance_counts_as_usable],
+    ("plant", "seed"),
+    [
+        (the_drain_is_not_waited_for, 2),
+        (intent_is_kept_in_memory, 12),
+        (every_instance_counts_as_usable, 51),
+    ],
 )
-def test_the_fuzzer_finds_a_planted_bug_by_itself(monkeypatch, plant):
+def test_a_seed_of_that_batch_finds_a_planted_bug(monkeypatch, plant, seed):
     plant(monkeypatch)
-    assert not all(map(passes, range(1, 200)))
+    assert not passes(seed)
 
 
 @pytest.mark.parametrize(

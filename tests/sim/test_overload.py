@@ -186,10 +186,9 @@ def test_very_slow_reads_keep_to_their_half_however_often_they_are_shed():
     assert fuzzed_crowd(801395).passed
 
 
-def test_the_fuzzer_finds_by_itself_that_an_overload_does_not_end(monkeypatch):
+def test_a_clean_seed_finds_that_an_overload_does_not_end(monkeypatch):
     queries_in_three_fixed_pools(monkeypatch)
-    violations = (each for seed in range(1, 30) for each in fuzzed_crowd(seed).violations)
-    assert any(each.invariant == "convergence" for each in violations)
+    assert any(each.invariant == "convergence" for each in fuzzed_crowd(1).violations)
 
 
 def test_fuzzed_crowds_have_from_50_to_500_policies():

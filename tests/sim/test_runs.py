@@ -30,6 +30,7 @@ def shipped(path):
     return scenario
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted([*SHIPPED.glob("*.hcl"), *SHIPPED.glob("incidents/*.hcl")]), ids=lambda p: p.stem
 )
@@ -46,6 +47,7 @@ def test_what_the_fuzzer_found_stays_fixed(path):
     assert simulate(read_scenario(str(path), Problems()), int(path.stem)).passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(1, 121, 20))
 def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [
@@ -76,6 +78,7 @@ def test_a_seed_fixes_the_order_of_tasks_and_other_seeds_change_it(monkeypatch):
     assert len(set(orders)) > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "what", [["-fuzz", "1"], [SHIPPED / "rough-afternoon.hcl"]], ids=["fuzz", "file"]
 )
@@ -101,6 +104,7 @@ def test_a_seed_gives_the_same_bytes_in_any_process(tmp_path, what):
     assert any(entry["kind"] == "action" for entry in json.loads(first[0])["timeline"])
 
 
+@pytest.mark.slow
 def test_a_run_uses_no_thread_and_no_connection():
     script = f"""
 import sys

@@ -40,6 +40,7 @@ async def test_a_point_for_each_second_of_a_day_is_read(world, driver):
     assert len(series.points) == 86_401
 
 
+@pytest.mark.slow
 @EACH
 @pytest.mark.parametrize(
     ("series", "points", "message"),

@@ -32,6 +32,7 @@ def cheapest_on_a_grid(subject):
     return min(costs)
 
 
+@pytest.mark.slow
 def test_it_beats_a_grid_with_more_trials_on_average(tmp_path):
     """Not on each: in noise, a grid can land on one lucky target between two that fall short."""
     ratios = []

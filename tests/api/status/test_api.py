@@ -51,6 +51,7 @@ async def test_filters_and_order(world, query, expected):
     assert await names(world, query) == expected
 
 
+@pytest.mark.slow
 async def test_pages_cover_thousands_of_policies_once(world):
     for number in range(2100):
         world.nomad.register(f"job-{number}", policy("one", evaluation_interval="1h"))

@@ -10,6 +10,7 @@ from autoscaler.sim.run import simulate
 KEYS = [("default", f"nomad-autoscaler/pauses/file/{name}") for name in ("blue", "green")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(1, 11))
 def test_a_pause_at_any_time_breaks_no_invariant_and_its_end_brings_convergence(seed):
     chance = random.Random(seed)

@@ -325,6 +325,7 @@ async def test_a_broken_edit_shows_beside_the_last_good_version(world, edit):
     assert detail.errors[0] in page
 
 
+@pytest.mark.slow
 async def test_the_history_has_actions_others_changes_and_holds_and_stays_bounded(world):
     world.metrics["load"] = 3
     job = world.nomad.register("web", policy("load"))

@@ -111,6 +111,7 @@ async def test_a_stall_and_its_end_are_posted_once_each_across_reloads(world, ho
     assert recoveries == [("recovery", "")] * 2
 
 
+@pytest.mark.slow
 async def test_a_hung_receiver_slows_nothing_and_the_queue_is_bounded(world, hook):
     jobs = [world.nomad.register(f"job-{n}", policy("load")) for n in range(delivery.QUEUE + 50)]
     heal = world.wire.inject(hang, to_hook)
