@@ -60,11 +60,11 @@ def test_a_table_has_exactly_the_keys_of_its_block(page, heading, keys):
 def test_the_table_for_node_groups_has_exactly_the_keys_that_clouds_share(drivers):
     clouds = [set(each["policy_keys"]) for each in drivers if "node_class" in each["policy_keys"]]
     shared = set.intersection(*clouds) - {"dry-run"}
-    assert table("node-pools.md", "## Keys of the target block") == shared
+    assert table("node-groups.md", "## Keys of the target block") == shared
 
 
 def test_every_key_of_every_driver_is_documented(drivers):
-    pages = ("sources.md", "clouds.md", "plugins.md", "policies.md", "node-pools.md", "deploys.md")
+    pages = ("sources.md", "clouds.md", "plugins.md", "policies.md", "node-groups.md", "deploys.md")
     documented = code_in("".join(prose(DOCS / page) for page in pages))
     documented |= {f"nomad_{key.replace('_', '-')}" for key in keys_of(agent.Nomad) | {"*"}}
     keys = {key for each in drivers for key in each["config_keys"] + each["policy_keys"]}

@@ -17,7 +17,7 @@ from tests.support.fake_example_cloud import FakeExampleCloud, FakeScriptedCloud
 from tests.support.fake_gce import FakeGce
 from tests.support.fake_ibm import FakeIbm
 
-# As docs/node-pools.md gives it.
+# As docs/node-groups.md gives it.
 LEAST_RIGHTS = """
 node { policy = "write" }
 namespace "*" { capabilities = ["list-jobs", "read-job"] }
