@@ -178,6 +178,10 @@ def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [seed for seed in range(first, first + 20) if not passes(seed)] == []
 
 
+def test_a_selector_of_empty_nodes_may_leave_a_node_for_each_allocation():
+    assert passes(902744)
+
+
 @pytest.mark.parametrize(
     ("plant", "seed"),
     [

@@ -11,8 +11,9 @@ from autoscaler.sim.scenario.writing import block
 STORM = 400
 CALM = 1400
 """Enough for the pause after a failed termination, and then for several rounds of drains."""
+_ONLY_EMPTY = "empty_ignore_system"
 _SELECTORS = (
-    *("least_busy", "newest_create_index", "oldest_create_index", "empty_ignore_system"),
+    *("least_busy", "newest_create_index", "oldest_create_index", _ONLY_EMPTY),
     *("empty,least_busy", "empty_ignore_system,oldest_create_index"),
 )
 _CLOUD_CHANGES = (
@@ -37,12 +38,15 @@ _DEMANDS = (
     block("constraint", 'attribute = "meta.rack"\noperator = "regexp"\nvalue = "^r[0-9]$"'),
 )
 _ENDLESS_BATCH = 'type = "batch"'
+_ONE_IN_EACH_RACK = "count = 2\n" + block(
+    "constraint", 'attribute = "meta.rack"\noperator = "distinct_property"'
+)
 _ANCHORS = (
     'host_volume = "data"',
     'csi_volume = "data"\ncsi_zone = "b"',
     'meta = { "autoscaler.protected" = "true" }',
     _ENDLESS_BATCH,
-    "count = 2\n" + block("constraint", 'attribute = "meta.rack"\noperator = "distinct_property"'),
+    _ONE_IN_EACH_RACK,
 )
 """Work that never ends, and may keep one node more than the pool would otherwise have."""
 
@@ -59,6 +63,7 @@ class _Plan:
     order: str
     """What limits the order in which instances can go: "zones", "oldest" or nothing."""
     equipped: bool
+    selector: str
     stuck: int = 0
     """How many of its instances may end as no capacity, or as not to be removed."""
     parked: int = 0
@@ -120,11 +125,13 @@ class _Writer:
             chance.random() < 0.4,
         )
         # Where the cloud sets the order, the next to go may never be empty.
-        selectors = [each for each in _SELECTORS if not (order and each == "empty_ignore_system")]
+        selector = chance.choice(
+            [each for each in _SELECTORS if not (order and each == _ONLY_EMPTY)]
+        )
         target = block(
             f'target "{driver}"',
             f'{key} = "{name}"\nnode_class = "{name}"\nnode_cpu = 4000\nnode_memory = 4000',
-            f'node_selector_strategy = "{chance.choice(selectors)}"',
+            f'node_selector_strategy = "{selector}"',
             f'node_drain_deadline = "{chance.choice(("20s", "60s", "90s", "-1s"))}"',
             f'node_drain_grace = "{chance.choice((0, 10, 30))}s"',
             f'settle_timeout = "{chance.choice((30, 90))}s"',
@@ -157,6 +164,7 @@ class _Writer:
             target=target,
             order=order,
             equipped=equipped,
+            selector=selector,
         )
 
     def _policy(self, plan: _Plan, *, enabled: bool = True) -> str:
@@ -213,7 +221,9 @@ class _Writer:
             found.append(work("stream", stream, "memory = 500"))
         if plan.equipped and chance.random() < 0.5:
             found.append(work("anchor", anchor := chance.choice(_ANCHORS)))
-            self._allow_more(plan)
+            # A selector that moves nothing leaves each allocation the node that it landed on.
+            both_stay = anchor == _ONE_IN_EACH_RACK and plan.selector == _ONLY_EMPTY
+            self._allow_more(plan, 2 if both_stay else 1)
             if anchor == _ENDLESS_BATCH and plan.order:
                 self._plans[plan.name] = evolve(self._plans[plan.name], parked=1)
         return found
