@@ -346,6 +346,11 @@ def test_a_fuzzed_scenario_finds_a_planted_bug(monkeypatch, plant):
     assert not simulate(services.fuzzed(seed), seed, scored=False).passed
 
 
+@pytest.mark.parametrize("seed", [900203, 902454])
+def test_a_count_that_is_sent_again_is_no_shrink_within_a_window(seed):
+    assert simulate(services.fuzzed(seed), seed, scored=False).passed
+
+
 NARROW_JOB = '\njob "web" {\n group "app" {\n scaling {\n min = 4\n max = 9\n }\n }\n}'
 PATIENT = 'policy {\ntimeouts { query = "10m" }'
 

@@ -23,6 +23,8 @@ class BehaviorHolds(Checker):
         self._since_then.clear()
 
     def scaled(self, scaling: Scaling) -> None:
+        if scaling.count == scaling.before:
+            return  # A count that is sent again moves neither way.
         name, grows = scaling.service, scaling.count > scaling.before
         policies = self.knowledge.possible(name, grace=math.inf)
         behaviors = {policy.behavior for policy in policies}
