@@ -241,6 +241,7 @@ async def test_the_next_call_uses_the_newest_of_200_rotated_tokens(world, web):
     assert len(world.nomad.writes) > 10
 
 
+@pytest.mark.slow
 async def test_a_storm_of_reloads_starves_nothing_and_leaks_nothing(world, web):
     world.wire.inject(delay(3), to_prometheus)
     agent = await world.start()

@@ -309,6 +309,7 @@ async def test_one_jobspec_cannot_take_a_sources_connections(world):
     assert world.complaints("timed out after 2m")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["status", "query"])
 async def test_calls_that_keep_hanging_leave_connections_for_the_others(world, step):
     world.wire.inject(answer(404), lambda request: request.path == "/v1/event/stream")

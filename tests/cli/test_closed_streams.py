@@ -26,6 +26,7 @@ def command(closing, *arguments):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_the_agent_runs_and_nothing_takes_a_streams_place(tmp_path):
     port = free_port()

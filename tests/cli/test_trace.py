@@ -191,6 +191,7 @@ def test_a_python_plugin_that_ignores_the_step_is_resampled(run, tmp_path, monke
     assert "one shard is down" in err
 
 
+@pytest.mark.slow
 def test_a_plugin_binary_is_started_asked_and_ended(run, tmp_path, tmp_path_factory):
     plugins = go_plugins.plugin_dir(tmp_path / "plugins", tmp_path_factory)
     controls = go_plugins.Controls(tmp_path / "controls")

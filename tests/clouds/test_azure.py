@@ -496,6 +496,7 @@ async def test_a_token_is_kept_out_of_errors(fake, group):
         assert "dummy-token" not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_sdks_print_nothing_of_their_own():
     script = (
         "import logging, autoscaler.clouds.azure, autoscaler.clouds.ibmcloud\n"

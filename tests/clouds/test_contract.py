@@ -132,6 +132,7 @@ async def test_a_group_goes_to_zero_and_comes_back(fake, group):
     assert len(fake.instances) == 1
 
 
+@pytest.mark.slow
 async def test_a_quota_is_reported_and_what_never_arrived_can_be_withdrawn(kind, fake, group):
     causes = {"azure": "sufficient capacity", "ibm": "cannot reach"}
     fake.set_quota(4)

@@ -107,6 +107,7 @@ async def test_calls_that_are_no_longer_made_are_forgotten(autojump_clock, monke
     assert limiter.is_unused()
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     size=st.integers(1, 6),

@@ -42,6 +42,7 @@ def test_and_refuses_what_json_refuses(value, size, place, instead):
     assert outcome(in_slices_of, size, text) == outcome(json.loads, text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("item", ["0", '""', "[]", '{"a":[1,"2"]}', "[" + "0," * 99_999 + "0]"])
 async def test_others_run_between_the_slices(item, nursery):
     turns = 0

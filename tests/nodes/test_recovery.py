@@ -101,6 +101,7 @@ def test_any_policy_has_a_failed_boot_replaced_and_keeps_its_min_if_it_can(low, 
     assert story.left() == ["w-1", "w-3"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cure"),
     [({"never_join": 99}, {"never_join": 0}), ({"dies_after": "90s"}, {"dies_after": "0s"})],

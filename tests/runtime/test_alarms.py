@@ -106,6 +106,7 @@ def said(logs):
     return [line["event"] for line in logs if line["log_level"] != "debug"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("load", "policies"), [(1.05, 400), (1.5, 400), (2, 10)])
 async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
     autojump_clock, load, policies

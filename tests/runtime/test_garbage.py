@@ -25,6 +25,7 @@ def no_collector():
         gc.enable()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [None, refuse, hang, answer(500)])
 async def test_ticks_and_reloads_leave_no_cycles_behind(world, fault):
     for number in range(20):

@@ -16,6 +16,7 @@ def test_driving_the_strategy_directly_gives_the_simulator_s_figures():
     assert adaptive.direct(LOADS, real.phase, scored_from=50) == pytest.approx(real)
 
 
+@pytest.mark.slow
 @needs_cc
 @pytest.mark.parametrize(
     "knobs", [(0.7, 1, 1, baseline.UNLIMITED, baseline.UNLIMITED), (0.85, 10, 3, 4, 1)]

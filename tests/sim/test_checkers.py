@@ -307,6 +307,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "text", "invariant", "message"), PLANTED, ids=[row[0].__name__ for row in PLANTED]
 )
@@ -338,6 +339,7 @@ SEED_THAT_FINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("plant", SEED_THAT_FINDS)
 def test_a_fuzzed_scenario_finds_a_planted_bug(monkeypatch, plant):
     seed = SEED_THAT_FINDS[plant]

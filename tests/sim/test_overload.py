@@ -174,6 +174,7 @@ def fuzzed_crowd(seed):
     return simulate(services.fuzzed(seed, fuzz_crowd.scenario_text), seed, scored=False)
 
 
+@pytest.mark.slow
 def test_a_few_fuzzed_crowds_are_clean():
     assert [seed for seed in (1, 2, 7, 9, 10, 11) if not fuzzed_crowd(seed).passed] == []
 

@@ -40,6 +40,7 @@ def test_a_shipped_scenario_passes(path):
     assert (outcome.violations, [v for v in outcome.verdicts if v.failures]) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).with_name("found").iterdir()), ids=lambda p: p.stem
 )
@@ -57,6 +58,7 @@ def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     ] == []
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_order_of_tasks_and_other_seeds_change_it(monkeypatch):
     seen = []
     monkeypatch.setattr(

@@ -33,6 +33,7 @@ async def ask(world, driver, *answers):
     return await source.query(Query(text=text, start=1_756_800, end=1_843_200))
 
 
+@pytest.mark.slow
 @EACH
 async def test_a_point_for_each_second_of_a_day_is_read(world, driver):
     day = [[1800000000.125, "-0.0000012345678901234567"]] * 86_401

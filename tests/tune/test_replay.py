@@ -96,6 +96,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_replay_acts_and_scores_as_the_simulator_does(tmp_path, name):
     seed = len(name)

@@ -54,6 +54,7 @@ def test_what_cannot_be_read_pauses_everything_without_end(change):
     assert (pause.until, pause.only, "cannot read" in pause.reason) == (None, None, True)
 
 
+@pytest.mark.slow
 @given(st.text(), st.text())
 def test_every_name_has_a_path_of_its_own_that_nomad_takes(name, other):
     path = f"{'p' * 40}/{pause_key('nomad', name)}"
@@ -230,6 +231,7 @@ def test_a_pause_after_an_unanswered_termination_strands_no_node():
     assert story.said("put a node back")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", range(5, 215, 5))
 def test_nothing_begins_after_a_pause_however_slow_the_cloud_is_to_read(when):
     story = Story(
