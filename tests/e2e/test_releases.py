@@ -107,7 +107,8 @@ def test_a_failed_release_is_held_until_the_advice_is_followed(cluster):
     nomad, canary = cluster.nomad, "canary = 1"
     cluster.run_stable({"crashed": {}, "halted": {"update": canary}})
     cluster.start()
-    nomad.run(spec("crashed", image="bad"))
+    # On a busy machine its task can last 100 ms, pass for healthy, and let the release go on.
+    nomad.run(spec("crashed", image="bad").replace('"100ms"', '"1m"'))
     nomad.run(spec("halted", image=1, update=canary))
     cluster.load["halted"] = 1
     cluster.shows("halted", "blocked", "which a release began, waits for its canaries")
