@@ -6,8 +6,10 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 import trio
 from attrs import define, field
 
-from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import GroupKey, JobKey, JobSpec
+from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.placement_api import PlacedAllocation
 from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.nomad.visibility import Visibility, visibility_of
 from autoscaler.sdk import PluginError

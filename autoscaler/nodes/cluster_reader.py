@@ -7,16 +7,10 @@ from attrs import frozen
 
 from autoscaler.nodes.cluster_cache import ClusterCache, versions_of
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
-from autoscaler.nomad.node_api import (
-    Evaluation,
-    GroupKey,
-    GroupSpec,
-    JobKey,
-    JobSpec,
-    Node,
-    PlacedAllocation,
-)
+from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
+from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.placement_api import Evaluation, PlacedAllocation
 
 # Jobs that are not read in this time keep their nodes, and are read on later ticks.
 _TO_READ_JOBS = 3.0

@@ -18,7 +18,7 @@ from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots
 from autoscaler.nomad.client import NomadError
-from autoscaler.nomad.node_api import GroupKey, JobKey
+from autoscaler.nomad.jobspec_api import GroupKey, JobKey
 from autoscaler.sdk import PluginError
 from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
 from autoscaler.tasks.concurrency import for_each

@@ -13,7 +13,7 @@ from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.node_selectors import kept_by_jobs, oldest_batch
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
-from autoscaler.nomad.node_api import GroupKey, JobKey, JobSpec
+from autoscaler.nomad.jobspec_api import GroupKey, JobKey, JobSpec
 from autoscaler.sdk import PluginError
 
 _UNMOVABLE_FOR = 86_400.0

@@ -11,7 +11,8 @@ from autoscaler.nodes import drain_marks
 from autoscaler.nodes.membership import DrainingNode, Membership
 from autoscaler.nodes.node_selectors import keeps, oldest_batch, work_that_landed
 from autoscaler.nodes.removal_order import RemovalOrder
-from autoscaler.nomad.node_api import GroupKey, PlacedAllocation
+from autoscaler.nomad.jobspec_api import GroupKey
+from autoscaler.nomad.placement_api import PlacedAllocation
 from autoscaler.nomad.visibility import Visibility
 
 QUIET = 60.0

@@ -11,8 +11,11 @@ from autoscaler.decide.settings import parse_bool
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.membership import Member, Membership, cordoned
 from autoscaler.nodes.placement.cluster import ClusterSnapshot
-from autoscaler.nodes.placement.resources import capacity_of, total
-from autoscaler.nomad.node_api import GroupSpec, JobSpec, Node, PlacedAllocation
+from autoscaler.nodes.placement.resources import capacity_of
+from autoscaler.nomad.jobspec_api import GroupSpec, JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import PlacedAllocation
+from autoscaler.nomad.sizes import total
 
 PROTECTED = "autoscaler.protected"
 SPARED_FOR = 3600.0

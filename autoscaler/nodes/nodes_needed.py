@@ -13,7 +13,9 @@ from autoscaler.nodes.placement.matching import members
 from autoscaler.nodes.placement.work import Work
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
 from autoscaler.nomad.job_api import JobSummary
-from autoscaler.nomad.node_api import Evaluation, Failures, JobKey, JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import JobKey, JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import Evaluation, Failures, PlacedAllocation
 from autoscaler.sdk import PluginError
 from autoscaler.sdk._upkeep import PlanSummary
 

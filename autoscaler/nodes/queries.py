@@ -15,13 +15,16 @@ from autoscaler.nodes import drain_marks
 from autoscaler.nodes.cluster_reader import ClusterReader, counts_across_nodes
 from autoscaler.nodes.membership import in_pool, membership_of
 from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Supply
-from autoscaler.nodes.placement.resources import Size, capacity_of, claimed_by, total
+from autoscaler.nodes.placement.resources import capacity_of, claimed_by
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.state import DemandState, GroupPolicyState, NodeGroupsState
 from autoscaler.nomad.job_api import JobSummary
+from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.metrics import NomadMetrics
-from autoscaler.nomad.node_api import Evaluation, JobKey, JobSpec, Node
+from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.placement_api import Evaluation
+from autoscaler.nomad.sizes import Size, total
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.tasks.threads import RunBlocking

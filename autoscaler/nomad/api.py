@@ -13,6 +13,7 @@ from autoscaler.sdk import PluginError
 from autoscaler.tasks import time_slices
 
 T = TypeVar("T")
+W = TypeVar("W")
 
 _MISSHAPEN = (
     cattrs.BaseValidationError,
@@ -128,6 +129,13 @@ async def structure_list(data: object, kind: type[T], what: str) -> list[T]:
     if not isinstance(data, list):
         raise Misshapen(f"Nomad's {what} has an unexpected form: it is not a list")
     return await time_slices.mapped(data, lambda each: structure(each, kind, what))
+
+
+def reduce_on_reading(wire: type[W], kept: type[T], reduce: Callable[[W], T]) -> None:
+    """Read a field of type `kept` as Nomad's `wire`, and keep only what `reduce` makes of it."""
+    _converter.register_structure_hook(
+        kept, lambda data, _: reduce(_converter.structure(data, wire))
+    )
 
 
 def _go_name(name: str) -> str:

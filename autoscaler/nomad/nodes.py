@@ -11,7 +11,9 @@ from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError, capability
 from autoscaler.nomad.job_api import JobSummary
-from autoscaler.nomad.node_api import Evaluation, JobKey, JobPlan, JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import JobKey, JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import Evaluation, JobPlan, PlacedAllocation
 from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.sdk import PluginError, Refused
 

@@ -19,8 +19,8 @@ class StubCache(Generic[T]):
     """Of nodes or of allocations. In two generations, so that forgetting takes no search."""
 
     kind: type[T]
-    _recent: dict[str, tuple[object, T]] = field(factory=dict)
-    _older: dict[str, tuple[object, T]] = field(factory=dict)
+    _recent: dict[str, T] = field(factory=dict)
+    _older: dict[str, T] = field(factory=dict)
     _next_turnover: float = -math.inf
 
     def forget_unused(self, now: float) -> None:
@@ -31,9 +31,10 @@ class StubCache(Generic[T]):
     def convert(self, stub: Any) -> T:
         if not (isinstance(stub, dict) and isinstance(key := stub.get("ID"), str)):
             return api.structure(stub, self.kind, "list")
-        version = (*map(stub.get, _VERSION), stub.get("LastDrain"))
-        known = self._recent.get(key) or self._older.get(key)
-        if known is None or known[0] != version:
-            known = version, api.structure(stub, self.kind, f"entry for {key[:8]}")
-        self._recent[key] = known
-        return known[1]
+        # As text, which the garbage collector need not visit.
+        version = str([key, *map(stub.get, _VERSION), stub.get("LastDrain")])
+        known = self._recent.get(version) or self._older.get(version)
+        if known is None:
+            known = api.structure(stub, self.kind, f"entry for {key[:8]}")
+        self._recent[version] = known
+        return known

@@ -14,7 +14,9 @@ from typing import NamedTuple
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot, by_node
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nomad.api import structure
-from autoscaler.nomad.node_api import JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import PlacedAllocation
 from tests.bench.mixes import Mix
 from tests.bench.stand_ins import SERVER_SETTINGS, StandIns
 from tests.e2e.processes import eventually

@@ -27,7 +27,8 @@ from autoscaler.decide.schedule import Schedule
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.placement.matching import Matcher
 from autoscaler.nodes.placement.work import work_of
-from autoscaler.nomad.node_api import Constraint, GroupSpec, JobSpec, Node
+from autoscaler.nomad.jobspec_api import Constraint, GroupSpec, JobSpec
+from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.pauses import as_items, from_items
 from autoscaler.sdk import PluginError
 from autoscaler.sources import influxql

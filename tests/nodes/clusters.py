@@ -5,7 +5,9 @@ import itertools
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot, by_node
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nomad.api import structure
-from autoscaler.nomad.node_api import JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import PlacedAllocation
 
 _numbers = itertools.count(1)
 

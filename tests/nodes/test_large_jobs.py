@@ -8,7 +8,7 @@ from autoscaler.nodes.placement import growth, operators
 from autoscaler.nodes.placement.cluster import Cluster
 from autoscaler.nodes.queries import _as_a_group
 from autoscaler.nodes.state import NodeGroupsState
-from autoscaler.nomad.node_api import Evaluation, Failures
+from autoscaler.nomad.placement_api import Evaluation, Failures
 from tests.nodes import test_placement
 from tests.nodes.clusters import a_job, a_node, on, rule, snapshot_of, why_it_stays
 

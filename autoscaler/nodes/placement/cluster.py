@@ -10,10 +10,13 @@ from attrs import evolve, field, frozen
 from autoscaler.nodes.placement import resources
 from autoscaler.nodes.placement.matching import Matcher, members
 from autoscaler.nodes.placement.requirements import fact
-from autoscaler.nodes.placement.resources import Size, Vector
+from autoscaler.nodes.placement.resources import Vector
 from autoscaler.nodes.placement.tally import Tally
 from autoscaler.nodes.placement.work import Limit, Work, work_of
-from autoscaler.nomad.node_api import GroupKey, GroupSpec, JobKey, JobSpec, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.placement_api import PlacedAllocation
+from autoscaler.nomad.sizes import Size
 
 
 @frozen(eq=False)
@@ -60,7 +63,7 @@ class ClusterSnapshot:
     def _kind_of(self, placed: PlacedAllocation) -> AllocationKind:
         job = self.jobs.get(placed.job)
         spec = job.group(placed.task_group) if job else None
-        return AllocationKind(placed, not placed.stopping, resources.held_size(placed), job, spec)
+        return AllocationKind(placed, not placed.stopping, placed.held.size, job, spec)
 
 
 def _is_one_of_a_kind(kind: AllocationKind) -> bool:
@@ -111,7 +114,7 @@ class Cluster:
     ) -> Work:
         size = resources.asked(group, 0, self.device_types)
         work = work_of(job, group, self.matcher, size, origin, index)
-        if not Size(*size[:4]).cores:
+        if not any(task.resources.cores for task in group.tasks):
             return work
         speeds = (resources.core_speed(self.nodes[each]) for each in members(work.possible))
         return evolve(work, size=resources.asked(group, max(speeds, default=0), self.device_types))
@@ -121,29 +124,38 @@ class Cluster:
             self._values[limit.attribute] = [fact(node, limit.attribute) for node in self.nodes]
         values, nodes = self._values[limit.attribute], self.matcher.alike(fact, limit.attribute)
         tally = Tally(limit.most, values, nodes)
-        where = self._ports if isinstance(limit.scope, int) else self._scopes
-        for node in where.get(limit.scope, ()):
+        if isinstance(limit.scope, int):
+            where = self._ports.get(limit.scope, [])
+        else:
+            where = [n for work in self.work_in.get(limit.scope, ()) for n in self.nodes_of[work]]
+        for node in where:
             tally.add(node, 1)
         return tally
 
     @functools.cached_property
-    def _scopes(self) -> Mapping[Hashable, list[int]]:
-        nodes: dict[Work, list[int]] = defaultdict(list)
+    def nodes_of(self) -> Mapping[Work, list[int]]:
+        """A node for each of its allocations."""
+        nodes = defaultdict(list)
         for node, work in enumerate(self.work):
             for each in work:
                 nodes[each].append(node)
-        found: dict[Hashable, list[int]] = defaultdict(list)
-        for each, where in nodes.items():
-            found[each.group] += where
-            found[each.group[:2]] += where
-        return found
+        return dict(nodes)
+
+    @functools.cached_property
+    def work_in(self) -> Mapping[Hashable, list[Work]]:
+        """By each scope that it counts in."""
+        found = defaultdict(list)
+        for work in self.nodes_of:
+            for scope in work.scopes:
+                found[scope].append(work)
+        return dict(found)
 
     @functools.cached_property
     def _ports(self) -> Mapping[Hashable, list[int]]:
         found: dict[Hashable, list[int]] = defaultdict(list)
         for index, node in enumerate(self.nodes):
             for each in self.snapshot.allocations.get(node.id, ()):
-                for port in each.ports:
+                for port in each.held.ports:
                     found[port].append(index)
         return found
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from autoscaler.nodes.placement import operators
 from autoscaler.nodes.placement.resources import device_name
-from autoscaler.nomad.node_api import Constraint, Device, DeviceRequest
+from autoscaler.nomad.jobspec_api import Constraint, DeviceRequest
+from autoscaler.nomad.node_api import Device
 
 _QUANTITY = re.compile(r"(-?[0-9]{1,18}(?:\.[0-9]{1,18})?) *([A-Za-z/]*)")
 _UNIT = re.compile(r"(?:([kKMGTPE])(i?)|(m))?(B|B/s|Hz|W|)")

@@ -12,10 +12,12 @@ from autoscaler.config.node_groups import CLASSLESS, NodeFilter, Shape
 from autoscaler.nodes.placement import requirements, resources
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nodes.placement.matching import members
-from autoscaler.nodes.placement.resources import UNLIMITED, Size, Vector
+from autoscaler.nodes.placement.resources import UNLIMITED, Vector
 from autoscaler.nodes.placement.work import Limit, Need, Work
 from autoscaler.nomad import node_api
-from autoscaler.nomad.node_api import JobSpec, Node
+from autoscaler.nomad.jobspec_api import GroupSpec, JobSpec
+from autoscaler.nomad.node_api import Node
+from autoscaler.nomad.sizes import Size
 
 NEW = "a new node"
 _USUAL_ZONES = 3
@@ -94,7 +96,7 @@ class Growth:
                     self.room = tuple(map(operator.sub, self.room, work.size))
                     self._taken.update(e for e in work.limits if isinstance(e.scope, int))
 
-    def work_for(self, job: JobSpec, group: node_api.GroupSpec) -> Work:
+    def work_for(self, job: JobSpec, group: GroupSpec) -> Work:
         cluster = self._layout.cluster
         speed = resources.core_speed(cluster.nodes[self._new])
         size = resources.asked(group, speed, cluster.device_types)

@@ -26,14 +26,6 @@ class Rivals(NamedTuple):
     """How many of them a set has to get."""
 
 
-class _Cost(NamedTuple):
-    """The least that shuts it out of one node."""
-
-    node: int
-    number: float
-    volume: float
-
-
 class Others:
     """The allocations that may be placed first."""
 
@@ -52,8 +44,8 @@ class Others:
         """Nodes of which one will still hold `size`, or 0. Each of `free` holds it now."""
         nodes, number, volume, scarce = 0, 0.0, 0.0, set[int]()
         for node, room in free:
-            cost = self._cost(node, size, room, scarce)
-            nodes, number, volume = nodes | 1 << node, number + cost.number, volume + cost.volume
+            fewest, share = self._cost(size, room, scarce)
+            nodes, number, volume = nodes | 1 << node, number + fewest, volume + share
             if number > len(self._sizes) or (volume > 1 and volume > self._volume(scarce)):
                 return nodes
         return 0
@@ -61,23 +53,24 @@ class Others:
     def leave_room_despite(
         self, rivals: Sequence[Rivals], size: Vector, free: Iterable[tuple[int, Vector]]
     ) -> bool:
-        costs, scarce, remaining = list[_Cost](), set[int](), iter(free)
-        # As many nodes as were enough last time, and then twice as many.
-        while more := list(itertools.islice(remaining, len(costs) or self._enough)):
-            costs += (self._cost(node, size, room, scarce) for node, room in more)
-            volumes = {each.node: each.volume for each in costs}
-            self._enough = len(costs)
+        numbers, volumes = dict[int, float](), dict[int, float]()
+        scarce, remaining = set[int](), iter(free)
+        # Half as many nodes as were enough last time, and then twice as many each round.
+        while more := list(itertools.islice(remaining, len(numbers) or self._enough // 2 + 1)):
+            for node, room in more:
+                numbers[node], volumes[node] = self._cost(size, room, scarce)
+            self._enough = len(numbers)
             volume = sum(volumes.values()) - sum(sum(_shut(volumes, each)) for each in rivals)
             if volume > self._volume(scarce):
                 return True
-            numbers = {each.node: each.number for each in costs}
             lost = [_shut(numbers, each) for each in rivals]
             # Each set that is shut uses up one of them, which may shut a set of each kind.
             if sum(numbers.values()) - sum(map(sum, lost)) + max(map(len, lost)) > len(self._sizes):
                 return True
         return False
 
-    def _cost(self, node: int, size: Vector, room: Vector, scarce: set[int]) -> _Cost:
+    def _cost(self, size: Vector, room: Vector, scarce: set[int]) -> tuple[int, float]:
+        """The least that shuts it out of one node, by number and by volume."""
         # To begin with, more than they have.
         number, volume = len(self._sizes) + 1, len(self._largest) + 1.0
         for resource, largest in self._largest:
@@ -87,7 +80,7 @@ class Others:
                     number = fewest
                 if (share := (spare + 1) / largest[-1]) < volume:
                     volume = share
-        return _Cost(node, number, volume)
+        return number, volume
 
     def _volume(self, scarce: set[int]) -> float:
         """Each counts with its greatest share of what they all take of a scarce resource."""

@@ -1,7 +1,6 @@
 """Where work is, as nodes are taken away one after another."""
 
 import copy
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from operator import ge
@@ -33,12 +32,12 @@ class Layout:
         self.cluster, nodes = cluster, cluster.nodes
         self._room, self.work = Room(list(cluster.free)), [list(each) for each in cluster.work]
         self._tallies: dict[Limit, Tally] = {}
-        self._by_scope: dict[Hashable, list[Limit]] = defaultdict(list)
-        kinds = dict.fromkeys(itertools.chain(*self.work))
-        for work in kinds:
-            for limit in (*work.limits, *(_spread(work, s.attribute) for s in work.spreads)):
+        for work in cluster.nodes_of:
+            for limit in work.limits:
                 self.tally(limit)
-        self._counted = {w for w in kinds if any(scope in self._by_scope for scope in w.scopes)}
+            for spread in work.spreads:
+                self.tally(_spread(work, spread.attribute))
+        self._counted = self._tallies_by_work()
         claimed = cluster.snapshot.leaving
         draining = [i for i, node in enumerate(nodes) if node.drain or node.id in claimed]
         self.open = cluster.set_of(n.id for n in nodes if n.usable and n.id not in claimed)
@@ -49,13 +48,12 @@ class Layout:
         other = copy.copy(self)
         other._room, other.work = self._room.copy(), [list(each) for each in self.work]
         other._tallies = {limit: tally.copy() for limit, tally in self._tallies.items()}
-        other._by_scope = defaultdict(list, {k: list(v) for k, v in self._by_scope.items()})
+        other._counted = other._tallies_by_work()
         return other
 
     def tally(self, limit: Limit) -> Tally:
         if limit not in self._tallies:
             self._tallies[limit] = self.cluster.tally(limit)
-            self._by_scope[limit.scope].append(limit)
         return self._tallies[limit]
 
     def land(self, onto: int) -> list[Work]:
@@ -69,7 +67,7 @@ class Layout:
         # Most nodes that stay do so for their largest allocation, which is quick to see.
         moving = (each for each in self.work[node] if with_batch or not each.batch)
         largest = max(moving, key=lambda each: each.size[1], default=None)
-        if largest and not any(self._room.holding(largest.size, largest.sure & onto)):
+        if largest and not self._room.has(largest.size, largest.sure & onto):
             return self._why(largest, onto, limits=False)
         moves = self._lift([node], with_batch=with_batch)
         for homeless in self._homeless(moves, onto):
@@ -110,7 +108,8 @@ class Layout:
     def _lift(self, nodes: Iterable[int], *, with_batch: bool) -> list[Move]:
         lifted = [(w, n) for n in nodes for w in self.work[n] if with_batch or not w.batch]
         for work, node in lifted:
-            self._count(work, node, -1)
+            if work in self._counted:
+                self._count(work, node, -1)
         replaced: set[Hashable] = set()
         return [
             Move(work, self._bound(work, node, replaced) if work.spreads else work)
@@ -130,9 +129,15 @@ class Layout:
         return evolve(work, limits=(*work.limits, *limits)) if limits else work
 
     def _count(self, work: Work, node: int, number: int) -> None:
-        for scope in work.scopes if work in self._counted else ():
-            for limit in self._by_scope.get(scope, ()):
-                self._tallies[limit].add(node, number)
+        for tally in self._counted.get(work, ()):
+            tally.add(node, number)
+
+    def _tallies_by_work(self) -> dict[Work, list[Tally]]:
+        found = defaultdict(list)
+        for limit, tally in self._tallies.items():
+            for work in self.cluster.work_in.get(limit.scope, ()):
+                found[work].append(tally)
+        return found
 
     def _place(self, move: Move, onto: int) -> bool:
         if (node := self._room.take(move.work.size, self._hosts(move.bound, onto))) is None:
@@ -161,11 +166,11 @@ class Layout:
                 sharing[limit].append(work)
         # Nodes that keep room for one size also do for any less, so few sizes need a search.
         proofs: list[tuple[Vector, int]] = []
-        for work in sorted(kinds, key=lambda each: (bool(hosts[each]), -each.size[1])):
+        for work in sorted(kinds, key=lambda w: (bool(hosts[w]), -w.size[1], -w.size[0])):
             size, nodes = work.size, hosts[work]
             rivals = self._rivals(work, kinds, sharing) if work.limits else ()
             if not rivals:
-                if any(kept & nodes == kept and all(map(ge, s, size)) for s, kept in proofs):
+                if _is_proved(size, nodes, proofs):
                     continue
                 if kept := all_of_them.leave_room(size, self._room.holding(size, nodes)):
                     proofs.append((size, kept))
@@ -183,8 +188,7 @@ class Layout:
         sizes = [
             other.size
             for other, number in kinds.items()
-            if (rivals and other.limits)
-            or any(self._room.holding(other.size, other.possible & nodes))
+            if (rivals and other.limits) or self._room.has(other.size, other.possible & nodes)
             for _ in range(number - (other is work))
         ]
         free = self._room.holding(work.size, nodes)
@@ -219,9 +223,16 @@ class Layout:
         for limit in work.limits if limits else ():
             if not (nodes := nodes & ~self._tallies[limit].full):
                 return f"{name} needs {limit}, which no node that stays allows"
-        if not any(self._room.holding(work.size, nodes)):
+        if not self._room.has(work.size, nodes):
             return f"{name} would find no room on the nodes that stay"
         return f"{name} would find no room if Nomad moved other work first"
+
+
+def _is_proved(size: Vector, nodes: int, proofs: Sequence[tuple[Vector, int]]) -> bool:
+    for larger, kept in reversed(proofs):
+        if larger[0] >= size[0] and kept & nodes == kept and all(map(ge, larger, size)):
+            return True
+    return False
 
 
 def _spread(work: Work, attribute: str) -> Limit:

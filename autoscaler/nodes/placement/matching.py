@@ -1,13 +1,14 @@
 """Which nodes meet a requirement. A set of nodes is an integer, with a bit for each."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from attrs import define, field
 
 from autoscaler.nodes.placement.requirements import Requirement, fact
-from autoscaler.nomad.node_api import JobKey, Node
+from autoscaler.nomad.jobspec_api import JobKey
+from autoscaler.nomad.node_api import Node
 
 # A job's author chooses how many requirements there are, and how long. A step takes about a
 # microsecond, and what the steps do not reach cannot be told.
@@ -29,7 +30,7 @@ class Matcher:
     nodes: Sequence[Node]
     _alike: dict[Hashable, dict[Any, int]] = field(factory=dict)
     _matches: dict[Requirement, Match] = field(factory=dict)
-    _steps: Counter[JobKey] = field(factory=Counter)
+    _steps: defaultdict[JobKey, int] = field(factory=lambda: defaultdict(int))
 
     @property
     def everywhere(self) -> int:
@@ -54,8 +55,8 @@ class Matcher:
         return (known or self._affords(job, len(self.nodes))) and bool(self.alike(fact, attribute))
 
     def _affords(self, job: JobKey, steps: int) -> bool:
-        self._steps[job] += steps
-        return self._steps[job] <= _STEPS_FOR_A_JOB
+        self._steps[job] = taken = self._steps[job] + steps
+        return taken <= _STEPS_FOR_A_JOB
 
     def match(self, job: JobKey, requirement: Requirement) -> Match | None:
         """None once the job has used up its steps."""

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from autoscaler.decide.settings import parse_bool
 from autoscaler.nodes.placement import devices, operators
 from autoscaler.nodes.placement.resources import networks_of
-from autoscaler.nomad.node_api import Constraint, GroupSpec, JobSpec, Node, VolumeRequest
+from autoscaler.nomad.jobspec_api import Constraint, GroupSpec, JobSpec, VolumeRequest
+from autoscaler.nomad.node_api import Node
 
 NODE_ID = "${node.unique.id}"
 ACROSS_NODES = ("distinct_hosts", "distinct_property")

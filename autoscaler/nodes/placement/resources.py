@@ -2,32 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-from autoscaler.nomad.node_api import GroupSpec, Lifecycle, Network, Node, PlacedAllocation
+from autoscaler.nomad.jobspec_api import GroupSpec
+from autoscaler.nomad.node_api import Network, Node
+from autoscaler.nomad.placement_api import PlacedAllocation
+from autoscaler.nomad.sizes import Size, at_its_peak, total
 
 UNLIMITED = 2**62
 _DYNAMIC_PORTS = (20_000, 32_000)
 
 
-class Size(NamedTuple):
-    cpu: int = 0
-    memory: int = 0
-    cores: int = 0
-    disk: int = 0
-
-    def __str__(self) -> str:
-        units = ("MHz", "MB", "cores", "MB of disk")
-        return ", ".join(f"{n} {unit}" for n, unit in zip(self, units, strict=True) if n)
-
-
 Vector = tuple[int, ...]
 """A Size, then allocations, dynamic ports and CSI volumes, then each type of device."""
 COUNTED = ("allocations", "dynamic ports", "CSI volumes")
-
-
-def total(sizes: Iterable[Size]) -> Size:
-    return Size(*map(sum, zip(*sizes, strict=True)))
 
 
 def capacity_of(node: Node) -> Size:
@@ -44,7 +31,7 @@ def core_speed(node: Node) -> int:
 
 def claimed_by(allocations: Iterable[PlacedAllocation]) -> Size:
     """What the scheduler holds for those that are meant to run."""
-    return total(held_size(each) for each in allocations if not each.stopping)
+    return total(each.held.size for each in allocations if not each.stopping)
 
 
 def offered(node: Node, device_types: Sequence[str]) -> Vector:
@@ -62,12 +49,9 @@ def offered(node: Node, device_types: Sequence[str]) -> Vector:
 def held(
     allocation: PlacedAllocation, group: GroupSpec | None, device_types: Sequence[str]
 ) -> Vector:
-    given = [
-        each for task in allocation.allocated_resources.tasks.values() for each in task.devices
-    ]
-    devices = (sum(len(each.ids) for each in given if each.type == kind) for kind in device_types)
-    counts = 1, len(allocation.ports), _csi_volumes(group) if group else 0
-    return (*held_size(allocation), *counts, *devices)
+    size, ports, devices = allocation.held
+    counts = 1, len(ports), _csi_volumes(group) if group else 0
+    return (*size, *counts, *map(devices.count, device_types))
 
 
 def asked(group: GroupSpec, mhz_per_core: int, device_types: Sequence[str]) -> Vector:
@@ -79,7 +63,7 @@ def asked(group: GroupSpec, mhz_per_core: int, device_types: Sequence[str]) -> V
         tasks.append((size, task.lifecycle))
         for request in asks.devices:
             devices[device_name(request.name)[1]] += request.count
-    size = _at_its_peak(tasks)._replace(disk=group.ephemeral_disk.size_mb)
+    size = at_its_peak(tasks)._replace(disk=group.ephemeral_disk.size_mb)
     counts = 1, sum(len(each.dynamic_ports) for each in networks_of(group)), _csi_volumes(group)
     return (*size, *counts, *(devices[kind] for kind in device_types))
 
@@ -97,29 +81,3 @@ def networks_of(group: GroupSpec) -> list[Network]:
 
 def _csi_volumes(group: GroupSpec) -> int:
     return sum(each.type == "csi" for each in group.volumes.values())
-
-
-def held_size(allocation: PlacedAllocation) -> Size:
-    given = allocation.allocated_resources
-    tasks = [
-        (
-            Size(task.cpu.shares, task.memory.memory_mb, len(task.cpu.pinned)),
-            given.task_lifecycles.get(name),
-        )
-        for name, task in given.tasks.items()
-    ]
-    return Size(*_at_its_peak(tasks)[:3], given.shared.disk_mb)
-
-
-def _at_its_peak(tasks: Sequence[tuple[Size, Lifecycle | None]]) -> Size:
-    """Tasks that end before the main ones start, or start after they stop, share their room."""
-    if len(tasks) == 1:
-        return tasks[0][0]
-    phases: dict[str, list[Size]] = {"sidecar": [], "prestart": [], "main": [], "poststop": []}
-    for size, lifecycle in tasks:
-        if lifecycle is None or lifecycle.hook not in ("prestart", "poststop"):
-            phases["main"].append(size)
-        else:
-            phases["sidecar" if lifecycle.sidecar else lifecycle.hook].append(size)
-    sidecars, *in_turn = map(total, phases.values())
-    return total([sidecars, Size(*map(max, *in_turn))])

@@ -33,6 +33,13 @@ class Room:
                 yield node, self._free[node]
             nodes ^= 1 << node
 
+    def has(self, size: Vector, nodes: int) -> bool:
+        """Whether any of them holds it."""
+        nodes &= ~self.too_full(size)
+        while nodes and not self._holds(node := nodes.bit_length() - 1, size):
+            nodes ^= 1 << node
+        return bool(nodes)
+
     def take(self, size: Vector, nodes: int) -> int | None:
         """From the lowest that holds it."""
         nodes &= ~self.too_full(size)

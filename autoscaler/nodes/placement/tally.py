@@ -1,10 +1,10 @@
 """How many allocations count against a limit, for each value of its attribute."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from attrs import define, evolve, field
+from attrs import define, field
 
 
 @define
@@ -14,7 +14,7 @@ class Tally:
     """Each node's."""
     nodes: Mapping[str | None, int]
     """By value."""
-    counts: Counter[str | None] = field(factory=Counter)
+    counts: defaultdict[str | None, int] = field(factory=lambda: defaultdict(int))
     full: int = field()
     """The nodes that take no more. Nomad also passes over those that lack the attribute."""
 
@@ -24,11 +24,11 @@ class Tally:
 
     def add(self, node: int, number: int) -> None:
         if (value := self.values[node]) is not None:
-            self.counts[value] += number
-            if self.counts[value] >= self.most:
+            self.counts[value] = count = self.counts[value] + number
+            if count >= self.most:
                 self.full |= self.nodes[value]
-            else:
+            elif count - number >= self.most:
                 self.full &= ~self.nodes[value]
 
     def copy(self) -> Self:
-        return evolve(self, counts=self.counts.copy())
+        return type(self)(self.most, self.values, self.nodes, self.counts.copy(), self.full)

@@ -11,7 +11,8 @@ from autoscaler.nodes.placement import requirements, resources
 from autoscaler.nodes.placement.matching import Match, Matcher
 from autoscaler.nodes.placement.requirements import NODE_ID, Requirement
 from autoscaler.nodes.placement.resources import Vector
-from autoscaler.nomad.node_api import GroupKey, GroupSpec, JobSpec, Node, Spread
+from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobSpec, Spread
+from autoscaler.nomad.node_api import Node
 
 TOO_MANY = "more constraints than the agent judges"
 _MOST_LIMITS = 100
@@ -73,14 +74,15 @@ def work_of(
     origin: Node | None = None,
     index: str | None = None,
 ) -> Work:
-    key, everywhere = (*job.key, group.name), matcher.everywhere
+    owner, everywhere = job.key, matcher.everywhere
+    key = (*owner, group.name)
     sure = possible = everywhere
     needs, stays = [], ""
     if origin:
-        matcher.allow_an_allocation(job.key)
+        matcher.allow_an_allocation(owner)
     every = itertools.chain(requirements.of_job(job), requirements.of_group(group, origin, index))
     for requirement in every:
-        if (match := matcher.match(job.key, requirement)) is None:
+        if (match := matcher.match(owner, requirement)) is None:
             stays = f"it has {TOO_MANY}"
             break
         sure, possible = sure & match.sure, possible & match.possible
@@ -88,10 +90,10 @@ def work_of(
             needs.append(Need(requirement, match))
     found = () if stays else itertools.islice(_limits(job, group), _MOST_LIMITS)
     limits, spreads = tuple(dict.fromkeys(found)), (*job.spreads, *group.spreads)
-    count = len(limits) + len(spreads)
-    attributes = {each.attribute for each in limits} | {each.attribute for each in spreads}
-    if count >= _MOST_LIMITS or not all(matcher.reads(job.key, each) for each in attributes):
-        stays, limits, spreads = f"it has {TOO_MANY}", (), ()
+    if count := len(limits) + len(spreads):
+        attributes = {each.attribute for each in limits} | {each.attribute for each in spreads}
+        if count >= _MOST_LIMITS or not all(matcher.reads(owner, each) for each in attributes):
+            stays, limits, spreads = f"it has {TOO_MANY}", (), ()
     ports = (each.scope for each in limits if isinstance(each.scope, int))
     return Work(
         group=key,
@@ -102,7 +104,7 @@ def work_of(
         needs=needs,
         limits=limits,
         spreads=spreads,
-        scopes=(job.key, key, *ports),
+        scopes=(owner, key, *ports),
         stays=stays,
     )
 
