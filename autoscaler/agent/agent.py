@@ -67,7 +67,7 @@ def _identity(inputs: Inputs, host: Host) -> str:
 class Agent:
     def __init__(self, inputs: Inputs, host: Host) -> None:
         self.config = AgentConfig()
-        self.ledger = PolicyStore()
+        self.store = PolicyStore()
         self.metrics = Metrics(host.now)
         self.redact = Redactor()
         self._inputs, self._host = inputs, host
@@ -78,8 +78,8 @@ class Agent:
         self._shared = Shared(
             self._pools, NodeGroupsState(_identity(inputs, host)), self._learn_secrets
         )
-        self._health = Health(self.ledger)
-        self._catalogs = Catalogs(self._shared.memory)
+        self._health = Health(self.store)
+        self._catalogs = Catalogs(self._shared.groups_state)
         self.status = StatusProvider(
             lambda: self.config, self._health, self._catalogs, self.redact, host.now
         )
@@ -167,7 +167,7 @@ class Agent:
     ) -> None:
         async with trio.open_nursery() as writes:
             runtime = Runtime(
-                ledger=self.ledger,
+                store=self.store,
                 leases=leases,
                 writes=Writes(writes, leases, forbidden=loaded.config.shadow),
                 meter=self.metrics,
@@ -191,7 +191,7 @@ class Agent:
             await self._webhooks.flush()
 
     def _set_up_leases(self, settings: HighAvailability) -> Leases:
-        host, memory = self._host, self._shared.memory
+        host, groups_state = self._host, self._shared.groups_state
         leases = Leases(settings.shards if settings.enabled else None, host.now)
         if not settings.enabled:
             return leases
@@ -201,8 +201,10 @@ class Agent:
             return VariableClient(self._loaded.nomad, settings.lock_namespace)
 
         # Those who share a lock are one agent, as far as their drains go.
-        memory.agent = f"lock {settings.lock_namespace}/{settings.lock_path}"
-        leases.on_gained = lambda shard: memory.take_over(lambda name: leases.shard(name) == shard)
+        groups_state.agent = f"lock {settings.lock_namespace}/{settings.lock_path}"
+        leases.on_gained = lambda shard: groups_state.take_over(
+            lambda name: leases.shard(name) == shard
+        )
         holder = host.env.get("NOMAD_ALLOC_ID") or host.hostname
         locking = Locking(variables, settings, holder, host.chance, host.now)
         self._health.leadership = Leadership(locking, leases)
@@ -214,13 +216,13 @@ class Agent:
         self.redact.learn([*secrets_in(self.config), *tokens, *others, *more])
 
     def _learn_secrets_of(self, policy: Policy) -> None:
-        self.redact.learn_of_policy(policy.id, secrets_in_policy(policy), self.ledger.records)
+        self.redact.learn_of_policy(policy.id, secrets_in_policy(policy), self.store.states)
 
     async def _dump(self) -> AsyncIterator[list[str]]:
         self.exposition()
         root = trio.lowlevel.current_root_task()
         assert root is not None
-        lines = dump(root, self.ledger.records.values(), self.metrics, self.redact)
+        lines = dump(root, self.store.states.values(), self.metrics, self.redact)
         while part := list(itertools.islice(lines, 200)):
             yield part
             await trio.lowlevel.checkpoint()
@@ -322,7 +324,7 @@ class Agent:
         request.answer(Reloaded(applied, [self.redact(str(error)) for error in errors]))
 
     def _report_abandoned_writes(self) -> None:
-        for record in self.ledger.records.values():
-            if record.writing:
+        for state in self.store.states.values():
+            if state.writing:
                 message = "stopped before a scale call returned; it may still land"
-                log.warning(message, policy=record.policy.name, policy_id=record.policy.id)
+                log.warning(message, policy=state.policy.name, policy_id=state.policy.id)

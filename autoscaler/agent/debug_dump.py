@@ -12,13 +12,13 @@ from autoscaler.text.duration import format_duration
 
 
 def dump(
-    root: trio.lowlevel.Task, records: Iterable[PolicyState], metrics: Metrics, redact: Redactor
+    root: trio.lowlevel.Task, states: Iterable[PolicyState], metrics: Metrics, redact: Redactor
 ) -> Iterator[str]:
     """It takes its lists at once, so the caller may let other tasks run between lines."""
     yield "Policies"
-    for record in sorted(records, key=lambda each: each.policy.name):
-        policy = record.policy
-        yield f"  {policy.name} ({policy.id}): {redact(_waiting(record), policy.id)}"
+    for state in sorted(states, key=lambda each: each.policy.name):
+        policy = state.policy
+        yield f"  {policy.name} ({policy.id}): {redact(_waiting(state), policy.id)}"
     yield "Tasks"
     yield from _tree(root, 1)
     yield "Metrics"
@@ -29,13 +29,12 @@ def dump(
         yield f"  {series.name}{labels}: {value}"
 
 
-def _waiting(record: PolicyState) -> str:
+def _waiting(state: PolicyState) -> str:
     now = trio.current_time()
     waits = [
-        f"{what} for {format_duration(round(now - since, 1))}"
-        for what, since in record.waits.open()
+        f"{what} for {format_duration(round(now - since, 1))}" for what, since in state.waits.open()
     ]
-    last = f"; last decision: {record.decision.reason}" if record.decision else ""
+    last = f"; last decision: {state.decision.reason}" if state.decision else ""
     return (f"waiting for {', and '.join(waits)}" if waits else "running") + last
 
 

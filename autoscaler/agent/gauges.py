@@ -9,18 +9,18 @@ from autoscaler.runtime.supervisor import Supervisor
 
 _INFO = "policy.info"
 _OF_A_POLICY: dict[str, Callable[[PolicyState], float | None]] = {
-    "policy.last_success_seconds": lambda record: record.last_success,
-    "policy.interval_seconds": lambda record: record.policy.interval,
-    "policy.min": lambda record: record.policy.min,
-    "policy.max": lambda record: record.policy.max,
-    "policy.desired": lambda record: record.status.desired if record.status else None,
-    "policy.running": lambda record: record.status.running if record.status else None,
+    "policy.last_success_seconds": lambda state: state.last_success,
+    "policy.interval_seconds": lambda state: state.policy.interval,
+    "policy.min": lambda state: state.policy.min,
+    "policy.max": lambda state: state.policy.max,
+    "policy.desired": lambda state: state.status.desired if state.status else None,
+    "policy.running": lambda state: state.status.running if state.status else None,
 }
 
 
 def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:
     meter = supervisor.runtime.meter
-    meter.gauge("policy.total_num", len(supervisor.records()))
+    meter.gauge("policy.total_num", len(supervisor.states()))
     for kind, in_use in supervisor.runtime.writes.slots_in_use().items():
         meter.gauge(f"policy.queue.{kind}", in_use)
     meter.gauge("agent.ready", int(not health.readiness().problems))
@@ -33,16 +33,14 @@ def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:
 
 
 def policy_gauges(supervisor: Supervisor) -> dict[str, Iterator[MetricSeries]]:
-    records = supervisor.records()
+    states = supervisor.states()
 
     def gauges(name: str, read: Callable[[PolicyState], float | None]) -> Iterator[MetricSeries]:
-        for record in records:
-            if (value := read(record)) is not None:
-                yield MetricSeries(
-                    MetricKind.GAUGE, ("policy_id",), (name, record.policy.id), value
-                )
+        for state in states:
+            if (value := read(state)) is not None:
+                yield MetricSeries(MetricKind.GAUGE, ("policy_id",), (name, state.policy.id), value)
 
-    labels, policies = ("policy_id", "policy_name", "policy_source"), (r.policy for r in records)
+    labels, policies = ("policy_id", "policy_name", "policy_source"), (r.policy for r in states)
     info = (
         MetricSeries(MetricKind.GAUGE, labels, (_INFO, p.id, p.name, p.origin), 1) for p in policies
     )

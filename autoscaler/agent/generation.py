@@ -15,7 +15,7 @@ from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
 from autoscaler.events.webhooks.stalls import look_for_stalls
 from autoscaler.horizontal.controller import control_count
-from autoscaler.nodes.controller import RuntimeDesk, control_nodes
+from autoscaler.nodes.controller import RuntimeContext, control_nodes
 from autoscaler.nodes.orphaned_drains import OrphanedDrains, OrphanSearch
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.client import NomadClient
@@ -35,10 +35,10 @@ from autoscaler.tasks.bugs import keep_running
 class Catalogs:
     """What one generation hands to the next: the policies as last read, and the node pools."""
 
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     files: FileCatalog = field(factory=FileCatalog)
     nomad: PolicyCache = field(factory=PolicyCache)
-    strays: OrphanSearch = field(factory=OrphanSearch)
+    orphans: OrphanSearch = field(factory=OrphanSearch)
     stalled: dict[str, str] = field(factory=dict)
 
 
@@ -56,7 +56,7 @@ def start_generation(
     plugins = start_configuring(nursery, loaded.plugins, runtime)
     supervisor = Supervisor(nursery, plugins, runtime, controllers=(control_nodes, control_count))
 
-    troubles = runtime.ledger.troubles
+    conditions = runtime.store.conditions
 
     def deliver(found: Sequence[PolicyFile]) -> Sequence[Problem]:
         errors = catalogs.files.deliver(found, rules, supervisor.feed("file"))
@@ -68,7 +68,7 @@ def start_generation(
     errors = deliver(loaded.policy_files)
     if loaded.policy_stamps is not None:
         as_loaded = (loaded.policy_stamps, loaded.policy_files)
-        arguments = (config.policy.dir, *as_loaded, deliver, troubles, host)
+        arguments = (config.policy.dir, *as_loaded, deliver, conditions, host)
         nursery.start_soon(keep_running, watch_policies, *arguments, name="policy files")
 
     feed = supervisor.feed("nomad")
@@ -76,25 +76,25 @@ def start_generation(
         watch = NomadPolicies(
             loaded.nomad, config.nomad, rules, catalogs.nomad, feed, runtime.chance
         )
-        runtime.ledger.confirmers["nomad"] = watch.confirm
-        runtime.ledger.readable.setdefault("nomad", False)
+        runtime.store.confirmers["nomad"] = watch.confirm
+        runtime.store.readable.setdefault("nomad", False)
         nursery.start_soon(keep_running, watch.run, name="nomad policies")
     else:
         catalogs.nomad = PolicyCache()
         feed.retain(())
-        runtime.ledger.readable.pop("nomad", None)
+        runtime.store.readable.pop("nomad", None)
 
     if config.policy.pause_path:
-        pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.ledger.pauses, troubles)
-        runtime.ledger.pauses.ask = pauses.ask
+        pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.store.pauses, conditions)
+        runtime.store.pauses.ask = pauses.ask
         wait = config.nomad.block_query_wait_time
         nursery.start_soon(keep_running, pauses.run, wait, runtime.chance, name="pauses")
     else:
-        runtime.ledger.pauses = Pauses(readable=False)
+        runtime.store.pauses = Pauses(readable=False)
     if loaded.webhooks:
         nursery.start_soon(keep_running, look_for_stalls, runtime, catalogs.stalled, name="stalls")
     if not runtime.shadow:
-        _watch_for_strays(nursery, loaded, runtime, catalogs)
+        _watch_for_orphans(nursery, loaded, runtime, catalogs)
     return supervisor, errors
 
 
@@ -104,26 +104,26 @@ def pause_store(config: AgentConfig, nomad: NomadClient) -> PauseStore:
     )
 
 
-def _watch_for_strays(
+def _watch_for_orphans(
     nursery: trio.Nursery, loaded: Loaded, runtime: Runtime, catalogs: Catalogs
 ) -> None:
     def owners() -> set[tuple[str, str]]:
-        records = runtime.ledger.records.values()
-        groups = catalogs.memory.groups
+        states = runtime.store.states.values()
+        groups = catalogs.groups_state.groups
         return {
-            (r.policy.id, r.target) for r in records if r.target in groups and not r.policy.dry_run
+            (r.policy.id, r.target) for r in states if r.target in groups and not r.policy.dry_run
         }
 
     # A reload may have removed the last cloud target along with its policy.
-    drained = any(group.progress for group in catalogs.memory.groups.values())
+    drained = any(group.progress for group in catalogs.groups_state.groups.values())
     if clients := loaded.pool_clients or ([NodeClient(loaded.nomad)] if drained else []):
-        strays = OrphanedDrains(
+        orphans = OrphanedDrains(
             clients=clients,
-            memory=catalogs.memory,
-            watch=catalogs.strays,
+            groups_state=catalogs.groups_state,
+            watch=catalogs.orphans,
             owners=owners,
             leads=lambda: bool(runtime.leases.active()),
-            desk=RuntimeDesk(runtime, runtime.ledger.troubles),
+            context=RuntimeContext(runtime, runtime.store.conditions),
             now=runtime.now,
         )
-        nursery.start_soon(keep_running, strays.run, name="stray drains")
+        nursery.start_soon(keep_running, orphans.run, name="stray drains")

@@ -9,7 +9,7 @@ from autoscaler.runtime.state import PolicyStore
 
 @define
 class Health:
-    ledger: PolicyStore
+    store: PolicyStore
     leadership: Leadership | None = None
     started: bool = False
     stopping: bool = False
@@ -18,8 +18,8 @@ class Health:
 
     def is_of_use(self) -> bool:
         """One that failed to get any policy must leave the lock to an agent that has some."""
-        whole = all(self.ledger.readable.values()) and not self.lacks_policies
-        return self.started and (whole or bool(self.ledger.records))
+        whole = all(self.store.readable.values()) and not self.lacks_policies
+        return self.started and (whole or bool(self.store.states))
 
     def readiness(self) -> Readiness:
         """A standby is ready if it could take over."""
@@ -28,7 +28,7 @@ class Health:
         problems = {
             "the agent is starting": not self.started,
             "the agent is stopping": self.stopping,
-            "the policies in Nomad cannot be read": not all(self.ledger.readable.values()),
+            "the policies in Nomad cannot be read": not all(self.store.readable.values()),
             "a policy file has errors, and no good version": self.lacks_policies,
             f"the lock cannot be used{why}": leadership
             and (leadership.contending or self.is_of_use())

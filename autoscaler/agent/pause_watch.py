@@ -39,7 +39,7 @@ _DENIED = re.compile(r"(rpc error: )*Permission denied")
 class PauseWatch:
     store: PauseStore
     pauses: Pauses
-    troubles: Conditions
+    conditions: Conditions
     _versions: dict[str, int] = field(factory=dict)
     _unread: dict[str, str] = field(factory=dict)
     """Why each variable could not be read. The one that was tried longest ago is first."""
@@ -61,7 +61,7 @@ class PauseWatch:
                     cause = f"{self.store.path(key)}: {self._unread[key]}"
                     self._warn("cannot read a pause; its policy shrinks nothing", cause)
                 else:
-                    self.troubles.clear("pauses")
+                    self.conditions.clear("pauses")
                 backoff.reset()
                 await trio.sleep(_PACE if self.pauses.readable else _ASK_AGAIN_AFTER)
 
@@ -111,7 +111,7 @@ class PauseWatch:
         self._versions = {key: each for key, each in listed.items() if key not in self._unread}
 
     def _warn(self, message: str, cause: str) -> None:
-        self.troubles.report("pauses", message, cause, after=_WORTH_A_WARNING_AFTER)
+        self.conditions.report("pauses", message, cause, after=_WORTH_A_WARNING_AFTER)
 
     def _turn_off(self) -> None:
         if self.pauses.readable is not False:

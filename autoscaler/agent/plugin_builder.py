@@ -94,7 +94,7 @@ class Shared:
     """What the plugins of every generation use."""
 
     pools: Pools
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     learn_token: Callable[[str], None]
     threads: Threads = field(factory=Threads)
     kept: dict[object, object] = field(factory=dict)
@@ -217,7 +217,7 @@ class PluginBuilder:
                 nomad=NodeClient(client),
                 filters=NodeStateRules.parse(plugin.config),
                 run_blocking=self._planner().run,
-                memory=self.shared.memory,
+                groups_state=self.shared.groups_state,
             )
         if plugin.driver == scripts.DRIVER:
             settings = scripts.parse("apm", plugin.config)
@@ -257,7 +257,7 @@ class PluginBuilder:
         target = NodeGroupTarget(
             cloud=cloud,
             nomad=NodeClient(self.connector.nomad(self._nomad_settings(plugin))),
-            memory=self.shared.memory,
+            groups_state=self.shared.groups_state,
             now=self.host.now,
             run_blocking=self._planner().run,
             own_allocation=self.host.env.get("NOMAD_ALLOC_ID", ""),

@@ -23,7 +23,7 @@ async def watch_policies(
     applied: Stamps,
     read: Sequence[PolicyFile],
     deliver: Callable[[Sequence[PolicyFile]], object],
-    troubles: Conditions,
+    conditions: Conditions,
     host: Host,
 ) -> None:
     def read_if_still(expected: Stamps) -> Sequence[PolicyFile] | None:
@@ -48,9 +48,9 @@ async def watch_policies(
         await trio.sleep(_LOOK_EVERY)
         result = await bounded(_DEADLINE, functools.partial(look, seen))
         if isinstance(result, Failed):
-            troubles.report("watch", "cannot watch the policy directory", result.reason)
+            conditions.report("watch", "cannot watch the policy directory", result.reason)
             continue
-        troubles.clear("watch")
+        conditions.clear("watch")
         seen, found = result
         if found is not None:
             log.info("the policy files have changed", dir=directory)

@@ -137,5 +137,5 @@ async def _pace_the_collector(agent: Agent) -> None:
     gc.freeze()
     while True:
         # More than a reload makes anew for each policy, so that one does not set it off.
-        gc.set_threshold(10_000 + 120 * len(agent.ledger.records), 3, 3)
+        gc.set_threshold(10_000 + 120 * len(agent.store.states), 3, 3)
         await trio.sleep(1)

@@ -46,9 +46,9 @@ class StatusProvider:
         return self.board.one(policy_id)
 
     def _new_board(self, leases: Leases) -> Board:
-        ledger = self.health.ledger
+        store = self.health.store
         return Board(
-            ledger=ledger,
+            store=store,
             leases=leases,
             listed=self._listed,
             find=self._find,
@@ -67,8 +67,8 @@ class StatusProvider:
         return files.find(policy_id) or (nomad.find(policy_id) if nomad.cluster else None)
 
     def _agent(self) -> AgentView:
-        config, ledger, ready = self.config(), self.health.ledger, self.health.readiness()
-        troubles = [f"{t.message}: {t.cause}" for t in ledger.troubles.standing(_STILL_SO_AFTER)]
+        config, store, ready = self.config(), self.health.store, self.health.readiness()
+        conditions = [f"{t.message}: {t.cause}" for t in store.conditions.standing(_STILL_SO_AFTER)]
         problems = list(ready.problems)
         if self.refused_reload:
             problems.append(f"the last reload was refused: {self.refused_reload}")
@@ -76,8 +76,8 @@ class StatusProvider:
             version=__version__,
             time=self.now(),
             role="shadow" if config.shadow else ready.role,
-            problems=(*problems, *ready.warnings, *troubles),
-            pausing=ledger.pauses.readable,
+            problems=(*problems, *ready.warnings, *conditions),
+            pausing=store.pauses.readable,
             pause_namespace=config.policy.pause_namespace,
             pause_path=config.policy.pause_path,
         )

@@ -16,14 +16,14 @@ from autoscaler.tasks.backoff import Backoff
 
 
 class _ToOurLog(logging.Handler):
-    def __init__(self, troubles: Conditions) -> None:
+    def __init__(self, conditions: Conditions) -> None:
         super().__init__(logging.WARNING)
-        self._troubles = troubles
+        self._conditions = conditions
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         cause = _cause(error) if error else record.getMessage()
-        self._troubles.report("request", "cannot serve a request", cause, module="http")
+        self._conditions.report("request", "cannot serve a request", cause, module="http")
 
 
 def _cause(error: BaseException) -> str:
@@ -42,10 +42,10 @@ def listen(settings: HttpSettings) -> socket.socket:
 
 
 async def serve_forever(app: Any, listener: socket.socket, chance: random.Random) -> None:
-    troubles, backoff = Conditions(), Backoff(chance)
+    conditions, backoff = Conditions(), Backoff(chance)
     config = Config()
     config.errorlog = logging.Logger("http")
-    config.errorlog.addHandler(_ToOurLog(troubles))
+    config.errorlog.addHandler(_ToOurLog(conditions))
     config.include_server_header = False
     config.keep_alive_timeout = 15
     config.graceful_timeout = 0
@@ -55,5 +55,5 @@ async def serve_forever(app: Any, listener: socket.socket, chance: random.Random
         try:
             await serve(app, config)
         except* Exception as group:
-            troubles.report("server", "restarting the HTTP server", _cause(group), module="http")
+            conditions.report("server", "restarting the HTTP server", _cause(group), module="http")
         await backoff.wait()

@@ -100,7 +100,7 @@ class Shape:
 
 @frozen(kw_only=True)
 class GroupSettings:
-    pool: NodeFilter
+    node_filter: NodeFilter
     filters: NodeStateRules
     selectors: tuple[Selector, ...]
     deadline: float
@@ -120,7 +120,7 @@ class GroupSettings:
         if (grace := _duration(config, "node_drain_grace", 60.0)) < 0:
             raise BadSetting("node_drain_grace", "must not be negative")
         return cls(
-            pool=NodeFilter.parse(config),
+            node_filter=NodeFilter.parse(config),
             filters=NodeStateRules.parse(config),
             selectors=_selectors(config.get("node_selector_strategy", Selector.LEAST_BUSY)),
             deadline=_duration(config, "node_drain_deadline", 900.0),

@@ -38,7 +38,7 @@ class GroupQuery:
 @frozen(kw_only=True)
 class NodeQuery:
     name: str
-    pool: NodeFilter
+    node_filter: NodeFilter
     shape: Shape
 
 
@@ -82,7 +82,7 @@ def _node_query(name: str, keys: Config) -> NodeQuery:
     if name not in _NODE_QUERIES:
         listed = ", ".join(_NODE_QUERIES)
         raise PluginError(f"{name[:60]!r} is none of {listed}{suggest(name, _NODE_QUERIES)}")
-    return NodeQuery(name=name, pool=NodeFilter.parse(keys), shape=Shape.parse(keys))
+    return NodeQuery(name=name, node_filter=NodeFilter.parse(keys), shape=Shape.parse(keys))
 
 
 def _pool_keys(text: str) -> dict[str, str]:

@@ -64,7 +64,7 @@ class Decision:
     """Why they ask for that."""
     turns: tuple[Adjustment, ...] = ()
     """What the policy's behavior made of it."""
-    trail: StabilizationWindow | None = None
+    stabilization: StabilizationWindow | None = None
     """For the next evaluation, if the policy keeps one."""
     restores: int | None = None
     """The count that a release has replaced, if the change goes back toward it."""
@@ -110,23 +110,29 @@ def decide(
     history: History,
     now: float,
     pause: Pause | None = None,
-    trail: StabilizationWindow | None = None,
+    stabilization: StabilizationWindow | None = None,
 ) -> Decision:
     if not policy.is_active(now):
         return outside_schedule(now)
-    trail = resumed(trail, policy, status, history, now) if policy.keeps_a_trail else None
-    if trail:
-        ballots, trail = with_fallbacks(policy, status, ballots, trail)
+    stabilization = (
+        resumed(stabilization, policy, status, history, now) if policy.stabilizes else None
+    )
+    if stabilization:
+        ballots, stabilization = with_fallbacks(policy, status, ballots, stabilization)
     chosen = result = _choose(policy, status, ballots)
     wanted = chosen.count if isinstance(chosen, _Wanted) else status.desired
     turns: tuple[Adjustment, ...] = ()
-    if trail and needs_checks(policy, status):
-        begun = Shaping(status=status, now=now, count=wanted, trail=trail)
+    if stabilization and needs_checks(policy, status):
+        begun = Shaping(status=status, now=now, count=wanted, stabilization=stabilization)
         shaped = shape(policy, begun, ballots, history.changes, _uncapped(chosen, wanted))
-        result, turns, trail = _as_shaped(chosen, wanted, shaped), shaped.turns, shaped.trail
-    elif trail:
+        result, turns, stabilization = (
+            _as_shaped(chosen, wanted, shaped),
+            shaped.turns,
+            shaped.stabilization,
+        )
+    elif stabilization:
         # No check was asked, so this is no evidence for a change.
-        trail = evolve(trail.advised(wanted, now), active=now)
+        stabilization = evolve(stabilization.advised(wanted, now), active=now)
     result = _restored(policy, status, history, result, now)
     restores = result.restores if isinstance(result, _Wanted) else None
     if isinstance(result, _Held) and _is_to_be_repeated(policy, status, history, now):
@@ -147,7 +153,7 @@ def decide(
         wanted=wanted,
         choice=chosen.reason,
         turns=turns,
-        trail=trail,
+        stabilization=stabilization,
         restores=restores,
         hold=result.hold if isinstance(result, _Held) else None,
         action=_action(policy, status, result) if isinstance(result, _Wanted) else None,

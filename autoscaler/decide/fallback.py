@@ -13,7 +13,7 @@ from autoscaler.sdk import Direction, Proposal, Status
 
 
 def with_fallbacks(
-    policy: Policy, status: Status, ballots: Sequence[Ballot], trail: StabilizationWindow
+    policy: Policy, status: Status, ballots: Sequence[Ballot], stabilization: StabilizationWindow
 ) -> tuple[list[Ballot], StabilizationWindow]:
     counted, failures = [], {}
     # Those that are being decided again have been through here before.
@@ -21,13 +21,13 @@ def with_fallbacks(
         check, fallback = ballot.check, ballot.check.fallback
         if fallback and _has_failed(ballot, fallback):
             key = (check.name, check.query)
-            failures[key] = times = trail.failures.get(key, 0) + 1
+            failures[key] = times = stabilization.failures.get(key, 0) + 1
             if times >= fallback.after_failures:
                 keeps = fallback.at_least_current or votes.is_partial(ballot)
                 count = max(fallback.count, status.desired * keeps)
                 ballot = _fallen_back(policy, status, ballot, count, times)
         counted.append(ballot)
-    return counted, evolve(trail, failures=failures)
+    return counted, evolve(stabilization, failures=failures)
 
 
 def _has_failed(ballot: Ballot, fallback: Fallback) -> bool:

@@ -75,7 +75,7 @@ class Policy:
     to_zero: ToZero | None = None
 
     @property
-    def keeps_a_trail(self) -> bool:
+    def stabilizes(self) -> bool:
         return bool(self.behavior or self.to_zero) or any(each.fallback for each in self.checks)
 
     def is_active(self, now: float) -> bool:

@@ -31,7 +31,7 @@ class Shaping:
     status: Status
     now: float
     count: int
-    trail: StabilizationWindow
+    stabilization: StabilizationWindow
     turns: tuple[Adjustment, ...] = ()
 
     def to(self, count: int, rule: str, why: str) -> "Shaping":
@@ -57,7 +57,10 @@ def shape(
         urgent |= panicking
     # Kept without a behavior too, since an edit may add one.
     blind = any(map(is_blind, ballots)) and shaping.count <= shaping.status.desired
-    shaping = evolve(shaping, trail=shaping.trail.advised(shaping.count, shaping.now, blind=blind))
+    shaping = evolve(
+        shaping,
+        stabilization=shaping.stabilization.advised(shaping.count, shaping.now, blind=blind),
+    )
     if behavior:
         shaping = _limited(_stabilized(shaping, behavior, urgent=urgent), behavior, changes)
     return _with_zero(shaping, policy, zero, ballots, active=active) if zero else shaping
@@ -65,23 +68,27 @@ def shape(
 
 def _averaged(shaping: Shaping, panic: Panic, asked: int) -> tuple[Shaping, bool]:
     """Counts are averaged, not metrics: a utilization means less once there are more instances."""
-    now, trail, status = shaping.now, shaping.trail, shaping.status
+    now, stabilization, status = shaping.now, shaping.stabilization, shaping.status
     recent = (
-        *(a for a in trail.recent if now - a.time < panic.stable_window),
+        *(a for a in stabilization.recent if now - a.time < panic.stable_window),
         Recommendation(now, asked),
     )
     stable, short = (_mean(recent, each, now) for each in (panic.stable_window, panic.window))
     # Or capacity that cannot arrive would be asked for without end.
     breached = short >= max(panic.threshold * max(status.running, 1), status.desired)
-    trail = evolve(trail, recent=recent, panicked=now if breached else trail.panicked)
-    shaping = evolve(shaping, trail=trail)
-    left = panic.stable_window - (now - trail.panicked)
+    stabilization = evolve(
+        stabilization, recent=recent, panicked=now if breached else stabilization.panicked
+    )
+    shaping = evolve(shaping, stabilization=stabilization)
+    left = panic.stable_window - (now - stabilization.panicked)
     if left > 0 and shaping.count < status.desired:
         return shaping.at_most_to(status.desired, "panic", f"it panics for {span(left)} more"), True
     if left > 0:
         why = f"it panics, and {max(stable, short)} is the higher of its two averages"
         return shaping.at_most_to(max(stable, short), "panic", why), True
-    if shaping.count < status.desired and (unfilled := _unfilled(trail, panic.stable_window, now)):
+    if shaping.count < status.desired and (
+        unfilled := _unfilled(stabilization, panic.stable_window, now)
+    ):
         return shaping.at_most_to(status.desired, "stabilizing", unfilled), False
     why = f"the average of the last {span(panic.stable_window)} is {stable}"
     return shaping.at_most_to(stable, "stabilizing", why), False
@@ -100,7 +107,9 @@ def _stabilized(shaping: Shaping, behavior: Behavior, *, urgent: bool) -> Shapin
         return shaping.at_most_to(shaping.status.desired, "one-way", f"{_name(way)} is disabled")
     if grows and urgent:
         return shaping
-    found = extreme(shaping.trail.lows if grows else shaping.trail.highs, way.window, now)
+    found = extreme(
+        shaping.stabilization.lows if grows else shaping.stabilization.highs, way.window, now
+    )
     if math.isinf(found.wanted):
         why = _filling(way.window, found, now)
     else:
@@ -122,7 +131,7 @@ def _with_zero(
 ) -> Shaping:
     now, behavior = shaping.now, policy.behavior
     if active or not _is_known(ballots):
-        shaping = evolve(shaping, trail=evolve(shaping.trail, active=now))
+        shaping = evolve(shaping, stabilization=evolve(shaping.stabilization, active=now))
     if shaping.status.desired == 0:
         if not active:
             return shaping.to(0, "idle", "no check is above its activation threshold")
@@ -130,9 +139,9 @@ def _with_zero(
         if shaping.count or failed or policy.max == 0 or (behavior and behavior.up.disabled):
             return shaping
         return shaping.to(1, "idle", "a check is above its activation threshold")
-    idle = now - shaping.trail.active
+    idle = now - shaping.stabilization.active
     held = behavior and (
-        behavior.down.disabled or _unfilled(shaping.trail, behavior.down.window, now)
+        behavior.down.disabled or _unfilled(shaping.stabilization, behavior.down.window, now)
     )
     if idle >= zero.idle_period and idle > 0 and not held:
         # Told even if the checks want zero too, since it is why this happens now.
@@ -162,8 +171,8 @@ def _is_known(ballots: Sequence[Ballot]) -> bool:
     return len(blind) < len(ballots) and all(b.check.on_error is OnError.IGNORE for b in blind)
 
 
-def _unfilled(trail: StabilizationWindow, window: float, now: float) -> str:
-    first = trail.highs[0]
+def _unfilled(stabilization: StabilizationWindow, window: float, now: float) -> str:
+    first = stabilization.highs[0]
     return (
         _filling(window, first, now)
         if math.isinf(first.wanted) and now - first.time < window

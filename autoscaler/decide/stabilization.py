@@ -47,28 +47,38 @@ class StabilizationWindow:
 
 
 def resumed(
-    trail: StabilizationWindow | None, policy: Policy, status: Status, history: History, now: float
+    stabilization: StabilizationWindow | None,
+    policy: Policy,
+    status: Status,
+    history: History,
+    now: float,
 ) -> StabilizationWindow:
     """After a start, a spell without evaluations or a step of the clock, every window is empty."""
     desired, write, outside = status.desired, history.write, history.outside_change
     slowest = policy.interval + sum(map(policy.deadline, ("status", "query", "strategy")))
-    if trail and 0 <= now - trail.time <= max(_MISSED_TICKS * policy.interval, slowest):
-        zeroed = write and write.count == 0 and write.time >= trail.time and not write.dry_run
-        woken = desired > 0 and (trail.desired == 0 or (zeroed and status.settled))
+    if stabilization and 0 <= now - stabilization.time <= max(
+        _MISSED_TICKS * policy.interval, slowest
+    ):
+        zeroed = (
+            write and write.count == 0 and write.time >= stabilization.time and not write.dry_run
+        )
+        woken = desired > 0 and (stabilization.desired == 0 or (zeroed and status.settled))
         # Idleness is known only of the time for which it was looked for.
-        active = now if woken or not policy.to_zero else trail.active
-        if outside != trail.outside_change:
+        active = now if woken or not policy.to_zero else stabilization.active
+        if outside != stabilization.outside_change:
             # Whoever set that count wanted it, and the windows owe it the same time as a check's.
-            active = now if desired > trail.desired else active
-            trail = trail.advised(desired, now)
-        return evolve(trail, time=now, desired=desired, active=active, outside_change=outside)
+            active = now if desired > stabilization.desired else active
+            stabilization = stabilization.advised(desired, now)
+        return evolve(
+            stabilization, time=now, desired=desired, active=active, outside_change=outside
+        )
     return StabilizationWindow(
         time=now,
         desired=desired,
         highs=(Recommendation(now, math.inf),),
         lows=(Recommendation(now, -math.inf),),
         active=now,
-        failures=trail.failures if trail else {},
+        failures=stabilization.failures if stabilization else {},
         outside_change=outside,
     )
 

@@ -51,7 +51,7 @@ class Leadership:
     """Why not, if it is because this Nomad has no locks."""
     _round: trio.CancelScope = field(factory=trio.CancelScope)
     _election: Election = field(init=False)
-    _troubles: Conditions = field(factory=Conditions)
+    _conditions: Conditions = field(factory=Conditions)
     _said: Sequence[int] | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -104,14 +104,14 @@ class Leadership:
         worst, why = bugs.triage(error) if error else (None, "")
         self.no_locks = why if isinstance(worst, NoLocks) else ""
         if error:
-            self._troubles.report("lock", "cannot use the lock; retrying", why, level="error")
+            self._conditions.report("lock", "cannot use the lock; retrying", why, level="error")
         else:
-            self._troubles.clear("lock")
+            self._conditions.clear("lock")
         if self.conflict:
             message = "agents disagree on high_availability.shards, so this one stands by"
-            self._troubles.report("conflict", message, self.conflict, level="error")
+            self._conditions.report("conflict", message, self.conflict, level="error")
         else:
-            self._troubles.clear("conflict")
+            self._conditions.clear("conflict")
         if (active := self.leases.active()) != self._said:
             self._announce(active, lapsed=error is not None)
 

@@ -35,7 +35,7 @@ BLOCKED_WARNING_AFTER = 300.0
 @frozen
 class Actor:
     policy: Policy
-    record: PolicyState
+    state: PolicyState
     target: Target
     evaluator: Evaluator
     runtime: Runtime
@@ -49,9 +49,9 @@ class Actor:
             await self._pretend(decision.action)
             return
         async with contextlib.AsyncExitStack() as stack:
-            with self.record.waits.on("its turn at the target"):
+            with self.state.waits.on("its turn at the target"):
                 waiting = self.runtime.writes.turn(
-                    self.record.target, kind, _PATIENCE, self.policy.id, self.record.pace
+                    self.state.target, kind, _PATIENCE, self.policy.id, self.state.pace
                 )
                 turn = await stack.enter_async_context(waiting)
             if turn is None:
@@ -62,7 +62,7 @@ class Actor:
             if decision.action is None:
                 log.debug("action withdrawn", reason=decision.reason)
                 return
-            with self.record.waits.on("Nomad's word on its version and its pause"):
+            with self.state.waits.on("Nomad's word on its version and its pause"):
                 found = await write_guard.obstacle(
                     self.policy, decision.action.direction, self.runtime
                 )
@@ -75,7 +75,7 @@ class Actor:
         """Note a decision that wants no write. One made blind does not end a blockage."""
         if not decision.is_blind:
             self._unblocked()
-            self.record.scale_error = ""
+            self.state.scale_error = ""
 
     async def _pretend(self, action: Action) -> None:
         target, policy, obstacle = self.target, self.policy, None
@@ -88,17 +88,17 @@ class Actor:
         else:
             self._unblocked()
             self._record(action, None)
-            compare(self.record, "would_scale", self.runtime.meter)
+            compare(self.state, "would_scale", self.runtime.meter)
 
     async def _write(self, turn: WriteTurn, action: Action) -> None:
         """Runs in the agent's nursery, so it may end after its generation has."""
-        self.record.ticks.settle()
-        self.record.writing = True
+        self.state.ticks.settle()
+        self.state.writing = True
         with bugs.contained() as bug:
             await self._scale(turn, action)
         # Not in a `finally`: a write that a stop abandons may yet land.
-        self.record.writing = False
-        self.record.scale_error = bug.error or self.record.scale_error
+        self.state.writing = False
+        self.state.scale_error = bug.error or self.state.scale_error
 
     async def _scale(self, turn: WriteTurn, action: Action) -> None:
         policy, meter = self.policy, self.runtime.meter
@@ -107,13 +107,13 @@ class Actor:
         # The keys and the policy's ID stay whole, since they are read back.
         redact, whole = self.runtime.redact, {"nomad_policy_id": policy.id}
         meta = {key: redact(value, policy.id) for key, value in action.meta.items()} | whole
-        now, obstacle = trio.current_time(), self.record.obstacle
+        now, obstacle = trio.current_time(), self.state.obstacle
         waited = {obstacle[0]: now - obstacle[1]} if obstacle else {}
         sent = evolve(action, reason=redact(action.reason, policy.id), meta=meta, waited=waited)
         with (
             Timer(meter, "scale.invoke_ms", **labels),
             Timer(meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target),
-            self.record.waits.on(f"the scale call to {action.count}"),
+            self.state.waits.on(f"the scale call to {action.count}"),
             pause_check.provided_by(functools.partial(self._pause_against, action)),
         ):
             result = await turn.bounded(
@@ -123,27 +123,27 @@ class Actor:
         if isinstance(result, Skipped):
             self._blocked(result.reason, expected=result.expected)
             if result.obstacle not in waited:
-                self.record.obstacle = (result.obstacle, now) if result.obstacle else None
+                self.state.obstacle = (result.obstacle, now) if result.obstacle else None
         else:
             outcome = "error" if isinstance(result, Failed) else "success"
             meter.count(f"scale.invoke.{outcome}_count", **labels, plugin_name=policy.target)
             self._unblocked()
             self._record(action, result if isinstance(result, Failed) else None)
-        if policy.id not in self.runtime.ledger.records or not self.runtime.leases.of(
-            self.record.target
+        if policy.id not in self.runtime.store.states or not self.runtime.leases.of(
+            self.state.target
         ):
             meter.forget(policy.id)
 
     def _pause_against(self, action: Action) -> str:
-        pause = self.runtime.ledger.pauses.of(self.policy, self.runtime.now())
+        pause = self.runtime.store.pauses.of(self.policy, self.runtime.now())
         return str(pause) if pause and pause.holds(action.direction) else ""
 
     def _record(self, action: Action, failed: Failed | None) -> None:
-        record, before = self.record, action.basis.desired
+        state, before = self.state, action.basis.desired
         move: dict[str, Any] = {"from": before, "to": action.count}
-        record.scale_error = failed.reason if failed else ""
+        state.scale_error = failed.reason if failed else ""
         if failed and isinstance(failed.error, Refused):
-            news = record.troubles.report(
+            news = state.conditions.report(
                 "scale", "cannot scale", failed.reason, level="error", **move
             )
             self._tell(action, EntryKind.FAILED, "cannot scale", failed.reason, news=news)
@@ -157,7 +157,7 @@ class Actor:
             counts_for=self.policy.behavior.longest_period if self.policy.behavior else 0,
         )
         overwrote = failed is not None and isinstance(failed.error, OverwroteRelease)
-        record.history = wrote(record.history, write, confirmed=failed is None or overwrote)
+        state.history = wrote(state.history, write, confirmed=failed is None or overwrote)
         if failed and overwrote:
             # Each is news, since it is no standing fault that could end.
             message = "a scale call overwrote a release"
@@ -166,10 +166,10 @@ class Actor:
             return
         if failed:
             message = "a scale call has an unknown outcome; the target will be read back"
-            news = record.troubles.report("scale", message, failed.reason, level="error", **move)
+            news = state.conditions.report("scale", message, failed.reason, level="error", **move)
             self._tell(action, EntryKind.FAILED, message, failed.reason, news=news)
             return
-        record.troubles.clear("scale")
+        state.conditions.clear("scale")
         pretence = "shadow" if self.runtime.shadow else "dry run"
         message = f"{f'{pretence}: would scale' if action.dry_run else 'scaled'} {action.direction}"
         log.info(message, **move, reason=action.reason)
@@ -180,7 +180,7 @@ class Actor:
         self, action: Action, kind: EntryKind, message: str, reason: str, *, news: bool
     ) -> None:
         now, before, count = self.runtime.now(), action.basis.desired, action.count
-        self.record.journal.note(
+        self.state.decision_log.note(
             LogEntry(time=now, kind=kind, reason=reason, before=before, count=count)
         )
         if news:
@@ -197,21 +197,21 @@ class Actor:
             )
 
     def _blocked(self, why: str, *, expected: bool = False) -> None:
-        record, now = self.record, trio.current_time()
-        record.blocked_by, record.blocked_as_expected = why, expected
-        record.journal.hold(self.runtime.now(), "blocked", why)
-        if record.blocked_since is None:
-            record.blocked_since = now
+        state, now = self.state, trio.current_time()
+        state.blocked_by, state.blocked_as_expected = why, expected
+        state.decision_log.hold(self.runtime.now(), "blocked", why)
+        if state.blocked_since is None:
+            state.blocked_since = now
             log.info("scaling has to wait", reason=why)
-        lasted = now - record.blocked_since
+        lasted = now - state.blocked_since
         self.runtime.meter.gauge("policy.blocked_seconds", lasted, policy_id=self.policy.id)
         if lasted >= BLOCKED_WARNING_AFTER and not expected:
             since = format_duration(round(lasted))
-            record.troubles.report("blocked", "scaling is blocked", why, lasted=since)
+            state.conditions.report("blocked", "scaling is blocked", why, lasted=since)
 
     def _unblocked(self) -> None:
-        if self.record.blocked_since is not None:
-            self.record.blocked_since = self.record.obstacle = None
-            self.record.blocked_by = ""
-            self.record.troubles.clear("blocked")
+        if self.state.blocked_since is not None:
+            self.state.blocked_since = self.state.obstacle = None
+            self.state.blocked_by = ""
+            self.state.conditions.clear("blocked")
             self.runtime.meter.gauge("policy.blocked_seconds", 0, policy_id=self.policy.id)

@@ -46,7 +46,7 @@ class Checks:
     policy: Policy
     plugins: Plugins
     meter: Meter
-    record: PolicyState
+    state: PolicyState
 
     async def run(self, status: Status, history: History, now: float) -> list[Ballot]:
         """One ballot for each active check, in the policy's order whatever the tasks' order."""
@@ -90,7 +90,7 @@ class Checks:
         return self.plugins.uses.get(check.strategy, Uses.UNKNOWN)
 
     def _state(self, check: Check) -> QueryState:
-        return self.record.queries.setdefault(QueryKey.of(check), QueryState())
+        return self.state.queries.setdefault(QueryKey.of(check), QueryState())
 
     def _query_of(self, check: Check, now: float, newest_only: bool) -> Query | None:
         if check.query is None:
@@ -120,7 +120,7 @@ class Checks:
         labels = {"plugin_name": check.source, "policy_id": self.policy.id}
         with (
             Timer(self.meter, "plugin.apm.query.invoke_ms", **labels),
-            self.record.waits.on(f'the query of check "{check.name}"'),
+            self.state.waits.on(f'the query of check "{check.name}"'),
         ):
             found = await bounded(self.policy.deadline("query"), call)
         count_failure(self.meter, self.policy.id, "query", found)
@@ -145,7 +145,7 @@ class Checks:
             async with slots or contextlib.nullcontext():
                 return await source.repeats_until(query, since)
 
-        with self.record.waits.on(f'the times of the samples of check "{check.name}"'):
+        with self.state.waits.on(f'the times of the samples of check "{check.name}"'):
             found = await bounded(max(until - trio.current_time(), 0), call)
         if isinstance(found, Failed):
             return since + LOOKBACK
@@ -200,7 +200,7 @@ class Checks:
         labels = {"plugin_name": check.strategy, "policy_id": self.policy.id}
         with (
             Timer(self.meter, "plugin.strategy.run.invoke_ms", **labels),
-            self.record.waits.on(f'the strategy of check "{check.name}"'),
+            self.state.waits.on(f'the strategy of check "{check.name}"'),
         ):
             ballot = await bounded(self.policy.deadline("strategy"), call)
         if isinstance(ballot, Failed):
@@ -211,7 +211,7 @@ class Checks:
     async def _with_model(
         self, check: Check, strategy: Strategy, given: StrategyInput, found: Series | None
     ) -> Proposal:
-        learning = learning_of(self.policy, check, self.record.learned)
+        learning = learning_of(self.policy, check, self.state.learned)
         # Incomplete data may grow the target, but must teach nothing.
         model = copy.deepcopy(learning.model) if found and found.missing else learning.model
         proposal = await strategy.run(evolve(given, learned=model))

@@ -18,7 +18,7 @@ from autoscaler.runtime.context import Meter, Plugins, Runtime, Timer, count_fai
 from autoscaler.runtime.decision_log import EntryKind, LogEntry, room
 from autoscaler.runtime.state import CheckKey, PolicyState
 from autoscaler.sdk import ConfirmingTarget, NotReady, Status
-from autoscaler.sdk._upkeep import Tended
+from autoscaler.sdk._upkeep import Reconciler
 from autoscaler.tasks.deadline import Failed, bounded
 
 log = structlog.get_logger(module="runtime")
@@ -33,7 +33,7 @@ HELD_UNTIL_SOMEONE_ACTS: Mapping[Hold | None, str] = {
 @frozen
 class Evaluator:
     policy: Policy
-    record: PolicyState
+    state: PolicyState
     plugins: Plugins
     runtime: Runtime
     # Bound once: looking the logger up costs more than a line that is filtered out.
@@ -43,18 +43,21 @@ class Evaluator:
         labels = {"policy_id": self.policy.id, "target_name": self.policy.target}
         with Timer(self.runtime.meter, "scale.evaluate_ms", **labels):
             decision = await self._decide(before_write=False, earlier=None)
-        before = self.record.status
-        self.record.note(decision)
-        self.record.journal.sample(self.policy, decision, room(len(self.runtime.ledger.records)))
+        before = self.state.status
+        self.state.note(decision)
+        self.state.decision_log.sample(self.policy, decision, room(len(self.runtime.store.states)))
         if decision.status:
-            self.record.earlier_trail, self.record.trail = self.record.trail, decision.trail
+            self.state.earlier_stabilization, self.state.stabilization = (
+                self.state.stabilization,
+                decision.stabilization,
+            )
             self._report_restriction(decision, before)
-            if decision.restores is None and self.record.history.before_release is not None:
+            if decision.restores is None and self.state.history.before_release is not None:
                 # Or a later release, perhaps weeks later, would bring that count back.
-                self.record.history = evolve(self.record.history, before_release=None)
+                self.state.history = evolve(self.state.history, before_release=None)
         failed = any(isinstance(as_found(ballot), Failure) for ballot in decision.ballots)
         if not failed and decision.hold is not Hold.NO_STATUS:
-            self.record.last_success = decision.time
+            self.state.last_success = decision.time
         status = decision.status
         counts = {"desired": status.desired, "running": status.running} if status else {}
         self._log.debug(
@@ -69,18 +72,18 @@ class Evaluator:
     async def _decide(self, *, before_write: bool, earlier: Decision | None) -> Decision:
         if not self.policy.is_active(self.runtime.now()):
             return outside_schedule(self.runtime.now())
-        known, writing = self.record.history, self.record.writing
-        policy = _hurried(self.policy) if self.record.ticks.starving else self.policy
+        known, writing = self.state.history, self.state.writing
+        policy = _hurried(self.policy) if self.state.ticks.starving else self.policy
         status = await self._status(policy, before_write)
         if isinstance(status, Failed):
             hold = Hold.UNSETTLED if self._may_yet_settle(status) else Hold.NO_STATUS
             return Decision(time=self.runtime.now(), hold=hold, reason=status.reason)
         # A status that overlapped a write, or that a later one overtook, may be out of date.
-        current = self.record.history is known and not (writing or self.record.writing)
+        current = self.state.history is known and not (writing or self.state.writing)
         if current and known.desired not in (None, status.desired):
             await self._note_change(known, status)
-            current = self.record.history is known and not self.record.writing
-        history = self._observe(status) if current else self.record.history
+            current = self.state.history is known and not self.state.writing
+        history = self._observe(status) if current else self.state.history
 
         ballots: Sequence[Ballot] = ()
         if earlier and earlier.ballots and _counts(earlier.status) == _counts(status):
@@ -89,30 +92,30 @@ class Evaluator:
             ballots = await self._checks(policy).run(status, history, self.runtime.now())
             self._report(ballots)
         now = self.runtime.now()
-        pause = self.runtime.ledger.pauses.of(self.policy, now)
+        pause = self.runtime.store.pauses.of(self.policy, now)
         # A tick that is decided again must not count twice.
-        again = earlier is not None and self.record.trail is earlier.trail
-        trail = self.record.earlier_trail if again else self.record.trail
-        return decide(self.policy, status, ballots, history, now, pause, trail)
+        again = earlier is not None and self.state.stabilization is earlier.stabilization
+        stabilization = self.state.earlier_stabilization if again else self.state.stabilization
+        return decide(self.policy, status, ballots, history, now, pause, stabilization)
 
     def _checks(self, policy: Policy) -> Checks:
-        return Checks(policy, self.plugins, self.runtime.meter, self.record)
+        return Checks(policy, self.plugins, self.runtime.meter, self.state)
 
     async def _note_change(self, known: History, status: Status) -> None:
         """The count is not what we last saw or set."""
-        tended = isinstance(self.plugins.targets[self.policy.target], Tended)
+        reconciled = isinstance(self.plugins.targets[self.policy.target], Reconciler)
         if self.runtime.shadow:
             wanted, reason = await self._in_its_place(known)
             if wanted is not None:
                 verdict = "agreed" if wanted == status.desired else "differed"
-                compare(self.record, verdict, self.runtime.meter)
+                compare(self.state, verdict, self.runtime.meter)
             move: dict[str, Any] = {"from": known.desired, "to": status.desired, "wanted": wanted}
             log.info("shadow: someone else scaled", **move, reason=reason)
-        elif known.unconfirmed or tended:
+        elif known.unconfirmed or reconciled:
             return  # Our own write, or a step of our own scale-in.
         else:
             wanted, reason = None, "the count was changed by someone else"
-        self.record.journal.note(
+        self.state.decision_log.note(
             LogEntry(
                 time=self.runtime.now(),
                 kind=EntryKind.OBSERVED,
@@ -125,8 +128,8 @@ class Evaluator:
 
     async def _in_its_place(self, known: History) -> tuple[int | None, str]:
         """What a shadow would have done from the old count, had its tick come first."""
-        last, now = self.record.journal.last_action(), self.runtime.now()
-        earlier = self.record.sighted
+        last, now = self.state.decision_log.last_action(), self.runtime.now()
+        earlier = self.state.last_with_status
         if earlier is None or earlier.status is None:
             return None, "there is no earlier evaluation to compare it with"
         stands = last and (earlier.wanted == last.count or earlier.hold is Hold.COOLDOWN)
@@ -135,15 +138,15 @@ class Evaluator:
         ballots: Sequence[Ballot] = ()
         if needs_checks(self.policy, earlier.status):
             ballots = await self._checks(self.policy).run(earlier.status, known, now)
-        pause = self.runtime.ledger.pauses.of(self.policy, now)
+        pause = self.runtime.store.pauses.of(self.policy, now)
         decision = decide(
-            self.policy, earlier.status, ballots, known, now, pause, self.record.trail
+            self.policy, earlier.status, ballots, known, now, pause, self.state.stabilization
         )
         count = decision.action.count if decision.action else earlier.status.desired
         return None if decision.hold is Hold.FAILED_CHECK else count, decision.reason
 
     async def _status(self, policy: Policy, before_write: bool) -> Status | Failed:
-        troubles = self.record.troubles
+        conditions = self.state.conditions
         target = self.plugins.targets[policy.target]
 
         async def call() -> Status | None:
@@ -155,57 +158,57 @@ class Evaluator:
         labels = {"plugin_name": policy.target, "policy_id": policy.id}
         with (
             Timer(self.runtime.meter, "plugin.target.status.invoke_ms", **labels),
-            self.record.waits.on("the target's status"),
+            self.state.waits.on("the target's status"),
         ):
             status = await bounded(policy.deadline("status"), call)
         key = ("status", before_write)
         if isinstance(status, Failed) and isinstance(status.error, NotReady):
-            if self.record.unready_since is None:
-                self.record.unready_since = self.runtime.now()
+            if self.state.unready_since is None:
+                self.state.unready_since = self.runtime.now()
             if self._may_yet_settle(status):
-                troubles.clear(key)
+                conditions.clear(key)
             else:
-                troubles.report(key, "the target stays not ready", status.reason)
+                conditions.report(key, "the target stays not ready", status.reason)
         elif status is None:
-            status = Failed(f"{self.record.target} does not exist")
-            troubles.report(key, "target not found", status.reason, remind=False)
+            status = Failed(f"{self.state.target} does not exist")
+            conditions.report(key, "target not found", status.reason, remind=False)
         elif isinstance(status, Failed):
             count_failure(self.runtime.meter, policy.id, "status", status)
-            troubles.report(key, "cannot read the target's status", status.reason)
+            conditions.report(key, "cannot read the target's status", status.reason)
         else:
-            self.record.unready_since = None
-            troubles.clear(key)
+            self.state.unready_since = None
+            conditions.clear(key)
         return status
 
     def _may_yet_settle(self, failed: Failed) -> bool:
         """A target that is not ready is no fault for as long as a scale call could take."""
-        since, policy = self.record.unready_since, self.policy
+        since, policy = self.state.unready_since, self.policy
         patience = max(policy.settle_timeout, policy.deadline("scale"))
         waiting = isinstance(failed.error, NotReady) and since is not None
         return waiting and self.runtime.now() - (since or 0) < patience
 
     def _observe(self, status: Status) -> History:
-        known = self.record.history
+        known = self.state.history
         if write := known.unconfirmed:
             landed = status.desired != write.before
             log.info("read back an unanswered write", landed=landed, desired=status.desired)
         # A tended target's count also moves by its own steps, which it explains itself.
         if histories.changed_behind_our_back(known, status) and not isinstance(
-            self.plugins.targets[self.policy.target], Tended
+            self.plugins.targets[self.policy.target], Reconciler
         ):
             cause = f"from {known.desired} to {status.desired} with no scaling event"
             if status.set_by_release:
                 cause += ", as by a deploy; `nomad job run -preserve-counts` keeps it"
-            self.record.troubles.report("drift", "the count was changed", cause)
-        self.record.history = histories.observe(known, status, self.runtime.now())
-        return self.record.history
+            self.state.conditions.report("drift", "the count was changed", cause)
+        self.state.history = histories.observe(known, status, self.runtime.now())
+        return self.state.history
 
     def _report_restriction(self, decision: Decision, before: Status | None) -> None:
         restriction = decision.status and decision.status.restriction
         if restriction and (message := HELD_UNTIL_SOMEONE_ACTS.get(decision.hold)):
-            self.record.troubles.report("held", message, restriction.reason)
+            self.state.conditions.report("held", message, restriction.reason)
             return
-        self.record.troubles.clear("held")
+        self.state.conditions.clear("held")
         if decision.hold is Hold.NOT_SCALABLE and not (before and before.restriction):
             log.info("the job is left alone", reason=decision.reason)
 
@@ -214,11 +217,11 @@ class Evaluator:
             check = ballot.check
             key = CheckKey.of(check)
             if isinstance(ballot, Failure):
-                self.record.troubles.report(
+                self.state.conditions.report(
                     key, "check failed", ballot.reason, check=check.name, query=check.query
                 )
             elif ballot.missing and not ballot.warming:
-                self.record.troubles.report(
+                self.state.conditions.report(
                     key,
                     "check has partial data",
                     ballot.missing,
@@ -227,7 +230,7 @@ class Evaluator:
                 )
             elif ballot.no_data and not ballot.missing:
                 why = "its query matches nothing" if ballot.reason == EMPTY else ballot.reason
-                self.record.troubles.report(
+                self.state.conditions.report(
                     key,
                     "check has no data",
                     f"{why}, so it holds back scaling in",
@@ -237,12 +240,12 @@ class Evaluator:
                     query=check.query,
                 )
             else:
-                self.record.troubles.clear(key, check=check.name)
+                self.state.conditions.clear(key, check=check.name)
 
 
-def compare(record: PolicyState, outcome: str, meter: Meter) -> None:
-    record.compared = (record.compared or Counter()) + Counter([outcome])
-    meter.count(f"shadow.{outcome}_count", policy_id=record.policy.id)
+def compare(state: PolicyState, outcome: str, meter: Meter) -> None:
+    state.compared = (state.compared or Counter()) + Counter([outcome])
+    meter.count(f"shadow.{outcome}_count", policy_id=state.policy.id)
 
 
 def _hurried(policy: Policy) -> Policy:

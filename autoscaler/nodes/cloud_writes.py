@@ -13,13 +13,13 @@ from autoscaler.nodes.group_snapshot import ManagedGroup
 from autoscaler.sdk import Refused, Skipped
 
 
-async def resize(pool: ManagedGroup, size: int) -> Skipped | None:
-    known = pool.known
+async def resize(managed: ManagedGroup, size: int) -> Skipped | None:
+    known = managed.known
     if trio.current_time() < known.no_resize_until:
         return Skipped(reason="an unanswered resize may still land")
     known.no_resize_until = trio.current_time() + QUIET
     try:
-        await pool.group.resize(size)
+        await managed.group.resize(size)
     except Refused:
         known.no_resize_until = -math.inf
         raise
@@ -27,15 +27,15 @@ async def resize(pool: ManagedGroup, size: int) -> Skipped | None:
     return None
 
 
-def may_remove(pool: ManagedGroup) -> bool:
-    return not _resizes_to_remove(pool) or trio.current_time() >= pool.known.no_resize_until
+def may_remove(managed: ManagedGroup) -> bool:
+    return not _resizes_to_remove(managed) or trio.current_time() >= managed.known.no_resize_until
 
 
-async def remove(pool: ManagedGroup, instance_id: str) -> None:
+async def remove(managed: ManagedGroup, instance_id: str) -> None:
     """Ask `may_remove` first."""
-    unknown = _resizes_to_remove(pool)
+    unknown = _resizes_to_remove(managed)
     try:
-        await pool.group.remove(instance_id)
+        await managed.group.remove(instance_id)
         unknown = False
     except Refused:
         unknown = False
@@ -43,8 +43,8 @@ async def remove(pool: ManagedGroup, instance_id: str) -> None:
     finally:
         # From the end, since the size is the last thing that a removal sends.
         if unknown:
-            pool.known.no_resize_until = trio.current_time() + QUIET
+            managed.known.no_resize_until = trio.current_time() + QUIET
 
 
-def _resizes_to_remove(pool: ManagedGroup) -> bool:
-    return isinstance(pool.group, ResizesToRemove) and pool.group.resizes_to_remove
+def _resizes_to_remove(managed: ManagedGroup) -> bool:
+    return isinstance(managed.group, ResizesToRemove) and managed.group.resizes_to_remove

@@ -16,7 +16,7 @@ from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.writes import WriteTurn
 from autoscaler.sdk import Direction
-from autoscaler.sdk._upkeep import Drain, PlanSummary, ReconcileRequest, Tended
+from autoscaler.sdk._upkeep import Drain, PlanSummary, Reconciler, ReconcileRequest
 from autoscaler.tasks import bugs
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -28,11 +28,11 @@ _PATIENCE = 120.0
 
 
 @frozen
-class RuntimeDesk:
+class RuntimeContext:
     runtime: Runtime
-    troubles: Conditions
+    conditions: Conditions
     write_deadline: float = 20.0
-    record: PolicyState | None = None
+    state: PolicyState | None = None
 
     async def read(self, call: Callable[[], Awaitable[T]]) -> T | None:
         result = await bounded(_READ_DEADLINE, call)
@@ -47,9 +47,9 @@ class RuntimeDesk:
                 await turn.bounded(self.write_deadline, call),
             )
             if not isinstance(result, Failed):
-                self.troubles.clear(message)
-            elif self.troubles.report(message, message, result.reason):
-                policy, now = self.record.policy if self.record else None, self.runtime.now()
+                self.conditions.clear(message)
+            elif self.conditions.report(message, message, result.reason):
+                policy, now = self.state.policy if self.state else None, self.runtime.now()
                 self.runtime.announce(
                     Notice(
                         event="failure",
@@ -63,31 +63,33 @@ class RuntimeDesk:
         # It takes no worker: what has been begun must be finished even if there are none.
         async with self.runtime.writes.turn(target, None, _PATIENCE) as turn:
             # An edit may have come since the pass began.
-            if turn and not (self.record and self.record.policy.dry_run):
+            if turn and not (self.state and self.state.policy.dry_run):
                 await turn.write(functools.partial(run, turn))
 
     def warn(self, message: str, cause: str) -> None:
         if cause:
-            self.troubles.report(message, message, cause)
+            self.conditions.report(message, message, cause)
         else:
-            self.troubles.clear(message)
+            self.conditions.clear(message)
 
     def gauge(self, name: str, value: float) -> None:
-        if self.record:
-            self.runtime.meter.gauge(name, value, policy_id=self.record.policy.id)
+        if self.state:
+            self.runtime.meter.gauge(name, value, policy_id=self.state.policy.id)
 
     def show(self, drains: Sequence[Drain]) -> None:
-        if self.record:
-            self.record.drains = drains
+        if self.state:
+            self.state.drains = drains
 
-    def foresee(self, outlook: PlanSummary | None) -> None:
-        if self.record:
-            self.record.outlook = outlook
+    def show_plan(self, node_plan: PlanSummary | None) -> None:
+        if self.state:
+            self.state.node_plan = node_plan
 
 
-async def tend_once(target: Tended, policy: Policy, record: PolicyState, runtime: Runtime) -> None:
-    pauses = runtime.ledger.pauses
-    desk = RuntimeDesk(runtime, record.troubles, policy.deadline("scale"), record)
+async def reconcile_once(
+    target: Reconciler, policy: Policy, state: PolicyState, runtime: Runtime
+) -> None:
+    pauses = runtime.store.pauses
+    context = RuntimeContext(runtime, state.conditions, policy.deadline("scale"), state)
 
     def paused() -> bool:
         pause = pauses.of(policy, runtime.now())
@@ -95,31 +97,31 @@ async def tend_once(target: Tended, policy: Policy, record: PolicyState, runtime
 
     async def paused_in_nomad() -> bool | None:
         found = await write_guard.obstacle(policy, Direction.DOWN, runtime)
-        desk.warn("a termination has to wait", found.reason if isinstance(found, Failed) else "")
+        context.warn("a termination has to wait", found.reason if isinstance(found, Failed) else "")
         return None if isinstance(found, Failed) else found is not None
 
-    duty = ReconcileRequest(
+    request = ReconcileRequest(
         policy_id=policy.id,
         config=policy.target_config,
         min=policy.min,
         max=policy.max,
-        wanted=record.decision.shaped if record.decision else None,
+        wanted=state.decision.shaped if state.decision else None,
         dry_run=policy.dry_run,
         paused=paused,
         paused_in_nomad=paused_in_nomad,
     )
-    await target.tend(duty, desk)
+    await target.reconcile(request, context)
 
 
 async def control_nodes(run: PolicyRun, nursery: trio.Nursery) -> None:
     """Reconcile the policy's node group, if its target is one."""
     target = run.plugins.targets[run.policy.target]
-    if isinstance(target, Tended):
-        nursery.start_soon(bugs.keep_running, _tend_forever, target, run, name="upkeep")
+    if isinstance(target, Reconciler):
+        nursery.start_soon(bugs.keep_running, _reconcile_forever, target, run, name="upkeep")
 
 
-async def _tend_forever(target: Tended, run: PolicyRun) -> None:
+async def _reconcile_forever(target: Reconciler, run: PolicyRun) -> None:
     await run.plugins.ready(target)
     while True:
-        await tend_once(target, run.policy, run.state, run.runtime)
+        await reconcile_once(target, run.policy, run.state, run.runtime)
         await trio.sleep(min(run.policy.interval, _EVERY))

@@ -43,99 +43,101 @@ class DrainChoice(NamedTuple):
     """Nomad's own plan kept some that could have begun."""
 
 
-async def choose(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> DrainChoice:
-    began, directory = trio.current_time(), pool.reader.directory
-    snapshot, blocked = await _read(pool, survey.situation)
-    slots, own = _slots(pool, survey, snapshot), pool.memory.policy(pool.config)
+async def choose(managed: ManagedGroup, group: GroupSnapshot, aim: int) -> DrainChoice:
+    began, cluster_cache = trio.current_time(), managed.reader.cluster_cache
+    snapshot, blocked = await _read(managed, group.situation)
+    slots, own = _slots(managed, group, snapshot), managed.groups_state.policy(managed.config)
 
     def make(snapshot: ClusterSnapshot) -> tuple[ScaleInPlan, list[Candidate]]:
-        planner = Planner(survey.situation, snapshot)
+        planner = Planner(group.situation, snapshot)
         plan = planner.shrink_to(aim, by_demand=began - own.counted < _FRESH_FOR)
         return plan, planner.first_drains(plan, slots)
 
     while True:
         # In a thread, since a large cluster takes most of a second.
-        plan, ready = await pool.run_blocking(functools.partial(make, snapshot))
-        first = await _not_vetoed(pool, ready, snapshot)
+        plan, ready = await managed.run_blocking(functools.partial(make, snapshot))
+        first = await _not_vetoed(managed, ready, snapshot)
         # Two groups that shrink at once must not each count on the other's room.
-        if (claimed := directory.claimed(began)) <= set(snapshot.leaving):
+        if (claimed := cluster_cache.claimed(began)) <= set(snapshot.leaving):
             break
         snapshot = evolve(snapshot, leaving=claimed)
-    directory.claim((each.member.node.id for each in first), math.inf)
+    cluster_cache.claim((each.member.node.id for each in first), math.inf)
     if began - own.counted >= _FRESH_FOR:
-        own.outlook = plan_summary.of_plan(survey.census, plan), trio.current_time()
+        own.node_plan = plan_summary.of_plan(group.membership, plan), trio.current_time()
     return DrainChoice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
 
 
-async def show(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContext) -> None:
+async def show(managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext) -> None:
     """A policy that wants to shrink and does not, as in a dry run, still shows what would go."""
-    own = pool.memory.policy(pool.config)
+    own = managed.groups_state.policy(managed.config)
 
     def is_fresh() -> bool:
-        return own.outlook is not None and trio.current_time() - own.outlook[1] < _FRESH_FOR
+        return own.node_plan is not None and trio.current_time() - own.node_plan[1] < _FRESH_FOR
 
     async def preview(situation: Situation, aim: int) -> None:
-        snapshot, _ = await _read(pool, situation)
+        snapshot, _ = await _read(managed, situation)
         planner = functools.partial(Planner, situation, snapshot)
-        plan = await pool.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
-        own.outlook = plan_summary.of_plan(situation.census, plan), trio.current_time()
+        plan = await managed.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
+        own.node_plan = plan_summary.of_plan(situation.membership, plan), trio.current_time()
 
-    situation, aim = own.sighting and own.sighting.situation, duty.wanted
-    if situation and aim is not None and aim < situation.census.desired and not is_fresh():
-        await desk.read(functools.partial(preview, situation, aim))
-    desk.foresee(own.outlook[0] if own.outlook and is_fresh() else None)
+    situation, aim = own.last_snapshot and own.last_snapshot.situation, request.wanted
+    if situation and aim is not None and aim < situation.membership.desired and not is_fresh():
+        await context.read(functools.partial(preview, situation, aim))
+    context.show_plan(own.node_plan[0] if own.node_plan and is_fresh() else None)
 
 
-async def stranded_by(pool: ManagedGroup, node_id: str) -> str:
+async def stranded_by(managed: ManagedGroup, node_id: str) -> str:
     """Why forcing the node's drain could leave a service with no place, if it could."""
-    if not pool.settings.check_fit:
+    if not managed.settings.check_fit:
         return ""
-    snapshot = await pool.reader.cluster([node_id], await pool.reader.blocked())
+    snapshot = await managed.reader.cluster([node_id], await managed.reader.blocked())
 
     def check() -> str:
         cluster = Cluster(snapshot)
         return Layout(cluster).strands(cluster.index[node_id]) if node_id in cluster.index else ""
 
-    return await pool.run_blocking(check)
+    return await managed.run_blocking(check)
 
 
-async def in_place_of(pool: ManagedGroup, survey: GroupSnapshot, leaver: DrainingNode) -> str:
+async def in_place_of(managed: ManagedGroup, group: GroupSnapshot, draining: DrainingNode) -> str:
     """A node with no batch work that could go if this one came back, if there is one."""
-    census, key = survey.census, leaver.node.id
-    assert leaver.instance is not None
-    back = evolve(leaver.node, drain=False, scheduling_eligibility="eligible")
-    census = evolve(
-        census,
-        usable=[*census.usable, Member(back, leaver.instance)],
-        leavers=[each for each in census.leavers if each is not leaver],
+    membership, key = group.membership, draining.node.id
+    assert draining.instance is not None
+    back = evolve(draining.node, drain=False, scheduling_eligibility="eligible")
+    membership = evolve(
+        membership,
+        usable=[*membership.usable, Member(back, draining.instance)],
+        draining_nodes=[each for each in membership.draining_nodes if each is not draining],
     )
-    situation = evolve(survey.situation, census=census)
-    snapshot, _ = await _read(pool, situation)
+    situation = evolve(group.situation, membership=membership)
+    snapshot, _ = await _read(managed, situation)
     snapshot = evolve(snapshot, nodes=[back if n.id == key else n for n in snapshot.nodes])
-    planner, aim = functools.partial(Planner, situation, snapshot), survey.census.desired
-    plan = await pool.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
+    planner, aim = functools.partial(Planner, situation, snapshot), group.membership.desired
+    plan = await managed.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
     return next((each.member.node.title for each in plan.going if not each.batch), "")
 
 
 async def _read(
-    pool: ManagedGroup, situation: Situation
+    managed: ManagedGroup, situation: Situation
 ) -> tuple[ClusterSnapshot, frozenset[GroupKey]]:
-    census, blocked = situation.census, await pool.reader.blocked()
-    members = {each.node.id for each in (*census.usable, *census.unusable)}
-    return await pool.reader.cluster(members, blocked), blocked_services(blocked)
+    membership, blocked = situation.membership, await managed.reader.blocked()
+    members = {each.node.id for each in (*membership.usable, *membership.unusable)}
+    return await managed.reader.cluster(members, blocked), blocked_services(blocked)
 
 
-def _slots(pool: ManagedGroup, survey: GroupSnapshot, snapshot: ClusterSnapshot) -> Slots:
-    census, settings = survey.census, pool.settings
-    others = sum(member.node.drain for member in census.unusable)
-    ours = {each.node.id for each in census.leavers if each.weight} - set(survey.situation.stalled)
+def _slots(managed: ManagedGroup, group: GroupSnapshot, snapshot: ClusterSnapshot) -> Slots:
+    membership, settings = group.membership, managed.settings
+    others = sum(member.node.drain for member in membership.unusable)
+    ours = {each.node.id for each in membership.draining_nodes if each.weight} - set(
+        group.situation.stalled
+    )
     # A node that only waits for batch work holds up none but others that would.
-    parked = len(ours - survey.in_progress)
+    parked = len(ours - group.in_progress)
     if (most := settings.max_parallel) is not None:
-        free = most - others - len(survey.in_progress)
+        free = most - others - len(group.in_progress)
         return Slots(any=free, batch=max(free - parked, 0))
-    busy = sum(not pool.progress(key).was_empty for key in survey.in_progress)
-    on = (snapshot.allocations.get(member.node.id, ()) for member in census.usable)
+    busy = sum(not managed.progress(key).was_empty for key in group.in_progress)
+    on = (snapshot.allocations.get(member.node.id, ()) for member in membership.usable)
     working = sum(any(not (each.system or each.stopping) for each in placed) for placed in on)
     most = max(math.ceil((working + busy + parked) / _SHARE_AT_ONCE), 1)
     free = max(most - busy - others * (not settings.filters.ignore_drain), 0)
@@ -143,18 +145,18 @@ def _slots(pool: ManagedGroup, survey: GroupSnapshot, snapshot: ClusterSnapshot)
 
 
 async def _not_vetoed(
-    pool: ManagedGroup, chosen: list[Candidate], snapshot: ClusterSnapshot
+    managed: ManagedGroup, chosen: list[Candidate], snapshot: ClusterSnapshot
 ) -> list[Candidate]:
     """Nomad plans each job as if it alone moved, so its yes proves nothing, but its no does."""
-    while chosen and pool.settings.check_fit:
+    while chosen and managed.settings.check_fit:
         node_ids = [each.member.node.id for each in chosen]
         placed = (each for key in node_ids for each in snapshot.allocations.get(key, ()))
         moving = {each.group for each in placed if each.job_type == "service" and not each.stopping}
-        if not (vetoed := moving & await _unplaced(pool, {key[:2] for key in moving}, node_ids)):
+        if not (vetoed := moving & await _unplaced(managed, {key[:2] for key in moving}, node_ids)):
             break
         if len(chosen) == 1:
             why = "Nomad's own plan finds no place for it"
-            pool.reader.directory.do_not_move(vetoed, why, _VETO_LASTS)
+            managed.reader.cluster_cache.do_not_move(vetoed, why, _VETO_LASTS)
             log.info(
                 "a node is kept", node=chosen[0].member.node.title, job=min(vetoed)[1], reason=why
             )
@@ -163,16 +165,18 @@ async def _not_vetoed(
 
 
 async def _unplaced(
-    pool: ManagedGroup, jobs: Collection[JobKey], without: Collection[str]
+    managed: ManagedGroup, jobs: Collection[JobKey], without: Collection[str]
 ) -> set[GroupKey]:
     found: set[GroupKey] = set()
-    refused = pool.reader.directory.no_plans_until
+    refused = managed.reader.cluster_cache.no_plans_until
 
     async def ask(job: JobKey) -> None:
         if trio.current_time() < refused.get(job[0], -math.inf):
             return
         try:
-            found.update((*job, name) for name in await pool.nomad.unplaced_without(job, without))
+            found.update(
+                (*job, name) for name in await managed.nomad.unplaced_without(job, without)
+            )
         except PluginError as error:
             log.debug("Nomad did not plan a job", job=job[1], error=str(error))
             if isinstance(error, NomadError) and error.status == 403:

@@ -20,38 +20,43 @@ _UNMOVABLE_FOR = 86_400.0
 _SWAP_EVERY = 60.0
 
 
-async def findings(pool: ManagedGroup, survey: GroupSnapshot) -> DrainFindings:
-    present = [each for each in survey.census.leavers if each.instance and not each.node.down]
+async def findings(managed: ManagedGroup, group: GroupSnapshot) -> DrainFindings:
+    present = [
+        each for each in group.membership.draining_nodes if each.instance and not each.node.down
+    ]
     nodes = [each.node for each in present]
-    snapshot = await pool.reader.part(nodes, [node.id for node in nodes])
+    snapshot = await managed.reader.part(nodes, [node.id for node in nodes])
     counted = [each for each in present if each.weight]
     # The blocked come after the allocations, so that a service that has left is not missed.
-    needed = await _wanted_by_blocked_work(pool, counted, snapshot) if counted else {}
+    needed = await _wanted_by_blocked_work(managed, counted, snapshot) if counted else {}
     return DrainFindings(
         allocations=snapshot.allocations,
-        needed=await _replaceable(pool, survey, snapshot) | needed | kept_by_jobs(snapshot),
-        visibility=survey.visibility,
-        wait_for_batch=pool.settings.wait_for_batch,
+        needed=await _replaceable(managed, group, snapshot) | needed | kept_by_jobs(snapshot),
+        visibility=group.visibility,
+        wait_for_batch=managed.settings.wait_for_batch,
     )
 
 
 async def _wanted_by_blocked_work(
-    pool: ManagedGroup, leavers: Sequence[DrainingNode], snapshot: ClusterSnapshot
+    managed: ManagedGroup, draining_nodes: Sequence[DrainingNode], snapshot: ClusterSnapshot
 ) -> dict[str, str]:
     """The model does not know all that Nomad does, so Nomad's verdict comes last."""
-    evaluations = [each for each in await pool.reader.blocked() if each.type == "service"]
+    evaluations = [each for each in await managed.reader.blocked() if each.type == "service"]
     blocked = blocked_services(evaluations)
-    new = {each.node.id: blocked - pool.progress(each.node.id).blocked_before for each in leavers}
-    moved = {key: groups & pool.progress(key).services for key, groups in new.items()}
-    if not any((new if pool.settings.check_fit else moved).values()):
+    new = {
+        each.node.id: blocked - managed.progress(each.node.id).blocked_before
+        for each in draining_nodes
+    }
+    moved = {key: groups & managed.progress(key).services for key, groups in new.items()}
+    if not any((new if managed.settings.check_fit else moved).values()):
         return {}
-    jobs, missing = await pool.reader.blocked_jobs(evaluations)
+    jobs, missing = await managed.reader.blocked_jobs(evaluations)
     if missing:
         raise PluginError(missing)
-    await _learn_from(pool, moved, jobs)
-    if not pool.settings.check_fit:
+    await _learn_from(managed, moved, jobs)
+    if not managed.settings.check_fit:
         return {}
-    could_run = await pool.run_blocking(lambda: _could_run(new, jobs, snapshot))
+    could_run = await managed.run_blocking(lambda: _could_run(new, jobs, snapshot))
     return {
         key: f'job "{min(groups)[1]}" has found no other place'
         for key in new
@@ -60,13 +65,17 @@ async def _wanted_by_blocked_work(
 
 
 async def _learn_from(
-    pool: ManagedGroup, blocked: Mapping[str, frozenset[GroupKey]], jobs: Mapping[JobKey, JobSpec]
+    managed: ManagedGroup,
+    blocked: Mapping[str, frozenset[GroupKey]],
+    jobs: Mapping[JobKey, JobSpec],
 ) -> None:
     """A service that is blocked where the model sees a place has a need that the model misses."""
-    unjudged = {key for node, keys in blocked.items() for key in keys - pool.progress(node).judged}
+    unjudged = {
+        key for node, keys in blocked.items() for key in keys - managed.progress(node).judged
+    }
     if not unjudged:
         return
-    snapshot = await pool.reader.cluster((), ())
+    snapshot = await managed.reader.cluster((), ())
 
     def misjudged() -> list[GroupKey]:
         layout = Layout(cluster := Cluster(snapshot))
@@ -75,9 +84,11 @@ async def _learn_from(
         return [each.group for each in work if layout.might_take(each, layout.open)]
 
     why = "Nomad found no place for it in a recent drain"
-    pool.reader.directory.do_not_move(await pool.run_blocking(misjudged), why, _UNMOVABLE_FOR)
+    managed.reader.cluster_cache.do_not_move(
+        await managed.run_blocking(misjudged), why, _UNMOVABLE_FOR
+    )
     for node_id, keys in blocked.items():
-        pool.update(node_id, judged=pool.progress(node_id).judged | keys)
+        managed.update(node_id, judged=managed.progress(node_id).judged | keys)
 
 
 def _could_run(
@@ -99,21 +110,22 @@ def _could_run(
 
 
 async def _replaceable(
-    pool: ManagedGroup, survey: GroupSnapshot, snapshot: ClusterSnapshot
+    managed: ManagedGroup, group: GroupSnapshot, snapshot: ClusterSnapshot
 ) -> dict[str, str]:
     """A node that batch work keeps past its deadline gives its place to one that could go now."""
     kept = [
         each
-        for each in survey.census.leavers
-        if each.node.id in survey.situation.stalled and each.mark.was_eligible
-        if pool.settings.wait_for_batch and oldest_batch(snapshot.allocations.get(each.node.id, ()))
+        for each in group.membership.draining_nodes
+        if each.node.id in group.situation.stalled and each.mark.was_eligible
+        if managed.settings.wait_for_batch
+        and oldest_batch(snapshot.allocations.get(each.node.id, ()))
     ]
-    known = pool.known
+    known = managed.known
     if kept and trio.current_time() >= known.swap_at:
         known.swap_at, known.swap = trio.current_time() + _SWAP_EVERY, {}
         # Each in turn, since a zone or a constraint may allow one swap and not another.
-        leaver = kept[int(trio.current_time() // _SWAP_EVERY) % len(kept)]
-        if other := await drain_choice.in_place_of(pool, survey, leaver):
-            known.swap = {leaver.node.id: f"batch work keeps it, and {other} can go in its place"}
+        draining = kept[int(trio.current_time() // _SWAP_EVERY) % len(kept)]
+        if other := await drain_choice.in_place_of(managed, group, draining):
+            known.swap = {draining.node.id: f"batch work keeps it, and {other} can go in its place"}
     # It is kept for the step that acts on it, which reads everything again.
     return {each.node.id: why for each in kept if (why := known.swap.get(each.node.id))}

@@ -28,7 +28,7 @@ _IDLE_LOOK_EVERY = 60.0
 _EAGER_FOR = 60.0
 _RETRY_AFTER = 10.0
 # One to plan and one for each step. With fewer, most would go to planning.
-_SURVEYS_FOR_A_PASS = 4
+_READS_FOR_A_PASS = 4
 _PAUSE_AFTER_FAILURE = 300.0
 _WRITES = (
     DrainAction.PUT_BACK,
@@ -39,63 +39,77 @@ _WRITES = (
 )
 
 
-async def tend(pool: ManagedGroup, duty: ReconcileRequest, desk: ReconcileContext) -> None:
-    own, now = pool.memory.policy(pool.config), trio.current_time()
-    if sighting := own.sighting:
-        desk.gauge("pool.leaving_nodes", sighting.leaving)
-        desk.gauge("pool.missing_capacity", sighting.missing)
-        desk.gauge("pool.unusable_capacity", sighting.idle)
-        desk.gauge("pool.drain_overdue_seconds", max(pool.now() - sighting.drains_due, 0))
-        desk.show(sighting.drains)
-        for message, cause in sighting.warnings.items():
-            desk.warn(message, cause)
+async def reconcile(
+    managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext
+) -> None:
+    own, now = managed.groups_state.policy(managed.config), trio.current_time()
+    if last_snapshot := own.last_snapshot:
+        context.gauge("pool.leaving_nodes", last_snapshot.leaving)
+        context.gauge("pool.missing_capacity", last_snapshot.missing)
+        context.gauge("pool.unusable_capacity", last_snapshot.idle)
+        context.gauge(
+            "pool.drain_overdue_seconds", max(managed.now() - last_snapshot.drains_due, 0)
+        )
+        context.show(last_snapshot.drains)
+        for message, cause in last_snapshot.warnings.items():
+            context.warn(message, cause)
     # The policy's own status usually does the looking, but not outside its schedule.
-    looked = max(own.tended, sighting.time if sighting else 0) if own.tended is not None else None
-    unfinished = sighting is not None and sighting.unfinished
-    if duty.dry_run or (looked is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished):
+    looked = (
+        max(own.reconciled, last_snapshot.time if last_snapshot else 0)
+        if own.reconciled is not None
+        else None
+    )
+    unfinished = last_snapshot is not None and last_snapshot.unfinished
+    if request.dry_run or (
+        looked is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
+    ):
         return
-    if own.tended is None:
+    if own.reconciled is None:
         own.stirred = now
-    elif _spares_the_cloud(pool, now - own.tended, now - own.stirred):
+    elif _spares_the_cloud(managed, now - own.reconciled, now - own.stirred):
         return
-    own.tended = now
-    found = await desk.read(functools.partial(_plan, pool, duty))
-    if found is None and (unfinished or pool.known.progress):
+    own.reconciled = now
+    found = await context.read(functools.partial(_plan, managed, request))
+    if found is None and (unfinished or managed.known.progress):
         # Sparing work needs only Nomad, so it goes on while the cloud cannot be read.
-        await desk.write(
-            pool.group.name, functools.partial(back_out, pool, list(pool.known.progress))
+        await context.write(
+            managed.group.name, functools.partial(back_out, managed, list(managed.known.progress))
         )
     plan = found[1] if found else {}
     due = [node_id for do in _WRITES for node_id, step in plan.items() if step.do is do]
     for taken, node_id in enumerate(due):
         # The first is always taken, so that a scale-in ends however often the status is read.
-        if taken and not pool.can_spare(1):
+        if taken and not managed.can_spare(1):
             if waiting := [key for key in due[taken:] if plan[key].do is DrainAction.PUT_BACK]:
-                await desk.write(pool.group.name, functools.partial(back_out, pool, waiting))
+                await context.write(
+                    managed.group.name, functools.partial(back_out, managed, waiting)
+                )
             break
         own.stirred = now
-        await desk.write(pool.group.name, functools.partial(_take_step, pool, duty, node_id))
+        await context.write(
+            managed.group.name, functools.partial(_take_step, managed, request, node_id)
+        )
     if found:
-        await recovery.clear_away(pool, found[0], duty, desk)
+        await recovery.clear_away(managed, found[0], request, context)
 
 
-def _spares_the_cloud(pool: ManagedGroup, since_look: float, since_step: float) -> bool:
+def _spares_the_cloud(managed: ManagedGroup, since_look: float, since_step: float) -> bool:
     """A ration allows a burst, so we look less often only if a drain lasts or it runs low."""
-    group = pool.group
+    group = managed.group
     if not isinstance(group, Rationed) or since_look >= _IDLE_LOOK_EVERY:
         return False
     lasts = since_step >= _EAGER_FOR and since_look < group.look_every
-    return lasts or not pool.can_spare(_SURVEYS_FOR_A_PASS)
+    return lasts or not managed.can_spare(_READS_FOR_A_PASS)
 
 
-async def back_out(pool: ManagedGroup, node_ids: Collection[str]) -> list[str]:
+async def back_out(managed: ManagedGroup, node_ids: Collection[str]) -> list[str]:
     """Put back those that were chosen for being empty and are not. Return them."""
     spared = []
-    for node_id, allocations in by_node(await pool.nomad.allocations(node_ids)).items():
-        node = await pool.nomad.node(node_id)
+    for node_id, allocations in by_node(await managed.nomad.allocations(node_ids)).items():
+        node = await managed.nomad.node(node_id)
         mark = node and drain_marks.standing_mark(node)
         if node and mark and node.drain and (why := work_that_landed(mark.only_if, allocations)):
-            await put_back(pool.nomad, node, mark, why)
+            await put_back(managed.nomad, node, mark, why)
             spared.append(node_id)
     return spared
 
@@ -115,95 +129,101 @@ async def put_back(nomad: NodeClient, node: Node, mark: Mark, why: str) -> None:
 
 
 async def _plan(
-    pool: ManagedGroup, duty: ReconcileRequest
+    managed: ManagedGroup, request: ReconcileRequest
 ) -> tuple[GroupSnapshot, dict[str, DrainStep]]:
-    survey = await pool.survey(before_write=True)
-    census, found = survey.census, await findings(pool, survey)
-    progress = {each.node.id: pool.progress(each.node.id) for each in census.leavers}
+    snapshot = await managed.read(before_write=True)
+    membership, found = snapshot.membership, await findings(managed, snapshot)
+    progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining_nodes}
     plan = drain_steps.plan(
-        census, duty.policy_id, duty.min, found, progress, pool.moment(), duty.paused()
+        membership,
+        request.policy_id,
+        request.min,
+        found,
+        progress,
+        managed.moment(),
+        request.paused(),
     )
     for node_id, step in plan.items():
-        pool.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
-    return survey, plan
+        managed.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
+    return snapshot, plan
 
 
-async def _take_step(pool: ManagedGroup, duty: ReconcileRequest, node_id: str) -> None:
+async def _take_step(managed: ManagedGroup, request: ReconcileRequest, node_id: str) -> None:
     """It holds the target, so it decides again on what it reads now."""
-    survey, plan = await _plan(pool, duty)
-    census = survey.census
+    snapshot, plan = await _plan(managed, request)
+    membership = snapshot.membership
     if (step := plan.get(node_id)) is None or step.do not in _WRITES:
         return
     if step.do is DrainAction.PURGE:
         # All on this one survey, since a rationed cloud may allow no other for a minute.
-        for each in census.leavers:
+        for each in membership.draining_nodes:
             if each.node.id in plan and plan[each.node.id].do is DrainAction.PURGE:
-                await _purge(pool, each.node)
+                await _purge(managed, each.node)
         return
-    if step.do is DrainAction.FORCE and (why := await drain_choice.stranded_by(pool, node_id)):
+    if step.do is DrainAction.FORCE and (why := await drain_choice.stranded_by(managed, node_id)):
         step = DrainStep(DrainAction.PUT_BACK, why)
     if step.do in (DrainAction.TERMINATE, DrainAction.FORCE):
-        if (paused := await duty.paused_in_nomad()) is None:
+        if (paused := await request.paused_in_nomad()) is None:
             return
         step = drain_steps.PAUSED if paused else step
-    leaver = next(each for each in census.leavers if each.node.id == node_id)
-    latest = await pool.nomad.node(node_id)
-    if latest is None or latest.modify_index != leaver.node.modify_index:
+    draining = next(each for each in membership.draining_nodes if each.node.id == node_id)
+    latest = await managed.nomad.node(node_id)
+    if latest is None or latest.modify_index != draining.node.modify_index:
         return
     if step.do is DrainAction.TERMINATE:
-        if cloud_writes.may_remove(pool) and not duty.paused():
-            await _terminate(pool, leaver, step)
+        if cloud_writes.may_remove(managed) and not request.paused():
+            await _terminate(managed, draining, step)
     elif step.do in (DrainAction.FORCE, DrainAction.LIFT):
-        await _set_deadline(pool, leaver, step)
+        await _set_deadline(managed, draining, step)
     else:
-        known = pool.progress(node_id)
+        known = managed.progress(node_id)
         if known.sent or known.failure:
-            pool.known.no_drains_until = trio.current_time() + _PAUSE_AFTER_FAILURE
+            managed.known.no_drains_until = trio.current_time() + _PAUSE_AFTER_FAILURE
         # Someone else's drain, begun after we sent the termination, is not ours to undo.
         if drain_marks.standing_mark(latest):
-            await put_back(pool.nomad, latest, leaver.mark, step.why)
-        pool.known.removed.pop(node_id, None)
+            await put_back(managed.nomad, latest, draining.mark, step.why)
+        managed.known.removed.pop(node_id, None)
 
 
-async def _set_deadline(pool: ManagedGroup, leaver: DrainingNode, step: DrainStep) -> None:
-    node, mark, forces = leaver.node, leaver.mark, step.do is DrainAction.FORCE
+async def _set_deadline(managed: ManagedGroup, draining: DrainingNode, step: DrainStep) -> None:
+    node, mark, forces = draining.node, draining.mark, step.do is DrainAction.FORCE
     # If it gets no answer, it must not land on a node that has been put back meanwhile.
-    before = pool.progress(node.id).quiet_until
-    pool.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)
-    await pool.nomad.drain(node.id, -1 if forces else 0, mark.ignore_system, mark.as_meta())
-    pool.update(node.id, quiet_until=before)
+    before = managed.progress(node.id).quiet_until
+    managed.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)
+    await managed.nomad.drain(node.id, -1 if forces else 0, mark.ignore_system, mark.as_meta())
+    managed.update(node.id, quiet_until=before)
     if forces:
         log.info("forced a drain at its deadline", node=node.title)
     else:
         log.info("took the deadline off a drain", node=node.title, reason=step.why)
 
 
-async def _purge(pool: ManagedGroup, node: Node) -> None:
-    latest = await pool.nomad.node(node.id)
+async def _purge(managed: ManagedGroup, node: Node) -> None:
+    latest = await managed.nomad.node(node.id)
     if latest and latest.modify_index == node.modify_index:
-        await pool.nomad.purge(node.id)
+        await managed.nomad.purge(node.id)
         log.info("purged a node", node=latest.title)
 
 
-async def _terminate(pool: ManagedGroup, leaver: DrainingNode, step: DrainStep) -> None:
-    node, mark = leaver.node, leaver.mark
+async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainStep) -> None:
+    node, mark = draining.node, draining.mark
     named = log.bind(node=node.title, instance=mark.instance)
     if step.left_behind:
         names = listed(f"{each.name} ({each.id[:8]})" for each in step.left_behind)
         named.warning("no longer waiting for allocations that outlast the drain", allocations=names)
-    before, now = pool.progress(node.id), trio.current_time()
+    before, now = managed.progress(node.id), trio.current_time()
     # Noted first: if the call is cut short, all that is known is that it may have been taken.
-    pool.update(
+    managed.update(
         node.id, sent=True, quiet_until=now + drain_steps.QUIET, attempts=before.attempts + 1
     )
-    pool.update(node.id, queued_until=now + pool.removal_may_wait)
-    pool.known.removed[node.id] = mark
+    managed.update(node.id, queued_until=now + managed.removal_may_wait)
+    managed.known.removed[node.id] = mark
     try:
-        await cloud_writes.remove(pool, mark.instance)
+        await cloud_writes.remove(managed, mark.instance)
     except Refused as error:
-        again = isinstance(error, Busy) and before.attempts + 1 < pool.group.attempts
-        pool.known.removed.pop(node.id, None)
-        pool.update(
+        again = isinstance(error, Busy) and before.attempts + 1 < managed.group.attempts
+        managed.known.removed.pop(node.id, None)
+        managed.update(
             node.id,
             sent=False,
             quiet_until=before.quiet_until,
@@ -217,6 +237,6 @@ async def _terminate(pool: ManagedGroup, leaver: DrainingNode, step: DrainStep) 
             f"{mark.instance} may be terminating, and will be read back: {error}"
         ) from None
     finally:
-        if pool.progress(node.id).sent:
-            pool.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)
+        if managed.progress(node.id).sent:
+            managed.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)
     named.info("terminated a node's instance")

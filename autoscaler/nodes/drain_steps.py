@@ -91,7 +91,7 @@ class Moment:
 
 
 def plan(
-    census: Membership,
+    membership: Membership,
     policy_id: str,
     policy_min: int,
     found: DrainFindings,
@@ -100,13 +100,20 @@ def plan(
     paused: bool = False,
 ) -> dict[str, DrainStep]:
     """A step for each of the policy's nodes, by ID."""
-    steps, usable, size, spare = {}, census.running, census.desired, _spare(census, progress)
+    steps, usable, size, spare = (
+        {},
+        membership.running,
+        membership.desired,
+        _spare(membership, progress),
+    )
     # If some must stay, those that still hold work are the ones to keep.
-    for leaver in sorted(census.leavers, key=lambda each: not found.allocations.get(each.node.id)):
-        node, mark, known = leaver.node, leaver.mark, progress[leaver.node.id]
+    for draining in sorted(
+        membership.draining_nodes, key=lambda each: not found.allocations.get(each.node.id)
+    ):
+        node, mark, known = draining.node, draining.mark, progress[draining.node.id]
         if mark.policy != policy_id:
             continue
-        step = _after_termination(leaver, known, now)
+        step = _after_termination(draining, known, now)
         may_undo = step is None
         if step is None and paused:
             step = PAUSED
@@ -117,47 +124,49 @@ def plan(
                 )
             elif size < policy_min:
                 step = DrainStep(DrainAction.PUT_BACK, f"the policy's min is now {policy_min}")
-        if step is None and spare < leaver.weight:
-            step = DrainStep(DrainAction.PUT_BACK, f"the group's own minimum is {census.group.min}")
-        step = step or _before_termination(census, leaver, found, known, now)
-        if step.do is not DrainAction.PUT_BACK and leaver.weight and not known.sent and may_undo:
-            step = _in_its_turn(step, census, leaver, progress, now)
+        if step is None and spare < draining.weight:
+            step = DrainStep(
+                DrainAction.PUT_BACK, f"the group's own minimum is {membership.group.min}"
+            )
+        step = step or _before_termination(membership, draining, found, known, now)
+        if step.do is not DrainAction.PUT_BACK and draining.weight and not known.sent and may_undo:
+            step = _in_its_turn(step, membership, draining, progress, now)
         if step.do is DrainAction.PUT_BACK and now.clock < known.queued_until:
             step = DrainStep(
                 DrainAction.WAIT, f"its termination may be under way, though {step.why}"
             )
         if step.do is DrainAction.PUT_BACK:
-            usable, size = usable + leaver.weight * mark.was_eligible, size + leaver.weight
+            usable, size = usable + draining.weight * mark.was_eligible, size + draining.weight
         elif not known.sent:
-            spare -= leaver.weight
+            spare -= draining.weight
         steps[node.id] = step
     return steps
 
 
-def may_put_back(leaver: DrainingNode, known: DrainProgress, now: Moment) -> bool:
-    safe = _after_termination(leaver, known, now) is None and now.clock >= known.queued_until
-    return safe and leaver.node.status == "ready"
+def may_put_back(draining: DrainingNode, known: DrainProgress, now: Moment) -> bool:
+    safe = _after_termination(draining, known, now) is None and now.clock >= known.queued_until
+    return safe and draining.node.status == "ready"
 
 
 def _in_its_turn(
     step: DrainStep,
-    census: Membership,
-    leaver: DrainingNode,
+    membership: Membership,
+    draining: DrainingNode,
     progress: Mapping[str, DrainProgress],
     now: Moment,
 ) -> DrainStep:
     """It waits for those that the cloud needs to lose first, if there are such leavers."""
-    group, instance = census.group, leaver.instance
+    group, instance = membership.group, draining.instance
     if instance is None or not (group.balanced_zones or group.oldest_first):
         return step
-    sent = {each.mark.instance for each in census.leavers if progress[each.node.id].sent}
+    sent = {each.mark.instance for each in membership.draining_nodes if progress[each.node.id].sent}
     order = RemovalOrder.at_worst(group, instance, sent)
     if not (why := order.objection(instance)):
         # Such a cloud chooses the instance itself, and may choose another while the group changes.
         changing = group.oldest_first and group.busy and step.do is DrainAction.TERMINATE
-        patient = now.wall < drain_marks.patience_ends(leaver.node, leaver.mark) + STALE
+        patient = now.wall < drain_marks.patience_ends(draining.node, draining.mark) + STALE
         return DrainStep(DrainAction.WAIT, group.busy) if changing and patient else step
-    for other in census.leavers:
+    for other in membership.draining_nodes:
         coming = not drain_marks.is_overdue(other.node, other.mark, now.wall)
         if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):
             order.remove(other.instance)
@@ -166,19 +175,21 @@ def _in_its_turn(
     return DrainStep(DrainAction.WAIT, why) if step.do is DrainAction.TERMINATE else step
 
 
-def _spare(census: Membership, progress: Mapping[str, DrainProgress]) -> int:
+def _spare(membership: Membership, progress: Mapping[str, DrainProgress]) -> int:
     """How far the cloud lets the size fall, once the terminations already sent have shown."""
-    sent = sum(each.weight for each in census.leavers if progress[each.node.id].sent)
-    return census.group.size - sent - census.group.min
+    sent = sum(each.weight for each in membership.draining_nodes if progress[each.node.id].sent)
+    return membership.group.size - sent - membership.group.min
 
 
-def _after_termination(leaver: DrainingNode, known: DrainProgress, now: Moment) -> DrainStep | None:
+def _after_termination(
+    draining: DrainingNode, known: DrainProgress, now: Moment
+) -> DrainStep | None:
     """None if the instance is surely not on its way out."""
-    node, instance = leaver.node, leaver.instance
+    node, instance = draining.node, draining.instance
     if instance is None or instance.stage is Stage.LEAVING:
         # A client that is purged while it lives registers again, without our mark.
         if node.down or (instance is None and known.sent):
-            return DrainStep(DrainAction.PURGE if leaver.mark.purge else DrainAction.NOTHING)
+            return DrainStep(DrainAction.PURGE if draining.mark.purge else DrainAction.NOTHING)
         if known.gone_since is not None and now.clock - known.gone_since >= OUTLIVES:
             return DrainStep(
                 DrainAction.PUT_BACK, "its instance left the group and is still running"
@@ -194,13 +205,13 @@ def _after_termination(leaver: DrainingNode, known: DrainProgress, now: Moment) 
 
 
 def _before_termination(
-    census: Membership,
-    leaver: DrainingNode,
+    membership: Membership,
+    draining: DrainingNode,
     found: DrainFindings,
     known: DrainProgress,
     now: Moment,
 ) -> DrainStep:
-    node, mark, instance, group = leaver.node, leaver.mark, leaver.instance, census.group
+    node, mark, instance, group = draining.node, draining.mark, draining.instance, membership.group
     assert instance is not None
     allocations, visibility = found.allocations.get(node.id, ()), found.visibility
     patience_left = drain_marks.patience_ends(node, mark) - now.wall
@@ -217,7 +228,7 @@ def _before_termination(
     if visibility.lacks:
         return DrainStep(DrainAction.PUT_BACK, visibility.blind_spot)
     remaining = [each for each in allocations if not (each.system and mark.ignore_system)]
-    if found.wait_for_batch and (step := _sparing_batch(leaver, remaining, visibility)):
+    if found.wait_for_batch and (step := _sparing_batch(draining, remaining, visibility)):
         return step
     if node.drain and not drain_marks.nomad_forces(node):
         return DrainStep(
@@ -231,14 +242,14 @@ def _before_termination(
 
 
 def _sparing_batch(
-    leaver: DrainingNode, remaining: Sequence[PlacedAllocation], visibility: Visibility
+    draining: DrainingNode, remaining: Sequence[PlacedAllocation], visibility: Visibility
 ) -> DrainStep | None:
     """None if there is no batch work to spare, seen or unseen."""
     if batch := oldest_batch(remaining):
         why = f'batch job "{batch.job_id}" is still running'
-    elif not (why := visibility.doubt * leaver.node.drain):
+    elif not (why := visibility.doubt * draining.node.drain):
         return None
-    if drain_marks.has_our_deadline(leaver.node, leaver.mark):
+    if drain_marks.has_our_deadline(draining.node, draining.mark):
         return DrainStep(DrainAction.LIFT, why)
     moved = all(each.batch or each.system for each in remaining)
     return DrainStep(DrainAction.WAIT, why, only_batch=moved and batch is not None)

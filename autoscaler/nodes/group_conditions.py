@@ -6,24 +6,24 @@ from autoscaler.clouds.node_group import Stage
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_steps import DrainProgress
-from autoscaler.nodes.membership import Membership, OverdueCapacity, in_pool
+from autoscaler.nodes.membership import Membership, OverdueCapacity, in_filter
 from autoscaler.text.duration import format_duration
 
 _NAMED = 5
 
 
 def notices(
-    census: Membership, overdue: OverdueCapacity, settings: GroupSettings
+    membership: Membership, overdue: OverdueCapacity, settings: GroupSettings
 ) -> dict[str, str]:
     """Each warning with its cause, which is empty while it does not apply."""
-    nodes = [member.node for member in census.unusable if not member.node.down]
+    nodes = [member.node for member in membership.unusable if not member.node.down]
 
     def drained_by(name: str) -> str:
         return listed(node.title for node in nodes if drain_marks.drained_by(node) == name)
 
-    outside = listed(node.title for node in nodes if not in_pool(settings.pool, node))
+    outside = listed(node.title for node in nodes if not in_filter(settings.node_filter, node))
     return {
-        "capacity has not arrived": _not_arrived(census, overdue, settings),
+        "capacity has not arrived": _not_arrived(membership, overdue, settings),
         "nodes that nomad-autoscaler drained are left alone; terminate or enable them": (
             drained_by(drain_marks.GO_AGENT)
         ),
@@ -31,24 +31,24 @@ def notices(
             drained_by(drain_marks.US)
         ),
         "nodes of the pool have no instance ID in their attributes or meta, and are skipped": (
-            listed(node.title for node in census.unidentified)
+            listed(node.title for node in membership.unidentified)
         ),
         "nodes are down while their instances are in service, and are never chosen": listed(
             f"{member.node.title} on {member.instance.id}"
-            for member in census.unusable
+            for member in membership.unusable
             if member.node.down and member.instance.stage is Stage.IN_SERVICE
-            if member.instance not in census.written_off
+            if member.instance not in membership.written_off
         ),
         "nodes of the group are outside the pool, so they are no capacity": (
-            outside and f"{outside} do not match {settings.pool}"
+            outside and f"{outside} do not match {settings.node_filter}"
         ),
     }
 
 
 def stalled_drains(
-    census: Membership, stalled: Collection[str], progress: Mapping[str, DrainProgress]
+    membership: Membership, stalled: Collection[str], progress: Mapping[str, DrainProgress]
 ) -> dict[str, str]:
-    nodes = (each.node for each in census.leavers if each.node.id in stalled)
+    nodes = (each.node for each in membership.draining_nodes if each.node.id in stalled)
     steps = ((node, progress.get(node.id, DrainProgress()).waiting) for node in nodes)
     causes = (f"{node.title}, as {step.why}" for node, step in steps if step)
     return {"nodes are kept past their drain's deadline": listed(causes)}
@@ -60,13 +60,13 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(found[:_NAMED]) + more
 
 
-def _not_arrived(census: Membership, overdue: OverdueCapacity, settings: GroupSettings) -> str:
+def _not_arrived(membership: Membership, overdue: OverdueCapacity, settings: GroupSettings) -> str:
     causes = []
     if overdue.unlaunched:
-        causes.append(f"the cloud has not launched {overdue.unlaunched} of {census.group.size}")
+        causes.append(f"the cloud has not launched {overdue.unlaunched} of {membership.group.size}")
     if names := listed(each.id for each in (*overdue.instances, *overdue.doubtful)):
         causes.append(f"no Nomad node is known for {names}")
     if not causes:
         return ""
-    error = f" ({census.group.launch_error})" if census.group.launch_error else ""
+    error = f" ({membership.group.launch_error})" if membership.group.launch_error else ""
     return f"after {format_duration(settings.launch_timeout)}, {' and '.join(causes)}{error}"

@@ -18,7 +18,7 @@ from autoscaler.nodes.membership import (
     DrainingNode,
     Membership,
     OverdueCapacity,
-    in_pool,
+    in_filter,
     latest_growth,
     membership_of,
     status_of,
@@ -40,7 +40,7 @@ _SURELY_SHOWN_AFTER = 600.0
 @frozen
 class GroupSnapshot:
     exists: bool
-    census: Membership
+    membership: Membership
     overdue: OverdueCapacity
     status: Status
     visibility: Visibility
@@ -57,7 +57,7 @@ class ManagedGroup:
     settings: GroupSettings
     group: NodeGroup
     nomad: NodeClient
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     now: Callable[[], float]
     run_blocking: RunBlocking
     own_allocation: str = ""
@@ -65,7 +65,7 @@ class ManagedGroup:
 
     @property
     def reader(self) -> ClusterReader:
-        return ClusterReader(self.nomad, self.memory.directory(self.nomad))
+        return ClusterReader(self.nomad, self.groups_state.cluster_cache(self.nomad))
 
     @property
     def removal_may_wait(self) -> float:
@@ -73,7 +73,7 @@ class ManagedGroup:
 
     @property
     def known(self) -> GroupState:
-        return self.memory.group(self.group.name)
+        return self.groups_state.group(self.group.name)
 
     def moment(self) -> Moment:
         return Moment(wall=self.now(), clock=trio.current_time())
@@ -84,59 +84,64 @@ class ManagedGroup:
     def update(self, node_id: str, **changes: Any) -> None:
         self.known.progress[node_id] = evolve(self.progress(node_id), **changes)
 
-    def can_spare(self, surveys: int) -> bool:
+    def can_spare(self, reads: int) -> bool:
         """Whether the cloud would still answer the policy's status after so many."""
-        enough = self.known.ration.spare(trio.current_time()) >= surveys
+        enough = self.known.read_budget.spare(trio.current_time()) >= reads
         return enough or not isinstance(self.group, Rationed)
 
-    async def survey(self, *, before_write: bool) -> GroupSnapshot:
-        self.known.ration.spend(trio.current_time())
+    async def read(self, *, before_write: bool) -> GroupSnapshot:
+        self.known.read_budget.spend(trio.current_time())
         # Nomad is read last, since what it says goes stale sooner.
         group = await self.group.describe(before_write=before_write)
-        directory, pool = self.memory.directory(self.nomad), self.settings.pool
-        visibility = await directory.visibility(self.nomad)
-        listed = await directory.nodes(self.nomad)
-        near = [node for node in listed if in_pool(pool, node) or self._is_marked(node)]
-        census = self._census(group, await directory.in_full(self.nomad, near))
-        if any(is_late(each.id, self.known, self.settings) for each in census.absent):
-            # Before an instance is said to be no node at all, every node is asked.
-            census = self._census(group, await directory.in_full(self.nomad, listed))
-        self._remember(census, listed)
-        overdue = find_overdue(census, self.known, self.settings)
-        self.known.launches.observe(
-            census, overdue, self.settings.launch_timeout, trio.current_time()
+        cluster_cache, node_filter = (
+            self.groups_state.cluster_cache(self.nomad),
+            self.settings.node_filter,
         )
-        written_off, halted = write_off(self.known, self.settings, census, overdue, listed)
-        survey = self._survey(group, evolve(census, written_off=written_off), overdue, visibility)
-        self.memory.policy(self.config).sighting = self._sighting(survey, halted)
-        return survey
+        visibility = await cluster_cache.visibility(self.nomad)
+        listed = await cluster_cache.nodes(self.nomad)
+        near = [node for node in listed if in_filter(node_filter, node) or self._is_marked(node)]
+        membership = self._membership(group, await cluster_cache.in_full(self.nomad, near))
+        if any(is_late(each.id, self.known, self.settings) for each in membership.absent):
+            # Before an instance is said to be no node at all, every node is asked.
+            membership = self._membership(group, await cluster_cache.in_full(self.nomad, listed))
+        self._remember(membership, listed)
+        overdue = find_overdue(membership, self.known, self.settings)
+        self.known.launches.observe(
+            membership, overdue, self.settings.launch_timeout, trio.current_time()
+        )
+        written_off, halted = write_off(self.known, self.settings, membership, overdue, listed)
+        snapshot = self._read(
+            group, evolve(membership, written_off=written_off), overdue, visibility
+        )
+        self.groups_state.policy(self.config).last_snapshot = self._last_snapshot(snapshot, halted)
+        return snapshot
 
-    def was_just_withdrawn(self, instance: Instance, census: Membership) -> bool:
-        sent, size = self.known.withdrawn.get(instance.id, (-math.inf, census.group.size))
+    def was_just_withdrawn(self, instance: Instance, membership: Membership) -> bool:
+        sent, size = self.known.withdrawn.get(instance.id, (-math.inf, membership.group.size))
         # A size that has changed may be that removal's doing, if the instance list lags behind.
-        patience = QUIET if size == census.group.size else _SURELY_SHOWN_AFTER
+        patience = QUIET if size == membership.group.size else _SURELY_SHOWN_AFTER
         return trio.current_time() - sent < patience
 
-    def _survey(
+    def _read(
         self,
         group: Group | None,
-        census: Membership,
+        membership: Membership,
         overdue: OverdueCapacity,
         visibility: Visibility,
     ) -> GroupSnapshot:
-        now, counted = self.now(), [each for each in census.leavers if each.weight]
+        now, counted = self.now(), [each for each in membership.draining_nodes if each.weight]
         stalled = {e.node.id for e in counted if drain_marks.is_overdue(e.node, e.mark, now)}
         steps = {each.node.id: self.progress(each.node.id).waiting for each in counted}
         parked = stalled | {key for key, step in steps.items() if step and step.only_batch}
         in_progress = frozenset(steps.keys() - parked)
-        status = status_of(census, overdue, self.settings, self.known.earlier_growth, parked)
-        aim, awaited = self.known.unfinished or (census.desired, frozenset())
-        if aim >= census.desired:
+        status = status_of(membership, overdue, self.settings, self.known.earlier_growth, parked)
+        aim, awaited = self.known.unfinished or (membership.desired, frozenset())
+        if aim >= membership.desired:
             self.known.unfinished = None
         elif not awaited or awaited - in_progress:
             status = evolve(status, shrinking_to=aim)
         situation = Situation(
-            census=census,
+            membership=membership,
             settings=self.settings,
             now=now,
             own_allocation=self.own_allocation,
@@ -144,54 +149,69 @@ class ManagedGroup:
             blind_spot=visibility.blind_spot if visibility.lacks else "",
         )
         return GroupSnapshot(
-            group is not None, census, overdue, status, visibility, situation, in_progress
+            group is not None, membership, overdue, status, visibility, situation, in_progress
         )
 
     def _is_marked(self, node: Node) -> bool:
         mark = drain_marks.listed_mark(node)
         return (mark is not None and mark.group == self.group.name) or node.id in self.known.removed
 
-    def _census(self, group: Group | None, nodes: Sequence[Node]) -> Membership:
+    def _membership(self, group: Group | None, nodes: Sequence[Node]) -> Membership:
         def instance_of(node: Node) -> str | None:
             return self.group.instance_of(node.meta | node.attributes)
 
-        name, pool = self.group.name, self.settings.pool
+        name, node_filter = self.group.name, self.settings.node_filter
         return membership_of(
-            name, group or Group(size=0, instances=()), nodes, pool, instance_of, self.known.removed
+            name,
+            group or Group(size=0, instances=()),
+            nodes,
+            node_filter,
+            instance_of,
+            self.known.removed,
         )
 
-    def _remember(self, census: Membership, listed: Sequence[Node]) -> None:
+    def _remember(self, membership: Membership, listed: Sequence[Node]) -> None:
         known, now = self.known, trio.current_time()
-        if self.memory.shares_a_lock and not known.looked:
-            known.looked, known.earlier_growth = True, latest_growth(census, self.now())
-        instances = {each.id for each in census.group.instances}
+        if self.groups_state.shares_a_lock and not known.looked:
+            known.looked, known.earlier_growth = True, latest_growth(membership, self.now())
+        instances = {each.id for each in membership.group.instances}
         # One that turns out to be a node outside the pool stays late, to be found there again.
-        outside = (m.instance for m in census.unusable if not in_pool(self.settings.pool, m.node))
+        outside = (
+            m.instance
+            for m in membership.unusable
+            if not in_filter(self.settings.node_filter, m.node)
+        )
         known.absent_since = {
-            each.id: known.absent_since.get(each.id, now) for each in (*census.absent, *outside)
+            each.id: known.absent_since.get(each.id, now) for each in (*membership.absent, *outside)
         }
-        lifeless = (*census.absent, *(m.instance for m in census.unusable if m.node.down))
+        lifeless = (*membership.absent, *(m.instance for m in membership.unusable if m.node.down))
         known.down_since = {each.id: known.down_since.get(each.id, now) for each in lifeless}
         known.withdrawn = {key: each for key, each in known.withdrawn.items() if key in instances}
-        known.matched |= bool(census.usable or census.unusable or census.joining)
-        if census.unlaunched > known.unlaunched[0]:
-            known.unlaunched = census.unlaunched, now
-        known.unlaunched = census.unlaunched, known.unlaunched[1]
-        if not census.absent and all(i.stage is not Stage.ASIDE for i in census.group.instances):
+        known.matched |= bool(membership.usable or membership.unusable or membership.joining)
+        if membership.unlaunched > known.unlaunched[0]:
+            known.unlaunched = membership.unlaunched, now
+        known.unlaunched = membership.unlaunched, known.unlaunched[1]
+        if not membership.absent and all(
+            i.stage is not Stage.ASIDE for i in membership.group.instances
+        ):
             # Not a member, or losing its ID to a rename would get it terminated undrained.
-            ours = {m.node.id for m in (*census.usable, *census.unusable, *census.joining)}
-            ours |= {leaver.node.id for leaver in census.leavers if leaver.instance}
+            ours = {
+                m.node.id for m in (*membership.usable, *membership.unusable, *membership.joining)
+            }
+            ours |= {
+                draining.node.id for draining in membership.draining_nodes if draining.instance
+            }
             known.strangers = frozenset(node.id for node in listed) - ours
 
         # Only what is gone for good is forgotten, since a survey can be older than a write.
         nodes = {node.id for node in listed}
         known.members = (
-            known.members | {m.node.id for m in (*census.usable, *census.unusable)}
+            known.members | {m.node.id for m in (*membership.usable, *membership.unusable)}
         ) & nodes
         known.progress = {key: each for key, each in known.progress.items() if key in nodes}
         known.removed = {key: each for key, each in known.removed.items() if key in nodes}
-        for leaver in census.leavers:
-            node, instance = leaver.node, leaver.instance
+        for draining in membership.draining_nodes:
+            node, instance = draining.node, draining.instance
             if node.id not in known.progress and not node.drain:
                 # An agent before us may have sent its termination a moment ago.
                 queued_until = now + self.removal_may_wait
@@ -206,50 +226,53 @@ class ManagedGroup:
                 gone_since=None if instance else now if since is None else since,
             )
 
-    def _sighting(self, survey: GroupSnapshot, halted: str) -> LastSnapshot:
-        census = survey.census
+    def _last_snapshot(self, snapshot: GroupSnapshot, halted: str) -> LastSnapshot:
+        membership = snapshot.membership
         return LastSnapshot(
             time=trio.current_time(),
-            situation=survey.situation,
-            unusable=survey.status.unusable,
-            leaving=sum(bool(each.weight) for each in census.leavers),
-            missing=survey.overdue.total,
-            idle=weight(census.unusable),
+            situation=snapshot.situation,
+            unusable=snapshot.status.unusable,
+            leaving=sum(bool(each.weight) for each in membership.draining_nodes),
+            missing=snapshot.overdue.total,
+            idle=weight(membership.unusable),
             drains_due=min(
-                (_patience_ends(each) for each in census.leavers if each.weight),
+                (_patience_ends(each) for each in membership.draining_nodes if each.weight),
                 default=math.inf,
             ),
             drains=[
                 _shown(each, self.progress(each.node.id).waiting)
-                for each in census.leavers
+                for each in membership.draining_nodes
                 if each.instance
             ],
-            unfinished=bool(census.written_off)
-            or any(each.weight or each.mark.purge or not each.node.down for each in census.leavers),
-            warnings=notices(census, survey.overdue, self.settings)
-            | stalled_drains(census, survey.situation.stalled, self.known.progress)
+            unfinished=bool(membership.written_off)
+            or any(
+                each.weight or each.mark.purge or not each.node.down
+                for each in membership.draining_nodes
+            ),
+            warnings=notices(membership, snapshot.overdue, self.settings)
+            | stalled_drains(membership, snapshot.situation.stalled, self.known.progress)
             | {
-                "busy nodes may look empty": survey.visibility.blind_spot,
+                "busy nodes may look empty": snapshot.visibility.blind_spot,
                 "new nodes keep failing": self.known.launches.trouble,
                 "nodes that have long been down are not terminated": halted,
             },
         )
 
 
-def _patience_ends(leaver: DrainingNode) -> float:
-    node, mark = leaver.node, leaver.mark
+def _patience_ends(draining: DrainingNode) -> float:
+    node, mark = draining.node, draining.mark
     if node.drain and mark.deadline and not drain_marks.nomad_forces(node):
         return drain_marks.due(node, mark) + mark.grace
     return drain_marks.patience_ends(node, mark)
 
 
-def _shown(leaver: DrainingNode, waiting: DrainStep | None) -> Drain:
-    node, deadline = leaver.node, math.inf if waiting else _patience_ends(leaver)
+def _shown(draining: DrainingNode, waiting: DrainStep | None) -> Drain:
+    node, deadline = draining.node, math.inf if waiting else _patience_ends(draining)
     return Drain(
         node=node.name,
         node_id=node.id,
-        instance=leaver.mark.instance,
-        stage="terminating" if not leaver.weight else "draining" if node.drain else "drained",
+        instance=draining.mark.instance,
+        stage="terminating" if not draining.weight else "draining" if node.drain else "drained",
         deadline=deadline if deadline < math.inf else None,
         waiting_for=waiting.why if waiting else "",
     )

@@ -38,12 +38,12 @@ class LaunchBackoff:
     """How long a new node has to last to show that the trouble is over."""
 
     def observe(
-        self, census: Membership, overdue: OverdueCapacity, timeout: float, now: float
+        self, membership: Membership, overdue: OverdueCapacity, timeout: float, now: float
     ) -> None:
         """A launch has failed if its node has not joined within `timeout`, or dies within it."""
-        counted = {each.id: each for each in census.group.instances if each.stage in COUNTED}
-        absent = {each.id for each in census.absent}
-        dead = [member.instance for member in census.unusable if member.node.down]
+        counted = {each.id: each for each in membership.group.instances if each.stage in COUNTED}
+        absent = {each.id for each in membership.absent}
+        dead = [member.instance for member in membership.unusable if member.node.down]
         for key, instance in counted.items():
             is_new = self._known is not None and key not in self._known
             if is_new or (self._known is None and key in absent):
@@ -52,7 +52,7 @@ class LaunchBackoff:
                     self._replacements.add(key)
                 if is_new or instance.stage is Stage.ARRIVING:
                     self.watched.add(key)
-        self._known = {each.id for each in census.group.instances}
+        self._known = {each.id for each in membership.group.instances}
         self.watched &= absent
         self.failed &= counted.keys()
         self._on_trial = {key: since for key, since in self._on_trial.items() if key in counted}
@@ -61,13 +61,13 @@ class LaunchBackoff:
 
         if failing := {each.id for each in (*overdue.failed, *dead)} & self._on_trial.keys():
             self._fail(failing, timeout, now)
-        usable = dict.fromkeys(member.instance.id for member in census.usable)
+        usable = dict.fromkeys(member.instance.id for member in membership.usable)
         for key in usable:
             self.failed.discard(key)
             if key in self._on_trial:
                 self._prove(key, timeout, now)
         # Such as one that is outside the pool: it neither fails nor succeeds.
-        for key in {each.instance.id for each in census.unusable} & self._on_trial.keys():
+        for key in {each.instance.id for each in membership.unusable} & self._on_trial.keys():
             if self._on_trial[key] is None:
                 del self._on_trial[key]
         self._is_trying = any(

@@ -39,7 +39,7 @@ class Membership:
     usable: Sequence[Member]
     unusable: Sequence[Member]
     joining: Sequence[Member]
-    leavers: Sequence[DrainingNode]
+    draining_nodes: Sequence[DrainingNode]
     absent: Sequence[Instance]
     """Those that no node is known for."""
     unidentified: Sequence[Node]
@@ -54,7 +54,9 @@ class Membership:
 
     @property
     def desired(self) -> int:
-        going = sum(each.weight for each in self.leavers) + sum(i.weight for i in self.written_off)
+        going = sum(each.weight for each in self.draining_nodes) + sum(
+            i.weight for i in self.written_off
+        )
         return max(self.group.size - going, 0)
 
     @property
@@ -89,15 +91,15 @@ def weight(members: Sequence[Member]) -> int:
     return sum(member.instance.weight for member in members)
 
 
-def in_pool(pool: NodeFilter, node: Node) -> bool:
-    return pool.holds(node.node_class, node.datacenter, node.node_pool)
+def in_filter(node_filter: NodeFilter, node: Node) -> bool:
+    return node_filter.holds(node.node_class, node.datacenter, node.node_pool)
 
 
 def membership_of(
     name: str,
     group: Group,
     nodes: Sequence[Node],
-    pool: NodeFilter,
+    node_filter: NodeFilter,
     instance_of: Callable[[Node], str | None],
     removed: Mapping[str, Mark],
 ) -> Membership:
@@ -106,8 +108,8 @@ def membership_of(
     on_instance: dict[str | None, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda each: (each.down, -each.create_index)):
         on_instance[instance_of(node)].append(node)
-    leavers = list(_leavers(name, group, on_instance, removed))
-    leaving = {leaver.mark.instance for leaver in leavers if leaver.instance}
+    draining_nodes = list(_draining_nodes(name, group, on_instance, removed))
+    leaving = {draining.mark.instance for draining in draining_nodes if draining.instance}
 
     usable, unusable, joining, absent = [], [], [], []
     for instance in group.instances:
@@ -121,101 +123,111 @@ def membership_of(
         alone = len(found) == 1 or found[1].down
         if instance.stage is Stage.ARRIVING or node.status == "initializing":
             joining.append(member)
-        elif node.usable and alone and instance.stage is Stage.IN_SERVICE and in_pool(pool, node):
+        elif (
+            node.usable
+            and alone
+            and instance.stage is Stage.IN_SERVICE
+            and in_filter(node_filter, node)
+        ):
             usable.append(member)
         else:
             unusable.append(member if alone else Member(node, evolve(instance, protected=True)))
 
-    ours = {m.node.id for m in (*usable, *unusable, *joining)} | {each.node.id for each in leavers}
+    ours = {m.node.id for m in (*usable, *unusable, *joining)} | {
+        each.node.id for each in draining_nodes
+    }
     # A mark says which instance a node was. If it now says otherwise, that one looks absent.
-    accounted = ours - {e.node.id for e in leavers if instance_of(e.node) != e.mark.instance}
+    accounted = ours - {e.node.id for e in draining_nodes if instance_of(e.node) != e.mark.instance}
     return Membership(
         group=group,
         usable=usable,
         unusable=unusable,
         joining=joining,
-        leavers=leavers,
+        draining_nodes=draining_nodes,
         absent=absent,
         unidentified=[
             n
             for n in on_instance.get(None, ())
-            if in_pool(pool, n) and not n.down and n.id not in ours
+            if in_filter(node_filter, n) and not n.down and n.id not in ours
         ],
-        foreign=frozenset(n.id for n in nodes if in_pool(pool, n) and n.id not in ours),
+        foreign=frozenset(n.id for n in nodes if in_filter(node_filter, n) and n.id not in ours),
         suspects=frozenset(
             node.id
             for instance_id, found in on_instance.items()
             for node in found
             if node.id not in accounted
             and not node.down
-            and (instance_id is None or node.id in ours or in_pool(pool, node))
+            and (instance_id is None or node.id in ours or in_filter(node_filter, node))
         ),
         last_drain=_last_drain(name, nodes),
     )
 
 
 def status_of(
-    census: Membership,
+    membership: Membership,
     overdue: OverdueCapacity,
     settings: GroupSettings,
     growth: Event | None = None,
     parked: Collection[str] = (),
 ) -> Status:
     """`parked` are our draining nodes that may take any time, and so hold up nothing."""
-    waiting_for = next(_unsettling(census, overdue, settings, parked), "")
-    unusable = [each for each in census.unusable if each.instance not in census.written_off]
-    events = filter(None, (census.group.last_event or growth, census.last_drain))
+    waiting_for = next(_unsettling(membership, overdue, settings, parked), "")
+    unusable = [each for each in membership.unusable if each.instance not in membership.written_off]
+    events = filter(None, (membership.group.last_event or growth, membership.last_drain))
     return Status(
-        desired=census.desired,
-        running=census.running,
-        unusable=_to_make_up_for(census, unusable, overdue, settings.pool),
-        unremovable=0 if cordoned(census, settings) else weight(unusable),
-        least_step=min((m.instance.weight for m in census.usable), default=1),
+        desired=membership.desired,
+        running=membership.running,
+        unusable=_to_make_up_for(membership, unusable, overdue, settings.node_filter),
+        unremovable=0 if cordoned(membership, settings) else weight(unusable),
+        least_step=min((m.instance.weight for m in membership.usable), default=1),
         settled=not waiting_for,
         waiting_for=waiting_for,
         last_event=max(events, key=lambda event: event.time, default=None),
     )
 
 
-def cordoned(census: Membership, settings: GroupSettings) -> list[Member]:
+def cordoned(membership: Membership, settings: GroupSettings) -> list[Member]:
     """The unusable members that a scale-in may choose."""
     return [
         member
-        for member in (census.unusable if settings.filters.with_ineligible else ())
+        for member in (membership.unusable if settings.filters.with_ineligible else ())
         if member.node.status == "ready"
         and member.instance.stage is Stage.IN_SERVICE
         and drain_marks.is_cordoned(member.node)
-        and in_pool(settings.pool, member.node)
+        and in_filter(settings.node_filter, member.node)
     ]
 
 
-def latest_growth(census: Membership, now: float) -> Event | None:
+def latest_growth(membership: Membership, now: float) -> Event | None:
     """For a cloud that keeps no history. It errs late: a node joins after it was ordered."""
     times = [
         event.timestamp.timestamp()
-        for member in census.usable
+        for member in membership.usable
         for event in member.node.events
         if event.message == "Node registered" and event.timestamp
     ]
-    if census.unlaunched or census.absent or census.joining:
+    if membership.unlaunched or membership.absent or membership.joining:
         times = [now]
     return Event(time=max(times), direction=Direction.UP) if times else None
 
 
 def _to_make_up_for(
-    census: Membership, unusable: Sequence[Member], overdue: OverdueCapacity, pool: NodeFilter
+    membership: Membership,
+    unusable: Sequence[Member],
+    overdue: OverdueCapacity,
+    node_filter: NodeFilter,
 ) -> int:
     """Not nodes that arrive unusable, nor capacity that was never launched: more would be alike."""
     lost = [
         member
         for member in unusable
-        if in_pool(pool, member.node)
+        if in_filter(node_filter, member.node)
         and (drain_marks.was_taken_out(member.node) or member.instance.stage is Stage.UNHEALTHY)
     ]
-    return weight(lost) + sum(i.weight for i in overdue.failed if i not in census.written_off)
+    return weight(lost) + sum(i.weight for i in overdue.failed if i not in membership.written_off)
 
 
-def _leavers(
+def _draining_nodes(
     name: str,
     group: Group,
     on_instance: Mapping[str | None, Sequence[Node]],
@@ -245,23 +257,26 @@ def _last_drain(name: str, nodes: Sequence[Node]) -> Event | None:
 
 
 def _unsettling(
-    census: Membership, overdue: OverdueCapacity, settings: GroupSettings, parked: Collection[str]
+    membership: Membership,
+    overdue: OverdueCapacity,
+    settings: GroupSettings,
+    parked: Collection[str],
 ) -> Iterator[str]:
-    for leaver in census.leavers:
-        if leaver.weight and leaver.node.id not in parked:
-            yield f"node {leaver.node.title} is being removed"
+    for draining in membership.draining_nodes:
+        if draining.weight and draining.node.id not in parked:
+            yield f"node {draining.node.title} is being removed"
     # What is overdue is no longer waited for, or it could hold the pool for ever.
-    if census.unlaunched > overdue.unlaunched:
-        yield f"the cloud has yet to launch {census.unlaunched} of {census.group.size}"
-    for instance in census.absent:
+    if membership.unlaunched > overdue.unlaunched:
+        yield f"the cloud has yet to launch {membership.unlaunched} of {membership.group.size}"
+    for instance in membership.absent:
         if instance not in overdue.doubtful and instance not in overdue.instances:
             yield f"instance {instance.id} has not joined Nomad"
-    for member in census.joining:
+    for member in membership.joining:
         if not (settings.filters.ignore_init and member.node.status == "initializing"):
             yield f"node {member.node.title} is starting"
-    for node in (member.node for member in census.unusable):
-        someone_drains = node.drain and not node.down and in_pool(settings.pool, node)
+    for node in (member.node for member in membership.unusable):
+        someone_drains = node.drain and not node.down and in_filter(settings.node_filter, node)
         if someone_drains and not settings.filters.ignore_drain:
             yield f"node {node.title} is being drained by someone else"
-    if census.group.busy and not overdue.total:
-        yield census.group.busy
+    if membership.group.busy and not overdue.total:
+        yield membership.group.busy

@@ -72,7 +72,7 @@ def oldest_batch(allocations: Iterable[PlacedAllocation]) -> PlacedAllocation | 
 
 
 def candidates(
-    census: Membership,
+    membership: Membership,
     settings: GroupSettings,
     snapshot: ClusterSnapshot,
     own_allocation: str,
@@ -81,9 +81,9 @@ def candidates(
     """In the selectors' order, and by node ID what keeps each of the others."""
     states = {node.id: node.usable for node in snapshot.nodes}
     protected = kept_by_jobs(snapshot, unread_too=True)
-    kept = {m.node.id: _unusable(m.node) for m in (*census.unusable, *census.joining)}
+    kept = {m.node.id: _unusable(m.node) for m in (*membership.unusable, *membership.joining)}
     free: dict[str, Member] = {}
-    members = (*census.usable, *cordoned(census, settings))
+    members = (*membership.usable, *cordoned(membership, settings))
     for member in sorted(members, key=lambda each: -each.node.create_index):
         node, placed = member.node, snapshot.allocations.get(member.node.id, ())
         if states.get(node.id) != node.usable or node.id in snapshot.leaving:

@@ -63,22 +63,22 @@ class Needed:
     nodes: int
     urgent: bool
     """Work is waiting for them."""
-    outlook: PlanSummary
+    node_plan: PlanSummary
 
 
 class Demand:
     def __init__(
         self, situation: Situation, snapshot: ClusterSnapshot, queue: Queue, supply: Supply
     ) -> None:
-        pool, listed = situation.settings.pool, {node.id for node in snapshot.nodes}
+        node_filter, listed = situation.settings.node_filter, {node.id for node in snapshot.nodes}
         # A peer that Nomad no longer lists is only something to go by.
         former = [evolve(node, status="down") for node in supply.peers if node.id not in listed]
-        nodes = [*snapshot.nodes, *former, new_node(pool, supply.shape, supply.peers)]
+        nodes = [*snapshot.nodes, *former, new_node(node_filter, supply.shape, supply.peers)]
         self._situation, self._snapshot, self._supply = situation, snapshot, supply
         self._planner = Planner(situation, evolve(snapshot, nodes=nodes))
         self._layout = self._planner.layout.copy()
-        peers, zones = (n.id for n in supply.peers), situation.census.group.balanced_zones
-        self._growth = Growth(self._layout, pool, peers, supply.system_jobs, zones)
+        peers, zones = (n.id for n in supply.peers), situation.membership.group.balanced_zones
+        self._growth = Growth(self._layout, node_filter, peers, supply.system_jobs, zones)
         self._homeless = self._layout.land(self._layout.open)
         own, work = self._planner.own, self._layout.work
         self._empty = sum(1 << node for node in members(own) if not work[node])
@@ -93,7 +93,7 @@ class Demand:
         if not waiting:
             plan = self._planner.spare()
             nodes = usable - sum(each.member.node.usable for each in plan.going)
-            return Needed(nodes=nodes, urgent=False, outlook=self._outlook(nodes, plan))
+            return Needed(nodes=nodes, urgent=False, node_plan=self._node_plan(nodes, plan))
         if not self._growth.is_known:
             raise PluginError("the pool has no node to go by: set node_cpu and node_memory")
         # Nomad has found no room on the busy nodes, for reasons that we may not see. An empty
@@ -104,9 +104,9 @@ class Demand:
         come = empty.bit_count() + self._growth.in_vain(waiting, self._empty & ~empty, fresh)
         nodes = usable + max(fresh - come, 0) + self._supply.unusable
         plan = ScaleInPlan(
-            (), {m.node.id: "work is waiting" for m in self._situation.census.usable}
+            (), {m.node.id: "work is waiting" for m in self._situation.membership.usable}
         )
-        return Needed(nodes=nodes, urgent=True, outlook=self._outlook(nodes, plan))
+        return Needed(nodes=nodes, urgent=True, node_plan=self._node_plan(nodes, plan))
 
     def _waiting(self) -> Counter[Work]:
         waiting, taken = Counter[Work](), Counter[JobKey]()
@@ -116,8 +116,10 @@ class Demand:
                 waiting[each.work] = count = min(each.count, MOST_PACKED - taken[job])
                 taken[job] += count
         # Others' drains, as on a Spot notice. Ours began only because their work had a place.
-        census, on = self._situation.census, self._snapshot.allocations
-        evicted = {a.group for m in census.unusable if m.node.drain for a in on.get(m.node.id, ())}
+        membership, on = self._situation.membership, self._snapshot.allocations
+        evicted = {
+            a.group for m in membership.unusable if m.node.drain for a in on.get(m.node.id, ())
+        }
         for work in self._homeless:
             unfit = self._growth.misfit(work) or self._growth.lacks_room(work)
             waiting[work] += work.group in evicted and not unfit
@@ -150,7 +152,7 @@ class Demand:
                     elsewhere=bool(elsewhere),
                 )
 
-    def _outlook(self, nodes: int, plan: ScaleInPlan) -> PlanSummary:
+    def _node_plan(self, nodes: int, plan: ScaleInPlan) -> PlanSummary:
         cluster = self._layout.cluster
         running = Counter(each for n in members(self._planner.own) for each in cluster.work[n])
         loads = [
@@ -163,7 +165,7 @@ class Demand:
             for each in self.blocked
             if not each.elsewhere
         )
-        return plan_summary.of_plan(self._situation.census, plan, nodes, loads)
+        return plan_summary.of_plan(self._situation.membership, plan, nodes, loads)
 
 
 def _still_blocked(

@@ -32,17 +32,17 @@ class OrphanSearch:
 
     look_at: float | None = None
     owners: Owners = frozenset()
-    stray_since: dict[str, float] = field(factory=dict)
+    orphan_since: dict[str, float] = field(factory=dict)
 
 
 @frozen(kw_only=True)
 class OrphanedDrains:
     clients: Sequence[NodeClient]
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     watch: OrphanSearch
     owners: Callable[[], Owners]
     leads: Callable[[], bool]
-    desk: ReconcileContext
+    context: ReconcileContext
     now: Callable[[], float]
 
     async def run(self) -> None:
@@ -54,40 +54,45 @@ class OrphanedDrains:
             if any(each not in owners for each in watch.owners):
                 watch.look_at = -math.inf
             watch.owners = owners
-            self.memory.forget_groups({group for _, group in owners}, trio.current_time())
+            self.groups_state.forget_groups({group for _, group in owners}, trio.current_time())
             if trio.current_time() >= watch.look_at and self.leads():
                 await self._pass()
             await trio.sleep(_PAUSE)
 
     async def _pass(self) -> None:
-        found = await self.desk.read(self._find)
-        now, before = trio.current_time(), self.watch.stray_since
+        found = await self.context.read(self._find)
+        now, before = trio.current_time(), self.watch.orphan_since
         if found is not None:
-            self.watch.stray_since = {node.id: before.get(node.id, now) for _, node, _ in found}
+            self.watch.orphan_since = {node.id: before.get(node.id, now) for _, node, _ in found}
         for client, node, mark in found or ():
             if self._is_safe(node, mark):
-                await self.desk.write(mark.group, functools.partial(self._undo, client, node.id))
+                await self.context.write(mark.group, functools.partial(self._undo, client, node.id))
         self.watch.look_at = now + (_LOOK_EVERY if found == [] else _PAUSE)
 
     async def _find(self) -> list[tuple[NodeClient, Node, Mark]]:
         found = []
         for client in self.clients:
-            directory = self.memory.directory(client)
+            cluster_cache = self.groups_state.cluster_cache(client)
             listed = [
-                n for n in await directory.nodes(client) if self._stray(n, drain_marks.listed_mark)
+                n
+                for n in await cluster_cache.nodes(client)
+                if self._orphan(n, drain_marks.listed_mark)
             ]
-            for node in await directory.in_full(client, listed):
-                if mark := self._stray(node, drain_marks.standing_mark):
+            for node in await cluster_cache.in_full(client, listed):
+                if mark := self._orphan(node, drain_marks.standing_mark):
                     found.append((client, node, mark))
         return found
 
-    def _stray(self, node: Node, read: Callable[[Node], Mark | None]) -> Mark | None:
+    def _orphan(self, node: Node, read: Callable[[Node], Mark | None]) -> Mark | None:
         mark = read(node)
         if mark is None or node.down:
             return None
-        if (mark.policy, mark.group) in self.owners() and mark.policy not in self.memory.poolless:
+        if (
+            mark.policy,
+            mark.group,
+        ) in self.owners() and mark.policy not in self.groups_state.grow_only:
             return None
-        if mark.agent == self.memory.agent:
+        if mark.agent == self.groups_state.agent:
             return mark
         # Another agent's, which would long since have dealt with it if it were still there.
         abandoned = self.now() - drain_marks.patience_ends(node, mark) > ABANDONED_AFTER
@@ -95,12 +100,12 @@ class OrphanedDrains:
 
     def _is_safe(self, node: Node, mark: Mark) -> bool:
         """Whether its instance is surely not being terminated. The cloud cannot be asked."""
-        now, known = trio.current_time(), self.memory.group(mark.group).progress.get(node.id)
+        now, known = trio.current_time(), self.groups_state.group(mark.group).progress.get(node.id)
         if known is None and node.drain:
             return True
         if known and known.in_service and not known.sent:
             return now >= max(known.quiet_until, known.queued_until)
-        waited = now - self.watch.stray_since.get(node.id, now)
+        waited = now - self.watch.orphan_since.get(node.id, now)
         unseen = ABANDONED_AFTER if known and known.gone_since is None else drain_steps.OUTLIVES
         return waited >= max(unseen, mark.removal_may_wait)
 
@@ -108,9 +113,9 @@ class OrphanedDrains:
         node = await client.node(node_id)
         if (
             node
-            and (mark := self._stray(node, drain_marks.standing_mark))
+            and (mark := self._orphan(node, drain_marks.standing_mark))
             and self._is_safe(node, mark)
         ):
             why = "the policy that drained it no longer scales its group"
             await put_back(client, node, mark, why)
-            self.memory.group(mark.group).removed.pop(node_id, None)
+            self.groups_state.group(mark.group).removed.pop(node_id, None)

@@ -21,15 +21,17 @@ def is_late(instance_id: str, known: GroupState, settings: GroupSettings) -> boo
     return trio.current_time() - since >= settings.launch_timeout
 
 
-def find_overdue(census: Membership, known: GroupState, settings: GroupSettings) -> OverdueCapacity:
-    late = [each for each in census.absent if is_late(each.id, known, settings)]
-    no_suspect = known.strangers.issuperset(census.suspects)
+def find_overdue(
+    membership: Membership, known: GroupState, settings: GroupSettings
+) -> OverdueCapacity:
+    late = [each for each in membership.absent if is_late(each.id, known, settings)]
+    no_suspect = known.strangers.issuperset(membership.suspects)
     # With a wrong address, ID or pool, machines that are at work would look just like these.
     sure = known.matched and no_suspect
     may_go = [i for i in late if (sure or not i.launched) and not i.protected]
     waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout
     return OverdueCapacity(
-        unlaunched=census.unlaunched if waited else 0,
+        unlaunched=membership.unlaunched if waited else 0,
         instances=may_go,
         doubtful=[each for each in late if each not in may_go],
         failed=[each for each in late if each.launched and no_suspect],
@@ -39,7 +41,7 @@ def find_overdue(census: Membership, known: GroupState, settings: GroupSettings)
 def write_off(
     known: GroupState,
     settings: GroupSettings,
-    census: Membership,
+    membership: Membership,
     overdue: OverdueCapacity,
     listed: Sequence[Node],
 ) -> tuple[dict[Instance, str], str]:
@@ -47,13 +49,13 @@ def write_off(
     now, after = trio.current_time(), settings.terminate_down_after
     watched = known.launches.watched
     found = {i: NEVER_JOINED for i in overdue.instances if i.launched and i.id in watched}
-    if after is None or not known.strangers.issuperset(census.suspects):
+    if after is None or not known.strangers.issuperset(membership.suspects):
         return found, ""
-    down = (m for m in census.unusable if m.node.down and not keeps(m.node, m.instance))
+    down = (m for m in membership.unusable if m.node.down and not keeps(m.node, m.instance))
     # Nomad forgets a node some time after it goes down, and its instance then looks absent.
     lifeless = (*(m.instance for m in down), *(i for i in overdue.instances if i.launched))
     long_down = [each for each in lifeless if now - known.down_since[each.id] >= after]
-    retired = known.members - {m.node.id for m in (*census.unusable, *census.joining)}
+    retired = known.members - {m.node.id for m in (*membership.unusable, *membership.joining)}
     if long_down and (halted := _too_many_down(listed, retired)):
         return found, halted
     why = f"has had no live node for {format_duration(after)}"

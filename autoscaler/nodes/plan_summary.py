@@ -24,9 +24,15 @@ class JobLoad(NamedTuple):
 
 
 def of_plan(
-    census: Membership, plan: ScaleInPlan, needed: int | None = None, loads: Iterable[JobLoad] = ()
+    membership: Membership,
+    plan: ScaleInPlan,
+    needed: int | None = None,
+    loads: Iterable[JobLoad] = (),
 ) -> PlanSummary:
-    names = {m.node.id: m.node.name for m in (*census.usable, *census.unusable, *census.joining)}
+    names = {
+        m.node.id: m.node.name
+        for m in (*membership.usable, *membership.unusable, *membership.joining)
+    }
     reasons = {
         each.member.node.id: f'once batch job "{each.batch.job_id}" has finished'
         if each.batch

@@ -13,7 +13,7 @@ from autoscaler.config.node_groups import POOL_KEYS, GroupSettings, NodeFilter, 
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.cluster_reader import ClusterReader, counts_across_nodes
-from autoscaler.nodes.membership import in_pool, membership_of
+from autoscaler.nodes.membership import in_filter, membership_of
 from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Supply
 from autoscaler.nodes.placement.resources import capacity_of, claimed_by
 from autoscaler.nodes.scale_in_plan import Situation
@@ -33,7 +33,7 @@ log = structlog.get_logger(module="pool")
 
 _AT_ONCE = 4
 _MOST_LINES_FOR_A_JOB = 20
-_SIGHTING_LASTS = 120.0
+_LAST_SNAPSHOT_LASTS = 120.0
 # Work that stays blocked beside an empty node is left out, and now and then given another try.
 _GIVE_UP_AFTER = 300.0
 _TRY_AGAIN_AFTER = 3600.0
@@ -44,7 +44,7 @@ class NomadSource:
     groups: NomadMetrics
     nomad: NodeClient
     filters: NodeStateRules
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     run_blocking: RunBlocking
 
     async def query(self, query: Query) -> Sequence[Series]:
@@ -57,12 +57,12 @@ class NomadSource:
         value = await self._allocated(asked)
         return [] if value is None else [Series(points=(Point(query.end, value),))]
 
-    async def _nodes(self, pool: NodeFilter) -> list[Node]:
-        listed = await self.memory.directory(self.nomad).nodes(self.nomad)
-        return [node for node in listed if in_pool(pool, node)]
+    async def _nodes(self, node_filter: NodeFilter) -> list[Node]:
+        listed = await self.groups_state.cluster_cache(self.nomad).nodes(self.nomad)
+        return [node for node in listed if in_filter(node_filter, node)]
 
     async def _allocated(self, asked: NodeQuery) -> float | None:
-        ready = [node for node in await self._nodes(asked.pool) if node.status == "ready"]
+        ready = [node for node in await self._nodes(asked.node_filter) if node.status == "ready"]
         counted = {
             node.id: node
             for node in ready
@@ -72,33 +72,41 @@ class NomadSource:
             return None
         # A draining node is no capacity, and its services are about to need some.
         draining = [node.id for node in ready if node.drain and not self.filters.ignore_drain]
-        placed = await self.memory.directory(self.nomad).allocations(
+        placed = await self.groups_state.cluster_cache(self.nomad).allocations(
             self.nomad, [*counted, *draining]
         )
         used = claimed_by(a for a in placed if a.node_id in counted or a.job_type == "service")
         has, resource = total(map(capacity_of, counted.values())), asked.name.rpartition("_")[2]
         if getattr(has, resource) <= 0:
-            raise PluginError(f"the nodes of {asked.pool} have no {resource} to allocate")
+            raise PluginError(f"the nodes of {asked.node_filter} have no {resource} to allocate")
         return float(100 * getattr(used, resource) / getattr(has, resource))
 
     def _own(self, asked: NodeQuery, target: Config) -> GroupPolicyState | None:
         """What the policy's own target has just found, if the query is about its pool."""
-        if asked.pool != NodeFilter(**{key: target.get(key, "") for key in POOL_KEYS}):
+        if asked.node_filter != NodeFilter(**{key: target.get(key, "") for key in POOL_KEYS}):
             return None
-        own = self.memory.policy(target)
-        recent = own.sighting and trio.current_time() - own.sighting.time < _SIGHTING_LASTS
+        own = self.groups_state.policy(target)
+        recent = (
+            own.last_snapshot
+            and trio.current_time() - own.last_snapshot.time < _LAST_SNAPSHOT_LASTS
+        )
         return own if recent else None
 
     async def _demand(self, asked: NodeQuery, query: Query) -> Series:
-        reader = ClusterReader(self.nomad, directory := self.memory.directory(self.nomad))
-        known, own = self.memory.demand((self.nomad.cluster, asked)), self._own(asked, query.target)
-        sighting, counts_nodes = own and own.sighting, asked.name == "nodes_needed"
+        reader = ClusterReader(
+            self.nomad, cluster_cache := self.groups_state.cluster_cache(self.nomad)
+        )
+        known, own = (
+            self.groups_state.demand((self.nomad.cluster, asked)),
+            self._own(asked, query.target),
+        )
+        last_snapshot, counts_nodes = own and own.last_snapshot, asked.name == "nodes_needed"
         # The blocked come first, so that work that is placed meanwhile is seen, and only once.
         evaluations = await reader.blocked()
         summaries = await self._summaries(evaluations)
         waiting, missing = await reader.blocked_jobs(evaluations)
-        foreign = sighting.situation.census.foreign if sighting else ()
-        listed = [node for node in await self._nodes(asked.pool) if node.id not in foreign]
+        foreign = last_snapshot.situation.membership.foreign if last_snapshot else ()
+        listed = [node for node in await self._nodes(asked.node_filter) if node.id not in foreign]
         ours = {node.id for node in listed}
         movers = ours if counts_nodes else ()
         snapshot = await reader.part(listed, movers, evaluations)
@@ -106,7 +114,9 @@ class NomadSource:
             snapshot = await reader.cluster(movers, evaluations)
         nodes = [node for node in snapshot.nodes if node.id in ours]
         system_jobs, no_system_job = await self._system_jobs()
-        missing = missing or no_system_job or (await directory.visibility(self.nomad)).blind_spot
+        missing = (
+            missing or no_system_job or (await cluster_cache.visibility(self.nomad)).blind_spot
+        )
 
         held = sum(
             n.status == "ready" and not (n.usable or drain_marks.listed_mark(n)) for n in nodes
@@ -115,9 +125,13 @@ class NomadSource:
             shape=asked.shape,
             peers=await self._peers(nodes, listed, known),
             system_jobs=system_jobs,
-            unusable=sighting.unusable if sighting else held,
+            unusable=last_snapshot.unusable if last_snapshot else held,
         )
-        situation = sighting.situation if sighting else _as_a_group(asked.pool, nodes, query.end)
+        situation = (
+            last_snapshot.situation
+            if last_snapshot
+            else _as_a_group(asked.node_filter, nodes, query.end)
+        )
         queue = Queue(
             evaluations=evaluations, summaries=summaries, jobs=waiting, given_up=_given_up(known)
         )
@@ -129,9 +143,12 @@ class NomadSource:
         # In a thread, since a large pool takes most of a second.
         demand, needed = await self.run_blocking(assess)
         _time_what_waits(demand, known)
-        _say_what_is_left_out(demand.blocked, known, asked.pool)
+        _say_what_is_left_out(demand.blocked, known, asked.node_filter)
         if own and needed:
-            own.outlook, own.counted = (needed.outlook, trio.current_time()), trio.current_time()
+            own.node_plan, own.counted = (
+                (needed.node_plan, trio.current_time()),
+                trio.current_time(),
+            )
         value = needed.nodes if needed else _blocked_total(asked.name, demand.blocked)
         urgent = bool(own and needed and needed.urgent)
         return Series(points=(Point(query.end, value),), missing=missing, urgent=urgent)
@@ -142,13 +159,15 @@ class NomadSource:
         """The nodes that a new one is taken to resemble: those there are, or the last there was."""
         live = [node for node in nodes if node.status == "ready"]
         if newest := max(live or listed, key=lambda node: node.create_index, default=None):
-            found = await self.memory.directory(self.nomad).in_full(self.nomad, [newest])
+            found = await self.groups_state.cluster_cache(self.nomad).in_full(self.nomad, [newest])
             known.like = next(iter(found), known.like)
         return live or ([known.like] if known.like else [])
 
     async def _system_jobs(self) -> tuple[list[JobSpec], str]:
         versions = {job.key: job.job_modify_index for job in await self.nomad.system_jobs()}
-        jobs, missing = await self.memory.directory(self.nomad).jobs(self.nomad, versions, "system")
+        jobs, missing = await self.groups_state.cluster_cache(self.nomad).jobs(
+            self.nomad, versions, "system"
+        )
         return [jobs[key] for key in sorted(jobs)], missing
 
     async def _summaries(
@@ -167,12 +186,14 @@ class NomadSource:
         return summaries
 
 
-def _as_a_group(pool: NodeFilter, nodes: Sequence[Node], now: float) -> Situation:
+def _as_a_group(node_filter: NodeFilter, nodes: Sequence[Node], now: float) -> Situation:
     """For a pool that something else drains, and that may well kill batch work as it does."""
     group = Group(size=len(nodes), instances=[Instance(id=node.id) for node in nodes])
-    census = membership_of("", group, nodes, pool, lambda node: node.id, {})
-    settings = evolve(GroupSettings.parse({"node_pool": "all"}), pool=pool, wait_for_batch=False)
-    return Situation(census=census, settings=settings, now=now)
+    membership = membership_of("", group, nodes, node_filter, lambda node: node.id, {})
+    settings = evolve(
+        GroupSettings.parse({"node_pool": "all"}), node_filter=node_filter, wait_for_batch=False
+    )
+    return Situation(membership=membership, settings=settings, now=now)
 
 
 def _blocked_total(name: str, blocked: Sequence[Blocked]) -> int:
@@ -198,7 +219,9 @@ def _time_what_waits(demand: Demand, known: DemandState) -> None:
             known.waiting_since[key] = since
 
 
-def _say_what_is_left_out(found: Sequence[Blocked], known: DemandState, pool: NodeFilter) -> None:
+def _say_what_is_left_out(
+    found: Sequence[Blocked], known: DemandState, node_filter: NodeFilter
+) -> None:
     left_out = {(each.work.group, each.left_out): each for each in found if each.left_out}
     lines: Counter[tuple[str, str]] = Counter()
     for key, each in left_out.items():
@@ -207,7 +230,7 @@ def _say_what_is_left_out(found: Sequence[Blocked], known: DemandState, pool: No
             (log.info if each.elsewhere else log.warning)(
                 "blocked work is left out, as more nodes of this pool would not place it",
                 group="/".join(each.work.group)[:LONGEST_NAME],
-                pool=str(pool),
+                node_filter=str(node_filter),
                 reason=each.left_out,
             )
     known.said = left_out.keys()

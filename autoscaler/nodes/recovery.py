@@ -16,73 +16,97 @@ log = structlog.get_logger(module="pool")
 
 
 async def clear_away(
-    pool: ManagedGroup, survey: GroupSnapshot, duty: ReconcileRequest, desk: ReconcileContext
+    managed: ManagedGroup,
+    snapshot: GroupSnapshot,
+    request: ReconcileRequest,
+    context: ReconcileContext,
 ) -> None:
     """The policy orders others in their place, if it still wants them."""
-    due = [each for each in survey.census.written_off if _is_due(pool, survey, each, duty)]
+    due = [
+        each
+        for each in snapshot.membership.written_off
+        if _is_due(managed, snapshot, each, request)
+    ]
     for taken, instance in enumerate(due):
-        if taken and not pool.can_spare(1):
+        if taken and not managed.can_spare(1):
             break
-        await desk.write(pool.group.name, functools.partial(_clear, pool, duty, instance))
+        await context.write(
+            managed.group.name, functools.partial(_clear, managed, request, instance)
+        )
 
 
 def may_terminate(
-    pool: ManagedGroup, survey: GroupSnapshot, instance: Instance, *, replacing: bool = False
+    managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, *, replacing: bool = False
 ) -> bool:
     """A cloud launches in its emptiest zone, so replacing an instance leaves the zones as even."""
-    group = survey.census.group
-    sent = {e.mark.instance for e in survey.census.leavers if pool.progress(e.node.id).sent}
-    sent |= {each.id for each in group.instances if pool.was_just_withdrawn(each, survey.census)}
+    group = snapshot.membership.group
+    sent = {
+        e.mark.instance
+        for e in snapshot.membership.draining_nodes
+        if managed.progress(e.node.id).sent
+    }
+    sent |= {
+        each.id for each in group.instances if managed.was_just_withdrawn(each, snapshot.membership)
+    }
     order = RemovalOrder.at_worst(group, instance, sent)
     out_of_turn = order.objection(instance) and (group.oldest_first or not replacing)
     refused = group.no_changes or group.no_removals or out_of_turn
     above_min = group.size - instance.weight >= group.min
-    return above_min and not refused and instance.id not in sent and cloud_writes.may_remove(pool)
+    return (
+        above_min and not refused and instance.id not in sent and cloud_writes.may_remove(managed)
+    )
 
 
 async def terminate(
-    pool: ManagedGroup, survey: GroupSnapshot, instance: Instance, why: str
+    managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, why: str
 ) -> None:
     """A refusal stays noted too, so that a cloud that goes on refusing is asked now and then."""
-    known = pool.known
-    known.withdrawn[instance.id] = trio.current_time(), survey.census.group.size
-    await cloud_writes.remove(pool, instance.id)
+    known = managed.known
+    known.withdrawn[instance.id] = trio.current_time(), snapshot.membership.group.size
+    await cloud_writes.remove(managed, instance.id)
     known.withdrawn[instance.id] = trio.current_time(), None
     log.warning(f"terminated an instance that {why}", instance=instance.id)
 
 
 def _is_due(
-    pool: ManagedGroup, survey: GroupSnapshot, instance: Instance, duty: ReconcileRequest
+    managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, request: ReconcileRequest
 ) -> bool:
-    replacing = _is_in_the_way(pool, survey, instance, duty)
+    replacing = _is_in_the_way(managed, snapshot, instance, request)
     # Where the size would fall below min, its replacement comes first if there is room.
-    keeps_min = replacing or survey.census.group.size - instance.weight >= duty.min
-    may = may_terminate(pool, survey, instance, replacing=replacing)
-    return keeps_min and may and not duty.paused()
+    keeps_min = replacing or snapshot.membership.group.size - instance.weight >= request.min
+    may = may_terminate(managed, snapshot, instance, replacing=replacing)
+    return keeps_min and may and not request.paused()
 
 
 def _is_in_the_way(
-    pool: ManagedGroup, survey: GroupSnapshot, instance: Instance, duty: ReconcileRequest
+    managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, request: ReconcileRequest
 ) -> bool:
     """Another is wanted now, and max leaves no room for it."""
-    census, allowed = survey.census, pool.known.launches.allowance(trio.current_time())[0]
-    limit = min(duty.max, math.inf if census.group.max is None else census.group.max)
-    wanted = (duty.wanted or 0) - census.desired >= instance.weight
+    membership, allowed = (
+        snapshot.membership,
+        managed.known.launches.allowance(trio.current_time())[0],
+    )
+    limit = min(request.max, math.inf if membership.group.max is None else membership.group.max)
+    wanted = (request.wanted or 0) - membership.desired >= instance.weight
     return (
-        wanted and census.group.size <= limit < census.group.size + instance.weight and allowed >= 1
+        wanted
+        and membership.group.size <= limit < membership.group.size + instance.weight
+        and allowed >= 1
     )
 
 
-async def _clear(pool: ManagedGroup, duty: ReconcileRequest, instance: Instance) -> None:
+async def _clear(managed: ManagedGroup, request: ReconcileRequest, instance: Instance) -> None:
     """It holds the target, so it decides again on what it reads now."""
-    if await duty.paused_in_nomad() is not False:
+    if await request.paused_in_nomad() is not False:
         return
-    survey = await pool.survey(before_write=True)
-    if (why := survey.census.written_off.get(instance)) and _is_due(pool, survey, instance, duty):
-        group = survey.census.group
-        unbalances = not may_terminate(pool, survey, instance)
-        await terminate(pool, survey, instance, why)
+    snapshot = await managed.read(before_write=True)
+    if (why := snapshot.membership.written_off.get(instance)) and _is_due(
+        managed, snapshot, instance, request
+    ):
+        group = snapshot.membership.group
+        unbalances = not may_terminate(managed, snapshot, instance)
+        await terminate(managed, snapshot, instance, why)
         if unbalances:
             # Not left to the next tick, or the cloud could even the zones out by itself.
-            pool.known.launches.order()
-            await cloud_writes.resize(pool, group.size)
+            managed.known.launches.order()
+            await cloud_writes.resize(managed, group.size)

@@ -15,26 +15,30 @@ from autoscaler.tasks.pause_check import pause_reason
 log = structlog.get_logger(module="pool")
 
 
-async def grow(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Skipped | None:
-    census, group = survey.census, survey.census.group
-    pool.known.unfinished = None
-    wanted = action.count - census.desired
+async def grow(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) -> Skipped | None:
+    membership, group = snapshot.membership, snapshot.membership.group
+    managed.known.unfinished = None
+    wanted = action.count - membership.desired
     limit = min(math.inf if each is None else each for each in (action.max, group.max))
-    allowed, backoff = pool.known.launches.allowance(trio.current_time())
+    allowed, backoff = managed.known.launches.allowance(trio.current_time())
     room = max(min(limit - group.size, allowed), 0)
-    taken_back = await _take_back(pool, survey, wanted, room)
+    taken_back = await _take_back(managed, snapshot, wanted, room)
     more = int(min(wanted - taken_back, room))
     why = backoff if room == allowed else f"the group may not grow beyond {limit}"
-    if room != allowed and group.oldest_first and (failed := next(iter(census.written_off), None)):
+    if (
+        room != allowed
+        and group.oldest_first
+        and (failed := next(iter(membership.written_off), None))
+    ):
         why += (
             f", and the cloud can remove only its oldest instance; delete {failed.id}, which has "
             "failed, or raise max"
         )
     if more <= 0:
         return None if taken_back else Skipped(reason=why)
-    pool.known.launches.order()
+    managed.known.launches.order()
     try:
-        if skipped := await cloud_writes.resize(pool, group.size + more):
+        if skipped := await cloud_writes.resize(managed, group.size + more):
             return None if taken_back else skipped
     except Refused as error:
         raise (PluginError(str(error)) if taken_back else error) from None
@@ -43,43 +47,56 @@ async def grow(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Ski
     return None
 
 
-async def _take_back(pool: ManagedGroup, survey: GroupSnapshot, wanted: int, room: float) -> int:
+async def _take_back(
+    managed: ManagedGroup, snapshot: GroupSnapshot, wanted: int, room: float
+) -> int:
     """A node that is still draining is the quickest to have. One that lingers after its drain has
     an allocation that will not stop, so it comes back only if no new one can be had."""
     taken = 0
-    for leaver in sorted(survey.census.leavers, key=lambda each: not each.node.drain):
-        known = pool.progress(leaver.node.id)
-        may = leaver.mark.was_eligible and drain_steps.may_put_back(leaver, known, pool.moment())
-        if may and 0 < leaver.weight <= wanted - taken - (0 if leaver.node.drain else room):
+    for draining in sorted(
+        snapshot.membership.draining_nodes, key=lambda each: not each.node.drain
+    ):
+        known = managed.progress(draining.node.id)
+        may = draining.mark.was_eligible and drain_steps.may_put_back(
+            draining, known, managed.moment()
+        )
+        if may and 0 < draining.weight <= wanted - taken - (0 if draining.node.drain else room):
             try:
-                await put_back(pool.nomad, leaver.node, leaver.mark, "it is needed again")
+                await put_back(managed.nomad, draining.node, draining.mark, "it is needed again")
             except Refused as error:
                 raise (PluginError(str(error)) if taken else error) from None
-            taken += leaver.weight
+            taken += draining.weight
     return taken
 
 
-async def withdraw(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> bool:
+async def withdraw(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) -> bool:
     """Whether there was anything to withdraw."""
-    census, overdue, group = survey.census, survey.overdue, survey.census.group
-    excess = census.desired - max(action.count, group.min)
+    membership, overdue, group = snapshot.membership, snapshot.overdue, snapshot.membership.group
+    excess = membership.desired - max(action.count, group.min)
     # The cloud chooses what a smaller size removes. So it is lowered only while no launch is
     # under way, and never below the instances that exist.
     unlaunched = min(overdue.unlaunched, excess) if not group.busy else 0
-    if unlaunched > 0 and not await cloud_writes.resize(pool, group.size - unlaunched):
+    if unlaunched > 0 and not await cloud_writes.resize(managed, group.size - unlaunched):
         log.info("withdrew capacity that was never launched", count=unlaunched)
         return True
     changed = False
     for instance in overdue.instances:
-        if changed and not pool.can_spare(1):
+        if changed and not managed.can_spare(1):
             break
-        survey = await pool.survey(before_write=True) if changed else survey
+        snapshot = await managed.read(before_write=True) if changed else snapshot
         if pause_reason():
             break
-        counted = instance in survey.overdue.instances and instance not in survey.census.written_off
-        if counted and instance.weight <= excess and recovery.may_terminate(pool, survey, instance):
+        counted = (
+            instance in snapshot.overdue.instances
+            and instance not in snapshot.membership.written_off
+        )
+        if (
+            counted
+            and instance.weight <= excess
+            and recovery.may_terminate(managed, snapshot, instance)
+        ):
             try:
-                await recovery.terminate(pool, survey, instance, NEVER_JOINED)
+                await recovery.terminate(managed, snapshot, instance, NEVER_JOINED)
             except Refused as error:
                 raise (PluginError(str(error)) if changed else error) from None
             changed, excess = True, excess - instance.weight

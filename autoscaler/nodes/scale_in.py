@@ -24,13 +24,13 @@ log = structlog.get_logger(module="pool")
 _AT_ONCE = 4
 
 
-async def begin(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Skipped | None:
-    census = survey.census
-    if skipped := _obstacle(pool, survey, action.count):
-        pool.known.unfinished = None
+async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) -> Skipped | None:
+    membership = snapshot.membership
+    if skipped := _obstacle(managed, snapshot, action.count):
+        managed.known.unfinished = None
         return skipped
     try:
-        choice = await drain_choice.choose(pool, survey, action.count)
+        choice = await drain_choice.choose(managed, snapshot, action.count)
     except* PluginError as errors:
         raise Refused(str(errors.exceptions[0])) from None
 
@@ -39,7 +39,7 @@ async def begin(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Sk
 
     async def drain(candidate: Candidate) -> None:
         try:
-            if await _drain(pool, candidate, choice, action):
+            if await _drain(managed, candidate, choice, action):
                 drained[candidate.member.node.id] = candidate.member.instance.weight
         except PluginError as error:
             failures.append(error)
@@ -50,58 +50,58 @@ async def begin(pool: ManagedGroup, survey: GroupSnapshot, action: Action) -> Sk
         shown_within = QUIET * any(not isinstance(error, Refused) for error in failures)
     finally:
         claimed = (each.member.node.id for each in choice.now)
-        pool.reader.directory.claim(claimed, trio.current_time() + shown_within)
+        managed.reader.cluster_cache.claim(claimed, trio.current_time() + shown_within)
     if any(each.only_if for each in choice.now):
         # If this fails, the next pass of `tend` looks again, and reports it.
         with contextlib.suppress(PluginError):
-            for node_id in await back_out(pool, drained):
+            for node_id in await back_out(managed, drained):
                 del drained[node_id]
     more = len(choice.plan.going) > len(choice.now)
-    awaited = survey.in_progress | drained.keys()
+    awaited = snapshot.in_progress | drained.keys()
     # With no drain to wait for, nothing would tell when to go on. The next tick tries anyway.
-    pool.known.unfinished = (action.count, frozenset(awaited)) if more and awaited else None
+    managed.known.unfinished = (action.count, frozenset(awaited)) if more and awaited else None
 
     unknown = [error for error in failures if not isinstance(error, Refused)]
     if unknown or (failures and not drained):
         raise (unknown or failures)[0]
     if not drained:
         return Skipped(reason=pause_reason() or _why_none(choice), expected=True)
-    if (reached := census.desired - sum(drained.values())) > action.count:
+    if (reached := membership.desired - sum(drained.values())) > action.count:
         why = "the others follow as these end" if more else plan_summary.summary(choice.plan)
         why = str(failures[0]) if failures else why
         log.info("shrinking by less than is wanted", to=reached, wanted=action.count, reason=why)
     return None
 
 
-def _obstacle(pool: ManagedGroup, survey: GroupSnapshot, aim: int) -> Skipped | None:
-    census, group = survey.census, survey.census.group
+def _obstacle(managed: ManagedGroup, snapshot: GroupSnapshot, aim: int) -> Skipped | None:
+    membership, group = snapshot.membership, snapshot.membership.group
     if group.no_removals:
         return Skipped(reason=group.no_removals)
-    if census.desired <= group.min:
+    if membership.desired <= group.min:
         return Skipped(reason=f"the group is at its own minimum of {group.min}")
-    if trio.current_time() < pool.known.no_drains_until:
+    if trio.current_time() < managed.known.no_drains_until:
         return Skipped(reason="the last scale-in had to be undone")
-    if census.running <= aim and not cordoned(census, pool.settings):
-        why = f"only {census.running} of {census.desired} are usable, and {aim} must stay"
+    if membership.running <= aim and not cordoned(membership, managed.settings):
+        why = f"only {membership.running} of {membership.desired} are usable, and {aim} must stay"
         return Skipped(reason=why, expected=True)
-    return Skipped(reason=survey.visibility.blind_spot) if survey.visibility.lacks else None
+    return Skipped(reason=snapshot.visibility.blind_spot) if snapshot.visibility.lacks else None
 
 
 async def _drain(
-    pool: ManagedGroup, candidate: Candidate, choice: DrainChoice, action: Action
+    managed: ManagedGroup, candidate: Candidate, choice: DrainChoice, action: Action
 ) -> bool:
-    node, settings = candidate.member.node, pool.settings
+    node, settings = candidate.member.node, managed.settings
     # Nomad has no compare-and-set for drains, so this keeps the gap as short as it can be.
     try:
-        latest = await pool.nomad.node(node.id)
+        latest = await managed.nomad.node(node.id)
     except PluginError as error:
         raise Refused(str(error)) from None
     if latest is None or _state(latest) != _state(node) or pause_reason():
         return False
     mark = Mark(
-        agent=pool.memory.agent,
+        agent=managed.groups_state.agent,
         policy=str(action.meta["nomad_policy_id"]),
-        group=pool.group.name,
+        group=managed.group.name,
         instance=candidate.member.instance.id,
         aim=action.count,
         deadline=settings.deadline,
@@ -110,20 +110,20 @@ async def _drain(
         purge=settings.purge,
         only_if=candidate.only_if,
         was_eligible=node.eligible,
-        removal_may_wait=pool.removal_may_wait,
+        removal_may_wait=managed.removal_may_wait,
     )
     placed = choice.snapshot.allocations.get(node.id, ())
-    pool.known.progress[node.id] = DrainProgress(
+    managed.known.progress[node.id] = DrainProgress(
         in_service=True,
         was_empty=not candidate.working,
         services=frozenset(a.group for a in placed if a.job_type == "service" and not a.stopping),
         blocked_before=choice.blocked,
     )
-    pool.known.removed.pop(node.id, None)
-    pool.memory.policy(pool.config).tended = None
+    managed.known.removed.pop(node.id, None)
+    managed.groups_state.policy(managed.config).reconciled = None
     # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
     # agent gone. We force the drain ourselves, once we have seen that there is none.
-    await pool.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
+    await managed.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
     log.info(
         "draining a node", node=node.title, instance=mark.instance, selector=candidate.selector
     )

@@ -24,7 +24,7 @@ LONG_BATCH = 900.0
 class Situation:
     """What is known of a group, beside the cluster that it is in."""
 
-    census: Membership
+    membership: Membership
     settings: GroupSettings
     now: float
     own_allocation: str = ""
@@ -59,9 +59,9 @@ class _Attempt(NamedTuple):
 
 class Planner:
     def __init__(self, situation: Situation, snapshot: ClusterSnapshot) -> None:
-        self._situation, census, settings = situation, situation.census, situation.settings
+        self._situation, membership, settings = situation, situation.membership, situation.settings
         found, self._kept = node_selectors.candidates(
-            census, settings, snapshot, situation.own_allocation, situation.now
+            membership, settings, snapshot, situation.own_allocation, situation.now
         )
         if situation.blind_spot:
             self._kept |= dict.fromkeys((e.member.node.id for e in found), situation.blind_spot)
@@ -71,7 +71,7 @@ class Planner:
         rank = {each.member.node.id: -place for place, each in enumerate(self._candidates)}
         cluster = Cluster(snapshot, lambda node: rank.get(node.id, -math.inf))
         self.layout = Layout(cluster)
-        self.own = cluster.set_of(each.node.id for each in census.usable) & self.layout.open
+        self.own = cluster.set_of(each.node.id for each in membership.usable) & self.layout.open
         """The group's usable nodes."""
 
     def spare(self) -> ScaleInPlan:
@@ -80,11 +80,11 @@ class Planner:
 
     def shrink_to(self, aim: int, *, by_demand: bool) -> ScaleInPlan:
         """With `by_demand`, the spare nodes go first, since the count rests on that."""
-        census, attempts = self._situation.census, list(self._by_count())
+        membership, attempts = self._situation.membership, list(self._by_count())
         if by_demand:
             attempts = [*self._by_demand(), *attempts]
         return self._plan(
-            attempts, census.desired - max(aim, census.group.min), census.running - aim
+            attempts, membership.desired - max(aim, membership.group.min), membership.running - aim
         )
 
     def first_drains(self, plan: ScaleInPlan, slots: Slots) -> list[Candidate]:
@@ -128,9 +128,11 @@ class Planner:
         )
 
     def _order(self) -> RemovalOrder:
-        census, stalled = self._situation.census, self._situation.stalled
-        gone = {each.mark.instance for each in census.leavers if each.node.id not in stalled}
-        return RemovalOrder(census.group, gone)
+        membership, stalled = self._situation.membership, self._situation.stalled
+        gone = {
+            each.mark.instance for each in membership.draining_nodes if each.node.id not in stalled
+        }
+        return RemovalOrder(membership.group, gone)
 
     def _plan(
         self, attempts: Sequence[_Attempt], excess: float, spare_usable: float

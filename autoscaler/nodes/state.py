@@ -58,7 +58,7 @@ class GroupState:
     no_drains_until: float = -math.inf
     no_resize_until: float = -math.inf
     unowned_since: float = math.inf
-    ration: ReadBudget = field(factory=ReadBudget)
+    read_budget: ReadBudget = field(factory=ReadBudget)
 
 
 @frozen(kw_only=True)
@@ -80,12 +80,12 @@ class LastSnapshot:
 
 @define
 class GroupPolicyState:
-    sighting: LastSnapshot | None = None
-    tended: float | None = None
+    last_snapshot: LastSnapshot | None = None
+    reconciled: float | None = None
     """When the last pass began. None asks for one at once."""
     stirred: float = -math.inf
     """When a scale-in last began or took a step."""
-    outlook: tuple[PlanSummary, float] | None = None
+    node_plan: tuple[PlanSummary, float] | None = None
     """The latest plan, and when it was made."""
     counted: float = -math.inf
     """When the policy last asked for `nodes_needed`."""
@@ -106,9 +106,9 @@ class NodeGroupsState:
     """Tells this agent's marks from those of another on the same cluster, across restarts."""
     shares_a_lock: bool = False
     groups: dict[str, GroupState] = field(factory=dict)
-    poolless: set[str] = field(factory=set)
+    grow_only: set[str] = field(factory=set)
     """The IDs of policies that name no pool. They do not finish an earlier version's drains."""
-    _directories: dict[Hashable, ClusterCache] = field(factory=dict)
+    _cluster_caches: dict[Hashable, ClusterCache] = field(factory=dict)
     _policies: dict[Hashable, GroupPolicyState] = field(factory=dict)
     _demands: dict[Hashable, DemandState] = field(factory=dict)
 
@@ -133,8 +133,8 @@ class NodeGroupsState:
         for name in filter(chosen, list(self.groups)):
             self.groups[name] = GroupState()
 
-    def directory(self, client: NodeClient) -> ClusterCache:
-        return _recall(self._directories, client.cluster, ClusterCache)
+    def cluster_cache(self, client: NodeClient) -> ClusterCache:
+        return _recall(self._cluster_caches, client.cluster, ClusterCache)
 
     def policy(self, config: Config) -> GroupPolicyState:
         return _recall(self._policies, _digest(config), GroupPolicyState)

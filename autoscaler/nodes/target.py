@@ -22,21 +22,21 @@ from autoscaler.tasks.threads import RunBlocking
 class NodeGroupTarget:
     cloud: Cloud
     nomad: NodeClient
-    memory: NodeGroupsState
+    groups_state: NodeGroupsState
     now: Callable[[], float]
     run_blocking: RunBlocking
     own_allocation: str = ""
 
     def identify(self, config: Config) -> str:
         name = self.cloud.group(config).name
-        self.memory.group(name)  # From now on, its policy's drains are no strays.
+        self.groups_state.group(name)  # From now on, its policy's drains are no strays.
         return name
 
     async def status(self, config: Config) -> Status | None:
         if undrained := self._undrained(config):
             return await undrained.status()
-        survey = await self._pool(config).survey(before_write=False)
-        return survey.status if survey.exists else None
+        snapshot = await self._managed(config).read(before_write=False)
+        return snapshot.status if snapshot.exists else None
 
     async def scale(self, action: Action, config: Config) -> Skipped | None:
         """A scale-in only begins here. `tend` takes it from there."""
@@ -44,33 +44,35 @@ class NodeGroupTarget:
             return None
         if undrained := self._undrained(config):
             return await undrained.scale(action)
-        pool = self._pool(config)
+        managed = self._managed(config)
         try:
-            survey = await pool.survey(before_write=True)
+            snapshot = await managed.read(before_write=True)
         except* PluginError as errors:
             raise Refused(str(errors.exceptions[0])) from None
         if why := pause_reason():
             return Skipped(reason=why, expected=True)
-        if not survey.exists or survey.status.desired != action.basis.desired:
+        if not snapshot.exists or snapshot.status.desired != action.basis.desired:
             return Skipped(reason="the group changed after it was read")
-        if survey.census.group.no_changes:
-            return Skipped(reason=survey.census.group.no_changes)
-        if action.count > survey.status.desired:
-            return await resizing.grow(pool, survey, action)
-        if await resizing.withdraw(pool, survey, action):
+        if snapshot.membership.group.no_changes:
+            return Skipped(reason=snapshot.membership.group.no_changes)
+        if action.count > snapshot.status.desired:
+            return await resizing.grow(managed, snapshot, action)
+        if await resizing.withdraw(managed, snapshot, action):
             return None
-        if not survey.status.settled and survey.status.shrinking_to is None:
-            why = f"the pool has not settled: {survey.status.waiting_for}"
+        if not snapshot.status.settled and snapshot.status.shrinking_to is None:
+            why = f"the pool has not settled: {snapshot.status.waiting_for}"
             return Skipped(reason=why, expected=True)
-        return await scale_in.begin(pool, survey, action)
+        return await scale_in.begin(managed, snapshot, action)
 
-    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext) -> None:
-        if self._undrained(duty.config):
-            self.memory.poolless.add(duty.policy_id)
+    async def reconcile(self, request: ReconcileRequest, context: ReconcileContext) -> None:
+        if self._undrained(request.config):
+            self.groups_state.grow_only.add(request.policy_id)
         else:
-            self.memory.poolless.discard(duty.policy_id)
-            await drain_reconciler.tend(pool := self._pool(duty.config), duty, desk)
-            await drain_choice.show(pool, duty, desk)
+            self.groups_state.grow_only.discard(request.policy_id)
+            await drain_reconciler.reconcile(
+                managed := self._managed(request.config), request, context
+            )
+            await drain_choice.show(managed, request, context)
 
     def _undrained(self, config: Config) -> GrowOnlyGroup | None:
         allowed = isinstance(self.cloud, Poolless) and self.cloud.resizes_without_a_pool
@@ -80,13 +82,13 @@ class NodeGroupTarget:
             else None
         )
 
-    def _pool(self, config: Config) -> ManagedGroup:
+    def _managed(self, config: Config) -> ManagedGroup:
         return ManagedGroup(
             config=config,
             settings=GroupSettings.parse(config),
             group=self.cloud.group(config),
             nomad=self.nomad,
-            memory=self.memory,
+            groups_state=self.groups_state,
             now=self.now,
             run_blocking=self.run_blocking,
             own_allocation=self.own_allocation,

@@ -14,7 +14,7 @@ _RELAPSE_AFTER = 30.0
 
 
 @define
-class _Trouble:
+class _Tracked:
     message: str
     period_start: float
     reported: float
@@ -41,7 +41,7 @@ class Condition:
 class Conditions:
     """Each cause is logged when it appears, and then once a period with a count of repeats."""
 
-    _known: dict[Hashable, _Trouble] = field(factory=dict)
+    _known: dict[Hashable, _Tracked] = field(factory=dict)
 
     def report(
         self,
@@ -56,38 +56,38 @@ class Conditions:
     ) -> bool:
         """Return whether it was logged. It must first have lasted for `after`."""
         now = trio.current_time()
-        trouble = self._known.setdefault(key, _Trouble(message, now, now))
-        trouble.reported = now
-        if trouble.since is None:
-            trouble.since = now
-        if now - trouble.since < after:
+        tracked = self._known.setdefault(key, _Tracked(message, now, now))
+        tracked.reported = now
+        if tracked.since is None:
+            tracked.since = now
+        if now - tracked.since < after:
             return False
         subject = str(fields.get("check", ""))
-        trouble.latest = Condition(
-            message=message, cause=cause, subject=subject, since=trouble.since, seen=now
+        tracked.latest = Condition(
+            message=message, cause=cause, subject=subject, since=tracked.since, seen=now
         )
         # The log must not go on saying "recovered" of a fault that is back to stay.
-        relapsed = not trouble.announced and now - trouble.since >= _RELAPSE_AFTER
-        due = now - trouble.period_start >= QUIET_PERIOD and (remind or not trouble.announced)
+        relapsed = not tracked.announced and now - tracked.since >= _RELAPSE_AFTER
+        due = now - tracked.period_start >= QUIET_PERIOD and (remind or not tracked.announced)
         if relapsed or due:
-            trouble.period_start = now
-            trouble.causes.clear()
-        if cause in trouble.causes or len(trouble.causes) >= _CAUSES_PER_PERIOD:
-            trouble.repeats += 1
+            tracked.period_start = now
+            tracked.causes.clear()
+        if cause in tracked.causes or len(tracked.causes) >= _CAUSES_PER_PERIOD:
+            tracked.repeats += 1
             log.debug(message, error=cause, **fields)
             return False
-        if trouble.repeats:
-            fields["repeats"] = trouble.repeats
-        trouble.causes.add(cause)
-        trouble.message, trouble.repeats, trouble.announced = message, 0, True
+        if tracked.repeats:
+            fields["repeats"] = tracked.repeats
+        tracked.causes.add(cause)
+        tracked.message, tracked.repeats, tracked.announced = message, 0, True
         getattr(log, level)(message, error=cause, **fields)
         return True
 
     def standing(self, within: float) -> Iterator[Condition]:
         """Those that have not ended, and were last reported at most `within` ago."""
-        for trouble in self._known.values():
-            if trouble.latest and trio.current_time() - trouble.latest.seen <= within:
-                yield trouble.latest
+        for tracked in self._known.values():
+            if tracked.latest and trio.current_time() - tracked.latest.seen <= within:
+                yield tracked.latest
 
     def retain(self, kind: type, keys: Container[Hashable]) -> None:
         """Forget the other keys of this type, which nobody will report or clear again."""
@@ -96,13 +96,13 @@ class Conditions:
 
     def clear_if_quiet(self, key: Hashable, period: float) -> None:
         """For a fault that comes and goes, so that one success does not show it to be over."""
-        if (trouble := self._known.get(key)) and trio.current_time() - trouble.reported >= period:
+        if (tracked := self._known.get(key)) and trio.current_time() - tracked.reported >= period:
             self.clear(key)
 
     def clear(self, key: Hashable, **fields: object) -> None:
-        if (trouble := self._known.get(key)) is None:
+        if (tracked := self._known.get(key)) is None:
             return
-        trouble.since = trouble.latest = None
-        if trouble.announced:
-            trouble.announced = False
-            log.info("recovered", was=trouble.message, **fields)
+        tracked.since = tracked.latest = None
+        if tracked.announced:
+            tracked.announced = False
+            log.info("recovered", was=tracked.message, **fields)

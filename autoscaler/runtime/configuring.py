@@ -38,11 +38,11 @@ def start_configuring(nursery: trio.Nursery, plugins: Plugins, runtime: Runtime)
 async def _configure(
     labels: dict[str, str], plugin: Configurable, done: trio.Event, runtime: Runtime
 ) -> None:
-    backoff, troubles = Backoff(runtime.chance), runtime.ledger.troubles
+    backoff, conditions = Backoff(runtime.chance), runtime.store.conditions
     name, began = labels["plugin_name"], trio.current_time()
     while isinstance(result := await bounded(CONFIGURE_DEADLINE, plugin.configure), Failed):
-        troubles.report(("plugin", name), "cannot configure a plugin", result.reason, plugin=name)
+        conditions.report(("plugin", name), "cannot configure a plugin", result.reason, plugin=name)
         await backoff.wait()
-    troubles.clear(("plugin", name), plugin=name)
+    conditions.clear(("plugin", name), plugin=name)
     runtime.meter.time(_WAIT_FOR_ACCESS, trio.current_time() - began, labels)
     done.set()

@@ -80,7 +80,7 @@ class Plugins:
 class Runtime:
     """Everything that outlives a reload."""
 
-    ledger: PolicyStore
+    store: PolicyStore
     leases: Leases
     writes: Writes
     meter: Meter

@@ -41,5 +41,5 @@ async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
                     await control(run, nursery)
                 await trio.sleep_forever()
         run.state.ticks.settle()
-        run.state.troubles.report("bug", "cannot evaluate", bug.error, level="debug")
+        run.state.conditions.report("bug", "cannot evaluate", bug.error, level="debug")
         await backoff.wait()

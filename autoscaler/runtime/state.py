@@ -66,15 +66,15 @@ class PolicyState:
     ticks: Ticks
     shard: int = 0
     history: History = field(factory=History)
-    trail: StabilizationWindow | None = None
-    earlier_trail: StabilizationWindow | None = None
+    stabilization: StabilizationWindow | None = None
+    earlier_stabilization: StabilizationWindow | None = None
     """As the latest evaluation found it, for deciding that one again."""
     decision: Decision | None = None
     """That of the latest evaluation."""
-    sighted: Decision | None = None
+    last_with_status: Decision | None = None
     """The latest that had a status, if it is one of the last few."""
     _blind: int = 0
-    troubles: Conditions = field(factory=Conditions)
+    conditions: Conditions = field(factory=Conditions)
     waits: Waits = field(factory=Waits)
     term: object = None
     """The lease that it last ran under."""
@@ -93,23 +93,23 @@ class PolicyState:
     """The ID that the target last gave for what is in the way, and when it first did."""
     scale_error: str = ""
     """That of the latest write, for as long as one is wanted."""
-    journal: DecisionLog = field(factory=DecisionLog)
+    decision_log: DecisionLog = field(factory=DecisionLog)
     learned: dict[object, object] = field(factory=dict)
     """What its strategies have learned."""
     drains: Sequence[Drain] = ()
-    outlook: PlanSummary | None = None
+    node_plan: PlanSummary | None = None
     queries: dict[QueryKey, QueryState] = field(factory=dict)
     compared: Counter[str] | None = None
     """For a shadow: how often it "would_scale", and "agreed" or "differed" with a real change."""
 
     @property
     def status(self) -> Status | None:
-        return self.sighted.status if self.sighted else None
+        return self.last_with_status.status if self.last_with_status else None
 
     def note(self, decision: Decision) -> None:
         self.decision, self._blind = decision, 0 if decision.status else self._blind + 1
         if decision.status or self._blind >= _RECENT:
-            self.sighted = decision if decision.status else None
+            self.last_with_status = decision if decision.status else None
 
     def is_stalled(self, now: float) -> bool:
         return now - self.last_success > max(3 * self.policy.interval, _STALLED_AFTER)
@@ -120,15 +120,15 @@ class PolicyState:
         self.blocked_since = self.unready_since = self.obstacle = None
         self.ticks = Ticks.first(self.policy.id, self.policy.interval, now if shared else 0)
         self.history = History(write=self.history.unconfirmed or self.history.write)
-        self.decision = self.sighted = None
-        self.trail = self.earlier_trail = None
+        self.decision = self.last_with_status = None
+        self.stabilization = self.earlier_stabilization = None
         self.blocked_by, self.scale_error, self.drains = "", "", ()
 
 
 @define
 class PolicyStore:
-    records: dict[str, PolicyState] = field(factory=dict)
-    troubles: Conditions = field(factory=Conditions)
+    states: dict[str, PolicyState] = field(factory=dict)
+    conditions: Conditions = field(factory=Conditions)
     """Those of policy sources and plugins."""
     readable: dict[str, bool] = field(factory=dict)
     """Whether each policy source that has to be waited for could last be read."""
@@ -142,20 +142,18 @@ class PolicyStore:
 
     def open(self, policy: Policy, target: str) -> PolicyState:
         """The policy's record, brought up to date with this version of it."""
-        ticks, record = Ticks.first(policy.id, policy.interval), self.records.get(policy.id)
-        if record is None or record.target != target:
-            record = self.records[policy.id] = PolicyState(policy, target, ticks)
-        record.ticks.resume(ticks)
-        if record.policy is not policy:
-            record.troubles.retain(CheckKey, {CheckKey.of(each) for each in policy.checks})
+        ticks, state = Ticks.first(policy.id, policy.interval), self.states.get(policy.id)
+        if state is None or state.target != target:
+            state = self.states[policy.id] = PolicyState(policy, target, ticks)
+        state.ticks.resume(ticks)
+        if state.policy is not policy:
+            state.conditions.retain(CheckKey, {CheckKey.of(each) for each in policy.checks})
             asked = set(map(QueryKey.of, policy.checks))
-            record.queries = {key: each for key, each in record.queries.items() if key in asked}
-        record.policy, self.origins[policy.id] = policy, policy.origin
-        record.pace.slow_after = min(
-            _SLOW_TURN, policy.deadline("status"), policy.deadline("scale")
-        )
+            state.queries = {key: each for key, each in state.queries.items() if key in asked}
+        state.policy, self.origins[policy.id] = policy, policy.origin
+        state.pace.slow_after = min(_SLOW_TURN, policy.deadline("status"), policy.deadline("scale"))
         self.refused.pop(policy.id, None)
-        return record
+        return state
 
     def refuse(self, policy: Policy, cause: str) -> None:
         self.refused[policy.id], self.origins[policy.id] = cause, policy.origin
@@ -164,4 +162,4 @@ class PolicyStore:
         self.refused.pop(policy_id, None)
         self.origins.pop(policy_id, None)
         self.pauses.forget(policy_id)
-        return self.records.pop(policy_id, None)
+        return self.states.pop(policy_id, None)

@@ -21,7 +21,7 @@ log = structlog.get_logger(module="runtime")
 @frozen
 class _Running:
     policy: Policy
-    record: PolicyState
+    state: PolicyState
     scope: trio.CancelScope
 
 
@@ -34,15 +34,15 @@ class Supervisor:
     runtime: Runtime
     controllers: Sequence[Controller]
     _scheduler: TickScheduler = Factory(
-        lambda self: TickScheduler(self.nursery, self.runtime.ledger.troubles), takes_self=True
+        lambda self: TickScheduler(self.nursery, self.runtime.store.conditions), takes_self=True
     )
     _running: dict[str, _Running] = field(factory=dict)
     _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
 
-    def records(self) -> list[PolicyState]:
+    def states(self) -> list[PolicyState]:
         """Those that this agent holds the lease for, even if a reload has yet to restart them."""
-        leased, records = self.runtime.leases.active(), self.runtime.ledger.records
-        return [record for record in records.values() if record.shard in leased]
+        leased, states = self.runtime.leases.active(), self.runtime.store.states
+        return [state for state in states.values() if state.shard in leased]
 
     def feed(self, origin: str) -> "SourceFeed":
         return SourceFeed(self, origin)
@@ -62,17 +62,17 @@ class Supervisor:
                     self._refuse(policy, bugs.explain(error))
 
     def retain(self, origin: str, policy_ids: Collection[str]) -> None:
-        for key, its_origin in list(self.runtime.ledger.origins.items()):
+        for key, its_origin in list(self.runtime.store.origins.items()):
             if its_origin == origin and key not in policy_ids:
                 self._remove(key)
 
     def is_starving(self) -> bool:
-        return any(each.record.ticks.starving for each in self._running.values())
+        return any(each.state.ticks.starving for each in self._running.values())
 
     def _start(self, policy: Policy) -> None:
         self.runtime.on_policy(policy)
         target = self.plugins.targets[policy.target].identify(policy.target_config)
-        known = self.runtime.ledger.records.get(policy.id)
+        known = self.runtime.store.states.get(policy.id)
         if known is None or known.policy != policy:
             log.info(
                 "policy updated" if known else "policy started",
@@ -80,62 +80,62 @@ class Supervisor:
                 min=policy.min,
                 max=policy.max,
             )
-        record = self.runtime.ledger.open(policy, target)
-        record.shard = self.runtime.leases.shard(target)
-        self._note_target(policy, record)
-        running = self._running[policy.id] = _Running(policy, record, trio.CancelScope())
+        state = self.runtime.store.open(policy, target)
+        state.shard = self.runtime.leases.shard(target)
+        self._note_target(policy, state)
+        running = self._running[policy.id] = _Running(policy, state, trio.CancelScope())
         # The task inherits the log context, so every line from it names the policy.
         self.nursery.start_soon(self._run, running, name=f"policy {policy.name}")
 
     def _refuse(self, policy: Policy, cause: str) -> None:
         log.error("policy is not run: its target refuses it", error=cause)
         self._remove(policy.id)
-        self.runtime.ledger.refuse(policy, cause)
+        self.runtime.store.refuse(policy, cause)
 
     async def _run(self, running: _Running) -> None:
         with running.scope:
-            await bugs.keep_running(self._run_while_leased, running.policy, running.record)
+            await bugs.keep_running(self._run_while_leased, running.policy, running.state)
 
-    async def _run_while_leased(self, policy: Policy, record: PolicyState) -> None:
+    async def _run_while_leased(self, policy: Policy, state: PolicyState) -> None:
         runtime = self.runtime
-        run = PolicyRun(policy, record, self.plugins, runtime, self._scheduler)
+        run = PolicyRun(policy, state, self.plugins, runtime, self._scheduler)
         while True:
-            with record.waits.on("the lease"):
-                lease = await runtime.leases.wait_for(record.target)
+            with state.waits.on("the lease"):
+                lease = await runtime.leases.wait_for(state.target)
             await trio.lowlevel.checkpoint_if_cancelled()
-            if record.term is not lease:
-                record.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
+            if state.term is not lease:
+                state.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
             # Without high availability it never ends, and a scope takes memory.
             with lease.scope() if runtime.leases.shards else contextlib.nullcontext():
                 await run_policy(run, self.controllers)
             # Its metrics are now another agent's to report.
-            record.ticks.settle()
+            state.ticks.settle()
             runtime.meter.forget(policy.id)
 
-    def _note_target(self, policy: Policy, record: PolicyState) -> None:
+    def _note_target(self, policy: Policy, state: PolicyState) -> None:
         if policy.dry_run:
             return
-        sharing = self._by_target.setdefault(record.target, {})
+        sharing = self._by_target.setdefault(state.target, {})
         rival = next(iter(sharing.values()), None)
-        if rival and not record.warned_of_overlap:
+        if rival and not state.warned_of_overlap:
             message = "another policy has the same target; they act in turn and may fight"
-            log.warning(message, other=rival.name, target=record.target)
+            log.warning(message, other=rival.name, target=state.target)
             for each in (policy, rival):
-                self.runtime.ledger.records[each.id].warned_of_overlap = True
+                self.runtime.store.states[each.id].warned_of_overlap = True
         sharing[policy.id] = policy
 
     def _stop(self, policy_id: str) -> None:
         if running := self._running.pop(policy_id, None):
             running.scope.cancel()
-            sharing = self._by_target.get(running.record.target, {})
+            sharing = self._by_target.get(running.state.target, {})
             if sharing.pop(policy_id, None) and not sharing:
-                del self._by_target[running.record.target]
+                del self._by_target[running.state.target]
 
     def _remove(self, policy_id: str) -> None:
         self._stop(policy_id)
-        if record := self.runtime.ledger.forget(policy_id):
+        if state := self.runtime.store.forget(policy_id):
             self.runtime.meter.forget(policy_id)
-            log.info("policy stopped", policy=record.policy.name, policy_id=policy_id)
+            log.info("policy stopped", policy=state.policy.name, policy_id=policy_id)
 
 
 @frozen
@@ -152,14 +152,14 @@ class SourceFeed:
         self._supervisor.retain(self._origin, policy_ids)
 
     def due(self, policy_id: str) -> float:
-        record = self._supervisor.runtime.ledger.records.get(policy_id)
-        return record.ticks.due if record and not record.ticks.owed else -math.inf
+        state = self._supervisor.runtime.store.states.get(policy_id)
+        return state.ticks.due if state and not state.ticks.owed else -math.inf
 
     def failed(self, error: BaseException) -> None:
         runtime = self._supervisor.runtime
-        runtime.ledger.readable[self._origin] = False
+        runtime.store.readable[self._origin] = False
         runtime.meter.count("policy.source.error_count", policy_source=self._origin)
-        runtime.ledger.troubles.report(
+        runtime.store.conditions.report(
             self._origin,
             "cannot read policies; retrying",
             bugs.explain(error),
@@ -170,12 +170,12 @@ class SourceFeed:
     def unreadable(self, cause: str) -> None:
         runtime, key = self._supervisor.runtime, (self._origin, "one")
         if not cause:
-            runtime.ledger.troubles.clear(key, source=self._origin)
+            runtime.store.conditions.clear(key, source=self._origin)
             return
         runtime.meter.count("policy.source.error_count", policy_source=self._origin)
         message = "cannot read a policy; retrying"
-        runtime.ledger.troubles.report(key, message, cause, level="error", source=self._origin)
+        runtime.store.conditions.report(key, message, cause, level="error", source=self._origin)
 
     def recovered(self) -> None:
-        self._supervisor.runtime.ledger.readable[self._origin] = True
-        self._supervisor.runtime.ledger.troubles.clear(self._origin, source=self._origin)
+        self._supervisor.runtime.store.readable[self._origin] = True
+        self._supervisor.runtime.store.conditions.clear(self._origin, source=self._origin)

@@ -26,7 +26,7 @@ class TickScheduler:
     """Those due at the same moment share a timer, since one costs a tenth of an evaluation."""
 
     nursery: trio.Nursery
-    troubles: Conditions
+    conditions: Conditions
     _alone: set[float] = field(factory=set)
     _shared: dict[float, trio.lowlevel.ParkingLot] = field(factory=dict)
     _ringing: trio.Lock = field(factory=trio.Lock)
@@ -61,8 +61,8 @@ class TickScheduler:
             self._note_waking(due, asked)
 
     def _note_waking(self, due: float, asked: float) -> None:
-        self.troubles.clear_if_quiet("late", _OVER_AFTER)
+        self.conditions.clear_if_quiet("late", _OVER_AFTER)
         # A tick that was asked for late, as after a slow query, says nothing of our CPU.
         if trio.current_time() - max(due, asked) > _LATE:
             cause = "the agent is short of CPU; lengthen the intervals, or add agents with shards"
-            self.troubles.report("late", "evaluations begin late", cause, after=_WARN_AFTER)
+            self.conditions.report("late", "evaluations begin late", cause, after=_WARN_AFTER)

@@ -17,14 +17,14 @@ async def obstacle(policy: Policy, direction: Direction, runtime: Runtime) -> Pa
     Call it after the target has been read. A jobspec that changes later then moves the job's
     index, which fails the write, and one that changed earlier is seen here.
     """
-    ledger = runtime.ledger
-    if confirm := ledger.confirmers.get(policy.origin):
+    store = runtime.store
+    if confirm := store.confirmers.get(policy.origin):
         same = await bounded(_CONFIRM_DEADLINE, functools.partial(confirm, policy.id))
         if isinstance(same, Failed):
             why = "nothing is written until Nomad confirms that it has this version of the policy"
             return Failed(f"{why}: {same.reason}")
         # A step of a scale-in outlives the version that began it.
-        record = ledger.records.get(policy.id)
-        if not (same and record and record.policy == policy):
+        state = store.states.get(policy.id)
+        if not (same and state and state.policy == policy):
             return Failed("Nomad no longer has this version of the policy")
-    return await ledger.pauses.afresh(policy, direction, runtime.now)
+    return await store.pauses.afresh(policy, direction, runtime.now)

@@ -83,12 +83,12 @@ class ReconcileContext(Protocol):
 
     def show(self, drains: Sequence[Drain], /) -> None: ...
 
-    def foresee(self, outlook: PlanSummary | None, /) -> None: ...
+    def show_plan(self, node_plan: PlanSummary | None, /) -> None: ...
 
 
 @runtime_checkable
-class Tended(Protocol):
-    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext, /) -> None:
+class Reconciler(Protocol):
+    async def reconcile(self, request: ReconcileRequest, context: ReconcileContext, /) -> None:
         """Take the steps that are due. It is called every few seconds, and may be cancelled."""
 
 

@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
 from autoscaler.sdk._samples import RepeatsSamples
-from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest, Tended
+from autoscaler.sdk._upkeep import ReconcileContext, Reconciler, ReconcileRequest
 from autoscaler.sim.calls import Call
 from autoscaler.sim.scenario.model import Fault
 
@@ -161,9 +161,9 @@ class _Intercepted:
         return await self._plugin.run(given)
 
 
-class _Tended(_Intercepted):
-    async def tend(self, duty: ReconcileRequest, desk: ReconcileContext) -> None:
-        await self._plugin.tend(duty, desk)
+class _Reconciler(_Intercepted):
+    async def reconcile(self, request: ReconcileRequest, context: ReconcileContext) -> None:
+        await self._plugin.reconcile(request, context)
 
 
 class _Repeating(_Intercepted):
@@ -173,6 +173,6 @@ class _Repeating(_Intercepted):
 
 
 def _wrapper_for(plugin: object) -> type[_Intercepted]:
-    if isinstance(plugin, Tended):
-        return _Tended
+    if isinstance(plugin, Reconciler):
+        return _Reconciler
     return _Repeating if isinstance(plugin, RepeatsSamples) else _Intercepted

@@ -43,9 +43,9 @@ def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: flo
     """`policy` is the subject's, with other settings."""
     group, start = _Group(subject, demand), subject.scenario.start
     voters = [Voter(subject, policy, index, group) for index in range(len(policy.checks))]
-    remembers = policy.keeps_a_trail or any(each.driven.learns for each in voters)
+    remembers = policy.stabilizes or any(each.driven.learns for each in voters)
     counts_for = policy.behavior.longest_period if policy.behavior else 0
-    history, trail, cools_until, moves = History(), None, -math.inf, []
+    history, stabilization, cools_until, moves = History(), None, -math.inf, []
     target = job_target.Settings.parse(subject.scenario.setup.config.target[policy.target].config)
     patience = END_OWN_AFTER if target.ends_own_deployments(policy.target_config) else math.inf
     due, blocked_since = subject.first_tick, math.inf
@@ -60,8 +60,8 @@ def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: flo
         asked = voters if needs_checks(policy, status) else ()
         changed = last_change(history, status)
         ballots = [each.vote(status, time, changed) for each in asked if each.check.is_active(now)]
-        decision = decide(policy, status, ballots, history, now, trail=trail)
-        trail, action = decision.trail, decision.action
+        decision = decide(policy, status, ballots, history, now, stabilization=stabilization)
+        stabilization, action = decision.stabilization, decision.action
         if action is None:
             blocked_since = blocked_since if decision.is_blind else math.inf
             continue

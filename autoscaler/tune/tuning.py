@@ -60,7 +60,7 @@ def default_trials(subject: TunedPolicy, split: float) -> int:
         1 + each.reads_the_window * check.window / 20
         for each, check in zip(driven, policy.checks, strict=True)
     )
-    weight += 2 * (policy.keeps_a_trail or any(each.learns for each in driven))
+    weight += 2 * (policy.stabilizes or any(each.learns for each in driven))
     ticks = max(split / policy.interval * weight, 1)
     return max(_TRIALS[0], min(int(_TICKS / ticks), _TRIALS[1]))
 

@@ -84,7 +84,7 @@ async def test_a_bug_in_a_write_leaves_none_in_flight(world, monkeypatch):
     plant(monkeypatch, action, "count_failure")
     await world.start("high_availability { enabled = true }")
     await trio.sleep(60)
-    assert not world.agent.ledger.records[job.policy_id].writing
+    assert not world.agent.store.states[job.policy_id].writing
     await world.stop()
     assert (len(take_bugs(world)), world.complaints()) == (1, [])
 

@@ -22,7 +22,7 @@ DRY_RUN = [{"nomad-target": [{"dry-run": True}]}]
 
 
 def latest(world, job):
-    return world.agent.ledger.records[job.policy_id].decision
+    return world.agent.store.states[job.policy_id].decision
 
 
 @pytest.mark.parametrize("cpu", [math.nan, math.inf, [1, 2], "error"])

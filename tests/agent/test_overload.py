@@ -46,8 +46,8 @@ def queries(prefix):
 
 def oldest_success(world, jobs):
     """In seconds before now."""
-    records = world.agent.ledger.records
-    return max(world.now() - records[job.policy_id].last_success for job in jobs)
+    states = world.agent.store.states
+    return max(world.now() - states[job.policy_id].last_success for job in jobs)
 
 
 async def assert_no_tick_is_missed(world, jobs, seconds, *, late=0.0):
@@ -252,7 +252,7 @@ async def test_a_query_with_too_little_time_left_is_not_sent(world):
     heal = world.wire.inject(delay(4), to_prometheus)
     await world.start()
     await trio.sleep(20)
-    (record,) = world.agent.ledger.records.values()
+    (record,) = world.agent.store.states.values()
     await trio.sleep_until(record.ticks.due + 5)
     heal()
     world.wire.requests.clear()

@@ -75,7 +75,7 @@ async def test_policies_outlast_a_missing_directory_but_not_a_deleted_file(world
     await agent.reload()
     await trio.sleep(1)
     assert world.metric("policy.total_num") == 0
-    assert agent.ledger.records == {}
+    assert agent.store.states == {}
     assert [series for series in agent.metrics if "policy_id" in dict(series.labels)] == []
 
 

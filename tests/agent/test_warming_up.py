@@ -48,7 +48,7 @@ def _with_history(handle):
 
 
 def models(world, job):
-    return [each.model for each in world.agent.ledger.records[job.policy_id].learned.values()]
+    return [each.model for each in world.agent.store.states[job.policy_id].learned.values()]
 
 
 async def test_history_is_read_a_day_at_a_time_under_any_name(world, source):

@@ -62,7 +62,7 @@ class Loop:
 
     def __init__(self, policy, count):
         self.policy, self.count, self.time = policy, count, 0.0
-        self.history, self.trail, self.decisions = History(), None, []
+        self.history, self.stabilization, self.decisions = History(), None, []
 
     def tick(self, *metrics, **status):
         policy, status = (
@@ -71,8 +71,10 @@ class Loop:
         )
         ballots = [self._ballot(*pair, status) for pair in zip(policy.checks, metrics, strict=True)]
         self.history = observe(self.history, status, self.time)
-        self.last = decide(policy, status, ballots, self.history, self.time, trail=self.trail)
-        self.trail = self.last.trail
+        self.last = decide(
+            policy, status, ballots, self.history, self.time, stabilization=self.stabilization
+        )
+        self.stabilization = self.last.stabilization
         if action := self.last.action:
             period = policy.behavior.longest_period if policy.behavior else 0
             move = {"direction": action.direction, "count": action.count, "before": self.count}
@@ -172,7 +174,7 @@ def test_nothing_shrinks_until_the_window_has_filled_again(gap):
     if gap in (FAILS, NO_DATA):
         loop.tick(gap)
     else:
-        loop.trail = None if gap == "restart" else loop.trail
+        loop.stabilization = None if gap == "restart" else loop.stabilization
         loop.time += {"restart": 0, "outage": 200, "clock": -200}[gap]
         loop.tick(2)
     assert loop.run([2] * 20) == [10] * 19 + [2]

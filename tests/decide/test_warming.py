@@ -20,9 +20,9 @@ def ballot(count, series=None, **check):
     return votes.cast(a_policy(), a_check(**check), FOUR, proposal, series)
 
 
-def decided(*ballots, now=0.0, trail=None, **policy):
+def decided(*ballots, now=0.0, stabilization=None, **policy):
     policy = a_policy(checks=tuple(each.check for each in ballots), **policy)
-    return decide(policy, FOUR, ballots, History(), now, None, trail)
+    return decide(policy, FOUR, ballots, History(), now, None, stabilization)
 
 
 @pytest.mark.parametrize("on_error", OnError)
@@ -47,13 +47,18 @@ def test_it_sets_off_no_fallback():
 
 def test_it_is_not_idleness():
     quiet = ballot(4, Series(points=(Point(0, 0),)), name="other")
-    warming, trail = ballot(1, WARMING, on_error=OnError.IGNORE), None
+    warming, stabilization = ballot(1, WARMING, on_error=OnError.IGNORE), None
     for now in range(0, 100, 10):
         decision = decided(
-            quiet, warming, now=now, trail=trail, min=0, to_zero=ToZero(idle_period=30)
+            quiet,
+            warming,
+            now=now,
+            stabilization=stabilization,
+            min=0,
+            to_zero=ToZero(idle_period=30),
         )
         assert decision.hold is Hold.WARMING_UP
-        trail = decision.trail
+        stabilization = decision.stabilization
 
 
 @pytest.mark.parametrize(("metric", "wanted"), [(100, 4), (140, 4), (210, 6)])

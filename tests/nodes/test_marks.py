@@ -50,13 +50,13 @@ def a_node(name, instance="i-1", *, meta=None, events=DRAINED, status="ready", i
     return structure(fields, Node, "node")
 
 
-def census(nodes, *instances, **group):
+def membership(nodes, *instances, **group):
     group = Group(size=sum(each.weight for each in instances), instances=instances, **group)
     return membership_of("g", group, nodes, SETTINGS.pool, lambda node: node.meta["instance"], {})
 
 
 def steps(found, wall=10, **progress):
-    known = {each.node.id: DrainProgress(**progress) for each in found.leavers}
+    known = {each.node.id: DrainProgress(**progress) for each in found.draining_nodes}
     return {
         key: step.do
         for key, step in plan(
@@ -66,7 +66,7 @@ def steps(found, wall=10, **progress):
 
 
 def going(found, aim, allocations=None, own_allocation=""):
-    situation = Situation(census=found, settings=SETTINGS, now=0, own_allocation=own_allocation)
+    situation = Situation(membership=found, settings=SETTINGS, now=0, own_allocation=own_allocation)
     nodes = [member.node for member in (*found.usable, *found.unusable)]
     planner = Planner(situation, ClusterSnapshot(nodes=nodes, allocations=allocations or {}))
     return [each.member.node.id for each in planner.shrink_to(aim, by_demand=False).going]
@@ -126,31 +126,31 @@ def test_a_time_that_nomad_does_not_know_cuts_no_wait_short(started, updated, en
 
 def test_a_machine_that_was_rebuilt_under_its_name_is_not_terminated_for_the_old_nodes_drain():
     old, instance = a_node("old", meta=VERSION_1, status="down"), Instance(id="i-1")
-    assert steps(census([old], instance)) == {"old": DrainAction.TERMINATE}
-    assert steps(census([old], instance), wall=86_400) == {"old": DrainAction.PUT_BACK}
-    found = census([old, a_node("new", index=2)], instance)
+    assert steps(membership([old], instance)) == {"old": DrainAction.TERMINATE}
+    assert steps(membership([old], instance), wall=86_400) == {"old": DrainAction.PUT_BACK}
+    found = membership([old, a_node("new", index=2)], instance)
     assert (steps(found), found.desired, found.running) == ({"old": DrainAction.PURGE}, 1, 1)
 
 
 def test_a_machine_with_two_clients_is_never_chosen():
-    found = census([a_node("a"), a_node("b")], Instance(id="i-1"))
+    found = membership([a_node("a"), a_node("b")], Instance(id="i-1"))
     assert going(found, 0) == []
 
 
 def test_a_drained_node_whose_instance_was_taken_out_alive_is_put_back():
-    found = census([a_node("n", meta=VERSION_1)])
+    found = membership([a_node("n", meta=VERSION_1)])
     assert steps(found, gone_since=-299) == {"n": DrainAction.WAIT}
     assert steps(found, gone_since=-300) == {"n": DrainAction.PUT_BACK}
 
 
 def test_an_instance_that_is_slow_to_terminate_is_never_put_back():
-    found = census([a_node("n", meta=VERSION_1)], Instance(id="i-1", stage=Stage.LEAVING))
+    found = membership([a_node("n", meta=VERSION_1)], Instance(id="i-1", stage=Stage.LEAVING))
     assert steps(found, wall=86_400, sent=True) == {"n": DrainAction.WAIT}
 
 
 def test_the_agents_own_node_is_not_chosen_and_the_order_stands():
     nodes = [a_node(name, name, index=index) for index, name in enumerate("abc")]
-    found = census(nodes, *(Instance(id=name) for name in "abc"))
+    found = membership(nodes, *(Instance(id=name) for name in "abc"))
     _, own = on("b", a_job(), DesiredStatus="stop")
     assert going(found, 0, {"b": [own]}, own.id) == ["c", "a"]
 
@@ -160,7 +160,7 @@ def test_the_agents_own_node_is_not_chosen_and_the_order_stands():
 )
 def test_weights_are_honoured(aim, chosen):
     nodes = [a_node(name, name, index=index) for index, name in enumerate("abc")]
-    found = census(
+    found = membership(
         nodes, *(Instance(id=n, weight=w) for n, w in zip("abc", (2, 4, 1), strict=True))
     )
     assert status_of(found, OverdueCapacity(), SETTINGS).running == 7
@@ -171,7 +171,7 @@ def test_weights_are_honoured(aim, chosen):
     ("key", "settled"), [("node_purge", False), ("node_filter_ignore_init", True)]
 )
 def test_a_node_that_is_starting_unsettles_the_pool_unless_ignored(key, settled):
-    found = census([a_node("n", status="initializing")], Instance(id="i-1"))
+    found = membership([a_node("n", status="initializing")], Instance(id="i-1"))
     status = status_of(
         found, OverdueCapacity(), GroupSettings.parse({"datacenter": "dc1", key: "true"})
     )

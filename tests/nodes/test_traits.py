@@ -113,6 +113,6 @@ def test_a_policy_that_drops_its_pool_leaves_no_drain_behind(monkeypatch):
     # The simulator's checkers read a pool from every policy.
     monkeypatch.setattr(NodeFilter, "parse", lambda config: NodeFilter(node_class="w"))
     monkeypatch.setattr(model, "has_a_node_filter", lambda config: True)
-    poolless = policy(low=2).replace('node_class = "w"', "")
-    story = Story(policy(), *LONG_DRAIN, edit("2m", poolless), expect("5m", desired=2, running=2))
+    grow_only = policy(low=2).replace('node_class = "w"', "")
+    story = Story(policy(), *LONG_DRAIN, edit("2m", grow_only), expect("5m", desired=2, running=2))
     assert story.nodes("no longer scales its group") == story.nodes("draining a node") != []

@@ -84,7 +84,7 @@ def supervise(nursery, **installed):
     writes = Writes(nursery, leases)
     writes.set_slots({"horizontal": 10})
     runtime = Runtime(
-        ledger=PolicyStore(),
+        store=PolicyStore(),
         leases=leases,
         writes=writes,
         meter=Metrics(trio.current_time),
@@ -132,7 +132,7 @@ async def test_a_policy_is_replaced_though_its_plugin_raises_when_cancelled(
 ):
     bad = Everything(step, raises_when_cancelled)
     supervisor = supervise(nursery, bad=bad)
-    record = supervisor.runtime.ledger.records["bad"]
+    record = supervisor.runtime.store.states["bad"]
     await trio.sleep_until(record.ticks.due + 1)
     bad.broken_step = ""
     supervisor.put("bad", evolve(record.policy, max=2))

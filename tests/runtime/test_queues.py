@@ -65,7 +65,7 @@ async def test_policies_that_cannot_be_fetched_delay_no_edit_and_cost_no_other_r
     await trio.sleep(3)
     world.nomad.register("web", policy("load"), high=7)
     await trio.sleep(1)
-    assert world.agent.ledger.records[job.policy_id].policy.max == 7
+    assert world.agent.store.states[job.policy_id].policy.max == 7
 
 
 async def test_an_agent_that_can_fetch_no_policy_is_not_ready(world):
@@ -115,13 +115,13 @@ async def test_nothing_is_kept_of_old_queries_or_of_a_refused_policy(world):
     for number in range(24):
         job = world.nomad.register("web", policy(f"no_data_{number}"))
         await trio.sleep(11)
-    ledger = world.agent.ledger
-    assert len(ledger.records[job.policy_id].troubles._known) == 1
+    store = world.agent.store
+    assert len(store.states[job.policy_id].conditions._known) == 1
 
-    ledger.refuse(ledger.forget(job.policy_id).policy, "a cause")
+    store.refuse(store.forget(job.policy_id).policy, "a cause")
     world.nomad.purge(job)
     await trio.sleep(2)
-    assert (ledger.refused, ledger.origins) == ({}, {})
+    assert (store.refused, store.origins) == ({}, {})
 
 
 async def test_no_write_goes_to_a_binary_that_took_most_of_the_time_to_start(autojump_clock):

@@ -78,9 +78,11 @@ def every_instance_counts_as_usable(patch):
 
 
 def the_count_is_not_checked_again(patch):
-    def plan(original, census, *args):
-        leavers = [evolve(each, mark=evolve(each.mark, aim=0)) for each in census.leavers]
-        return original(evolve(census, leavers=leavers), *args)
+    def plan(original, membership, *args):
+        draining_nodes = [
+            evolve(each, mark=evolve(each.mark, aim=0)) for each in membership.draining_nodes
+        ]
+        return original(evolve(membership, draining_nodes=draining_nodes), *args)
 
     wrap(patch, drain_steps, "plan", plan)
 

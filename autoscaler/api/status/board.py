@@ -9,8 +9,8 @@ import attrs
 import trio
 from attrs import define, evolve, field
 
-from autoscaler.api.status import policy_state, reasoning, views
-from autoscaler.api.status.policy_state import ShownState
+from autoscaler.api.status import policy_status, reasoning, views
+from autoscaler.api.status.policy_status import ShownState
 from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Hold, cooling_down
@@ -31,12 +31,12 @@ class _Row(NamedTuple):
     id: str
     verdict: ShownState
     listed: ListedPolicy
-    record: PolicyState | None
+    state: PolicyState | None
 
 
 @define(kw_only=True)
 class Board:
-    ledger: PolicyStore
+    store: PolicyStore
     leases: Leases
     listed: Callable[[], Iterable[ListedPolicy]]
     find: Callable[[str], ListedPolicy | None]
@@ -58,7 +58,7 @@ class Board:
                 row.name,
                 row.id,
                 row.listed.origin,
-                row.record.target if row.record else "",
+                row.state.target if row.state else "",
             )
         ]
         if search.by_name:
@@ -87,34 +87,38 @@ class Board:
         row = self._row(listed)
         warnings = (f"{p.place}: {p.message}" for p in listed.problems if not p.is_error)
         detail = Detail(**self._summary(row), warnings=tuple(warnings))
-        if (record := row.record) is None:
+        if (state := row.state) is None:
             return detail
-        policy, journal, active = record.policy, record.journal, row.verdict.state != "standby"
-        decision = record.decision if active else None
-        pause = self.ledger.pauses.of(policy, self.now())
+        policy, decision_log, active = (
+            state.policy,
+            state.decision_log,
+            row.verdict.state != "standby",
+        )
+        decision = state.decision if active else None
+        pause = self.store.pauses.of(policy, self.now())
         told = decision and reasoning.steps_of(
             policy, decision, row.verdict, pause, detail.cooldown_left
         )
-        desired, running, wanted, *metrics = map(_rounded, journal.columns())
-        compared = record.compared or Counter()
+        desired, running, wanted, *metrics = map(_rounded, decision_log.columns())
+        compared = state.compared or Counter()
         return evolve(
             detail,
             interval=policy.interval,
             checks=tuple(reasoning.checks_of(policy, decision)),
             steps=tuple(told or ()),
-            troubles=tuple(self._troubles(record)) if active else (),
-            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in record.drains if active),
-            node_plan=_node_plan(record.outlook) if active and record.outlook else None,
-            history=tuple(views.Happening(**attrs.asdict(each)) for each in journal.entries()),
+            troubles=tuple(self._conditions(state)) if active else (),
+            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in state.drains if active),
+            node_plan=_node_plan(state.node_plan) if active and state.node_plan else None,
+            history=tuple(views.Happening(**attrs.asdict(each)) for each in decision_log.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.
-                times=tuple(math.floor(time * 10) / 10 for time in journal.times()),
+                times=tuple(math.floor(time * 10) / 10 for time in decision_log.times()),
                 desired=desired,
                 running=running,
                 wanted=wanted,
                 metrics=tuple(
                     views.Metric(check=name, values=values)
-                    for name, values in zip(journal.checks, metrics, strict=True)
+                    for name, values in zip(decision_log.checks, metrics, strict=True)
                 ),
             ),
             shadow=views.Comparison(
@@ -140,19 +144,19 @@ class Board:
             return self._rows
 
     def _row(self, listed: ListedPolicy) -> _Row:
-        if record := self.ledger.records.get(listed.id):
-            now, leased = self.now(), self.leases.of(record.target) is not None
-            pauses = self.ledger.pauses
-            verdict = policy_state.of_one_that_runs(listed, record, pauses, leased=leased, now=now)
+        if state := self.store.states.get(listed.id):
+            now, leased = self.now(), self.leases.of(state.target) is not None
+            pauses = self.store.pauses
+            verdict = policy_status.of_one_that_runs(listed, state, pauses, leased=leased, now=now)
         else:
-            verdict = policy_state.of_one_that_does_not_run(
-                listed, self.ledger.refused.get(listed.id)
+            verdict = policy_status.of_one_that_does_not_run(
+                listed, self.store.refused.get(listed.id)
             )
         rank = SEVERITIES.index(verdict.severity)
-        return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, record)
+        return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, state)
 
     def _summary(self, row: _Row) -> dict[str, Any]:
-        listed, record, now = row.listed, row.record, self.now()
+        listed, state, now = row.listed, row.state, self.now()
         values: dict[str, Any] = {
             **row.verdict._asdict(),
             "id": listed.id,
@@ -161,24 +165,24 @@ class Board:
             "pause_key": None if listed.is_a_file else pause_key(listed.origin, listed.name),
             "errors": tuple(f"{p.place}: {p.message}" for p in listed.problems if p.is_error),
         }
-        if record is None:
+        if state is None:
             return values
-        policy, pause = record.policy, self.ledger.pauses.of(record.policy, now)
-        values |= {"target": record.target, "min": policy.min, "max": policy.max}
+        policy, pause = state.policy, self.store.pauses.of(state.policy, now)
+        values |= {"target": state.target, "min": policy.min, "max": policy.max}
         values |= {
             "dry_run": policy.dry_run,
             "pause": pause and views.Paused(**attrs.asdict(pause)),
         }
         if row.verdict.state == "standby":
             return values
-        values["stalled"] = record.is_stalled(now)
-        if latest := record.decision:
+        values["stalled"] = state.is_stalled(now)
+        if latest := state.decision:
             wanted = None if latest.hold is Hold.FAILED_CHECK else latest.wanted
             values |= {"evaluated_at": latest.time, "wanted": wanted}
-        if latest and (status := record.status):
-            left = cooldown_end(policy, record.history, status) - now
+        if latest and (status := state.status):
+            left = cooldown_end(policy, state.history, status) - now
             # The history also knows of a write since then.
-            desired = status.desired if record.history.desired is None else record.history.desired
+            desired = status.desired if state.history.desired is None else state.history.desired
             values |= {"desired": desired, "running": status.running}
             values["cooldown_left"] = round(max(left, 0), 1)
             # The decision's own words are as old as it is.
@@ -186,8 +190,8 @@ class Board:
                 values["reason"] = cooling_down(latest.shaped or 0, left)
         return values
 
-    def _troubles(self, record: PolicyState) -> Iterator[views.Trouble]:
-        for each in policy_state.troubles_of(record):
+    def _conditions(self, state: PolicyState) -> Iterator[views.Trouble]:
+        for each in policy_status.conditions_of(state):
             since = self.now() - (trio.current_time() - each.since)
             yield views.Trouble(message=each.message, cause=each.cause, since=since)
 
@@ -216,9 +220,9 @@ def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
     )
 
 
-def _node_plan(outlook: PlanSummary) -> views.NodePlan:
+def _node_plan(node_plan: PlanSummary) -> views.NodePlan:
     return views.NodePlan(
-        needed=outlook.needed,
-        jobs=tuple(views.JobView(**attrs.asdict(each)) for each in outlook.jobs),
-        nodes=tuple(views.NodeView(**attrs.asdict(each)) for each in outlook.nodes),
+        needed=node_plan.needed,
+        jobs=tuple(views.JobView(**attrs.asdict(each)) for each in node_plan.jobs),
+        nodes=tuple(views.NodeView(**attrs.asdict(each)) for each in node_plan.nodes),
     )

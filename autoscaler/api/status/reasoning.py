@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from autoscaler.api.status.policy_state import ShownState
+from autoscaler.api.status.policy_status import ShownState
 from autoscaler.api.status.views import CheckView, Step
 from autoscaler.decide.decision import Decision, Hold, needs_checks
 from autoscaler.decide.pause import Pause

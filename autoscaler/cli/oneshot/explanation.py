@@ -26,14 +26,14 @@ from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
 from autoscaler.horizontal.action import Actor
 from autoscaler.horizontal.evaluation import Evaluator
-from autoscaler.nodes.controller import tend_once
+from autoscaler.nodes.controller import reconcile_once
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.pauses import pause_key
 from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import PluginError
-from autoscaler.sdk._upkeep import Tended
+from autoscaler.sdk._upkeep import Reconciler
 from autoscaler.tasks import bugs
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -62,13 +62,13 @@ async def explain(
 async def _evaluate(
     drafts: Sequence[PolicyDraft], loaded: Loaded, shared: Shared, host: Host, redact: Redactor
 ) -> list[Detail]:
-    catalog, ledger, leases = Catalog(), PolicyStore(), Leases(None, host.now)
+    catalog, store, leases = Catalog(), PolicyStore(), Leases(None, host.now)
     policies = list(filter(None, [catalog.admit(draft, loaded.rules) for draft in drafts]))
     async with trio.open_nursery() as nursery:
         writes = Writes(nursery, leases, forbidden=True)
         writes.set_slots(loaded.config.policy_eval.slots)
         runtime = Runtime(
-            ledger=ledger,
+            store=store,
             leases=leases,
             writes=writes,
             meter=Metrics(host.now),
@@ -85,11 +85,11 @@ async def _evaluate(
             with contextlib.suppress(PluginError):
                 await keeper.process()
         for policy in policies:
-            redact.learn_of_policy(policy.id, secrets_in_policy(policy), ledger.records)
+            redact.learn_of_policy(policy.id, secrets_in_policy(policy), store.states)
             await _evaluate_one(policy, loaded, runtime)
         nursery.cancel_scope.cancel()
     showing = StatusProvider(
-        lambda: loaded.config, Health(ledger), Catalogs(shared.memory), redact, host.now
+        lambda: loaded.config, Health(store), Catalogs(shared.groups_state), redact, host.now
     )
     showing.open(leases)
     return [
@@ -100,23 +100,23 @@ async def _evaluate(
 async def _evaluate_one(policy: Policy, loaded: Loaded, runtime: Runtime) -> None:
     target = loaded.plugins.targets[policy.target]
     try:
-        record = runtime.ledger.open(policy, target.identify(policy.target_config))
+        state = runtime.store.open(policy, target.identify(policy.target_config))
     except Exception as error:
-        runtime.ledger.refuse(policy, bugs.explain(error))
+        runtime.store.refuse(policy, bugs.explain(error))
         return
-    record.begin_term(None, runtime.now(), shared=False)
+    state.begin_term(None, runtime.now(), shared=False)
     key, store = pause_key(policy.origin, policy.name), pause_store(loaded.config, loaded.nomad)
     pause = await bounded(_FIRST_STATUS, lambda: store.read(key)) if store.prefix else None
     if isinstance(pause, Failed):
-        record.troubles.report("pause", "cannot tell whether it is paused", pause.reason)
+        state.conditions.report("pause", "cannot tell whether it is paused", pause.reason)
     elif pause:
-        runtime.ledger.pauses.by_key[key] = pause
+        runtime.store.pauses.by_key[key] = pause
     timeouts = evolve(policy.timeouts, status=max(policy.deadline("status"), _FIRST_STATUS))
     rehearsed = evolve(policy, dry_run=True, timeouts=timeouts)
-    evaluator = Evaluator(rehearsed, record, loaded.plugins, runtime)
+    evaluator = Evaluator(rehearsed, state, loaded.plugins, runtime)
     if (decision := await evaluator.evaluate()).action:
-        history = record.history
-        await Actor(rehearsed, record, target, evaluator, runtime).act(decision)
-        record.history = history  # No cooldown has begun.
-    if isinstance(target, Tended):
-        await tend_once(target, rehearsed, record, runtime)
+        history = state.history
+        await Actor(rehearsed, state, target, evaluator, runtime).act(decision)
+        state.history = history  # No cooldown has begun.
+    if isinstance(target, Reconciler):
+        await reconcile_once(target, rehearsed, state, runtime)

@@ -41,21 +41,21 @@ class _Sink:
     queue: deque[tuple[MetricSeries, float]] = field(factory=lambda: deque(maxlen=QUEUE))
 
     async def run(self, chance: random.Random) -> None:
-        troubles, backoff = Conditions(), Backoff(chance)
+        conditions, backoff = Conditions(), Backoff(chance)
         while True:
             try:
-                await self._serve_a_while(troubles)
+                await self._serve_a_while(conditions)
                 backoff.reset()
             except* (OSError, UnicodeError, trio.TooSlowError) as errors:
                 cause = (
                     "no answer in time" if errors.subgroup(trio.TooSlowError) else describe(errors)
                 )
-                troubles.report(
+                conditions.report(
                     "sink", "cannot send metrics", cause, sink=self.key, module="telemetry"
                 )
                 await backoff.wait()
 
-    async def _serve_a_while(self, troubles: Conditions) -> None:
+    async def _serve_a_while(self, conditions: Conditions) -> None:
         kind = socket.SOCK_STREAM if self.key == "statsite_address" else socket.SOCK_DGRAM
         with trio.fail_after(_SEND_WITHIN):
             connection = await _connect(self.where, kind)
@@ -70,7 +70,7 @@ class _Sink:
                             packet = packet[await connection.send(packet) :]
                 # A datagram is refused only by the send after it.
                 if trio.current_time() - started > _SEND_WITHIN:
-                    troubles.clear("sink", sink=self.key)
+                    conditions.clear("sink", sink=self.key)
 
     def _packet(self) -> bytes:
         render = dogstatsd_line if self.key == "dogstatsd_address" else statsd_line

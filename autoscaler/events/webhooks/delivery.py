@@ -46,7 +46,7 @@ class _Outbox:
     """Since the last that got through."""
     filled: trio.Event = field(factory=trio.Event)
     scope: trio.CancelScope = field(factory=trio.CancelScope)
-    troubles: Conditions = field(factory=Conditions)
+    conditions: Conditions = field(factory=Conditions)
 
 
 @define
@@ -108,11 +108,11 @@ class Webhooks:
             )
             if not isinstance(reply, Failed) and 200 <= reply.status < 300:
                 outbox.dropped -= dropped
-                outbox.troubles.clear(name, webhook=name)
+                outbox.conditions.clear(name, webhook=name)
                 self.meter.count("webhook.sent_count", webhook=name)
                 return
             cause = _without_what_was_said(reply)
-            outbox.troubles.report(name, "cannot deliver to a webhook", cause, webhook=name)
+            outbox.conditions.report(name, "cannot deliver to a webhook", cause, webhook=name)
             if not isinstance(reply, Failed):
                 if reply.status < 500 and reply.status not in (408, 429):
                     break

@@ -19,16 +19,16 @@ async def look_for_stalls(runtime: Runtime, stalled: dict[str, str]) -> None:
     """
     while True:
         await trio.sleep(_LOOK_EVERY)
-        now, records = runtime.now(), runtime.ledger.records
+        now, states = runtime.now(), runtime.store.states
         ours = {
             key: each
-            for key, each in records.items()
+            for key, each in states.items()
             if each.term and runtime.leases.of(each.target)
         }
         for key in stalled.keys() - ours.keys():
             del stalled[key]
-        for key, record in ours.items():
-            message, why = _stall(record, now)
+        for key, state in ours.items():
+            message, why = _stall(state, now)
             if message == stalled.get(key, _RECOVERED):
                 continue
             if why:
@@ -37,21 +37,21 @@ async def look_for_stalls(runtime: Runtime, stalled: dict[str, str]) -> None:
                 del stalled[key]
             event = "stall" if why else "recovery"
             runtime.announce(
-                Notice(event=event, time=now, message=message, reason=why, policy=record.policy)
+                Notice(event=event, time=now, message=message, reason=why, policy=state.policy)
             )
 
 
-def _stall(record: PolicyState, now: float) -> tuple[str, str]:
+def _stall(state: PolicyState, now: float) -> tuple[str, str]:
     """A webhook's message and reason."""
     # The last that had a status, since one read that fails does not end a hold.
-    seen = record.sighted
+    seen = state.last_with_status
     if seen and seen.hold in HELD_UNTIL_SOMEONE_ACTS:
         return HELD_UNTIL_SOMEONE_ACTS[seen.hold], seen.reason
-    if record.is_stalled(now):
-        fault = next(record.troubles.standing(now - record.last_success), None)
+    if state.is_stalled(now):
+        fault = next(state.conditions.standing(now - state.last_success), None)
         why = f"{fault.message}: {fault.cause}" if fault else "no evaluation has finished"
         return "stalled", why
-    blocked = record.blocked_since is not None and not record.blocked_as_expected
-    if blocked and trio.current_time() - (record.blocked_since or 0) >= BLOCKED_WARNING_AFTER:
-        return "stalled", f"scaling is blocked: {record.blocked_by}"
+    blocked = state.blocked_since is not None and not state.blocked_as_expected
+    if blocked and trio.current_time() - (state.blocked_since or 0) >= BLOCKED_WARNING_AFTER:
+        return "stalled", f"scaling is blocked: {state.blocked_by}"
     return _RECOVERED, ""

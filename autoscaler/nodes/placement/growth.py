@@ -23,7 +23,7 @@ NEW = "a new node"
 _USUAL_ZONES = 3
 
 
-def new_node(pool: NodeFilter, shape: Shape, peers: Sequence[Node]) -> Node:
+def new_node(node_filter: NodeFilter, shape: Shape, peers: Sequence[Node]) -> Node:
     """It is as the config states, and otherwise like most of its peers. It is never usable."""
     seen = Counter(map(resources.capacity_of, peers))
     newest_first = sorted(peers, key=lambda node: -node.create_index)
@@ -32,9 +32,9 @@ def new_node(pool: NodeFilter, shape: Shape, peers: Sequence[Node]) -> Node:
         id=NEW,
         status="",
         scheduling_eligibility="",
-        datacenter=pool.datacenter,
-        node_class="" if pool.node_class == CLASSLESS else pool.node_class,
-        node_pool=pool.node_pool or "default",
+        datacenter=node_filter.datacenter,
+        node_class="" if node_filter.node_class == CLASSLESS else node_filter.node_class,
+        node_pool=node_filter.node_pool or "default",
     )
     has, size = node.node_resources, resources.capacity_of(node)
     cpu, cores = shape.cpu or size.cpu, shape.cores or size.cores
@@ -76,14 +76,14 @@ class Growth:
     def __init__(
         self,
         layout: Layout,
-        pool: NodeFilter,
+        node_filter: NodeFilter,
         peers: Iterable[str],
         system_jobs: Iterable[JobSpec],
         zones: Sequence[str] = (),
     ) -> None:
         """`zones` are those that the cloud spreads the group over, if they are known."""
         self._zones = zones
-        self._layout, self._pool, cluster = layout, pool, layout.cluster
+        self._layout, self._node_filter, cluster = layout, node_filter, layout.cluster
         self._new, self._peers = cluster.index[NEW], cluster.set_of(peers)
         self.room = cluster.free[self._new]
         """What the system jobs leave of a new node."""
@@ -172,8 +172,8 @@ class Growth:
         # With no node to go by, only what the config states is known.
         stated = {
             "${node.pool}": True,
-            "${node.datacenter}": self._pool.datacenter,
-            "${node.class}": self._pool.node_class,
+            "${node.datacenter}": self._node_filter.datacenter,
+            "${node.class}": self._node_filter.node_class,
         }
         known = requirement.read is requirements.device_list or (
             requirement.read is requirements.fact and stated.get(str(requirement.key))

@@ -27,7 +27,7 @@ class Keeper:
     _wanted: trio.CancelScope = field(factory=trio.CancelScope)
     _started: trio.Event = field(factory=trio.Event)
     _reloaded: trio.Event = field(factory=trio.Event)
-    _troubles: Conditions = field(factory=Conditions)
+    _conditions: Conditions = field(factory=Conditions)
 
     async def process(self) -> Process:
         """Waits through a start or restart, unless the last attempt at one failed."""
@@ -64,7 +64,7 @@ class Keeper:
             finally:
                 process.retire("it was replaced by a reload")
             message = "restarting a plugin" if process.ready_at else "cannot start a plugin"
-            self._troubles.report("down", message, process.cause, level="error", plugin=spec.name)
+            self._conditions.report("down", message, process.cause, level="error", plugin=spec.name)
             meter.count("plugin.restart_count", plugin_name=spec.name, plugin_type=spec.kind)
             if process.has_lasted():
                 backoff.reset()
@@ -79,7 +79,7 @@ class Keeper:
         self._started = trio.Event()
         if process.cause:
             return
-        self._troubles.clear("down", plugin=self.spec.name)
+        self._conditions.clear("down", plugin=self.spec.name)
         log.debug("plugin started", plugin=self.spec.name, path=self.spec.binary.path)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._configure_at_reloads, process, name="configure")

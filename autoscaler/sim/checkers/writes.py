@@ -134,7 +134,7 @@ class OneReadingOneChange(Checker):
         answers = self.world.prometheus.answers
         return (
             policy.min <= scaling.before <= policy.max
-            and not policy.keeps_a_trail
+            and not policy.stabilizes
             and all(
                 (found := answers.get(check.query or "")) and found[0].spec.name == scaling.service
                 for check in policy.checks

@@ -6,7 +6,7 @@ import trio
 from attrs import frozen
 from openapi_spec_validator import validate
 
-from autoscaler.api.status import board, name_lookup, policy_state
+from autoscaler.api.status import board, name_lookup, policy_status
 from autoscaler.sdk import PluginError
 from tests.support.wire import answer
 from tests.support.world import PROMETHEUS, check, file_policy, policy, query_of
@@ -191,13 +191,13 @@ async def test_where_a_pause_is_stored_is_never_masked(world):
 
 async def test_to_show_one_policy_no_other_is_judged(world, monkeypatch):
     await start(world)
-    wanted, judged, judge = await world.shown("full"), [], policy_state.of_one_that_runs
+    wanted, judged, judge = await world.shown("full"), [], policy_status.of_one_that_runs
 
     def spy(listed, *others, **keys):
         judged.append(listed.id)
         return judge(listed, *others, **keys)
 
-    monkeypatch.setattr(policy_state, "of_one_that_runs", spy)
+    monkeypatch.setattr(policy_status, "of_one_that_runs", spy)
     await world.get(f"/v1/policies/{wanted['id']}")
     assert judged == [wanted["id"]]
 
@@ -208,13 +208,13 @@ async def test_a_long_list_is_judged_less_often_but_the_page_itself_always(world
         world.nomad.register(f"job-{number}", policy("one", evaluation_interval="1h"))
     await world.start()
     await trio.sleep(5)
-    judged, judge, each_time = [], policy_state.of_one_that_runs, []
+    judged, judge, each_time = [], policy_status.of_one_that_runs, []
 
     def spy(listed, *others, **keys):
         judged.append(listed.id)
         return judge(listed, *others, **keys)
 
-    monkeypatch.setattr(policy_state, "of_one_that_runs", spy)
+    monkeypatch.setattr(policy_status, "of_one_that_runs", spy)
     for _ in range(4):
         await world.get("/v1/policies?limit=10")
         each_time.append(len(judged))

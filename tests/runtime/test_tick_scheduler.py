@@ -49,8 +49,8 @@ async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery,
 async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_one(
     nursery, autojump_clock
 ):
-    troubles, cpu, query = Conditions(), 0, 15
-    alarms = TickScheduler(nursery, troubles)
+    conditions, cpu, query = Conditions(), 0, 15
+    alarms = TickScheduler(nursery, conditions)
 
     async def tick_forever(due):
         ticks = Ticks(10, due)
@@ -62,7 +62,7 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
 
     async def told_after(seconds):
         await trio.sleep(seconds)
-        return [each.message for each in troubles.standing(60)]
+        return [each.message for each in conditions.standing(60)]
 
     for due in list(range(10)) * 40:
         nursery.start_soon(tick_forever, due)
@@ -75,7 +75,7 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     assert await told_after(25) == []
 
 
-async def work(clock, troubles, seconds, *, load, policies=400):
+async def work(clock, conditions, seconds, *, load, policies=400):
     """Run policies that together need `load` of a core, under new alarms, as after a reload."""
 
     async def tick_forever(due):
@@ -86,7 +86,7 @@ async def work(clock, troubles, seconds, *, load, policies=400):
             clock.jump(10 * load / policies)
 
     async with trio.open_nursery() as nursery:
-        alarms, start = TickScheduler(nursery, troubles), trio.current_time()
+        alarms, start = TickScheduler(nursery, conditions), trio.current_time()
         for number in range(policies):
             with bound_contextvars(policy=number):
                 nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
@@ -111,13 +111,13 @@ def said(logs):
 async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
     autojump_clock, load, policies
 ):
-    troubles = Conditions()
+    conditions = Conditions()
     with capture_logs() as logs:
-        await work(autojump_clock, troubles, 300, load=load, policies=policies)
+        await work(autojump_clock, conditions, 300, load=load, policies=policies)
         for _ in range(4):
-            await work(autojump_clock, troubles, 60, load=load, policies=policies)
+            await work(autojump_clock, conditions, 60, load=load, policies=policies)
         assert said(logs) == ["evaluations begin late"]
-        await work(autojump_clock, troubles, 45, load=0.5, policies=policies)
+        await work(autojump_clock, conditions, 45, load=0.5, policies=policies)
     assert said(logs) == ["evaluations begin late", "recovered"]
 
 

@@ -5,36 +5,38 @@ from autoscaler.runtime.conditions import Conditions
 
 
 async def lines_in_an_hour(tick):
-    troubles = Conditions()
+    conditions = Conditions()
     with capture_logs() as logs:
         for number in range(360):
-            tick(troubles, number)
+            tick(conditions, number)
             await trio.sleep(10)
     return [line for line in logs if line["log_level"] != "debug"]
 
 
 async def test_a_lasting_fault_is_repeated_every_ten_minutes_with_a_count(autojump_clock):
-    lines = await lines_in_an_hour(lambda troubles, _: troubles.report("k", "failed", "why"))
+    lines = await lines_in_an_hour(lambda conditions, _: conditions.report("k", "failed", "why"))
     assert [line.get("repeats") for line in lines] == [None] + [59] * 5
 
 
 async def test_a_cause_that_is_never_the_same_does_not_flood(autojump_clock):
-    lines = await lines_in_an_hour(lambda troubles, n: troubles.report("k", "failed", f"port {n}"))
+    lines = await lines_in_an_hour(
+        lambda conditions, n: conditions.report("k", "failed", f"port {n}")
+    )
     assert len(lines) == 18
 
 
 async def test_a_flapping_fault_does_not_flood(autojump_clock):
-    def flap(troubles, number):
-        troubles.clear("k") if number % 2 else troubles.report("k", "failed", "why")
+    def flap(conditions, number):
+        conditions.clear("k") if number % 2 else conditions.report("k", "failed", "why")
 
     assert [line["event"] for line in await lines_in_an_hour(flap)] == ["failed", "recovered"] * 6
 
 
 async def test_a_fault_that_comes_back_to_stay_is_logged_again(autojump_clock):
-    def relapse(troubles, number):
-        troubles.report("k", "failed", "why") if number == 0 or 1 < number < 9 else troubles.clear(
-            "k"
-        )
+    def relapse(conditions, number):
+        conditions.report(
+            "k", "failed", "why"
+        ) if number == 0 or 1 < number < 9 else conditions.clear("k")
 
     assert [line["event"] for line in await lines_in_an_hour(relapse)] == [
         "failed",
