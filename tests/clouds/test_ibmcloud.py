@@ -267,7 +267,7 @@ async def test_a_token_is_renewed_before_it_expires(fake, group):
 def target_on(cloud):
     """It has no Nomad to ask."""
     return NodeGroupTarget(
-        cloud=cloud, nomad=None, memory=NodeGroupsState("a"), now=None, run_blocking=None
+        cloud=cloud, nomad=None, groups_state=NodeGroupsState("a"), now=None, run_blocking=None
     )
 
 

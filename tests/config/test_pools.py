@@ -101,7 +101,7 @@ def test_a_cloud_targets_config_is_checked(check):
 def test_node_queries(text, pool):
     target = {"Job": "j", "Group": "g", "node_class": "w", "node_cpu": "1", "node_memory": "2"}
     asked = parse_query(text, target)
-    assert (asked.pool, asked.shape) == (pool, Shape(cpu=1, memory=2, cores=0))
+    assert (asked.node_filter, asked.shape) == (pool, Shape(cpu=1, memory=2, cores=0))
 
 
 @pytest.mark.parametrize(

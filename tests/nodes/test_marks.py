@@ -52,7 +52,9 @@ def a_node(name, instance="i-1", *, meta=None, events=DRAINED, status="ready", i
 
 def membership(nodes, *instances, **group):
     group = Group(size=sum(each.weight for each in instances), instances=instances, **group)
-    return membership_of("g", group, nodes, SETTINGS.pool, lambda node: node.meta["instance"], {})
+    return membership_of(
+        "g", group, nodes, SETTINGS.node_filter, lambda node: node.meta["instance"], {}
+    )
 
 
 def steps(found, wall=10, **progress):

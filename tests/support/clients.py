@@ -27,7 +27,7 @@ def nomad_source(client, **config):
         groups=NomadMetrics(client),
         nomad=NodeClient(client),
         filters=NodeStateRules.parse(config),
-        memory=NodeGroupsState("tests"),
+        groups_state=NodeGroupsState("tests"),
         run_blocking=inline,
     )
 
