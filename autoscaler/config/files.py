@@ -1,11 +1,11 @@
 """Finds config and policy files and reads them into documents. All of it blocks."""
 
-import codecs
 import os
 import stat
 from pathlib import Path
 from typing import Protocol
 
+import webencodings
 from attrs import evolve
 
 from autoscaler.config.document import Body, Value
@@ -18,7 +18,7 @@ SUFFIXES = (".hcl", ".json")
 
 
 class Files(Protocol):
-    """This module, or a simulation's stand-in for it. Each call may raise Unreadable."""
+    """This module, or a simulation's stand-in for it. Each call may raise UnreadableFile."""
 
     def is_directory(self, name: str) -> bool: ...
 
@@ -102,9 +102,8 @@ def read_bytes(name: str, limit: int = MAX_FILE_BYTES) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnreadableFile(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import structlog
 import trio
+import webencodings
 from attrs import define, field
 
 from autoscaler.decide.settings import BadSetting
@@ -25,9 +26,7 @@ def read_token(path: str) -> str:
             raise BadSetting("token_file", f"names no file: {path}")
         with Path(path).open("rb") as file:
             data = file.read(_LONGEST + 1)
-        token = data.decode(
-            "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        ).strip()
+        token = webencodings.decode(data, "utf-8", errors="strict")[0].strip()
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not text"
         raise BadSetting("token_file", f"cannot be read from {path}: {cause}") from None

@@ -38,6 +38,16 @@ FORMS = {
     "bom-crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16-tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "windows-1252": f"Requêtes\n{CLEAN}".encode("cp1252"),
+    "windows-1252-thousands": table("t;v", ISO, ["1\u00a0234,5", "7", "0,25"], ";").encode(
+        "cp1252"
+    ),
+    "graphite-tags": table("", [f"cpu;host=a,{each}" for each in ISO]),
+    "value-before-month-name": table(
+        "v;t",
+        ["1234.5", "7", "0.25"],
+        ["Mar 13, 2025 23:59", "Mar 14, 2025", "Mar 14, 2025 0:02"],
+        ";",
+    ),
     "decimal-commas": table(
         "Zeit;Wert",
         ["13.03.2025 23:59", "14.03.2025 00:00", "14.03.2025 00:02"],
@@ -120,6 +130,10 @@ TWO_SERIES = table("Time,web,api", ISO, ["1,4", "2,5", "3,6"])
         ),
         (table("t;v", ISO, ["950", "1,200", "980"], ";"), "may be thousands or a fraction"),
         (table("t,v", [f"{t} E{z}T" for t, z in zip(ISO, "SSD", strict=True)]), "is not in EST"),
+        (
+            table("t,v", ["13/3/25", "3/14/25", "15/3/25"]),
+            "t.csv:3: error: '3/14/25' is not a date",
+        ),
         ("value\n1\n2", "no row has a time and a value"),
         ("", "no row has a time and a value"),
         ("t,v\n2025-01-01,1", "at least two rows"),

@@ -3,22 +3,26 @@
 import itertools
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+from dateutil import parser
+
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DAY_AND_MONTH = re.compile(r"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<second>\d\d?)(?P=mark) ?\d\d")
+_YEAR_FIRST = re.compile(r"\d{4}\D(?P<first>\d\d?)\D(?P<second>\d\d?)")
+_COMPACT_DATE = re.compile(
+    r"(19|20)\d\d(0[1-9]|1[0-2])([0-2]\d|3[01])([01]\d|2[0-3]|$)([0-5]\d){0,2}"
+)
 _GAPS = {"", "-", "--", "\u2013", "\u2014", "null", "none", "nan", "na", "n/a", "#n/a", "undefined"}
 _AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,' \u2019]*?(?:e[+-]?\d+)?)\s*([^\d.,\s][^\d]*)?", re.I)
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 
-DATE = re.compile(
-    r"'?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{8}T\d|\d\d?/\d\d?/\d\d|\d\d?-\d\d?-\d\d|\d\d?\. ?\d\d?\. "
-    r"?\d\d"
-    rf"|([a-z]+,? )?(\d\d?[a-z]*[ -])?{_MONTH}[ .,-]+\d).*",
-    re.I,
+DATE_START = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d|\d{8}T\d|\d\d?/\d\d?/\d\d|\d\d?-\d\d?-\d\d|\d\d?\. ?\d\d?\. ?\d\d"
+    rf"|(?:[a-z]+,? )?(?:\d\d?[a-z]*[ -])?{_MONTH}[ .,-]+\d)"
 )
+DATE = re.compile(rf"'?{DATE_START}.*", re.I)
 CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?", re.I)
 EPOCH = re.compile(r"\d{9,19}([.,]\d+)?")
 ELAPSED = re.compile(r"\d[\d.,]*([eE]\+?\d+)?")
@@ -27,6 +31,8 @@ TIME_HEADER = re.compile(r"time|date|epoch|elapsed|offset|^(t|ts|seconds?|minute
 
 
 class BadCell(Exception):
+    """A cell that cannot be read, or that could be read in two ways."""
+
     def __init__(self, row: int, text: str, cause: str) -> None:
         super().__init__(f"{text[:60]!r} {cause}")
         self.row = row
@@ -38,10 +44,6 @@ def is_gap(cell: str) -> bool:
 
 def is_moment(cell: str) -> bool:
     return len(cell) < 100 and any(form.fullmatch(cell) for form in (DATE, CLOCK, EPOCH))
-
-
-def is_datum(cell: str) -> bool:
-    return is_moment(cell) or bool(NUMBER.fullmatch(plain(cell[:100])))
 
 
 def read_numbers(
@@ -78,6 +80,9 @@ def read_numbers(
 def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[list[float], bool]:
     """Return seconds, and whether they are Unix times. A time with no zone is UTC."""
     column = [plain(cell) for cell in column]
+    if all(map(_COMPACT_DATE.fullmatch, column)):
+        # Such as 202503010858, which would otherwise pass for a Unix time.
+        column = [f"{cell[:8]}T{cell[8:]:0<6}" for cell in column]
     if DATE.fullmatch(column[0][:100]):
         day_first = _day_first(column, order)
         _refuse_mixed_zones(column)
@@ -90,8 +95,6 @@ def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[l
                     row, column[row], "may be on another day than the row above; add dates"
                 )
         return times, False
-    if compact := _compact_dates(column):
-        return compact, True
     numbers = []
     for row, cell in enumerate(column):
         if not re.fullmatch(r"\d{1,19}([.,]\d{1,18})?", cell):
@@ -113,17 +116,6 @@ def read_times(column: Sequence[str], header: str, order: str | None) -> tuple[l
 def plain(cell: str) -> str:
     """Also undoes the apostrophe by which a spreadsheet marks text."""
     return unicodedata.normalize("NFKC", cell).replace("\u2212", "-").removeprefix("'").strip()
-
-
-def _compact_dates(column: Sequence[str]) -> list[float] | None:
-    """Such as 202503010858, which would otherwise pass for a Unix time."""
-    if not all(re.fullmatch(r"(19|20)\d{6}(\d\d){0,3}", cell) for cell in column):
-        return None
-    try:
-        texts = (f"{cell[:8]}T{cell[8:].ljust(6, '0')}Z" for cell in column)
-        return [datetime.fromisoformat(text).timestamp() for text in texts]
-    except ValueError:
-        return None
 
 
 def _refuse_mixed_zones(column: Sequence[str]) -> None:
@@ -153,51 +145,48 @@ def _decimal_mark(digits: dict[int, str], column: Sequence[str], likely: str | N
 
 
 def _day_first(column: Sequence[str], order: str | None) -> bool:
-    found = [
-        (row, match) for row, cell in enumerate(column) if (match := _DAY_AND_MONTH.match(cell))
-    ]
-    if order or not found:
+    if order:
         return order == "dmy"
-    for _, match in found:
-        if int(match[1]) > 12 or int(match[3]) > 12 or match[2] == ".":
-            return int(match[3]) <= 12
-    for row, match in found:
-        if int(match[1]) != int(match[3]):
-            cause = 'may have the month or the day first; set date_order = "mdy" or "dmy"'
-            raise BadCell(row, column[row], cause)
+    doubt = None
+    for row, match in enumerate(map(_DAY_AND_MONTH.match, column)):
+        if match:
+            first, second = int(match["first"]), int(match["second"])
+            if first > 12 or second > 12 or match["mark"] == ".":
+                return second <= 12
+            if first != second and doubt is None:
+                doubt = row
+    if doubt is not None:
+        cause = 'may have the month or the day first; set date_order = "mdy" or "dmy"'
+        raise BadCell(doubt, column[doubt], cause)
     return False
 
 
 def _date(row: int, cell: str, day_first: bool) -> float:
-    text = cell
-    if match := _DAY_AND_MONTH.match(cell):
-        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-        year = int(match[4])
-        year += 0 if year > 99 else 1900 if year >= 70 else 2000
-        text = f"{year}-{month:0>2}-{day:0>2} {cell[match.end() :].lstrip(' ,T')}".strip()
     try:
         try:
-            moment = datetime.fromisoformat(text)
+            moment = datetime.fromisoformat(cell)  # A hundred times as fast as dateutil.
         except ValueError:
-            moment = _loosely(text)
+            moment = _parse_date(cell, day_first)
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         raise BadCell(row, cell, "is not a date and time like the rows above it") from None
 
 
-def _loosely(text: str) -> datetime:
-    from dateutil import parser
-
-    parts = re.match(r"(\d{4})\D(\d\d?)\D", text)
-    # dateutil would swap a month of 13 with the day, and fill in a missing year with this one.
-    if len(text) > 100 or not DATE.fullmatch(text) or (parts and int(parts[2]) > 12):
+def _parse_date(cell: str, day_first: bool) -> datetime:
+    if len(cell) > 100 or not DATE.fullmatch(cell):
         raise ValueError
-    with warnings.catch_warnings(action="ignore"):
+    numeric = _DAY_AND_MONTH.match(cell) or _YEAR_FIRST.match(cell)
+    day_first = day_first and bool(_DAY_AND_MONTH.match(cell))
+    moment = parser.parse(
         # In "GMT+2", people mean east of Greenwich and dateutil means west.
-        text = re.sub(r"(GMT|UTC)(?=[+-])", "", text)
-        default = datetime(1, 1, 1)  # noqa: DTZ001
-        moment = parser.parse(text, default=default, tzinfos=lambda name, offset: offset or 0)
-    if moment.year == 1:
+        re.sub(r"(GMT|UTC)(?=[+-])", "", cell),
+        default=datetime.min,  # noqa: DTZ901
+        dayfirst=day_first,
+        tzinfos=lambda name, offset: offset or 0,
+    )
+    # dateutil fills in a missing year, and swaps a month of 13 with the day.
+    order = (moment.day, moment.month) if day_first else (moment.month, moment.day)
+    if moment.year == 1 or (numeric and order != (int(numeric["first"]), int(numeric["second"]))):
         raise ValueError
     return moment
 

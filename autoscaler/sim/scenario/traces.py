@@ -1,7 +1,6 @@
 """Reads a load trace from a CSV file, as people and their tools save one."""
 
 import array
-import codecs
 import csv
 import io
 import itertools
@@ -18,13 +17,19 @@ from autoscaler.sim.scenario import cells
 from autoscaler.sim.scenario.cells import BadCell
 
 MAX_TRACE_BYTES = 16 * 2**20
-_DELIMITERS = ";\t|,"
+# Excel on Windows saves windows-1252. Any bytes are valid latin-1, so nothing is left to a guess.
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+# In order of preference: a comma in every row may be a decimal one.
+_DELIMITERS = "\t;|,"
+_BEFORE_DATA = re.compile(rf"[{_DELIMITERS}](?=[ +.-]{{0,9}}\d| ?{cells.DATE_START})", re.I)
 _SAMPLE = 50
 _MOST_COLUMNS = 256
 
 
 @frozen(kw_only=True)
 class TraceOptions:
+    """The keys of a `trace` block that say how to read an ambiguous file."""
+
     column: str | None = None
     date_order: str | None = None
     decimal: str | None = None
@@ -46,7 +51,11 @@ class _Table:
 
 
 def read_trace(path: str, options: TraceOptions) -> Trace:
-    table = _read_table(_decode(files.read_bytes(path, MAX_TRACE_BYTES)), path)
+    from bs4 import UnicodeDammit  # Slow to load, and most scenarios have no trace.
+
+    # The library would log a warning about an empty file.
+    data = files.read_bytes(path, MAX_TRACE_BYTES) or b"\n"
+    table = _read_table(UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or "", path)
     stamps, used = _time_column(table)
     column = list(table.column(_value_column(table, used, options.column, path)))
     # In a file that is split at commas, a bare point can only be the decimal one.
@@ -72,15 +81,6 @@ def read_trace(path: str, options: TraceOptions) -> Trace:
         offsets=array.array("d", (round(time - ordered[0], 3) for time in ordered)),
         values=array.array("d", (rows[time][0] for time in ordered)),
     )
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # What Excel saves on Windows.
 
 
 def _rows(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
@@ -113,18 +113,21 @@ def _first_data_row(rows: Sequence[Sequence[str]]) -> tuple[int, int] | None:
     return None
 
 
-def _fit(head: str, delimiter: str, path: str) -> float:
-    rows = [row for _, row in _rows(head, delimiter, path)]
-    if (first := _first_data_row(rows)) is None:
-        return 0
-    fitting = sum(sum(map(cells.is_datum, row)) > 1 for row in rows[first[0] :]) + 0.1
-    # A decimal comma makes "," split every row too, so it has to do better than the others.
-    return fitting / 2 if delimiter == "," else fitting
+def _delimiter(text: str) -> str:
+    # The sniffer is misled by titles, and is very slow on some runs of quotes.
+    unquoted = re.sub(r"\"[^\"\n]*\"|[\"']", "0", text[: 2**16])
+    lines = [line for line in unquoted.splitlines() if _BEFORE_DATA.search(line)][:_SAMPLE]
+    sample = "\n".join(lines[len(lines) // 2 :])
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    try:
+        return sniffer.sniff(sample, "".join(_BEFORE_DATA.findall(sample))).delimiter
+    except csv.Error:
+        return ","
 
 
 def _read_table(text: str, path: str) -> _Table:
-    head = "".join(text[: 2**16].splitlines(keepends=True)[: 4 * _SAMPLE])
-    delimiter = max(_DELIMITERS, key=lambda each: _fit(head, each, path))
+    delimiter = _delimiter(text)
     rows = _rows(text, delimiter, path)
     if (found := _first_data_row([row for _, row in rows[:_SAMPLE]])) is None:
         cause = "no row has a time and a value, separated by a comma, a semicolon or a tab"
