@@ -6,6 +6,7 @@ from autoscaler.sim.load import DAY
 from autoscaler.sim.score import Score
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
+from autoscaler.text.table import aligned
 from autoscaler.tune import plot
 from autoscaler.tune.hcl import as_hcl
 from autoscaler.tune.knobs import settings_as_json
@@ -19,8 +20,8 @@ def as_text(tuning: Tuning, width: int) -> str:
     lines = [
         *(heading(tuning), ""),
         *(*plot.draw(tuning, best_name(tuning), width), ""),
-        *(*_aligned(settings_table(tuning), left=3), ""),
-        *(*_aligned(scores_table(tuning), left=2), ""),
+        *(*aligned(settings_table(tuning), numbers_from=3), ""),
+        *(*aligned(scores_table(tuning), numbers_from=2), ""),
         *verdict(tuning),
     ]
     text = "".join(f"{printable(line)}\n" for line in lines)
@@ -124,11 +125,3 @@ def percent(share: float) -> str:
 def _span(seconds: float) -> str:
     days, rest = divmod(round(seconds), round(DAY))
     return f"{days}d" * bool(days) + format_duration(rest) * bool(rest or not days)
-
-
-def _aligned(table: Table, left: int) -> Iterator[str]:
-    """The columns after the first `left` hold numbers."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        cells = enumerate(zip(row, widths, strict=True))
-        yield "  ".join(c.ljust(w) if n < left else c.rjust(w) for n, (c, w) in cells).rstrip()

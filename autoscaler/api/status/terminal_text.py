@@ -8,9 +8,11 @@ from autoscaler.api.status.views import AgentView, Detail, Happening, NodePlan, 
 from autoscaler.decide.pause import Pause
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
+from autoscaler.text.table import aligned
 
 _MARKS = {"error": "!!", "warning": " !", "ok": "  ", "off": "  "}
 _HISTORY = 15
+_WIDEST = 60
 _NARROWEST_REASON = 30
 
 
@@ -35,7 +37,7 @@ def table(
         for each in policies
     ]
     head = ("", "POLICY", "ID", "STATE", "RUNNING", "LIMITS", "WHY")
-    for line in _columns([head, *rows]):
+    for line in aligned([head, *rows], widest=_WIDEST):
         yield line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
@@ -90,7 +92,7 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
         for each in policy.checks
     ]
     if checks:
-        yield from ("", *_columns([("CHECK", "VALUE", "VOTE", "QUERY"), *checks]))
+        yield from ("", *aligned([("CHECK", "VALUE", "VOTE", "QUERY"), *checks], widest=_WIDEST))
     yield from _section("Reasoning", [(step.stage, step.text) for step in policy.steps], width)
     if policy.node_plan:
         yield from _node_plan(policy.node_plan, width)
@@ -160,13 +162,6 @@ def _span(seconds: float) -> str:
 
 def _ago(agent: AgentView, time: float) -> str:
     return f"{_span(max(agent.time - time, 0))} ago"
-
-
-def _columns(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def _section(title: str, rows: Sequence[tuple[str, str]], width: int | None) -> Iterator[str]:
