@@ -7,6 +7,7 @@ import click
 
 from autoscaler.agent.signals import Signals
 from autoscaler.cli.config_flags import CONFIG_FLAG, key_flags, read_flags
+from autoscaler.cli.options import Command
 from autoscaler.config.problems import Place, Problems
 
 
@@ -36,15 +37,13 @@ def _run(
     return run_process(Inputs(paths=config, flags=flags), signals)
 
 
-command = click.Command(
+command = Command(
     "agent",
     callback=_run,
     help=(
         "Run the autoscaler until SIGINT or SIGTERM. SIGHUP reloads it. Flags take one dash or "
         "two, and override the config files, which override the environment."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     context_settings={"allow_interspersed_args": False},
     params=[CONFIG_FLAG, *key_flags(""), click.Argument(["ignored"], nargs=-1, metavar="")],
 )

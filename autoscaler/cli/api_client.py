@@ -16,7 +16,7 @@ from autoscaler.cli.options import Flag
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config.agent import HttpSettings
 from autoscaler.net.address import Address, Route, is_header, proxy_for
-from autoscaler.net.connection_pools import Budget, Pools, connect
+from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.net.http import Client, segment
 from autoscaler.net.tls import Tls, TlsError
 from autoscaler.sdk import PluginError, Refused
@@ -126,7 +126,7 @@ def run(main: Callable[[Pools], Awaitable[int]]) -> int:
     """A PluginError is an error for the operator to read."""
 
     async def with_pools() -> int:
-        pools = Pools(connect)
+        pools = Pools()
         try:
             return await main(pools)
         finally:

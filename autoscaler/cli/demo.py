@@ -8,11 +8,10 @@ import time
 from collections.abc import Sequence
 from importlib import resources
 
-import click
 from attrs import define
 
 from autoscaler.cli.demo_dashboard import Snapshots, serving
-from autoscaler.cli.options import Flag, last_number
+from autoscaler.cli.options import Command, Flag, last_number, last_text
 from autoscaler.cli.simulate import play
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config.files import parse_document
@@ -77,7 +76,7 @@ def _run(speed: Sequence[str], report: Sequence[str], port: Sequence[str]) -> in
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/ui"
     with listener, serving(snapshots, listener):
         write_out(_INTRO.format(speed=stage.speed, url=url))
-        code = play(scenario, 1, output, report[-1] if report else None, stage)
+        code = play(scenario, 1, output, last_text(report), stage)
         write_out(
             "\nTo try your own policy, see docs/simulation.md or `autoscaler simulate -help`.\n"
         )
@@ -88,12 +87,10 @@ def _run(speed: Sequence[str], report: Sequence[str], port: Sequence[str]) -> in
     return code
 
 
-command = click.Command(
+command = Command(
     "demo",
     callback=_run,
     help="Watch the agent ride out a spike, a hung source and a reload. It needs no Nomad.",
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         Flag("speed", metavar="N", help="Simulated seconds for each real one. [default: 30]"),
         Flag("report", metavar="FILE.html", help="Also write a web page with charts."),

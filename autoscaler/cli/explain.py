@@ -9,7 +9,7 @@ from autoscaler.api.status import terminal_text
 from autoscaler.api.status.encoding import as_json
 from autoscaler.api.status.views import Detail
 from autoscaler.cli import api_client, config_flags, variable_flags
-from autoscaler.cli.options import Flag, last_flag
+from autoscaler.cli.options import Command, Flag, last_flag
 from autoscaler.cli.terminal import write_error
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools
@@ -49,7 +49,7 @@ def _run(subjects: Sequence[str], config: Sequence[str], **flags: Sequence[str])
     return api_client.run(main)
 
 
-command = click.Command(
+command = Command(
     "explain",
     callback=_run,
     help=(
@@ -57,8 +57,6 @@ command = click.Command(
         "the final count. It needs no running agent, and writes nothing. FILE is a policy file or "
         "a jobspec, deployed or not. Exits 1 if the policy is invalid or a step failed."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         config_flags.CONFIG_FLAG,
         Flag("json", switch=True, help="Print JSON."),

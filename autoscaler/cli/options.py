@@ -22,6 +22,17 @@ class Flag(click.Option):
         return None if self.hidden else (f"-{self.flag}{value}", self.help or "")
 
 
+class Command(click.Command):
+    """A command with Go's flags. `invoke` answers `-help` in click's place."""
+
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, add_help_option=False, options_metavar="[flags]", **options)
+
+
+def last_text(values: Sequence[str]) -> str | None:
+    return values[-1] if values else None
+
+
 def last_number(name: str, values: Sequence[str], *, least: int) -> int | None:
     number = parse_int(values[-1]) if values else None
     if values and (number is None or number < least):

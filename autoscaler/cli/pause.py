@@ -8,16 +8,14 @@ from collections.abc import Sequence
 import click
 
 from autoscaler.cli import pause_common
-from autoscaler.cli.options import Flag
+from autoscaler.cli.options import Command, Flag, last_text
 from autoscaler.config.problems import suggest
 from autoscaler.decide.pause import WAYS, Pause
 from autoscaler.text.duration import parse_duration
 
 
 def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
-    length, only, reason = (
-        flags[name][-1] if flags[name] else None for name in ("for", "only", "reason")
-    )
+    length, only, reason = (last_text(flags[name]) for name in ("for", "only", "reason"))
     if only is not None and only not in WAYS:
         raise click.UsageError(f"-only must be {' or '.join(WAYS)}{suggest(only, WAYS)}")
     try:
@@ -38,15 +36,13 @@ def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
     return pause_common.change(names, flags, make)
 
 
-command = click.Command(
+command = Command(
     "pause",
     callback=_run,
     help=(
         "Stop a policy from scaling. The pause is a Nomad variable, written with your own "
         "NOMAD_TOKEN, so it outlasts reloads, restarts and failovers. It replaces an earlier one."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         Flag("for", metavar="DURATION", help="Such as 2h. [default: until resume]"),
         Flag("only", metavar="scale-in|scale-out", help="Let it go on scaling the other way."),

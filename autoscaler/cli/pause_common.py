@@ -47,10 +47,8 @@ async def _change(
     text: str, flags: Flags, make: Callable[[float], Pause | None], pools: Pools
 ) -> int:
     config = _as_the_operator(flags)
-    nomad, agent = (
-        Connector(pools, os.environ, in_thread).nomad(config.nomad),
-        ApiClient.of(flags, config.http, pools),
-    )
+    nomad = Connector(pools, os.environ, in_thread).nomad(config.nomad)
+    agent = ApiClient.of(flags, config.http, pools)
     no_agent = ""
     try:
         view = await agent.view()
@@ -100,10 +98,8 @@ def _outcome(subjects: Sequence[PauseSubject], pause: Pause | None) -> list[str]
 def _as_the_operator(flags: Flags) -> AgentConfig:
     """A config says where Nomad is. Its token is the agent's, and is not used."""
     layer = config_flags.flag_layer(flags)
-    config, own = (
-        config_flags.read_config(flags["config"], layer),
-        config_flags.read_config((), layer).nomad,
-    )
+    config = config_flags.read_config(flags["config"], layer)
+    own = config_flags.read_config((), layer).nomad
     return evolve(config, nomad=evolve(config.nomad, token=own.token, token_file=own.token_file))
 
 

@@ -1,13 +1,13 @@
 """`autoscaler simulate`."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from autoscaler.cli import variable_flags
-from autoscaler.cli.options import Flag, last_flag, last_number
+from autoscaler.cli.options import Command, Flag, last_flag, last_number, last_text
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
 from autoscaler.config.problems import Problems
 from autoscaler.sim.fuzz import agents, crowd, pools
@@ -28,13 +28,11 @@ _WRITERS = {
 
 
 def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
-    seed, batch = (
-        last_number("seed", flags["seed"], least=0),
-        last_number("fuzz", flags["fuzz"], least=1),
-    )
+    seed = last_number("seed", flags["seed"], least=0)
+    batch = last_number("fuzz", flags["fuzz"], least=1)
     seed = 1 if seed is None else seed
     as_json = last_flag("json", flags["json"])
-    report, save = (flags[name][-1] if flags[name] else None for name in ("report", "save"))
+    report, save = (last_text(flags[name]) for name in ("report", "save"))
     if len(files) != (0 if batch else 1):
         raise click.UsageError("name one scenario file, or use -fuzz")
     if save and batch != 1:
@@ -50,18 +48,20 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     if save and not write_file(save, write(seed), mode="x"):
         return 1
 
-    problems = Problems()
-    if batch:
-        scenario: Scenario | None = fuzzing.fuzzed(seed, write)
-    else:
-        scenario = read_scenario(files[0], problems, variable_flags.read(flags))
-    for problem in sorted(problems, key=lambda each: each.place):
-        write_error(str(problem))
+    scenario = fuzzing.fuzzed(seed, write) if batch else load_scenario(files[0], flags)
     if scenario is None:
         return 1
     with ProgressBar(scenario.duration) as bar:
         output = (JsonOutput if as_json else TextOutput)(bar.write)
         return play(scenario, seed, output, report, lambda time, _: bar.advance(time))
+
+
+def load_scenario(path: str, flags: Mapping[str, Sequence[str]]) -> Scenario | None:
+    """Prints its problems, and returns None if any is an error."""
+    scenario = read_scenario(path, problems := Problems(), variable_flags.read(flags))
+    for problem in sorted(problems, key=lambda each: each.place):
+        write_error(str(problem))
+    return scenario
 
 
 def play(
@@ -138,15 +138,13 @@ def _cause(outcome: Outcome) -> str:
     return next(iter([*map(describe, outcome.violations), *unmet]))
 
 
-command = click.Command(
+command = Command(
     "simulate",
     callback=_run,
     help=(
         "Run the agent on a mock clock against the world that a scenario file describes. It "
         "connects to nothing. Exits 1 if an expectation or an invariant fails."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         Flag(
             "seed", metavar="N", help="Decides noise, chance and the order of tasks. [default: 1]"

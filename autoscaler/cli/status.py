@@ -11,7 +11,7 @@ from autoscaler.api.status.views import SEVERITIES
 from autoscaler.cli import api_client
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient
 from autoscaler.cli.config_flags import CONFIG_FLAG, read_config
-from autoscaler.cli.options import Flag, last_flag
+from autoscaler.cli.options import Command, Flag, last_flag
 from autoscaler.net.connection_pools import Pools
 
 
@@ -39,7 +39,7 @@ def _run(names: Sequence[str], **flags: Sequence[str]) -> int:
     return api_client.run(main)
 
 
-command = click.Command(
+command = Command(
     "status",
     callback=_run,
     help=(
@@ -47,8 +47,6 @@ command = click.Command(
         "that one in depth. A policy is named by its name, its job, or the start of either or of "
         "its ID."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         *AGENT_FLAGS,
         CONFIG_FLAG,

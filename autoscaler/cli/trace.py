@@ -9,7 +9,7 @@ import click
 
 from autoscaler.cli import api_client, config_flags, quantity_flags
 from autoscaler.cli.oneshot.resampling import StepMeans, stamp
-from autoscaler.cli.options import Flag
+from autoscaler.cli.options import Command, Flag, last_text
 from autoscaler.cli.terminal import ProgressBar, write_error
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools
@@ -45,7 +45,7 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
 
         _check_it_is_free(out)
         inputs, redact = Inputs(paths=config, flags=config_flags.flag_layer(flags)), Redactor()
-        source = flags["source"][-1] if flags["source"] else None
+        source = last_text(flags["source"])
         request = HistoryRequest(
             source=source, query=queries[0], span=span, step=int(step), deadline=deadline
         )
@@ -105,15 +105,13 @@ def _summary(samples: StepMeans, path: str) -> list[str]:
     ]
 
 
-command = click.Command(
+command = Command(
     "trace",
     callback=_run,
     help=(
         "Save the history of a query as a CSV file that a scenario can replay, for simulate and "
         "tune. It reads from a source in the agent's config, and needs no running agent."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         config_flags.CONFIG_FLAG,
         Flag("source", metavar="NAME", help="The apm block to ask, if there are several."),

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 import click
 
 from autoscaler.cli import api_client, quantity_flags, variable_flags
-from autoscaler.cli.options import Flag, last_flag, last_number
-from autoscaler.cli.simulate import can_write, write_file
+from autoscaler.cli.options import Command, Flag, last_flag, last_number, last_text
+from autoscaler.cli.simulate import can_write, load_scenario, write_file
 from autoscaler.cli.terminal import ProgressBar, write_error, write_out
-from autoscaler.config.problems import Problems
-from autoscaler.sim.scenario.reader import read_scenario
 from autoscaler.tune import output
 from autoscaler.tune.report import render
 from autoscaler.tune.subject import Untunable, subject_of
@@ -29,16 +27,11 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
             "split", split, "a share such as 50%, or a duration such as 7d"
         )
     seed = last_number("seed", ["1", *flags["seed"]], least=0) or 0
-    trials, as_json = (
-        last_number("trials", flags["trials"], least=1),
-        last_flag("json", flags["json"]),
-    )
-    name, report = (flags[key][-1] if flags[key] else None for key in ("policy", "report"))
+    trials = last_number("trials", flags["trials"], least=1)
+    as_json = last_flag("json", flags["json"])
+    name, report = (last_text(flags[key]) for key in ("policy", "report"))
 
-    scenario = read_scenario(files[0], problems := Problems(), variable_flags.read(flags))
-    for problem in sorted(problems, key=lambda each: each.place):
-        write_error(str(problem))
-    if scenario is None:
+    if (scenario := load_scenario(files[0], flags)) is None:
         return 1
     seconds = seconds if share is None else float(round(share * scenario.duration))
     try:
@@ -63,7 +56,7 @@ def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
     return 0 if tuning.met else 1
 
 
-command = click.Command(
+command = Command(
     "tune",
     callback=_run,
     help=(
@@ -71,8 +64,6 @@ command = click.Command(
         "part of a scenario's load, score them on the rest, and print them as HCL. It connects to "
         "nothing. Exits 1 if nothing keeps within the shortage on the first part."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         Flag("shortage", metavar="N%", help="The share of time that may be short. [default: 1%]"),
         Flag("policy", metavar="NAME", help="Which policy, if the scenario has several."),

@@ -11,8 +11,9 @@ from autoscaler.config.origins import Installed
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
+from autoscaler.decide.cron import Cron
 from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
-from autoscaler.decide.schedule import Schedule, check_cron
+from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Threshold
 from autoscaler.sdk import Config, PluginError
@@ -94,7 +95,7 @@ def _read_cron(block: Reader, key: str) -> str | None:
     if text is None or (text == "" and key == "end"):
         return None
     try:
-        check_cron(text)
+        Cron.parse(text)
     except ValueError as error:
         block.error(key, f"{key} {text[:60]!r} is not a valid cron expression: {error}")
     return text

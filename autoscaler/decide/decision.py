@@ -125,11 +125,9 @@ def decide(
     if stabilization and needs_checks(policy, status):
         begun = Shaping(status=status, now=now, count=wanted, stabilization=stabilization)
         shaped = shape(policy, begun, ballots, history.changes, _uncapped(chosen, wanted))
-        result, turns, stabilization = (
-            _as_shaped(chosen, wanted, shaped),
-            shaped.turns,
-            shaped.stabilization,
-        )
+        result = _as_shaped(chosen, wanted, shaped)
+        turns = shaped.turns
+        stabilization = shaped.stabilization
     elif stabilization:
         # No check was asked, so this is no evidence for a change.
         stabilization = evolve(stabilization.advised(wanted, now), active=now)

@@ -42,11 +42,6 @@ class Schedule:
         return closed is None or opened > closed
 
 
-def check_cron(expression: str) -> None:
-    """Raise ValueError, with the cause, unless the expression is valid."""
-    Cron.parse(expression)
-
-
 @define
 class _Firings:
     """Those of one expression. It keeps its last answer, which each tick asks for several times."""

@@ -7,6 +7,8 @@ from attrs import Factory, frozen
 from autoscaler.net.http import segment
 from autoscaler.nomad.api import named
 from autoscaler.nomad.client import STATS, NomadClient
+from autoscaler.nomad.jobspec_api import Lifecycle
+from autoscaler.nomad.node_api import Amounts
 
 _NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -61,41 +63,11 @@ class Allocation:
 
 
 @frozen(kw_only=True)
-class AllocatedCpu:
-    """A task's CPU. For one that reserves cores, the shares are those cores' MHz on its node."""
-
-    cpu_shares: int = named("CpuShares", 0)
-    reserved_cores: tuple[int, ...] = ()
-
-
-@frozen(kw_only=True)
-class AllocatedMemory:
-    """A task's reserved memory. Its `memory_max` is a limit, which nothing sets aside for it."""
-
-    memory_mb: int = 0
-
-
-@frozen(kw_only=True)
-class AllocatedTask:
-    """What the scheduler gave one task."""
-
-    cpu: AllocatedCpu = named("Cpu", Factory(AllocatedCpu))
-    memory: AllocatedMemory = Factory(AllocatedMemory)
-
-
-@frozen(kw_only=True)
-class TaskLifecycle:
-    """A task's `lifecycle` block."""
-
-    hook: str = ""
-
-
-@frozen(kw_only=True)
 class AllocatedResources:
     """What the scheduler gave an allocation. Another size takes another allocation."""
 
-    tasks: dict[str, AllocatedTask] = Factory(dict)
-    task_lifecycles: dict[str, TaskLifecycle | None] = Factory(dict)
+    tasks: dict[str, Amounts] = Factory(dict)
+    task_lifecycles: dict[str, Lifecycle | None] = Factory(dict)
 
     def is_main(self, task: str) -> bool:
         lifecycle = self.task_lifecycles.get(task)
@@ -103,7 +75,7 @@ class AllocatedResources:
 
     @property
     def has_cores(self) -> bool:
-        return any(task.cpu.reserved_cores for task in self.tasks.values())
+        return any(task.cpu.pinned for task in self.tasks.values())
 
 
 @frozen(kw_only=True)

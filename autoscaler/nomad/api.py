@@ -67,14 +67,6 @@ class ScaleStatus:
 
 
 @frozen(kw_only=True)
-class TaskResources:
-    cpu: int = 0
-    memory_mb: int = 0
-    cores: int = 0
-    devices: Any = None
-
-
-@frozen(kw_only=True)
 class JobHead:
     """A job, with its groups not structured, since there may be thousands."""
 

@@ -41,6 +41,10 @@ def capability(name: str, namespace: str) -> str:
     return f'the capability "{name}" in namespace "{namespace}"{note}'
 
 
+def blocking_params(after: int, wait: float) -> dict[str, str]:
+    return {"index": str(after), "wait": f"{max(round(wait * 1000), 1)}ms"} if after else {}
+
+
 def index_of(reply: Reply) -> int:
     index = reply.headers.get("x-nomad-index", "")
     return int(index) if index.isdecimal() and len(index) <= 20 else 0
@@ -61,7 +65,7 @@ class NomadClient:
         self, namespace: str, *, after: int = 0, wait: float = 0
     ) -> tuple[list[api.PolicyStub], int]:
         """Return the list and its index. With `after`, wait for an index beyond that one."""
-        params = {"index": str(after), "wait": f"{round(wait * 1000)}ms"} if after else {}
+        params = blocking_params(after, wait)
         path, needs = "/v1/scaling/policies", capability("list-scaling-policies", namespace)
         reply = await self.send("GET", path, namespace, WATCHES, params, needs=needs)
         stubs = await api.structure_list(reply.json(), api.PolicyStub, "list of scaling policies")

@@ -16,6 +16,7 @@ class Cpu:
     reservable: tuple[int, ...] = named("ReservableCpuCores", ())
     withheld: tuple[int, ...] = named("ReservedCpuCores", ())
     pinned: tuple[int, ...] = named("ReservedCores", ())
+    """A task's own cores. Its shares are then those cores' MHz on its node."""
 
 
 @frozen(kw_only=True)

@@ -17,7 +17,7 @@ from autoscaler.nomad import api
 from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.sdk import Config, PluginError
 
-_CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
+POLICY_CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
 
 
 class NotHeld(PluginError):
@@ -46,7 +46,7 @@ async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, A
     if job := await _job(client, namespace, name):
         held = next((each.scaling for each in job.task_groups if each.name == group), {})
         is_own = written_at <= job.job_modify_index or all(
-            held.get(key) == policy.get(key) for key in _CONTENT
+            held.get(key) == policy.get(key) for key in POLICY_CONTENT
         )
     elif reply := await client.scale_status(namespace, name):
         status = api.structure(reply.json(), api.ScaleStatus, "scale status")

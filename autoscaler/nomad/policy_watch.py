@@ -18,7 +18,7 @@ from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.rules import Rules
 from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.ownership import NotHeld, check_owner
+from autoscaler.nomad.ownership import POLICY_CONTENT, NotHeld, check_owner
 from autoscaler.nomad.policy_cache import PolicyCache, PolicyVersion, namespace_of, owner_of
 from autoscaler.sdk import PluginError
 from autoscaler.tasks import bugs
@@ -29,7 +29,6 @@ log = structlog.get_logger(module="policy")
 
 T = TypeVar("T")
 
-_CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
 _LIST_DEADLINE = 30.0
 _FETCH_DEADLINE = 10.0
 _FETCHES_AT_ONCE = 4
@@ -324,7 +323,7 @@ async def _read(client: NomadClient, stub: PolicyStub) -> Mapping[str, object] |
 def _digest(found: Mapping[str, object]) -> bytes:
     """Of what the policy says. Nomad gives its keys in another order on each read."""
     try:
-        text = json.dumps([found.get(key) for key in _CONTENT], sort_keys=True)
+        text = json.dumps([found.get(key) for key in POLICY_CONTENT], sort_keys=True)
     except RecursionError:
         text = "too deep to be valid"
     return hashlib.sha256(text.encode()).digest()

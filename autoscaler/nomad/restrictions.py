@@ -11,11 +11,9 @@ import trio
 from attrs import define, evolve, field
 
 from autoscaler.nomad.job_state import JobState
+from autoscaler.nomad.jobspec_api import JobKey
 from autoscaler.sdk import PluginError, Status
 from autoscaler.sdk._values import Restriction
-
-Job = tuple[str, str]
-"""Namespace and ID."""
 
 # A new agent has every job to look at, and its ticks need Nomad's other connections.
 _AT_ONCE = 4
@@ -37,12 +35,12 @@ class _Known(NamedTuple):
 class Restrictions:
     """One for each `nomad-target`, kept across reloads. Times are on trio's clock."""
 
-    _known: dict[Job, _Known] = field(factory=dict)
-    _looking_at: set[Job] = field(factory=set)
+    _known: dict[JobKey, _Known] = field(factory=dict)
+    _looking_at: set[JobKey] = field(factory=set)
     _tidied: float = -math.inf
 
     async def added_to(
-        self, status: Status, job: Job, job_index: int, look: Callable[[], Awaitable[JobState]]
+        self, status: Status, job: JobKey, job_index: int, look: Callable[[], Awaitable[JobState]]
     ) -> Status:
         """Add the last that is known. `look` is called first if that may be out of date."""
         await self._refresh(job, job_index, look)
@@ -53,7 +51,7 @@ class Restrictions:
         return evolve(status, restriction=known.restriction, abandoned=abandoned)
 
     async def _refresh(
-        self, job: Job, job_index: int, look: Callable[[], Awaitable[JobState]]
+        self, job: JobKey, job_index: int, look: Callable[[], Awaitable[JobState]]
     ) -> None:
         now, known = trio.current_time(), self._known.get(job)
         if known and now - known.used > _FORGOTTEN_AFTER / 2:
@@ -71,7 +69,7 @@ class Restrictions:
             finally:
                 self._looking_at.remove(job)
 
-    def keep(self, job: Job, job_index: int, state: JobState) -> None:
+    def keep(self, job: JobKey, job_index: int, state: JobState) -> None:
         now, last = trio.current_time(), self._known.get(job)
         since = last.since if last and last.job_index == job_index else now
         # What has lasted for long is unlikely to end within the next tick.

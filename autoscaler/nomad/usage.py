@@ -129,7 +129,7 @@ class UsageQuery:
             return evolve(gaps, value=used)
         sizes = [given.tasks[name] for name in counted if name in given.tasks]
         if self.asked.is_about_cpu:
-            what, reserved = "cpu", sum(each.cpu.cpu_shares for each in sizes)
+            what, reserved = "cpu", sum(each.cpu.shares for each in sizes)
         else:
             what, reserved = "memory", sum(each.memory.memory_mb for each in sizes)
             used //= 2**20

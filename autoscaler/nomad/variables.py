@@ -8,7 +8,15 @@ from attrs import Factory, frozen
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Reply
 from autoscaler.nomad import api
-from autoscaler.nomad.client import LOCKS, READS, WATCHES, NomadClient, NomadError, index_of
+from autoscaler.nomad.client import (
+    LOCKS,
+    READS,
+    WATCHES,
+    NomadClient,
+    NomadError,
+    blocking_params,
+    index_of,
+)
 from autoscaler.sdk import PluginError
 from autoscaler.text.duration import format_duration, parse_duration
 
@@ -85,7 +93,9 @@ class VariableClient:
         self, path: str, *, after: int = 0, wait: float = 0, budget: Budget = LOCKS
     ) -> Variable | None:
         try:
-            reply = await self._send("GET", path, _waiting(after, wait), None, no=(), budget=budget)
+            reply = await self._send(
+                "GET", path, blocking_params(after, wait), None, no=(), budget=budget
+            )
         except NomadError as error:
             # A proxy's 404 does not show that there is no such variable.
             if error.status == 404 and "variable not found" in error.said:
@@ -97,7 +107,7 @@ class VariableClient:
         self, prefix: str, *, after: int = 0, wait: float = 0, budget: Budget = WATCHES
     ) -> tuple[list[Variable], int]:
         """They come without their items. Also return the list's index."""
-        params = {"prefix": prefix, **_waiting(after, wait)}
+        params = {"prefix": prefix, **blocking_params(after, wait)}
         needs = f'"list" on the variables {prefix}* in namespace {self.namespace}'
         reply = await self.nomad.send(
             "GET", "/v1/vars", self.namespace, budget, params, needs=needs
@@ -129,7 +139,3 @@ class VariableClient:
             if "missing required Items" in error.said and any("lock-" in key for key in params):
                 raise NoLocks from None
             raise
-
-
-def _waiting(after: int, wait: float) -> dict[str, str]:
-    return {"index": str(after), "wait": f"{max(round(wait * 1000), 1)}ms"} if after else {}

@@ -1,6 +1,5 @@
 """A run as one web page that needs nothing else."""
 
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from html import escape
@@ -29,25 +28,10 @@ class Report:
             self._left_out += 1
 
     def render(self, outcome: Outcome) -> str:
-        style, script = pages.asset("page.css"), pages.asset("chart.js")
-        script += (resources.files("autoscaler.sim") / "report.js").read_text(encoding="utf-8")
-        policy = pages.security_policy(style, script)
-        # With no "<" in it, no name can end the element that holds the data.
-        data = json.dumps(self._data(outcome), separators=(",", ":")).replace("<", "\\u003c")
-        return "\n".join(
-            [
-                '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-                '<meta name="viewport" content="width=device-width, initial-scale=1">',
-                f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-                f"<title>{escape(outcome.scenario.name)}: simulation</title>",
-                f"<style>{style}</style>\n<main>",
-                *_heading(outcome),
-                *_services(outcome),
-                *self._timeline(),
-                f'</main>\n<script type="application/json" id="data">{data}</script>',
-                f"<script>{script}</script>\n</html>\n",
-            ]
-        )
+        script = (resources.files("autoscaler.sim") / "report.js").read_text(encoding="utf-8")
+        body = (*_heading(outcome), *_services(outcome), *self._timeline())
+        title = f"{outcome.scenario.name}: simulation"
+        return pages.report(title, "", script, body, self._data(outcome))
 
     def _data(self, outcome: Outcome) -> list[object]:
         scenario = outcome.scenario

@@ -64,10 +64,8 @@ class _Decoder:
             await trio.lowlevel.checkpoint()
         if self._at - self._slice_start > JSON_AT_ONCE // 2:
             await trio.lowlevel.checkpoint()
-            self._slice, self._slice_start = (
-                self._text[self._at : self._at + JSON_AT_ONCE],
-                self._at,
-            )
+            self._slice = self._text[self._at : self._at + JSON_AT_ONCE]
+            self._slice_start = self._at
         if first not in ("[", "{"):
             # From the whole text, since a number that the slice cuts short is still a number.
             value, self._at = _decode_at(self._text, self._at)

@@ -1,6 +1,5 @@
 """A tuning as one web page that needs nothing else."""
 
-import json
 from collections.abc import Iterable, Iterator
 from html import escape
 from importlib import resources
@@ -18,33 +17,24 @@ from autoscaler.tune.tuning import Scored, Tuning
 
 def render(tuning: Tuning) -> str:
     own = resources.files("autoscaler.tune")
-    style = pages.asset("page.css") + (own / "report.css").read_text(encoding="utf-8")
-    script = pages.asset("chart.js") + (own / "report.js").read_text(encoding="utf-8")
-    policy, name = pages.security_policy(style, script), escape(tuning.subject.policy.name)
-    # With no "<" in it, no name can end the element that holds the data.
-    data = json.dumps(_data(tuning), separators=(",", ":")).replace("<", "\\u003c")
+    style = (own / "report.css").read_text(encoding="utf-8")
+    script = (own / "report.js").read_text(encoding="utf-8")
+    name = tuning.subject.policy.name
     tone, tag = ("passed", "within budget") if tuning.holds else ("failed", "over budget")
     hcl = escape(as_hcl(tuning.subject, tuning.best.policy))
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-            f"<title>{name}: tuning</title>\n<style>{style}</style>\n<main>",
-            f'<header><h1>{name} <span class="tag {tone}">{tag}</span></h1>',
-            f'<p class="quiet">{escape(output.heading(tuning))}</p>',
-            f"<p>{escape(' '.join(output.verdict(tuning)))}</p></header>",
-            '<section id="trials"><h2>Cost against shortage</h2>',
-            "<noscript>The charts need JavaScript.</noscript></section>",
-            '<section><h2>Side by side</h2><div class="pair">',
-            *_table(output.settings_table(tuning)),
-            *_table(output.scores_table(tuning)),
-            '</div></section>\n<section id="held-out"><h2>The held-out part</h2></section>',
-            f"<section><h2>To paste</h2><pre>{hcl}</pre></section>" if tuning.met else "",
-            f'</main>\n<script type="application/json" id="data">{data}</script>',
-            f"<script>{script}</script>\n</html>\n",
-        ]
-    )
+    body = [
+        f'<header><h1>{escape(name)} <span class="tag {tone}">{tag}</span></h1>',
+        f'<p class="quiet">{escape(output.heading(tuning))}</p>',
+        f"<p>{escape(' '.join(output.verdict(tuning)))}</p></header>",
+        '<section id="trials"><h2>Cost against shortage</h2>',
+        "<noscript>The charts need JavaScript.</noscript></section>",
+        '<section><h2>Side by side</h2><div class="pair">',
+        *_table(output.settings_table(tuning)),
+        *_table(output.scores_table(tuning)),
+        '</div></section>\n<section id="held-out"><h2>The held-out part</h2></section>',
+        f"<section><h2>To paste</h2><pre>{hcl}</pre></section>" if tuning.met else "",
+    ]
+    return pages.report(f"{name}: tuning", style, script, body, _data(tuning))
 
 
 def _table(table: output.Table) -> Iterator[str]:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.decide.cron import Cron
-from autoscaler.decide.schedule import Schedule, check_cron
+from autoscaler.decide.schedule import Schedule
 
 
 def at(text):
@@ -69,19 +69,19 @@ def test_days(fields, days):
 )
 def test_bad_expressions(text):
     with pytest.raises(ValueError, match=r"five fields|bad "):
-        check_cron(text)
+        Cron.parse(text)
 
 
 @pytest.mark.parametrize("days", ["31W 2,4,6,9,11 *", "30W,31 feb ?", "31 4 *"])
 def test_a_day_that_never_comes_is_refused(days):
     with pytest.raises(ValueError, match="bad day-of-month"):
-        check_cron(f"0 0 {days}")
+        Cron.parse(f"0 0 {days}")
 
 
 def test_an_expression_has_only_so_many_ranges():
-    check_cron(f"{','.join(map(str, range(60)))} 0-5,7-9,11-15/2 1-7,15-21 */2 1-5")
+    Cron.parse(f"{','.join(map(str, range(60)))} 0-5,7-9,11-15/2 1-7,15-21 */2 1-5")
     with pytest.raises(ValueError, match="more than 24 stars, ranges and steps"):
-        check_cron(f"{'*,' * 100}0 0 1 1 1")
+        Cron.parse(f"{'*,' * 100}0 0 1 1 1")
 
 
 def test_the_rarest_day_is_found_in_a_few_steps_and_once_a_minute(monkeypatch):

@@ -10,7 +10,7 @@ from autoscaler.decide.policy import Policy
 from autoscaler.sim.calls import Call
 from autoscaler.sim.checkers.base import Checker
 from autoscaler.sim.nomad.jobs import GroupKey, Json
-from autoscaler.sim.scenario.model import Deploy, Reload, Setup, key_of
+from autoscaler.sim.scenario.model import key_of
 
 
 @define
@@ -32,7 +32,7 @@ class JobsStayInTheirNamespace(Checker):
         home = policy.name.partition("/")[0]
         if policy.origin == "file" or home == key[0]:
             return True
-        sources = (setup.config.policy.source.nomad for setup in self._setups)
+        sources = (setup.config.policy.source.nomad for setup in self.world.scenario.setups)
         return any(
             {key[0] or policy.target, ANY}.intersection(
                 grant.scale_namespaces if key[0] else grant.targets
@@ -43,17 +43,11 @@ class JobsStayInTheirNamespace(Checker):
         )
 
     @functools.cached_property
-    def _setups(self) -> list[Setup]:
-        scenario = self.world.scenario
-        later = (event.setup for event in scenario.events if isinstance(event, Reload | Deploy))
-        return [scenario.setup, *later]
-
-    @functools.cached_property
     def _outsiders(self) -> dict[GroupKey, str]:
         """By what it aims at, a job that is in another namespace. A pool is in none."""
         return {
             key: f'job "{job["ID"]}" in namespace "{job["Namespace"]}"'
-            for setup in self._setups
+            for setup in self.world.scenario.setups
             for job in setup.jobs.values()
             for key in _aims_of(job)
             if key[0] != job["Namespace"]

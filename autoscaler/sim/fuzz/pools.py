@@ -120,10 +120,8 @@ class _Writer:
         chance = self.chance
         driver, key = chance.choice((("aws-asg", "aws_asg_name"), ("gce-mig", "mig_name")))
         by_demand = chance.random() < 0.4
-        order, equipped = (
-            chance.choice(("", "", "", "zones", "zones", "oldest")),
-            chance.random() < 0.4,
-        )
+        order = chance.choice(("", "", "", "zones", "zones", "oldest"))
+        equipped = chance.random() < 0.4
         # Where the cloud sets the order, the next to go may never be empty.
         selector = chance.choice(
             [each for each in _SELECTORS if not (order and each == _ONLY_EMPTY)]

@@ -24,6 +24,7 @@ KINDS = tuple(kind for kind in FAULTS if kind not in ("stall", "partial", "stale
 """Stalls matter where calls compete for connections, so they are left to the crowds. The other two
 come with releases."""
 _CAPACITY = 100
+_EVENTS = ("edit", "edit", "reload", "storm", "deploy", "scale", "crash", "restart", "index-reset")
 
 
 @frozen
@@ -259,23 +260,9 @@ class _Writer:
     def _event(self, at: float, plans: dict[str, _Plan]) -> str:
         chance = self.chance
         plan = plans[chance.choice(list(plans))]
-        kind = chance.choice(
-            (
-                "edit",
-                "edit",
-                "reload",
-                "storm",
-                "deploy",
-                "scale",
-                "crash",
-                "restart",
-                "index-reset",
-            )
-        )
-        service, count = (
-            f'service = "{plan.name}"',
-            f"count = {chance.randint(plan.low, plan.high)}",
-        )
+        kind = chance.choice(_EVENTS)
+        service = f'service = "{plan.name}"'
+        count = f"count = {chance.randint(plan.low, plan.high)}"
         lines: list[str] = []
         if kind == "edit" and not plan.has_rival:
             plans[plan.name] = plan = evolve(
@@ -283,10 +270,8 @@ class _Writer:
             )
             kind, lines = "reload" if plan.in_file else "deploy", [self._policy(plan)]
         elif kind in ("edit", "reload"):
-            kind, lines = (
-                "reload",
-                [chance.choice(("", 'broken = "config"', 'broken = "policies"'))],
-            )
+            kind = "reload"
+            lines = [chance.choice(("", 'broken = "config"', 'broken = "policies"'))]
         elif kind == "storm":
             every = chance.choice((0.05, 0.4, 2))
             kind, lines = "reload", [f"times = {chance.randint(3, 18)}", f'every = "{every}s"']

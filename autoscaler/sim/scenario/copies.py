@@ -146,8 +146,7 @@ def with_copies(scenario: Scenario, blocks: Mapping[str, Reader]) -> Scenario:
 
 
 def _read(scenario: Scenario, blocks: Mapping[str, Reader]) -> _Copies:
-    later = (event.setup for event in scenario.events if isinstance(event, Reload | Deploy))
-    setups, total = [scenario.setup, *later], len(scenario.services)
+    setups, total = scenario.setups, len(scenario.services)
     jobs = {key for setup in setups for key in setup.jobs} | {w.key[:2] for w in scenario.work}
     answered = {q for s in scenario.services.values() for m in s.metrics for q in m.queries}
     found: dict[str, list[_Copy]] = {}

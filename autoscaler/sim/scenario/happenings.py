@@ -61,25 +61,13 @@ def read_fault(
     if not _is_one_of(block, FAULTS):
         return None
     places, own_keys = FAULTS[block.label]
-    block.allow(
-        (
-            "at",
-            "lasts",
-            "on",
-            "service",
-            "pool",
-            "rate",
-            *own_keys,
-            *(() if "plugin" in own_keys else ("on_agent",)),
-        )
-    )
+    on_agent = () if "plugin" in own_keys else ("on_agent",)
+    block.allow(("at", "lasts", "on", "service", "pool", "rate", *own_keys, *on_agent))
     if block.label == "latency":
         block.require("delay")
-    at, rate, lasts = (
-        time_within(block, "at", end) or 0.0,
-        block.number("rate", most=1),
-        block.duration("lasts"),
-    )
+    at = time_within(block, "at", end) or 0.0
+    rate = block.number("rate", most=1)
+    lasts = block.duration("lasts")
     return Fault(
         kind=block.label,
         on=block.choice("on", places) or places[0],

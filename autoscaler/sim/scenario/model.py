@@ -297,14 +297,18 @@ class Scenario:
     def has_pools(self) -> bool:
         return any(service.pool for service in self.services.values())
 
+    @property
+    def setups(self) -> list[Setup]:
+        """The first, and then that of each reload and deploy."""
+        return [self.setup, *(e.setup for e in self.events if isinstance(e, Reload | Deploy))]
+
     def every_policy(self) -> Sequence[Policy]:
         """Each version that the run will see."""
         return self._every_policy
 
     @functools.cached_property
     def _every_policy(self) -> Sequence[Policy]:
-        later = (event.setup for event in self.events if isinstance(event, Reload | Deploy))
-        return [*{id(p): p for setup in (self.setup, *later) for p in setup.policies}.values()]
+        return [*{id(p): p for setup in self.setups for p in setup.policies}.values()]
 
 
 def group_named_in(target: Config) -> str | None:

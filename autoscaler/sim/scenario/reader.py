@@ -38,18 +38,8 @@ MAX_AGENTS = 16
 MAX_DURATION = 400 * DAY
 _A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 _KEYS = (
-    *(
-        "version",
-        "start",
-        "duration",
-        "agents",
-        "service",
-        "pool",
-        "work",
-        "fault",
-        "event",
-        "expect",
-    ),
+    *("version", "start", "duration", "agents"),
+    *("service", "pool", "work", "fault", "event", "expect"),
     *(*setups.CONFIG_KEYS, *setups.POLICY_KEYS, *setups.JOB_KEYS),
 )
 

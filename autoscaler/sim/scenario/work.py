@@ -57,10 +57,8 @@ def read_work(block: Reader, at: float) -> WorkSpec:
 
 
 def _group(block: Reader) -> Json:
-    size, count = (
-        read_size(block, SimSize(100, 300, 0)),
-        block.integer("count", most=10 * MAX_NODES),
-    )
+    size = read_size(block, SimSize(100, 300, 0))
+    count = block.integer("count", most=10 * MAX_NODES)
     resources: Json = {"CPU": size.cpu, "MemoryMB": size.memory, "Cores": size.cores}
     if devices := read_devices(block, whole_names=False):
         resources["Devices"] = [{"Name": name, "Count": each} for name, each in devices.items()]
