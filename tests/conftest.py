@@ -78,7 +78,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 async def world(nursery, tmp_path):
-    """Fakes of Nomad and Prometheus on the mock clock, with an agent ready to start."""
+    """The simulated Nomad and a fake Prometheus on the mock clock, and an agent ready to start."""
     world = World(nursery, tmp_path)
     yield world
     assert not world.logged("internal error")

@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from autoscaler.agent.loading import Rejected
-from tests.support.fake_allocations import usage
+from tests.support.nomad import usage
 from tests.support.wire import answer
 from tests.support.world import NOMAD, check, is_list, is_write, policy, to_nomad
 

@@ -1,4 +1,4 @@
-"""Counts that a deploy or a person has set. The agent on the mock clock, and a fake Nomad."""
+"""Counts that a deploy or a person has set."""
 
 import pytest
 import trio
@@ -24,11 +24,10 @@ async def at_four(world, *checks, **keys):
 
 
 async def deploy(world, job, count, seconds=60):
-    world.nomad.release(job, cpu=900, count=count)
-    job.deploying = True
+    world.nomad.release(job, cpu=900, count=count, deploying=True)
     await trio.sleep(seconds)
     assert job.desired == count
-    job.deploying = False
+    world.nomad.finish_deployment(job)
     await trio.sleep(10.5)
 
 
@@ -61,8 +60,7 @@ async def test_neither_a_window_nor_a_limit_slows_it(world):
 async def test_it_outlasts_a_reload_and_a_second_deploy(world):
     job = await at_four(world, **SLOW)
     world.metrics["load"] = []
-    world.nomad.release(job, cpu=700, count=2)
-    job.deploying = True
+    world.nomad.release(job, cpu=700, count=2, deploying=True)
     await trio.sleep(30)
     await world.agent.reload()
     await deploy(world, job, 1)
@@ -107,10 +105,9 @@ async def test_a_pause_holds_it(world):
 async def test_a_count_that_a_person_scaled_to_is_not_restored(world, deployed_first):
     job = await at_four(world, **SLOW)
     if deployed_first:
-        world.nomad.release(job, cpu=900, count=1)
-        job.deploying = True
+        world.nomad.release(job, cpu=900, count=1, deploying=True)
         await trio.sleep(30)
-        job.deploying = False
+        world.nomad.finish_deployment(job)
     world.nomad.scale(job, 2)
     await trio.sleep(600)
     assert job.desired == 2

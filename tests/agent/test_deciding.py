@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from autoscaler.decide.decision import Hold
-from tests.support.fake_allocations import usage
+from tests.support.nomad import usage
 from tests.support.wire import answer, delay, hang, refuse
 from tests.support.world import (
     check,
@@ -102,7 +102,7 @@ async def test_a_stuck_deployment_is_retried_each_tick_and_reported_once_it_last
     assert len(world.complaints("which a release began, is in progress")) == 6
     assert world.metric("policy.blocked_seconds") == pytest.approx(3590)
     assert world.metric("scale.invoke.error_count") == 0
-    job.deploying = False
+    world.nomad.finish_deployment(job)
     await trio.sleep(10)
     assert (job.desired, world.metric("policy.blocked_seconds")) == (5, 0)
 
@@ -113,11 +113,11 @@ async def test_a_deploy_that_resets_the_count_is_reported_and_corrected(world, r
     job = world.nomad.register("web", policy("load"))
     await world.start()
     await trio.sleep(reset_after)
-    job.desired, job.deploying = 6, True
+    world.nomad.release(job, count=6, deploying=True)
     await trio.sleep(100)
     (line,) = world.complaints()
     assert line["error"].startswith("from 19 to 6")
-    job.deploying = False
+    world.nomad.finish_deployment(job)
     await trio.sleep(10)
     assert world.nomad.counts(job) == [19, 19]
 
@@ -125,7 +125,7 @@ async def test_a_deploy_that_resets_the_count_is_reported_and_corrected(world, r
 @pytest.mark.parametrize(("percent", "expected"), [(70, 5), (10, 5), (140, 10)])
 async def test_an_allocation_without_stats_is_not_a_zero(world, percent, expected):
     cpu = check("avg_cpu", "target-value", {"target": 70}, source="nomad-apm")
-    stats = [usage(percent=percent)] * 4 + [usage(sampled=False)]
+    stats = [usage(percent=percent)] * 4 + [None]
     job = world.nomad.register("web", policy(cpu), count=5, stats=stats)
     await world.start()
     await trio.sleep(30)
@@ -192,11 +192,14 @@ async def test_a_rehearsal_does_not_hold_back_the_real_policy(world):
 
 async def test_a_stopped_job_is_never_scaled(world):
     world.metrics["load"] = 5
-    job = world.nomad.register("web", policy("load"), count=0, low=2, stopped=True)
+    # Nomad disables the policy of a stopped job, but not a file's.
+    world.nomad.stop(world.nomad.register("web", count=0))
+    world.policy_file("web", file_policy("web"))
     await world.start()
     await trio.sleep(30)
     assert world.wire.seen(is_write) == []
-    assert latest(world, job).hold is Hold.STOPPED
+    (state,) = world.agent.store.states.values()
+    assert state.decision.hold is Hold.STOPPED
 
 
 async def test_schedules_gate_the_policy_and_each_check(world):
@@ -260,7 +263,7 @@ async def test_zero_workers_never_scale(world):
 
 async def test_a_count_that_moves_during_the_query_is_not_overwritten(world):
     async def deploy_meanwhile(request, proceed):
-        world.nomad.register("web", count=10)
+        world.nomad.release(job, count=10)
         return await proceed(request)
 
     world.metrics["load"] = 90

@@ -42,10 +42,11 @@ def counts():
     [[*spans(LONGEST)], [*spans(SHORTEST)], [*numbers(1e308), *numbers(5e-308)], [*counts()]],
     ids=["longest", "shortest", "numbers", "counts"],
 )
-async def test_extreme_values_break_neither_the_agent_nor_its_routes(world, policies):
+async def test_extreme_values_break_neither_the_agent_nor_its_routes(world, monkeypatch, policies):
+    monkeypatch.setattr("autoscaler.sim.nomad.server.JOB_MAX_COUNT", LARGEST)
     world.metrics.update(load=5, huge=1e308)
     for number, each in enumerate(policies):
-        world.nomad.register(f"job-{number:02}", each, high=LARGEST)
+        world.nomad.register(f"job-{number:02}", each, high=LARGEST, running=10)
     plain = world.nomad.register("plain", policy("load"))
     await world.start()
     await trio.sleep(45)

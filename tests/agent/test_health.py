@@ -66,7 +66,7 @@ async def test_metrics_tell_when_a_policy_last_worked_and_which_step_fails(world
 
 
 async def test_the_dump_says_what_each_policy_waits_for_and_since_when(world, job):
-    job.desired = 2
+    world.nomad.release(job, count=2)
     world.wire.inject(hang, query_of("load"))
     agent = await world.start('log_level = "off"\nnomad { token = "app" }')
     await trio.sleep(10)

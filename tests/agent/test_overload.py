@@ -6,12 +6,13 @@ import pytest
 import trio
 
 from autoscaler.sim import wire
-from tests.support.fake_allocations import usage
+from tests.support.nomad import ONE_ON_EACH_NODE, only_on, usage
 from tests.support.wire import delay, hang, refuse
 from tests.support.world import (
     PROMETHEUS,
     check,
     policy,
+    stats_from,
     to_nomad,
     to_prometheus,
 )
@@ -266,14 +267,17 @@ async def test_a_query_with_too_little_time_left_is_not_sent(world):
 
 async def test_nodes_that_hang_delay_no_job_on_other_nodes_even_across_reloads(world):
     by_cpu = policy(check("avg_cpu", source="nomad-apm"))
+    first, *others = world.nomad.add_nodes(30)
     good = [
-        world.nomad.register(f"good-{n}", by_cpu, count=1, stats=[usage(percent=1)])
+        world.nomad.register(
+            f"good-{n}", by_cpu, stats=[usage(percent=1)], Constraints=[only_on(first)]
+        )
         for n in range(5)
     ]
+    everywhere = {"count": 30, "high": 30, "Constraints": [ONE_ON_EACH_NODE]}
     for number in range(5):
-        world.nomad.register(f"bad-{number}", by_cpu, count=4, stats=[usage(percent=4)] * 30)
-    # A job's nth allocation is on the nth node, and only the first node answers.
-    world.wire.inject(hang, lambda r: r.path.endswith("/stats") and "-0/" not in r.path)
+        world.nomad.register(f"bad-{number}", by_cpu, stats=[usage(percent=30)], **everywhere)
+    world.wire.inject(hang, stats_from(world, others))
     await world.start()
     await trio.sleep(200)
     await assert_no_tick_is_missed(world, good, 40)

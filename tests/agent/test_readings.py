@@ -154,6 +154,6 @@ async def test_an_addresss_own_parameters_are_sent(world):
     await world.start(
         f'apm "prometheus" {{\n driver = "prometheus"\n config = {{ address = "{address}" }}\n}}'
     )
-    await trio.sleep(11)
+    await trio.sleep(10)
     (request,) = world.wire.seen(to_prometheus)
     assert request.query == (("partial_response", "false"), ("a", "b&c"))

@@ -49,7 +49,7 @@ async def test_a_broken_edit_keeps_the_last_good_version(world, web, edit):
         result = await agent.reload()
         assert result.applied
         assert "web.hcl:" in result.errors[0]
-    web.desired = 1
+    world.nomad.release(web, count=1)
     await trio.sleep(20)
     assert web.desired == 3
     assert len(world.complaints("last good version")) == 1
@@ -59,7 +59,7 @@ async def test_a_broken_edit_can_still_switch_a_policy_off(world, web):
     agent = await world.start()
     world.policy_file("web", file_policy("web", high=-1).replace("true", "false"))
     await agent.reload()
-    web.desired = 1
+    world.nomad.release(web, count=1)
     await trio.sleep(20)
     assert web.desired == 1
 
@@ -113,7 +113,7 @@ async def test_a_bad_config_changes_nothing(world, web, config, cause):
     assert not result.applied
     assert "1.hcl:1: error:" in result.errors[0]
     assert cause in result.errors[0]
-    web.desired = 1
+    world.nomad.release(web, count=1)
     await trio.sleep(20)
     assert (agent.config, web.desired) == (before, 3)
     assert world.metric("agent.reload.error_count") == 1
@@ -147,7 +147,8 @@ async def test_the_cooldown_and_the_phase_survive(world, web):
     world.metrics["load"] = 2
     agent = await world.start()
     await trio.sleep(13)
-    world.metrics["load"], web.events = 4, []
+    world.metrics["load"] = 4
+    world.nomad.forget_events(web)
     await agent.reload()
     await trio.sleep(320)
     (first, _, _), (second, _, _) = world.nomad.writes

@@ -32,7 +32,7 @@ async def steady_at_8(world, config="", **keys):
 
 def restore(job, **changes):
     """Nomad has another version under the same index, and wakes no blocking query."""
-    job.scaling = job.scaling | changes
+    job.group.policy = job.group.policy | changes
 
 
 @pytest.mark.parametrize("lists_hang", [False, True])
@@ -49,7 +49,8 @@ async def test_an_undone_policy_writes_nothing_and_nomads_version_runs_at_once(w
 async def test_a_policy_that_a_restore_took_away_stops(world, how):
     job = await steady_at_8(world)
     restore(job, **({"Enabled": False} if how == "disabled" else {"Policy": policy(cooldown=5)}))
-    job.scaling = None if how == "gone" else job.scaling
+    if how == "gone":
+        world.nomad.state.groups_by_policy.pop(job.policy_id).policy = None
     world.metrics["load"] = 0
     await trio.sleep(12)
     assert (job.desired, len(world.logged("policy stopped"))) == (8, 1)
@@ -73,8 +74,7 @@ async def test_an_edit_just_after_the_check_fails_the_write(world):
     async def then_edit(request, proceed):
         reply = await proceed(request)
         heal()
-        job.index += 1
-        restore(job, Policy=policy("other"))
+        world.nomad.register("web", policy("other"), count=8, low=0)
         return reply
 
     heal = world.wire.inject(then_edit, is_fetch)
@@ -85,8 +85,9 @@ async def test_an_edit_just_after_the_check_fails_the_write(world):
 
 async def test_a_policy_that_its_job_does_not_hold_writes_nothing(world):
     job = await steady_at_8(world)
-    world.nomad.register("web", policy("load"), count=8, high=9)
-    job.index -= 1
+    # Older Nomad files the policy of a job in another namespace under this one.
+    world.nomad.register("other", policy("load"), namespace="other")
+    restore(job, Max=9, ModifyIndex=world.nomad.state.policy_index)
     world.metrics["load"] = 2
     await trio.sleep(30)
     assert job.desired == 8
@@ -100,7 +101,7 @@ async def test_a_policy_that_its_job_does_not_hold_writes_nothing(world):
 async def test_the_order_of_keys_is_no_change(world):
     """Nomad's differs from one read to the next."""
     job = await steady_at_8(world)
-    restore(job, Policy=dict(reversed(job.scaling["Policy"].items())))
+    restore(job, Policy=dict(reversed(job.group.policy["Policy"].items())))
     world.metrics["load"] = 2
     await trio.sleep(10)
     assert (job.desired, world.logged("has to wait")) == (2, [])
@@ -151,7 +152,7 @@ async def test_a_pause_holds_though_the_watch_is_on_a_dead_connection(world, loa
 
 
 async def test_a_token_that_never_could_read_pauses_shrinks(world):
-    world.nomad.variable_rights = ""
+    world.nomad.allow_on_variables("")
     job = await steady_at_8(world)
     world.metrics["load"] = 2
     await trio.sleep(11)
@@ -160,7 +161,7 @@ async def test_a_token_that_never_could_read_pauses_shrinks(world):
 
 async def test_a_token_that_has_lost_the_right_shrinks_nothing_even_after_a_reload(world):
     job = await steady_at_8(world)
-    world.nomad.variable_rights = ""
+    world.nomad.allow_on_variables("")
     await world.agent.reload()
     world.metrics["load"] = 2
     await trio.sleep(400)

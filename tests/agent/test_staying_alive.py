@@ -4,7 +4,7 @@ import httpx
 import pytest
 import trio
 
-from tests.support.fake_allocations import usage
+from tests.support.nomad import NO_DEPLOYMENTS, ONE_ON_EACH_NODE, only_on, usage
 from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import (
     NOMAD,
@@ -15,6 +15,7 @@ from tests.support.world import (
     is_write,
     policy,
     query_of,
+    stats_from,
     status_of,
     task_count,
     to_nomad,
@@ -74,7 +75,10 @@ async def test_a_dead_prometheus_costs_other_policies_no_tick_and_no_cooldown(wo
     await world.start()
     await trio.sleep(10)
     # An event from long ago starts no cooldown, so only the agent's own memory holds it back.
-    other.desired, other.events = 1, [{"Time": 1, "Count": 1, "PreviousCount": 3}]
+    world.nomad.forget_events(other)
+    world.nomad.scale(other, 1)
+    with other.tampered_with():
+        other.events[0]["Time"] = 1
     await trio.sleep(30)
     heal()
     await trio.sleep(20)
@@ -156,7 +160,8 @@ async def test_a_write_whose_reply_is_lost_is_not_repeated_and_starts_the_cooldo
     await world.start()
     await trio.sleep(10)
     heal()
-    world.metrics["load"], job.events = 5, []
+    world.metrics["load"] = 5
+    world.nomad.forget_events(job)
     await trio.sleep(50)
     assert [line["landed"] for line in world.logged("read back an")] == [True]
     assert world.nomad.counts(job) == [3]
@@ -282,12 +287,18 @@ async def test_a_stop_lets_a_write_in_flight_finish(world):
 
 async def test_a_hung_node_holds_back_no_job_that_is_not_on_it(world):
     by_cpu = policy(check("avg_cpu", source="nomad-apm"))
-    healthy = [
-        world.nomad.register(f"ok-{n}", by_cpu, count=8, stats=[usage(percent=1)]) for n in range(5)
-    ]
+    good, hung = world.nomad.add_nodes(2)
+
+    def register(name, *constraints):
+        keys = {"count": 8, "stats": [usage(percent=1)], "Update": NO_DEPLOYMENTS}
+        return world.nomad.register(
+            name, by_cpu, Constraints=[ONE_ON_EACH_NODE, *constraints], **keys
+        )
+
+    healthy = [register(f"ok-{n}", only_on(good)) for n in range(5)]
     for number in range(40):
-        world.nomad.register(f"hit-{number}", by_cpu, count=8, stats=[usage(percent=1)] * 2)
-    world.wire.inject(hang, lambda request: request.path.endswith("-1/stats"))
+        register(f"hit-{number}")
+    world.wire.inject(hang, stats_from(world, [hung]))
     await world.start()
     await trio.sleep(11)
     assert [job.desired for job in healthy] == [1] * 5

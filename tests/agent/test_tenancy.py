@@ -63,7 +63,7 @@ async def test_a_withdrawn_grant_stops_the_policy_even_if_nomad_is_down(
     "name", ["shop/scale?namespace=prod&", "shop#", "../shop@prod", "..", "%2Fx%3Fnamespace=prod"]
 )
 async def test_no_name_of_a_job_changes_the_namespace_of_a_request(world, name):
-    world.nomad.register(name, stats=[])
+    world.nomad.register(name)
     by_nomad = check(f"taskgroup_avg_cpu/app/{name}@default", source="nomad-apm")
     world.nomad.register("web", policy(by_nomad, target=[{"nomad-target": [{"Job": name}]}]))
     await world.start()

@@ -1,31 +1,23 @@
 """What a lock was granted on can change under an agent: the clock, or the cluster."""
 
-import httpx
 import pytest
 import trio
 
-from tests.support.world import NOMAD, is_write, policy
+from tests.support.nomad import Nomad
+from tests.support.world import is_write, policy
 
 OTHER = "http://127.0.0.1:5646"
 
 
-class Locks:
-    """A fake of one agent's view of Nomad's locks: all are granted, or all are another's."""
+def register(nomad):
+    nomad.register("web", policy("load", evaluation_interval="1s", cooldown="1s"), high=9)
 
-    def __init__(self):
-        self.ours, self.paths = True, {}
 
-    async def __call__(self, request, _):
-        await trio.sleep(1 if "index" in request.params else 0)
-        if request.path == "/v1/vars":
-            return httpx.Response(200, json=[{"Path": path} for path in self.paths])
-        if request.method == "GET":
-            return httpx.Response(404, text="variable not found")
-        if not (self.ours and request.server == NOMAD):
-            return httpx.Response(409)
-        self.paths[request.path.removeprefix("/v1/var/")] = None
-        sent = request.json()
-        return httpx.Response(200, json=sent | {"Lock": sent["Lock"] | {"TTL": "1m"}})
+def give_to_another(nomad, paths):
+    for key in paths:
+        if key not in nomad.variables.stored:
+            nomad.variables.put(key, {})
+        nomad.variables.stored[key].lock = "another agent's"
 
 
 @pytest.fixture(params=[1, 2], ids=["one lock", "shards"])
@@ -35,14 +27,12 @@ def config(request):
 
 @pytest.fixture
 async def locks(world, config):
-    world.wire.servers[OTHER] = world.nomad
-    world.wire.inject(locks := Locks(), lambda request: request.path.startswith("/v1/var"))
     world.metrics["load"] = 3
-    world.nomad.register("web", policy("load", evaluation_interval="1s", cooldown="1s"), high=9)
+    register(world.nomad)
     await world.start(config)
     await trio.sleep(5)
     assert world.agent.readiness().role == "leader"
-    return locks
+    return list(world.nomad.variables.stored)
 
 
 async def scale_calls(world):
@@ -57,11 +47,14 @@ async def test_after_a_suspend_only_nomad_can_give_the_lease_back(
     world, locks, monkeypatch, still_ours
 ):
     monkeypatch.setattr("tests.support.world.EPOCH", world.now() + 3600)
-    locks.ours = still_ours
+    give_to_another(world.nomad, [] if still_ours else locks)
     assert bool(await scale_calls(world)) == still_ours
 
 
 async def test_a_lease_does_not_follow_a_reload_to_another_cluster(world, locks, config):
+    world.wire.servers[OTHER] = other = Nomad(world.nursery, world.now)
+    register(other)
+    give_to_another(other, locks)
     world.configure(f'{config}nomad {{ address = "{OTHER}" }}')
     await world.agent.reload()
     assert await scale_calls(world) == []

@@ -1,30 +1,24 @@
-"""The deployment that blocks a change. The agent on the mock clock, and a fake Nomad."""
+"""The deployment that blocks a change."""
 
 import pytest
 import trio
 
-from tests.support.wire import answer
-from tests.support.world import policy
+from tests.support.wire import answer, edit, ignore_index
+from tests.support.world import NOMAD, is_write, policy
 
 OFF = {"end_own_deployments": "false"}
 ON = {"end_own_deployments": "true"}
 
 
-def progress(total, placed, healthy, canaries=0):
-    counts = {"DesiredTotal": total, "PlacedAllocs": placed, "HealthyAllocs": healthy}
-    return {"TaskGroups": {"app": counts | {"DesiredCanaries": canaries}}}
-
-
 async def scaled_out(world, config="", target=None):
-    """The agent has scaled 2 to 9, that deployment goes on, and the cooldown is over."""
-    world.nomad.scaling_deploys = True
+    """The agent has scaled 2 to 9, that deployment waits for room, and the cooldown is over."""
     keys = {"target": [{"nomad-target": [target]}]} if target else {}
     job = world.nomad.register("web", policy("load", **keys), count=2)
+    world.nomad.set_room(job, 4)
     world.metrics["load"] = 9
     await world.start(config)
     await trio.sleep(100)
     assert job.desired == 9
-    job.deployment = progress(9, 4, 4)
     return job
 
 
@@ -64,44 +58,47 @@ async def test_and_for_each_deployment(world):
     world.nomad.scale(job, 9)
     await reason_once_it_wants(world, 3, 100)
     world.nomad.scale(job, 9, Meta={"nomad_policy_id": "of another group"})
-    job.events[0]["Time"] = job.submitted = 1
+    with job.tampered_with() as stored:  # So long ago that it starts no cooldown.
+        job.events[0]["Time"] = stored.newest.submit_time = 1
     await trio.sleep(25)
     assert world.nomad.failed == []
     await trio.sleep(30)
     assert job.desired == 3
 
 
-def released(nomad, job):
-    nomad.release(job, cpu=900)
+def released(world, job):
+    world.nomad.release(job, cpu=900)
 
 
-def reverted_by_nomad(nomad, job):
+def reverted_by_nomad(world, job):
     """Such a version is a copy, with the Stable flag and the time of the scale call."""
-    submitted = job.submitted
-    nomad.index += 5
-    nomad.release(job, cpu=500)
-    job.submitted = submitted
+    world.nomad.state.revert(job.stored, job.stored.newest, automatic=True)
 
 
-def scaled_by_hand(nomad, job):
-    nomad.scale(job, 9, Meta=None)
+def scaled_by_hand(world, job):
+    world.nomad.scale(job, 9, Meta=None)
 
 
-def paused(nomad, job):
-    job.deployment["Status"] = "paused"
+def paused(world, job):
+    world.nomad.state.deployments.pause(job.stored, paused=True)
 
 
-def never_stable(nomad, job):
-    job.fields["Stable"] = False
+def never_stable(world, job):
+    with job.tampered_with() as stored:
+        stored.newest.stable = False
 
 
-def with_canaries(nomad, job):
-    job.deployment = progress(9, 1, 1, canaries=1)
+def with_canaries(world, job):
+    groups = {"app": dict.fromkeys(("DesiredCanaries", "PlacedAllocs", "HealthyAllocs"), 1)}
+    groups["app"]["DesiredTotal"] = 9
+    spoil = edit(lambda deployment: deployment | {"TaskGroups": groups})
+    world.wire.inject(spoil, lambda request: request.path == "/v1/job/web/deployment")
 
 
-def over_an_earlier_release(nomad, job):
-    job.versions[-1] = job.versions[-1] | {"Meta": {"image": "old"}}
-    job.allocations = [{"ID": "a", "JobVersion": 0, "ClientStatus": "running"}]
+def over_an_earlier_release(world, job):
+    with job.tampered_with() as stored:
+        job.allocations[0].version = first = stored.versions[-1]
+        first.spec = first.spec | {"Meta": {"image": "old"}}
 
 
 @pytest.mark.parametrize(
@@ -117,14 +114,16 @@ def over_an_earlier_release(nomad, job):
     ],
 )
 async def test_no_other_is_ever_ended(world, change, said):
-    change(world.nomad, job := await scaled_out(world))
+    change(world, job := await scaled_out(world))
     assert said in await reason_once_it_wants(world, 3, 1000)
     assert (job.desired, world.nomad.failed) == (9, [])
 
 
 async def test_a_rolling_release_that_takes_its_turns_is_not_said_to_wait_for_room(world):
-    released(world.nomad, job := await scaled_out(world))
-    job.deployment = progress(9, 3, 2)
+    job = world.nomad.register("web", policy("load"), count=9)
+    world.nomad.release(job, cpu=900, Update={"MinHealthyTime": 100e9})
+    await trio.sleep(200)
+    await world.start()
     assert "with 2 of 9 allocations healthy" in await reason_once_it_wants(world, 3, 15)
 
 
@@ -151,12 +150,13 @@ async def test_a_token_that_may_not_end_it_is_told_the_right(world):
 
 async def test_a_release_that_lands_as_it_is_ended_gets_no_scale_call(world):
     """Before Nomad 1.8.2 nothing else would stop the call."""
-    job, world.nomad.checks_index = await scaled_out(world), False
+    world.wire.alter(NOMAD, ignore_index, lambda each: is_write(each) and "/scale" in each.path)
+    job = await scaled_out(world)
 
     async def then_release(request, proceed):
         reply = await proceed(request)
         world.nomad.release(job, cpu=900)
-        job.allocations = [{"ID": "a", "JobVersion": 1, "ClientStatus": "running"}]
+        world.nomad.state.deployments.fail(job.stored)  # Or it would refuse the call itself.
         return reply
 
     world.wire.inject(then_release, lambda each: "/fail/" in each.path)
@@ -166,8 +166,8 @@ async def test_a_release_that_lands_as_it_is_ended_gets_no_scale_call(world):
 
 
 async def test_a_shadow_ends_nothing(world):
-    world.nomad.scaling_deploys = True
     job = world.nomad.register("web", policy("load"), count=2)
+    world.nomad.set_room(job, 4)
     world.nomad.scale(job, 9, Meta={"nomad_policy_id": job.policy_id})
     await world.start("shadow = true")
     assert "own scale call began" in await reason_once_it_wants(world, 3, 300)

@@ -7,7 +7,7 @@ from autoscaler.nomad import status_cache
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.sim import wire
 from autoscaler.sim.fuzz import services
-from autoscaler.sim.nomad.events import Refusal
+from autoscaler.sim.nomad.events import Refusal, StreamEvents
 from autoscaler.sim.run import simulate
 from tests.support.wire import answer, refuse
 from tests.support.world import check, policy, status_of, to_nomad
@@ -83,7 +83,7 @@ async def test_a_few_jobs_open_no_stream(world, jobs):
 async def test_every_kind_of_change_shows_at_the_next_tick(world, jobs):
     await settled(world)
     world.nomad.scale(jobs[0], 7)
-    world.nomad.set_running(jobs[1], 1)
+    world.nomad.set_room(jobs[1], 1)
     await trio.sleep(10)
     assert (status(world, jobs[0]).desired, status(world, jobs[1]).running) == (7, 1)
 
@@ -93,10 +93,12 @@ async def test_a_scaling_event_that_is_recorded_after_the_jobs_event_is_not_miss
     due = world.agent.store.states[jobs[0].policy_id].ticks.due
     await trio.sleep_until(due + 10 - 0.01)
     world.nomad.scale(jobs[0], 7)
-    event = jobs[0].events.pop()
+    with jobs[0].tampered_with():
+        event = jobs[0].events.pop()
     await trio.sleep(0.02)
     assert (status(world, jobs[0]).desired, status(world, jobs[0]).last_event) == (7, None)
-    jobs[0].events.append(event)
+    with jobs[0].tampered_with():
+        jobs[0].events.append(event)
     await trio.sleep(10)
     assert status(world, jobs[0]).last_event.count == 7
 
@@ -111,7 +113,7 @@ async def test_an_answer_that_an_event_overtook_is_not_kept(world, jobs):
 
     await settled(world)
     heal = world.wire.inject(overtaken, status_of(jobs[0]))
-    world.nomad.set_running(jobs[0], None)
+    world.nomad.set_room(jobs[0], 1)
     await trio.sleep(25)
     assert status(world, jobs[0]).desired == 7
 
@@ -119,15 +121,17 @@ async def test_an_answer_that_an_event_overtook_is_not_kept(world, jobs):
 async def test_a_change_with_no_event_is_seen_in_time_and_no_write_goes_by_the_old_status(
     world, jobs
 ):
+    world.metrics["own"] = 50
+    world.nomad.register("job-0", policy(check("own", "target-value", {"target": 50})), count=2)
     await settled(world)
-    jobs[0].desired = 9
-    for job in jobs[1:]:
-        job.stopped = True
-    world.metrics["load"] = 100
+    # The stream stays open, and hears of nothing more.
+    world.nomad.state.changes = StreamEvents()
+    world.nomad.release(jobs[0], count=9)
+    world.metrics["own"] = 100
     # One tick finds the new count, and the next has a reading from after it.
     await trio.sleep(20)
     assert [(name, count) for _, name, count in world.nomad.writes] == [("job-0", 18)]
-    jobs[1].desired = 5
+    world.nomad.release(jobs[1], count=5)
     await trio.sleep(status_cache.OLDEST + 10)
     assert status(world, jobs[1]).desired == 5
 
@@ -142,7 +146,7 @@ async def test_a_stream_that_ends_or_falls_silent_is_trusted_no_longer(
     world.wire.inject(streaming(script := Script(b"{}\n")), is_stream)
     await settled(world)
     for job in jobs:
-        job.desired = 3
+        world.nomad.release(job, count=3)
     if last_words is not None:
         script.say(last_words)
     await trio.sleep(within)
@@ -152,7 +156,7 @@ async def test_a_stream_that_ends_or_falls_silent_is_trusted_no_longer(
 async def test_an_event_may_come_in_pieces(world, jobs):
     world.wire.inject(streaming(script := Script(b"{}\n")), is_stream)
     await settled(world)
-    jobs[3].desired = 3
+    world.nomad.release(jobs[3], count=3)
     line = '{"Events":[{"Topic":"Job","Key":"job-3","Namespace":"default","X":"\u2028"}]}\n{}\n'
     for byte in line.encode():
         script.say(bytes([byte]))

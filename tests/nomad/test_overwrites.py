@@ -12,13 +12,13 @@ from autoscaler.sdk._errors import OverwroteRelease
 from tests.api.status.test_webhooks import HOOK, Receiver, block
 from tests.nomad.test_target import grow
 from tests.support.clients import nomad_client
-from tests.support.wire import answer, hang, refuse
-from tests.support.world import is_write, policy
+from tests.support.wire import answer, hang, ignore_index, refuse
+from tests.support.world import NOMAD, is_write, policy
 
 
 @pytest.fixture
 async def target(world):
-    world.nomad.checks_index = False
+    world.wire.alter(NOMAD, ignore_index, is_write)
     risky = Settings(require_read_job=False)
     return NomadTarget(nomad_client(world), StatusCache(random.Random(0)), settings=risky)
 
@@ -31,6 +31,22 @@ async def job(world):
 def without_read_job(world):
     hidden = ("/v1/job/web", "/v1/job/web/versions")
     world.wire.inject(answer(403, "Permission denied"), lambda request: request.path in hidden)
+
+
+def during_the_write(world, job, happen):
+    """Nomad has checked the index and copied the job, and then registers that copy."""
+
+    async def fault(request, proceed):
+        copied = job.stored.spec
+        happen()
+        overwritten = job.stored.newest
+        spec, overwritten.spec = overwritten.spec, copied
+        reply = await ignore_index(request, proceed)
+        with job.tampered_with():
+            overwritten.spec = spec
+        return reply
+
+    world.wire.alter(NOMAD, fault, is_write)
 
 
 def after_the_write(world, happen):
@@ -46,7 +62,7 @@ async def test_an_undone_release_is_an_error_and_a_failure_webhook(world):
     world.wire.servers[HOOK] = hook = Receiver()
     world.metrics["load"] = 5
     job = world.nomad.register("web", policy("load"))
-    world.nomad.during_scale = lambda: world.nomad.release(job, cpu=900)
+    during_the_write(world, job, lambda: world.nomad.release(job, cpu=900))
     await world.start(block())
     await trio.sleep(30)
     said = (
@@ -61,16 +77,20 @@ async def test_an_undone_release_is_an_error_and_a_failure_webhook(world):
 
 
 async def test_the_release_is_named_and_not_a_scale_call_that_followed_it(world, target, job):
-    world.nomad.during_scale = lambda: (
-        world.nomad.release(job, cpu=900),
-        world.nomad.scale(job, 7),
+    during_the_write(
+        world,
+        job,
+        lambda: (
+            world.nomad.release(job, cpu=900),
+            world.nomad.scale(job, 7),
+        ),
     )
     with pytest.raises(OverwroteRelease, match="revert -namespace=default web 1`"):
         await grow(target, job)
 
 
 async def test_a_later_scale_call_does_not_hide_the_loss(world, target, job):
-    world.nomad.during_scale = lambda: world.nomad.release(job, cpu=900)
+    during_the_write(world, job, lambda: world.nomad.release(job, cpu=900))
     after_the_write(world, lambda: world.nomad.scale(job, 7))
     with pytest.raises(OverwroteRelease, match="revert -namespace=default web 1`"):
         await grow(target, job)
@@ -78,7 +98,9 @@ async def test_a_later_scale_call_does_not_hide_the_loss(world, target, job):
 
 async def test_a_job_that_the_call_brought_back_from_a_purge_is_reported(world, target, job):
     def recreated():
-        job.versions[:] = [job.versions[0] | {"CreateIndex": job.index}]
+        with job.tampered_with() as stored:
+            del stored.versions[1:]
+            stored.create_index, stored.newest.number = stored.newest.index, 0
 
     after_the_write(world, recreated)
     with pytest.raises(OverwroteRelease, match="`nomad job stop -purge -namespace=default web`"):
@@ -127,12 +149,12 @@ async def test_no_false_alarm(world, target, job, change, when, may_read):
 
 
 async def test_a_scale_call_that_ours_undoes_is_no_release(world, target, job):
-    world.nomad.during_scale = lambda: world.nomad.scale(job, 8)
+    during_the_write(world, job, lambda: world.nomad.scale(job, 8))
     assert await grow(target, job) is None
 
 
 async def test_nobody_is_told_to_go_back_to_a_release_that_a_later_one_replaced(world, target, job):
-    world.nomad.during_scale = lambda: world.nomad.release(job, cpu=900)
+    during_the_write(world, job, lambda: world.nomad.release(job, cpu=900))
     after_the_write(world, lambda: world.nomad.release(job, cpu=950))
     assert await grow(target, job) is None
 
@@ -140,10 +162,14 @@ async def test_nobody_is_told_to_go_back_to_a_release_that_a_later_one_replaced(
 async def test_nomads_bookkeeping_is_no_difference(world, target, job):
     def other_call():
         world.nomad.scale(job, 8)
-        job.versions[0] |= {"Stable": True, "SubmitTime": 5, "Meta": {}, "Affinities": []}
-        job.versions[0]["TaskGroups"][0]["Scaling"] = {"ID": "x", "ModifyIndex": 3}
+        with job.tampered_with() as stored:
+            (group,), theirs = stored.spec["TaskGroups"], stored.newest
+            groups = [group | {"Scaling": {"ID": "x", "ModifyIndex": 3}}]
+            theirs.spec = theirs.spec | {"Meta": {}, "Affinities": [], "TaskGroups": groups}
+            theirs.stable, theirs.submit_time = False, 5
 
-    assert await grow(target, job, meanwhile=other_call) is None
+    during_the_write(world, job, other_call)
+    assert await grow(target, job) is None
 
 
 @pytest.mark.parametrize(("may_read", "path"), [(True, ""), (False, "/scale")])

@@ -38,11 +38,11 @@ async def test_an_invalid_update_leaves_the_last_good_version_running(world):
 
 async def test_indexes_that_go_back_are_followed(world):
     world.metrics["load"] = 50
-    world.nomad.index = 1000
+    world.nomad.state.index = 1000
     job = world.nomad.register("web", policy("load", cooldown="1s"), high=2)
     await world.start()
     await trio.sleep(20)
-    world.nomad.index = 5
+    world.nomad.state.reset_indexes()
     world.nomad.register("web", policy("load", cooldown="1s"), count=2, high=4)
     await trio.sleep(60)
     assert job.desired == 4
@@ -64,7 +64,7 @@ async def test_a_blocking_query_waits_no_longer_than_its_watch_has_lived(world):
     await world.start()
     await trio.sleep(3600)
     waits = [(r.time, int(r.params["wait"][:-2]) / 1000) for r in world.wire.seen(is_list)[1:]]
-    assert all(wait <= max(time, 1) for time, wait in waits)
+    assert all(wait <= max(round(time, 3), 1) for time, wait in waits)
     assert waits[-1][1] == 300
     assert len(waits) < 25
 
@@ -96,7 +96,7 @@ async def test_an_edit_that_lands_on_a_known_index_during_an_outage_is_found(wor
     await trio.sleep(20)
     heal = world.wire.inject(fault, is_list)
     await trio.sleep(40)
-    job.scaling = job.scaling | {"Max": 4}
+    job.group.policy = job.group.policy | {"Max": 4}
     heal()
     await trio.sleep(120)
     assert job.desired == 4

@@ -1,4 +1,4 @@
-"""A scale call changes a count and nothing else. The agent on the mock clock, and a fake Nomad."""
+"""A scale call changes a count and nothing else."""
 
 import json
 
@@ -6,12 +6,13 @@ import httpx
 import pytest
 import trio
 
-from tests.support.wire import answer, hang
+from tests.support.nomad import AT_ONCE
+from tests.support.wire import answer, edit, hang
 from tests.support.world import check, file_policy, is_write, policy
 
 HOOK = "http://127.0.0.1:7000"
 WEBHOOK = f'webhook "ops" {{\n url = "{HOOK}/hook"\n events = ["stall", "recovery"]\n}}'
-FAILED = {"Status": "failed", "StatusDescription": "Failed due to unhealthy allocations"}
+NEVER_HEALTHY = {"MinHealthyTime": 1e18, "ProgressDeadline": 0}
 
 
 @pytest.fixture
@@ -25,15 +26,21 @@ def hooks(world):
     return receiver
 
 
-def allocation(version, client="running", desired="run", **more):
-    status = {"ClientStatus": client, "DesiredStatus": desired}
-    return {"ID": f"of-{version}", "JobVersion": version} | status | more
+def fail(world, job):
+    world.nomad.state.deployments.fail(job.stored, "Failed due to unhealthy allocations")
 
 
 def fail_a_release(world, job):
-    earlier = len(job.versions) - 1
-    world.nomad.release(job, cpu=900)
-    job.allocations, job.deployment = [allocation(earlier), allocation(earlier + 1)], dict(FAILED)
+    """It has replaced one allocation."""
+    world.nomad.release(job, cpu=900, Update=NEVER_HEALTHY)
+    fail(world, job)
+
+
+def fail_a_scale_call(world, job, count):
+    """It finds no room for the last allocation."""
+    world.nomad.set_room(job, count - 1)
+    world.nomad.scale(job, count)
+    fail(world, job)
 
 
 def to_the_job(part=""):
@@ -58,29 +65,28 @@ async def test_a_failed_release_holds_both_ways_and_someone_is_told(world, hooks
         assert "version 1 of the job has failed" in text
         assert "`nomad job revert -namespace=default web 0`" in text
 
-    world.nomad.release(job, cpu=500)
-    job.allocations, job.deployment = None, {}
+    world.nomad.release(job, cpu=500, Update=AT_ONCE)
     await trio.sleep(30)
     assert job.desired == load
     assert [each["event"] for each in hooks] == ["stall", "recovery"]
 
 
-@pytest.mark.parametrize("count", [0, 30])
+@pytest.mark.parametrize("count", [2, 30])
 async def test_it_holds_min_and_max_too(world, count):
     fail_a_release(world, job := world.nomad.register("web", count=count))
-    world.policy_file("web", file_policy("web"))
+    world.policy_file("web", file_policy("web").replace("min     = 1", "min = 3"))
     await world.start()
     await trio.sleep(100)
     assert (job.desired, (await world.shown("web"))["state"]) == (count, "release-failed")
 
 
 async def test_a_release_that_fails_after_blocking_for_long_is_told_anew(world, hooks):
-    job = world.nomad.register("web", policy("load"), count=4, deploying=True)
+    job = world.nomad.register("web", policy("load"), count=4)
+    world.nomad.release(job, cpu=900, Update=NEVER_HEALTHY)
     world.metrics["load"] = 9
     await world.start(WEBHOOK)
     await trio.sleep(600)
-    fail_a_release(world, job)
-    job.deploying = False
+    fail(world, job)
     await trio.sleep(20)
     assert [each["message"] for each in hooks] == [
         "stalled",
@@ -90,12 +96,12 @@ async def test_a_release_that_fails_after_blocking_for_long_is_told_anew(world, 
 
 async def test_a_release_that_fails_just_after_it_was_read_gets_no_scale_call(world):
     job = world.nomad.register("web", policy("load"), count=4)
-    fail_a_release(world, job)
-    job.deploying, job.deployment = True, {}
+    world.nomad.release(job, cpu=900, Update=NEVER_HEALTHY)
     world.metrics["load"] = 9
 
     async def fail_first(request, proceed):
-        job.deploying, job.deployment = False, dict(FAILED)
+        if job.stored.deploying:
+            fail(world, job)
         return await proceed(request)
 
     await world.start()
@@ -109,11 +115,18 @@ async def test_a_release_that_fails_just_after_it_was_read_gets_no_scale_call(wo
 
 @pytest.mark.parametrize(
     "left",
-    [[], [allocation(1)], [allocation(0, desired="stop")], [allocation(0, client="failed")]],
+    [
+        lambda listed: [],
+        lambda listed: [each for each in listed if each["JobVersion"] == 1],
+        lambda listed: [each | {"DesiredStatus": "stop"} for each in listed],
+        lambda listed: [each | {"ClientStatus": "failed"} for each in listed],
+    ],
+    ids=["none", "only the new", "told to stop", "failed"],
 )
 async def test_a_failed_release_holds_nothing_once_no_earlier_allocation_runs(world, left):
     fail_a_release(world, job := world.nomad.register("web", policy("load"), count=4))
-    job.allocations, world.metrics["load"] = left, 9
+    world.wire.inject(edit(left), to_the_job("/allocations"))
+    world.metrics["load"] = 9
     await world.start()
     await trio.sleep(15)
     assert job.desired == 9
@@ -121,8 +134,10 @@ async def test_a_failed_release_holds_nothing_once_no_earlier_allocation_runs(wo
 
 async def test_a_failed_deployment_of_a_scale_call_holds_nothing(world):
     job = world.nomad.register("web", policy("load"), count=4)
-    world.nomad.scale(job, 5)
-    job.allocations, job.deployment, world.metrics["load"] = [allocation(0)], dict(FAILED), 9
+    fail_a_scale_call(world, job, 5)
+    with job.tampered_with() as stored:
+        job.allocations[0].version = stored.versions[-1]
+    world.metrics["load"] = 9
     await world.start()
     await trio.sleep(80)
     assert job.desired == 9
@@ -131,6 +146,7 @@ async def test_a_failed_deployment_of_a_scale_call_holds_nothing(world):
 async def test_someone_who_scales_a_failed_release_does_not_lift_the_hold(world):
     fail_a_release(world, job := world.nomad.register("web", policy("load"), count=4))
     world.nomad.scale(job, 5)
+    fail(world, job)
     world.metrics["load"] = 9
     await world.start()
     await trio.sleep(200)
@@ -140,16 +156,20 @@ async def test_someone_who_scales_a_failed_release_does_not_lift_the_hold(world)
 @pytest.mark.parametrize(("released", "count"), [(True, 4), (False, 9)])
 async def test_a_version_that_nomad_has_dropped_is_read_from_its_allocation(world, released, count):
     job = world.nomad.register("web", policy("load"), count=4)
-    first = answer(200, json.dumps({"Job": job.versions[0]}))
-    world.wire.inject(first, lambda request: request.path == "/v1/allocation/of-0")
+    first = job.stored.newest
+    first.stable = False  # Nomad would keep the newest stable version.
     if released:
-        world.nomad.release(job, cpu=900)
+        world.nomad.release(job, cpu=900, Update=NEVER_HEALTHY)
     for _ in range(7):
-        world.nomad.scale(job, 4)
-    job.allocations, job.deployment, world.metrics["load"] = [allocation(0)], dict(FAILED), 9
+        fail_a_scale_call(world, job, 4)
+    with job.tampered_with() as stored:
+        job.allocations[1].version = first
+        assert first not in stored.versions
+    world.metrics["load"] = 9
     await world.start()
     await trio.sleep(100)
     assert job.desired == count
+    assert world.wire.seen(lambda request: request.path.startswith("/v1/allocation/"))
 
 
 @pytest.mark.parametrize(
@@ -163,29 +183,35 @@ async def test_a_version_that_nomad_has_dropped_is_read_from_its_allocation(worl
 async def test_a_release_with_no_deployment_is_new_or_has_lost_a_failed_one(
     world, evaluation, state
 ):
-    fail_a_release(world, job := world.nomad.register("web", policy("load"), count=4))
-    job.deployment, job.evaluations, world.metrics["load"] = {"JobVersion": 0}, [evaluation], 9
+    job = world.nomad.register("web", policy("load"), count=4)
+    first = job.stored.deployment
+    fail_a_release(world, job)
+    with job.tampered_with() as stored:
+        stored.deployment = first
+    world.wire.inject(answer(200, json.dumps([evaluation])), to_the_job("/evaluations"))
+    world.metrics["load"] = 9
     await world.start()
     await trio.sleep(35)
     assert (job.desired, (await world.shown("web"))["state"]) == (4, state)
 
 
 @pytest.mark.parametrize(
-    ("name", "fields", "allocations", "why"),
+    ("name", "fields", "ended", "why"),
     [
         ("web", {"Periodic": {"Enabled": True}}, [], "it is a periodic job"),
         ("web", {"ParameterizedJob": {}}, [], "it is a parameterized job"),
-        ("web/dispatch-1", {"ParentID": "web"}, [allocation(0)], 'one run of job "web"'),
-        ("web/periodic-1", {"ParentID": "web", "Status": "dead"}, [], 'one run of job "web"'),
-        ("web", {"Status": "dead"}, [], "a batch job that has finished,"),
-        ("web", {}, [allocation(0), allocation(0, "complete")], "has finished allocations"),
-        ("web", {}, [allocation(0), allocation(0, "failed")], "has finished allocations"),
+        ("web/dispatch-1", {"ParentID": "web"}, [], 'one run of job "web"'),
+        ("web/periodic-1", {"ParentID": "web"}, ["complete"] * 2, 'one run of job "web"'),
+        ("web", {}, ["complete"] * 2, "a batch job that has finished,"),
+        ("web", {}, ["complete"], "has finished allocations"),
+        ("web", {}, ["failed"], "has finished allocations"),
     ],
 )
 @pytest.mark.parametrize("kind", ["batch", "sysbatch"])
-async def test_batch_work_is_not_run_again(world, kind, name, fields, allocations, why):
-    details = {"type": kind, "fields": fields, "allocations": allocations}
-    world.nomad.register(name, policy("load"), count=2, **details)
+async def test_batch_work_is_not_run_again(world, kind, name, fields, ended, why):
+    job = world.nomad.register(name, policy("load"), count=2, Type=kind, **fields)
+    for allocation, status in zip(job.allocations, ended, strict=False):
+        world.nomad.state.clients.end(job.stored, allocation, status)
     world.metrics["load"] = 9
     await world.start()
     await trio.sleep(100)
@@ -196,17 +222,27 @@ async def test_batch_work_is_not_run_again(world, kind, name, fields, allocation
     assert (len(world.logged("the job is left alone")), world.complaints()) == (1, [])
 
 
-@pytest.mark.parametrize(
-    ("count", "fields", "allocations"),
-    [
-        (2, {}, [allocation(0), allocation(0, "complete", "stop")]),
-        (2, {}, [allocation(0), allocation(0, "failed", NextAllocation="a")]),
-        (0, {"Status": "dead"}, [allocation(0, "complete", "stop")]),
-    ],
-)
-async def test_a_batch_job_with_no_finished_work_is_scaled(world, count, fields, allocations):
-    details = {"type": "batch", "fields": fields, "allocations": allocations}
-    job = world.nomad.register("web", policy("load"), count=count, low=0, **details)
+def one_was_stopped(world, job):
+    world.nomad.release(job, count=2)
+    with job.tampered_with() as stored:  # As when it is the same version that stops it.
+        job.group.stopped[0].version = stored.newest
+
+
+def one_failed_and_was_replaced(world, job):
+    failed = {"ID": "failed", "ClientStatus": "failed", "NextAllocation": job.allocations[0].id}
+    world.wire.inject(
+        edit(lambda listed: [*listed, listed[0] | failed]), to_the_job("/allocations")
+    )
+
+
+def all_were_stopped(world, job):
+    world.nomad.release(job, count=0)
+    assert job.stored.status == "dead"
+
+
+@pytest.mark.parametrize("past", [one_was_stopped, one_failed_and_was_replaced, all_were_stopped])
+async def test_a_batch_job_with_no_finished_work_is_scaled(world, past):
+    past(world, job := world.nomad.register("web", policy("load"), count=3, low=0, Type="batch"))
     world.metrics["load"] = 9
     await world.start()
     await trio.sleep(15)
@@ -264,10 +300,18 @@ async def test_a_job_that_does_not_change_is_looked_at_once_even_across_a_reload
 @pytest.mark.parametrize(("stable", "counts"), [(True, [4, 4]), (False, [])])
 async def test_a_count_that_nomad_gave_up_on_is_asked_for_again(world, stable, counts):
     job = world.nomad.register("web", policy("load", cooldown="2m"), count=4)
-    job.fields["Stable"] = stable
+    fail_a_scale_call(world, job, 4)
+    world.nomad.forget_events(job)
+    with job.tampered_with() as stored:
+        stored.newest.stable = stable
     world.metrics["load"] = 4
-    job.deployment = dict(FAILED)
-    world.nomad.set_running(job, 3)
+
+    async def given_up(request, proceed):
+        reply = await proceed(request)
+        fail(world, job)
+        return reply
+
+    world.wire.inject(given_up, is_write)
     await world.start()
     await trio.sleep(200)
     assert world.nomad.counts(job) == counts

@@ -11,6 +11,8 @@ from tests.support.clients import nomad_client
 from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import is_write
 
+TO_THREE = {"Count": 3, "Target": {"Group": "app"}}
+
 
 @pytest.fixture
 async def target(world):
@@ -47,14 +49,14 @@ async def test_a_token_that_may_scale_but_not_read_a_job_scales_nothing(world, t
 
 
 async def test_a_system_jobs_dry_run_is_not_sent(world, target):
-    await grow(target, world.nomad.register("web", type="system"), dry_run=True)
+    await grow(target, world.nomad.register("web", Type="system"), dry_run=True)
     assert world.wire.seen(is_write) == []
 
 
 @pytest.mark.parametrize("hidden", [answer(403), answer(404), answer(405), answer(200, "{}")])
 async def test_a_dry_run_is_not_sent_for_a_job_that_may_be_a_system_job(world, target, hidden):
     world.wire.inject(hidden, lambda request: request.path == "/v1/job/web")
-    await grow(target, world.nomad.register("web", type="system"), dry_run=True)
+    await grow(target, world.nomad.register("web", Type="system"), dry_run=True)
     assert world.wire.seen(is_write) == []
 
 
@@ -64,7 +66,7 @@ async def test_a_dry_run_is_not_sent_for_a_job_that_may_be_a_system_job(world, t
 async def test_a_dry_run_is_sent_only_for_types_that_are_known_to_be_safe(
     world, target, kind, sent
 ):
-    await grow(target, job := world.nomad.register("web", type=kind), dry_run=True)
+    await grow(target, job := world.nomad.register("web", Type=kind), dry_run=True)
     assert world.nomad.counts(job) == sent
 
 
@@ -96,8 +98,7 @@ async def test_a_write_does_not_queue_behind_hung_reads_of_its_job(world):
         world.nursery.start_soon(client.scale_status, "default", "web")
     await trio.sleep(1)
     with trio.fail_after(1):
-        body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
-        await client.scale("default", "web", body)
+        await client.scale("default", "web", TO_THREE)
     assert job.desired == 3
 
 
@@ -109,13 +110,12 @@ async def test_a_jobs_status_read_and_scale_call_take_turns_unless_one_hangs(
     world, first, takes, other_job, waits
 ):
     """Before Nomad 1.8.3, the two at once can crash the server."""
-    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
     world.nomad.register("web")
     world.nomad.register("api")
     world.wire.inject(delay(takes), lambda request: request.method == first)
     calls = {
         "GET": lambda job: nomad_client(world).scale_status("default", job),
-        "PUT": lambda job: nomad_client(world).scale("default", job, body),
+        "PUT": lambda job: nomad_client(world).scale("default", job, TO_THREE),
     }
     world.nursery.start_soon(calls.pop(first), "web")
     await trio.sleep(0.1)
@@ -126,20 +126,18 @@ async def test_a_jobs_status_read_and_scale_call_take_turns_unless_one_hangs(
 
 async def test_scale_calls_to_one_job_go_one_at_a_time(world):
     """Before Nomad 1.8.2, of two at once for different groups, one undoes the other."""
-    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
     world.nomad.register("web")
     world.wire.inject(delay(0.6), is_write)
     async with trio.open_nursery() as nursery:
         for _ in range(4):
-            nursery.start_soon(nomad_client(world).scale, "default", "web", body)
+            nursery.start_soon(nomad_client(world).scale, "default", "web", TO_THREE)
     assert [each.time for each in world.wire.seen(is_write)] == pytest.approx([0, 0.6, 1.2, 1.8])
 
 
 async def test_and_a_read_that_waited_long_among_them_meets_none(world):
-    body = {"Count": 3, "JobModifyIndex": 0, "Message": "", "Meta": {}}
     world.nomad.register("web")
     world.wire.inject(delay(0.4), lambda request: True)
-    write = functools.partial(nomad_client(world).scale, "default", "web", body)
+    write = functools.partial(nomad_client(world).scale, "default", "web", TO_THREE)
     read = functools.partial(nomad_client(world).scale_status, "default", "web")
     async with trio.open_nursery() as nursery:
         for call in (write, write, write, read, write):

@@ -1,6 +1,9 @@
 """The simulator's network, with faults that a test switches on and off."""
 
+import json
+
 import trio
+from attrs import evolve
 
 from autoscaler.sim import wire
 
@@ -17,6 +20,12 @@ class Wire(wire.Wire):
         entry = (fault, when)
         self._faults.append(entry)
         return lambda: self._faults.remove(entry)
+
+    def alter(self, address, fault, when):
+        """Make `fault` a part of that server for good, beneath any that are injected."""
+        server = self.servers[address]
+        handle = server.handle
+        server.handle = lambda request: fault(request, handle) if when(request) else handle(request)
 
     def seen(self, when):
         return [request for request in self.requests if when(request)]
@@ -52,6 +61,24 @@ def answer(status, text=""):
         return wire.reply(status, text)
 
     return fault
+
+
+def edit(change):
+    """The server answers, and `change` makes other JSON of its JSON."""
+
+    async def fault(request, proceed):
+        reply = await proceed(request)
+        if reply.status_code != 200:
+            return reply
+        return wire.reply(200, json.dumps(change(json.loads(await reply.aread()))), reply.headers)
+
+    return fault
+
+
+async def ignore_index(request, proceed):
+    """Nomad does this with a scale call's before 1.8.2."""
+    body = json.dumps(request.json() | {"JobModifyIndex": 0})
+    return await proceed(evolve(request, body=body.encode()))
 
 
 def delay(seconds):

@@ -1,4 +1,4 @@
-"""The shipped agent, run on the mock clock against fakes of Nomad and Prometheus."""
+"""The shipped agent, run on the mock clock against the simulated Nomad and a fake Prometheus."""
 
 import json
 import random
@@ -11,7 +11,7 @@ from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded
 from autoscaler.api.routes import build_app
 from autoscaler.tasks.threads import inline
-from tests.support.fake_nomad import FakeNomad
+from tests.support.nomad import Nomad
 from tests.support.wire import Wire
 
 NOMAD = "http://127.0.0.1:4646"
@@ -47,7 +47,7 @@ class FakePrometheus:
 class World:
     def __init__(self, nursery, directory):
         self.nursery, self.directory = nursery, directory
-        self.nomad, self.prometheus = FakeNomad(self.now), FakePrometheus()
+        self.nomad, self.prometheus = Nomad(nursery, self.now), FakePrometheus()
         self.metrics = self.prometheus.values
         self.wire = Wire({NOMAD: self.nomad, PROMETHEUS: self.prometheus})
         self.lines = []
@@ -185,6 +185,18 @@ def is_list(request):
 
 def status_of(job):
     return lambda request: (request.method, request.path) == ("GET", f"/v1/job/{job.id}/scale")
+
+
+def stats_from(world, nodes):
+    ids = {node.id for node in nodes}
+
+    def matches(request):
+        if not request.path.endswith("/stats"):
+            return False
+        allocation = world.nomad.state.allocations.get(request.path.split("/")[4])
+        return allocation is not None and allocation.node_id in ids
+
+    return matches
 
 
 def query_of(text):

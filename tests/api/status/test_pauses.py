@@ -120,7 +120,7 @@ async def test_a_token_that_can_no_longer_list_them_lifts_no_pause(world):
     world.pause(WEB)
     await world.start()
     await trio.sleep(1)
-    world.nomad.variable_rights = ""
+    world.nomad.allow_on_variables("")
     await trio.sleep(900)
     assert job.desired == 1
 
@@ -137,7 +137,8 @@ async def test_a_new_agent_waits_to_know_of_pauses_but_not_for_ever(world):
 
 
 async def test_without_the_right_it_scales_and_says_once_that_pausing_is_off(world):
-    job, world.nomad.variable_rights = busy_job(world), ""
+    job = busy_job(world)
+    world.nomad.allow_on_variables("")
     world.pause(WEB)
     await world.start()
     await trio.sleep(10)
@@ -147,7 +148,7 @@ async def test_without_the_right_it_scales_and_says_once_that_pausing_is_off(wor
     assert (len(world.logged("pausing is off")), world.complaints()) == (1, [])
     assert (await world.get("/v1/policies")).json()["agent"]["pausing"] is False
 
-    world.nomad.variable_rights = "read list"
+    world.nomad.allow_on_variables("read list")
     await trio.sleep(61)
     assert (await world.shown("web"))["state"] == "paused"
 

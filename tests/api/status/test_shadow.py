@@ -68,7 +68,7 @@ async def test_a_real_change_is_set_beside_what_it_would_have_done(
     await trio.sleep(20)
     world.metrics["cpu"] = 140
     await trio.sleep(0 if other_is_first else 10)
-    job.running = 3
+    world.nomad.set_room(job, 3)
     world.nomad.scale(job, real)
     await trio.sleep(20)
 

@@ -74,7 +74,8 @@ def standby(world):
 
 
 def stopped(world):
-    world.nomad.register("web", policy("up"), stopped=True)
+    world.nomad.stop(world.nomad.register("web"))
+    world.policy_file("web", file_policy("web", "up"))
 
 
 def converging(world):
@@ -199,7 +200,7 @@ async def test_a_count_that_stays_unmet_becomes_a_warning(world):
     await world.start()
     seen = []
     for running, seconds in ((3, 400), (0, 280), (1, 40), (3, 20), (2, 20)):
-        job.running = running
+        world.nomad.set_room(job, running)
         await trio.sleep(seconds)
         shown = await world.shown("web")
         seen.append((shown["state"], shown["severity"], shown["note"]))

@@ -103,7 +103,7 @@ async def test_a_stall_and_its_end_are_posted_once_each_across_reloads(world, ho
     await world.agent.reload()
     await trio.sleep(200)
     heal()
-    blocked.deploying = False
+    world.nomad.finish_deployment(blocked)
     await trio.sleep(60)
     failed, (event, why), *recoveries = hook.got("event", "reason")
     assert failed == ("stall", "check failed: timed out after 7.5s")

@@ -1,4 +1,4 @@
-"""The agent with real Go plugins, on the real clock, against a fake of Nomad."""
+"""The agent with real Go plugins, on the real clock, against the simulated Nomad."""
 
 import shutil
 

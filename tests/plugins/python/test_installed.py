@@ -91,7 +91,7 @@ async def test_a_source_scales_a_job_and_a_config_that_it_refuses_changes_nothin
     await trio.sleep(10)
     world.configure(block("apm", "mine", value="four"))
     refused = await world.agent.reload()
-    job.desired = 9
+    world.nomad.release(job, count=9)
     await trio.sleep(120)
 
     assert "1.hcl:" in refused.errors[0]
