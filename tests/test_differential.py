@@ -6,6 +6,7 @@ import pytest
 from attrs import evolve
 
 from autoscaler.config.validate import validate
+from autoscaler.plugins.registry import BUILT_IN
 from tests.bench.differential import exits, metrics, rules, scaling
 from tests.bench.differential.cases import FAULTS, Case, Check, jobspec, write_policy_files
 from tests.bench.differential.differences import Call, between, between_calls
@@ -42,7 +43,7 @@ def test_we_accept_every_generated_policy_but_those_meant_to_be_invalid(tmp_path
         (tmp_path / f"{case.name}.json").write_text(json.dumps({"Job": jobspec(case, 1000)}))
     running = {
         policy.target_config["Job"]: (policy.min, policy.max, len(policy.checks))
-        for policy in validate([str(tmp_path)]).policies
+        for policy in validate([str(tmp_path)], BUILT_IN).policies
     }
     assert running == {
         case.name: (case.min, case.max, len(case.checks))

@@ -263,7 +263,8 @@ class Agent:
         """Return the errors in the policy files."""
         self.adopt(loaded)
         self._shared.binaries.switch_to(loaded.keepers, lasting, self.metrics, runtime.chance)
-        self._shared.following.switch_to(loaded.streams, lasting)
+        self._shared.driver_state = loaded.driver_state
+        self._shared.event_streams.switch_to(loaded.streams, lasting)
         self._webhooks.switch_to(loaded.webhooks, lasting)
         self.status.refused_reload = ""
         supervisor, errors = start_generation(

@@ -116,7 +116,7 @@ def _watch_for_orphans(
 
     # A reload may have removed the last cloud target along with its policy.
     drained = any(group.progress for group in catalogs.groups_state.groups.values())
-    if clients := loaded.pool_clients or ([NodeClient(loaded.nomad)] if drained else []):
+    if clients := loaded.node_clients or ([NodeClient(loaded.nomad)] if drained else []):
         orphans = OrphanedDrains(
             clients=clients,
             groups_state=catalogs.groups_state,

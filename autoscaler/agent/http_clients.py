@@ -7,8 +7,7 @@ from attrs import define, evolve, field
 
 from autoscaler.config import connections
 from autoscaler.config.agent import Nomad
-from autoscaler.config.connections import ConnectionSettings
-from autoscaler.net.address import Route, proxy_for
+from autoscaler.net.address import ConnectionSettings, Route, proxy_for
 from autoscaler.net.connection_pools import Pools
 from autoscaler.net.http import Client
 from autoscaler.net.tls import Tls

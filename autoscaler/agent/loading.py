@@ -17,11 +17,13 @@ from autoscaler.config.policy_files import PolicyFile, read_policy_directory
 from autoscaler.config.policy_watch import Stamps, stamps
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
+from autoscaler.drivers.state import DriverState
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.token_file import TokenFile
 from autoscaler.plugins.binaries import Keepers
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
 
 
@@ -35,12 +37,15 @@ class Inputs:
 
 @frozen(kw_only=True)
 class Loaded:
+    """A valid config and all that was built from it. None of it runs yet."""
+
     merged: MergedConfig
     nomad: NomadClient
     rules: Rules
     plugins: Plugins
+    driver_state: DriverState
     keepers: Keepers
-    pool_clients: Sequence[NodeClient]
+    node_clients: Sequence[NodeClient]
     streams: Mapping[Key, WantedStream]
     token_files: Sequence[TokenFile]
     webhooks: Mapping[str, WebhookEndpoint]
@@ -56,6 +61,8 @@ class Loaded:
 
 @frozen
 class Rejected:
+    """A config that cannot be used, and why."""
+
     errors: Sequence[Problem]
 
 
@@ -66,8 +73,8 @@ def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
         layers.from_env(host.env, problems), layers.from_paths(inputs.paths, problems, host.disk)
     )
     merged = layers.build(layers.merge(layer, inputs.flags))
-    rules = Rules.of(merged.config, origins.find(merged, problems))
-    lint_agent(merged, rules.origins, problems)
+    rules = Rules.of(merged.config, BUILT_IN, origins.find(merged, BUILT_IN, problems))
+    lint_agent(merged, rules, problems)
     problems.add(*reasons_not_to_start(merged))
     if problems.errors:
         return Rejected(problems.errors)
@@ -75,10 +82,11 @@ def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
     if merged.config.shadow:
         merged = evolve(merged, config=_as_a_shadow(merged.config))
     connector = Connector(shared.pools, host.env, host.run_blocking, shared.learn_token)
-    registry = PluginBuilder(merged, rules.origins, shared, host, connector, problems)
-    if (nomad := registry.nomad()) is None:
+    state = shared.driver_state.successor()
+    builder = PluginBuilder(merged, rules.origins, shared, state, host, connector, problems)
+    if (nomad := builder.nomad()) is None:
         return Rejected(problems.errors)
-    plugins, webhooks = registry.plugins(), registry.webhooks()
+    plugins, webhooks = builder.plugins(), builder.webhooks()
     if problems.errors:
         return Rejected(problems.errors)
 
@@ -89,9 +97,10 @@ def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
         nomad=nomad,
         rules=rules,
         plugins=host.adapt_plugins(plugins),
-        keepers=registry.keepers,
-        pool_clients=list(registry.pool_clients.values()),
-        streams=registry.streams,
+        driver_state=state,
+        keepers=builder.keepers,
+        node_clients=list(builder.node_clients.values()),
+        streams=builder.streams,
         token_files=list(connector.token_files.values()),
         webhooks=webhooks,
         policy_stamps=stamps(policy.dir) if reads_files and policy.watch else None,

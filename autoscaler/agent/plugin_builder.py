@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from attrs import define, evolve, field, frozen
 
@@ -10,9 +10,8 @@ from autoscaler.agent.event_streams import EventStreams, Key, WantedStream
 from autoscaler.agent.host import Host
 from autoscaler.agent.http_clients import Connector
 from autoscaler.clouds.node_group import Cloud
-from autoscaler.config import connections, drivers, job_target, scripts, webhooks
-from autoscaler.config.agent import PLUGIN_KINDS, Nomad, Plugin
-from autoscaler.config.connections import ConnectionSettings
+from autoscaler.config import connections, webhooks
+from autoscaler.config.agent import APPLICATION_SIZING, PLUGIN_KINDS, Nomad, Plugin
 from autoscaler.config.layers import MergedConfig
 from autoscaler.config.node_groups import NodeStateRules
 from autoscaler.config.origins import Binary, Installed, Origins
@@ -28,13 +27,18 @@ from autoscaler.decide.strategies import (
     TargetValue,
     Threshold,
 )
+from autoscaler.drivers.descriptors import Driver
+from autoscaler.drivers.kit import Kit
+from autoscaler.drivers.state import DriverState
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
+from autoscaler.net.address import ConnectionSettings
 from autoscaler.net.connection_pools import Pools
 from autoscaler.net.tls import Tls, TlsError
 from autoscaler.nodes.queries import NomadSource
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.driver_settings import Settings
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
@@ -43,15 +47,12 @@ from autoscaler.nomad.stats import StatsReader
 from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.plugins.binaries import Binaries
-from autoscaler.plugins.exec.cloud import ScriptCloud
-from autoscaler.plugins.exec.run import Script
-from autoscaler.plugins.exec.source import ScriptSource
 from autoscaler.plugins.python import adapters
 from autoscaler.plugins.python.calls import Caller, GivenUp
 from autoscaler.plugins.python.groups import Groups
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import PluginError, Proposal, Source, StrategyInput, Target
-from autoscaler.sources.kit import Kit
 from autoscaler.tasks.limiter import Limiter
 from autoscaler.tasks.sdk_threads import Threads
 from autoscaler.tasks.threads import ThreadPool
@@ -59,7 +60,6 @@ from autoscaler.tasks.threads import ThreadPool
 if TYPE_CHECKING:
     from autoscaler.plugins.go.keeper import Keeper
 
-T = TypeVar("T")
 
 _PLANS_AT_ONCE = 4
 _USES: dict[type[Rule], Uses] = {
@@ -79,39 +79,33 @@ class BuiltinStrategy:
         return self.rule.parse(given.config).propose(given)
 
 
-def _adapter(package: str, driver: str) -> Any:
-    """Imported only when configured: an SDK takes up to seconds, and tens of megabytes."""
-    try:
-        return importlib.import_module(f"autoscaler.{package}.{driver.partition('-')[0]}")
-    except ModuleNotFoundError:
-        if driver not in drivers.EXTRAS:
-            raise
-        raise BadSetting("driver", drivers.how_to_install(driver)) from None
-
-
-@frozen
+@define
 class Shared:
-    """What the plugins of every generation use."""
+    """What the plugins use that outlives a reload. A load only reads it."""
 
     pools: Pools
     groups_state: NodeGroupsState
     learn_token: Callable[[str], None]
     threads: Threads = field(factory=Threads)
-    kept: dict[object, object] = field(factory=dict)
+    driver_state: DriverState = field(factory=DriverState)
+    """That of the config in use."""
     binaries: Binaries = field(factory=Binaries)
-    following: EventStreams = field(factory=EventStreams)
+    event_streams: EventStreams = field(factory=EventStreams)
     given_up: GivenUp = field(factory=GivenUp)
 
 
 @define
 class PluginBuilder:
+    """Builds one config's plugins, and notes in `problems` each that cannot be built."""
+
     merged: MergedConfig
     origins: Origins
     shared: Shared
+    state: DriverState
     host: Host
     connector: Connector
     problems: Problems
-    pool_clients: dict[object, NodeClient] = field(factory=dict)
+    node_clients: dict[object, NodeClient] = field(factory=dict)
     """One for each cluster that a cloud target drains nodes in."""
     streams: dict[Key, WantedStream] = field(factory=dict)
     keepers: dict[tuple[str, str], "Keeper"] = field(factory=dict)
@@ -144,7 +138,7 @@ class PluginBuilder:
         built: dict[str, dict[str, Any]] = {kind: {} for kind in PLUGIN_KINDS}
         for kind in PLUGIN_KINDS:
             for name, plugin in self.merged.config.plugins(kind).items():
-                if plugin.driver.startswith(drivers.APPLICATION_SIZING):
+                if plugin.driver.startswith(APPLICATION_SIZING):
                     continue
                 try:
                     built[kind][name] = self._build(kind, name, plugin)
@@ -175,11 +169,42 @@ class PluginBuilder:
             made = adapters.build(kind, origin, plugin.config)
             caller = self._caller(name, plugin)
             if origin.is_cloud:
-                return self._pool(plugin, Groups(made, caller))
+                return self._node_groups(plugin, Groups(made, caller))
             return adapters.Adapter(made, caller)
         if kind == "strategy":
             return BuiltinStrategy(RULES[plugin.driver])
-        return self._source(name, plugin) if kind == "apm" else self._target(name, plugin)
+        if cloud := BUILT_IN.clouds.get(plugin.driver) if kind == "target" else None:
+            return self._node_groups(plugin, self._cloud(name, plugin, cloud))
+        if kind == "target":
+            return self._nomad_target(name, plugin)
+        source = BUILT_IN.sources[plugin.driver]
+        return self._connect(name, plugin, source) if source.module else self._nomad_source(plugin)
+
+    def _connect(self, name: str, plugin: Plugin, driver: Driver) -> Any:
+        try:
+            # Only now, since an SDK takes up to seconds, and tens of megabytes.
+            module = importlib.import_module(driver.module)
+        except ModuleNotFoundError:
+            if not driver.extra:
+                raise
+            raise BadSetting("driver", driver.how_to_install()) from None
+        kit = Kit(
+            name=name,
+            args=plugin.args,
+            client=self.connector.client,
+            env=self.host.env,
+            now=self.host.now,
+            threads=self.shared.threads,
+            chance=self.host.chance,
+            state=self.state,
+        )
+        return module.connect(plugin.config, kit)
+
+    def _cloud(self, name: str, plugin: Plugin, driver: Driver) -> Cloud:
+        if self.host.clouds:
+            return self.host.clouds(plugin.driver)
+        cloud: Any = self._connect(name, plugin, driver)
+        return cloud if hasattr(cloud, "group") else Groups(cloud, self._caller(name, plugin))
 
     def _binary(self, kind: str, name: str, plugin: Plugin, binary: Binary) -> object:
         # Imported here because gRPC takes 14 MB.
@@ -209,51 +234,34 @@ class PluginBuilder:
     def _caller(self, name: str, plugin: Plugin) -> Caller:
         return Caller(f"{plugin.driver}/{name}", self.shared.threads, self.shared.given_up)
 
-    def _source(self, name: str, plugin: Plugin) -> Source:
-        if plugin.driver == "nomad-apm":
-            client = self.connector.nomad(self._nomad_settings(plugin))
-            return NomadSource(
-                groups=NomadMetrics(client, self._kept(client.cluster, StatsReader())),
-                nomad=NodeClient(client),
-                filters=NodeStateRules.parse(plugin.config),
-                run_blocking=self._planner().run,
-                groups_state=self.shared.groups_state,
-            )
-        if plugin.driver == scripts.DRIVER:
-            settings = scripts.parse("apm", plugin.config)
-            return ScriptSource(Script.find(settings, plugin.args, self.host.env, self.shared.kept))
-        kit = Kit(
-            name=name,
-            client=self.connector.client,
-            env=self.host.env,
-            now=self.host.now,
-            threads=self.shared.threads,
-            chance=self.host.chance,
-            kept=self.shared.kept,
+    def _nomad_source(self, plugin: Plugin) -> Source:
+        client = self.connector.nomad(self._nomad_settings(plugin))
+        return NomadSource(
+            groups=NomadMetrics(client, self.state.keep(StatsReader(), client.cluster)),
+            nomad=NodeClient(client),
+            filters=NodeStateRules.parse(plugin.config),
+            run_blocking=self._planner().run,
+            groups_state=self.shared.groups_state,
         )
-        source: Source = _adapter("sources", plugin.driver).connect(plugin.config, kit)
-        return source
 
-    def _target(self, name: str, plugin: Plugin) -> Target:
-        if plugin.driver in drivers.CLOUDS:
-            return self._pool(plugin, self._cloud(name, plugin))
+    def _nomad_target(self, name: str, plugin: Plugin) -> Target:
         own, agent = self._nomad_settings(plugin), self.merged.config.nomad
         client = self.connector.nomad(own)
-        if (stream := self.shared.following.running.get((name, own))) is None:
+        if (stream := self.shared.event_streams.running.get((name, own))) is None:
             stream = EventStream(client, StatusCache(self.host.chance), self.host.chance)
         self.streams[name, own] = WantedStream(stream, client)
-        following = self.shared.following
+        streams = self.shared.event_streams
 
         def newest_client() -> NomadClient | None:
-            return next((s.client for key, s in following.running.items() if key[0] == name), None)
+            return next((s.client for key, s in streams.running.items() if key[0] == name), None)
 
         is_own = (own.address, own.region) == (agent.address, agent.region)
         cluster = "" if is_own else f"at {client.http.route.address} {own.region}"
-        restrictions = self._kept((name, client.cluster), Restrictions())
-        settings = job_target.Settings.parse(plugin.config)
+        restrictions = self.state.keep(Restrictions(), name, client.cluster)
+        settings = Settings.parse(plugin.config)
         return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
 
-    def _pool(self, plugin: Plugin, cloud: Cloud) -> Target:
+    def _node_groups(self, plugin: Plugin, cloud: Cloud) -> Target:
         target = NodeGroupTarget(
             cloud=cloud,
             nomad=NodeClient(self.connector.nomad(self._nomad_settings(plugin))),
@@ -262,30 +270,13 @@ class PluginBuilder:
             run_blocking=self._planner().run,
             own_allocation=self.host.env.get("NOMAD_ALLOC_ID", ""),
         )
-        self.pool_clients.setdefault(target.nomad.cluster, target.nomad)
+        self.node_clients.setdefault(target.nomad.cluster, target.nomad)
         return target
-
-    def _cloud(self, name: str, plugin: Plugin) -> Cloud:
-        if self.host.clouds:
-            return self.host.clouds(plugin.driver)
-        if plugin.driver == scripts.DRIVER:
-            settings = scripts.parse("target", plugin.config)
-            script = Script.find(settings, plugin.args, self.host.env, self.shared.kept)
-            return Groups(
-                ScriptCloud(script, settings.instance_attribute), self._caller(name, plugin)
-            )
-        cloud: Cloud = _adapter("clouds", plugin.driver).connect(
-            plugin.config, self.host.env, self.shared.threads, self.host.chance, self.shared.kept
-        )
-        return cloud
 
     def _planner(self) -> ThreadPool:
         """Plans that outlast their deadlines would otherwise pile up, and each slow the next."""
-        limiter = Limiter(_PLANS_AT_ONCE, "threads that plan for node pools")
-        return self._kept("planner", ThreadPool(limiter, self.host.run_blocking))
-
-    def _kept(self, key: object, fresh: T) -> T:
-        return cast(T, self.shared.kept.setdefault((type(fresh), key), fresh))
+        limiter = Limiter(_PLANS_AT_ONCE, "threads that plan for node groups")
+        return self.state.keep(ThreadPool(limiter, self.host.run_blocking), "planner")
 
     def _nomad_settings(self, plugin: Plugin) -> Nomad:
         return connections.nomad_for_plugin(self.merged.config.nomad, plugin.config, self.host.env)

@@ -10,8 +10,8 @@ import click
 from autoscaler.cli.options import Flag, last_flag
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config import layers
-from autoscaler.config.offers import Offer, offers
 from autoscaler.config.problems import Problems
+from autoscaler.plugins.offers import Offer, offers
 from autoscaler.text.escaping import printable
 
 

@@ -12,6 +12,7 @@ from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
 from autoscaler.config.validate import validate
 from autoscaler.config.variables import JobspecVariables
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.text.escaping import printable
 
 
@@ -19,7 +20,7 @@ def _run(paths: Sequence[str], **flags: Sequence[str]) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory")
     given = variable_flags.read(flags)
-    report = validate(paths, functools.partial(_check_scenario, given), given)
+    report = validate(paths, BUILT_IN, functools.partial(_check_scenario, given), given)
     order = {path: index for index, path in enumerate(report.kinds)}
     lines = [
         printable(str(problem))

@@ -12,6 +12,8 @@ from autoscaler.net.tls import Tls
 PLUGIN_KINDS = ("apm", "strategy", "target")
 UNUSED = "Has no effect."
 ANY = "*"
+APPLICATION_SIZING = "app-sizing"
+"""How the names of the Enterprise drivers begin."""
 
 
 class KeyType(enum.Enum):

@@ -4,21 +4,14 @@ import ipaddress
 import re
 from collections.abc import Collection, Iterator
 
-from autoscaler.config import (
-    clouds,
-    connections,
-    drivers,
-    job_target,
-    layers,
-    node_groups,
-    scripts,
-    sources,
-)
-from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad, Plugin
+from autoscaler.config import connections, layers
+from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad
 from autoscaler.config.layers import MergedConfig
-from autoscaler.config.origins import Installed, Origins
+from autoscaler.config.origins import Installed
 from autoscaler.config.problems import Problem, Problems, suggest
+from autoscaler.config.rules import Rules
 from autoscaler.decide.settings import BadSetting
+from autoscaler.drivers.descriptors import Driver
 
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 MAX_SHARDS = 64
@@ -30,7 +23,7 @@ _WHY_UNUSED = {
 }
 
 
-def lint_agent(merged: MergedConfig, origins: Origins, problems: Problems) -> None:
+def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
     config = merged.config
     if config.log_level.strip().lower() not in LOG_LEVELS:
         hint = suggest(config.log_level, LOG_LEVELS)
@@ -74,8 +67,9 @@ def lint_agent(merged: MergedConfig, origins: Origins, problems: Problems) -> No
         report(merged.place("high_availability", key), f"high_availability: {key} {cause}")
     for kind in PLUGIN_KINDS:
         for name, plugin in config.plugins(kind).items():
-            if (origin := origins.get((kind, name))) is None:
-                _lint_plugin(merged, kind, name, plugin, problems)
+            origin = rules.origins.get((kind, name))
+            if origin is None and (driver := rules.built_in.of(kind).get(plugin.driver)):
+                _lint_plugin(merged, name, driver, problems)
             elif isinstance(origin, Installed) and (known := origin.keys("KEYS")) is not None:
                 _warn_of_unknown_keys(merged, (kind, name), known, problems)
 
@@ -138,39 +132,22 @@ def _warn_of_idle_grants(merged: MergedConfig, problems: Problems) -> None:
             problems.warn(place, f'policy > source "nomad" > namespace "{label}": {cause}')
 
 
-def _lint_plugin(
-    merged: MergedConfig, kind: str, name: str, plugin: Plugin, problems: Problems
-) -> None:
+def _lint_plugin(merged: MergedConfig, name: str, driver: Driver, problems: Problems) -> None:
+    kind, config = driver.kind, merged.config.plugins(driver.kind)[name].config
     title = f'{kind} "{name}"'
-    if kind == "apm" and plugin.driver in sources.AGENT_KEYS:
-        _warn_of_unknown_keys(merged, (kind, name), sources.AGENT_KEYS[plugin.driver], problems)
-        try:
-            sources.check_agent(plugin.driver, plugin.config)
-        except BadSetting as error:
-            problems.error(merged.place(kind, name, "config", error.key), f"{title}: {error}")
-    elif kind != "strategy":
-        try:
-            if plugin.driver == scripts.DRIVER:
-                _warn_of_unknown_keys(merged, (kind, name), scripts.AGENT_KEYS[kind], problems)
-                scripts.parse(kind, plugin.config)
-            elif plugin.driver in drivers.CLOUDS:
-                known = clouds.AGENT_KEYS[plugin.driver]
-                _warn_of_unknown_keys(merged, (kind, name), known, problems)
-                clouds.check_agent(plugin.driver, plugin.config)
-            elif kind == "apm":
-                node_groups.NodeStateRules.parse(plugin.config)
-            elif plugin.driver == "nomad-target":
-                _warn_of_unknown_keys(merged, (kind, name), job_target.AGENT_KEYS, problems)
-                job_target.Settings.parse(plugin.config)
-        except BadSetting as error:
-            problems.error(merged.place(kind, name, "config", error.key), f"{title}: {error}")
-        try:
-            own = connections.nomad_for_plugin(Nomad(), plugin.config, {})
-            connections.nomad_connection(own)
-        except BadSetting as error:
-            key = error.key if error.key in plugin.config else connections.plugin_key(error.key)
-            message = f"{title}: {key}{str(error).removeprefix(error.key)}"
-            problems.error(merged.place(kind, name, "config", key), message)
+    if driver.warns_of_unknown_keys:
+        _warn_of_unknown_keys(merged, (kind, name), driver.keys, problems)
+    try:
+        driver.check_config(config)
+    except BadSetting as error:
+        problems.error(merged.place(kind, name, "config", error.key), f"{title}: {error}")
+    try:
+        if driver.reaches_nomad:
+            connections.nomad_connection(connections.nomad_for_plugin(Nomad(), config, {}))
+    except BadSetting as error:
+        key = error.key if error.key in config else connections.plugin_key(error.key)
+        message = f"{title}: {key}{str(error).removeprefix(error.key)}"
+        problems.error(merged.place(kind, name, "config", key), message)
 
 
 def _warn_of_unknown_keys(

@@ -4,7 +4,8 @@ import functools
 from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
 
-from autoscaler.config import drivers, policy_lint, scripts, sources, threshold_lint
+from autoscaler.config import policy_lint, threshold_lint
+from autoscaler.config.agent import APPLICATION_SIZING
 from autoscaler.config.behavior import read_fallback
 from autoscaler.config.nomad_query import GroupQuery, parse_query
 from autoscaler.config.origins import Installed
@@ -16,6 +17,7 @@ from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
 from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Threshold
+from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config, PluginError
 
 MAX_CHECKS = 100
@@ -36,7 +38,7 @@ def read_checks(
     if len(blocks) > MAX_CHECKS:
         policy.error("check", f"there are {len(blocks)} checks, and the limit is {MAX_CHECKS}")
         return []
-    if policy_lint.refuse_too_much_jmespath(policy, blocks, rules):
+    if policy_lint.refuse_too_much_query_text(policy, blocks, rules):
         return []
     last = {block.label: block for block in blocks}
     for block in blocks:
@@ -110,13 +112,13 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
     name = strategy.label if strategy else ""
     source = block.text("source") or "nomad-apm"
     if (item := block.body.get("source")) and isinstance(item.value, Decimal | bool):
-        block.error("source", 'source must be the name of an apm plugin, such as "prometheus"')
+        block.error("source", 'source must be the name of an apm plugin, such as "nomad-apm"')
     query = None
     if block.is_deferred("source") or block.is_deferred("strategy"):
         query = block.text("query")
     elif _has_query(block, name, source, rules):
         rules.check_plugin("apm", source, block, "source")
-        query = _read_query(block, rules.driver("apm", source), target)
+        query = _read_query(block, rules.source(source), target)
     elif block.has("source") and not {name, rules.driver("strategy", name)} & set(RULES):
         block.warn(
             "source", "without a query, source has no effect and the strategy gets no metric"
@@ -171,32 +173,31 @@ def _has_query(block: Reader, strategy: str, source: str, rules: Rules) -> bool:
     if "fixed-value" in (strategy, driver):
         return False
     # An external strategy may need no metric, and an external source no query text.
-    needs_no_text = ("apm", source) in rules.origins or rules.driver(
-        "apm", source
-    ) == scripts.DRIVER
+    built_in = rules.source(source)
+    needs_no_text = not built_in.needs_query if built_in else ("apm", source) in rules.origins
     return block.has("query") or driver in RULES or needs_no_text
 
 
-def _read_query(block: Reader, driver: str, target: Config | None) -> str:
+def _read_query(block: Reader, driver: SourceDriver | None, target: Config | None) -> str:
     query = block.text("query")
-    if query == "" or (not block.has("query") and driver in ("nomad-apm", *sources.AGENT_KEYS)):
+    if query == "" or (not block.has("query") and driver and driver.needs_query):
         block.error("query", "query is required")
-    elif query and driver == "nomad-apm" and target is not None:
+    elif query and driver and driver.name == "nomad-apm" and target is not None:
         try:
             parse_query(query, target)
         except PluginError as error:
             default = "" if block.has("source") else " (the default source)"
             block.error("query", f"query for nomad-apm{default}: {error}")
-    elif query and driver in sources.AGENT_KEYS:
+    elif query and driver:
         try:
-            sources.check_query(driver, query, instant=block.text("query_window") == "instant")
+            driver.check_query(query, instant=block.text("query_window") == "instant")
         except BadSetting as error:
             block.error(error.key, str(error))
     return query or ""
 
 
 def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:
-    if check.strategy.startswith(drivers.APPLICATION_SIZING):
+    if check.strategy.startswith(APPLICATION_SIZING):
         block.error("", "dynamic application sizing is not supported")
         return
     rules.check_plugin("strategy", check.strategy, block)

@@ -1,46 +1,32 @@
-"""The settings by which the agent reaches Nomad, Prometheus and the telemetry sinks."""
+"""The settings by which the agent reaches Nomad and the telemetry sinks."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 import attrs
-from attrs import evolve, field, frozen
+from attrs import evolve
 
 from autoscaler.config.agent import Nomad
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting, parse_bool
-from autoscaler.net.address import Address, basic_auth, is_header
+from autoscaler.net.address import Address, ConnectionSettings, basic_auth, is_header
 from autoscaler.net.tls import Tls
 from autoscaler.sdk import Config
 from autoscaler.text.duration import format_duration
 
-PROMETHEUS_KEYS = (
-    "address",
-    "basic_auth_user",
-    "basic_auth_password",
-    "header_*",
-    "ca_cert",
-    "skip_verify",
-    "max_connections",
-)
-# Enough for 1,000 policies at 10 s whose queries take 7 s, or for 10,000 at 1 s.
-MAX_CONNECTIONS = 1024
 SINKS = ("statsd_address", "statsite_address", "dogstatsd_address")
-
-
-@frozen(kw_only=True)
-class ConnectionSettings:
-    address: Address
-    tls: Tls
-    server_name: str = ""
-    headers: Mapping[str, str] = field(factory=dict, repr=False)
 
 
 def plugin_key(name: str) -> str:
     """What a key of the `nomad` block is called in a plugin's config."""
     return "nomad_" + name.replace("_", "-")
+
+
+NOMAD_KEYS = (
+    "nomad_config_inherit",
+    *(plugin_key(key.name) for key in attrs.fields(Nomad) if key.type in (str, bool)),
+)
 
 
 def nomad_for_plugin(agent: Nomad, config: Config, env: Mapping[str, str]) -> Nomad:
@@ -88,32 +74,6 @@ def nomad_connection(nomad: Nomad) -> ConnectionSettings:
     )
 
 
-def prometheus_connection(config: Config) -> ConnectionSettings:
-    if not config.get("address"):
-        raise settings.required("address")
-    headers = own_headers(config)
-    tls = Tls(ca_cert=config.get("ca_cert", ""), skip_verify=settings.flag(config, "skip_verify"))
-    address = parse_address(config["address"])
-    address_parameters(config["address"])
-    return ConnectionSettings(address=address, tls=tls, headers=headers)
-
-
-def max_connections(config: Config, default: int = MAX_CONNECTIONS) -> int:
-    return settings.integer(config, "max_connections", least=1) or default
-
-
-def own_headers(config: Config) -> dict[str, str]:
-    """From the keys `basic_auth_*` and `header_*`."""
-    headers = {}
-    user, password = config.get("basic_auth_user", ""), config.get("basic_auth_password", "")
-    if user or password:
-        headers["Authorization"] = basic_auth(f"{user}:{password}")
-    for key, value in config.items():
-        if (name := key.removeprefix("header_")) != key:
-            headers[name] = header_value(key, name, value.strip())
-    return headers
-
-
 def sink_address(key: str, text: str) -> tuple[str, int] | str:
     """A host and port, or the path of a socket."""
     if key == "dogstatsd_address" and (path := text.partition("unix://")[2]):
@@ -137,14 +97,6 @@ def parse_address(text: str, key: str = "address") -> Address:
         return Address.parse(text)
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
-
-
-def address_parameters(text: str, key: str = "address") -> tuple[str, ...]:
-    """Each `name=value` in a valid address, as written."""
-    if not (text := text.strip()).isprintable():
-        raise BadSetting(key, "is not a valid URL")
-    query = "" if text.startswith("unix://") else urlsplit(text).query
-    return tuple(filter(None, query.split("&")))
 
 
 def header_value(key: str, name: str, value: str) -> str:

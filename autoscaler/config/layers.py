@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import attrs
 from attrs import frozen
 
-from autoscaler.config import drivers, files, webhooks
+from autoscaler.config import files, webhooks
 from autoscaler.config.agent import ANY, PLUGIN_KINDS, AgentConfig, Grant, KeyType, Nomad, Policies
 from autoscaler.config.document import Body, Item, Value
 from autoscaler.config.files import Files
@@ -14,8 +14,12 @@ from autoscaler.config.problems import Place, Problems, UnreadableFile, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.timeouts import read_timeouts
 from autoscaler.decide.policy import Timeouts
+from autoscaler.decide.strategies import RULES
 
 KeyPath: TypeAlias = tuple[str, ...]
+
+_DEFAULT_PLUGINS = {"apm": ("nomad-apm",), "strategy": tuple(RULES), "target": ("nomad-target",)}
+"""Loaded without a block, each under its own name."""
 
 
 @frozen
@@ -136,7 +140,7 @@ def build(layer: Layer) -> MergedConfig:
     import cattrs
 
     tree: dict[str, Any] = {
-        kind: {name: {"driver": name} for name in names} for kind, names in drivers.DEFAULT.items()
+        kind: {name: {"driver": name} for name in names} for kind, names in _DEFAULT_PLUGINS.items()
     }
     for path, setting in layer.items():
         branch = tree

@@ -17,7 +17,6 @@ MOST_CHARACTERS = 64 * 2**10
 MOST_VALUES = 5_000
 LONGEST_STRING = 16 * 2**10
 LONGEST_NAME = 1024
-MOST_JMESPATH = 12 * 2**10
 MOST_PROBLEMS = 20
 """Of one policy's errors, and of its warnings, that are reported."""
 

@@ -12,11 +12,11 @@ from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.sdk import Config
 from autoscaler.text.duration import parse_duration
 
-POOL_KEYS = ("node_class", "datacenter", "node_pool")
+NODE_FILTER_KEYS = ("node_class", "datacenter", "node_pool")
 SHAPE_KEYS = ("node_cpu", "node_memory", "node_cores", "node_devices")
-FILTER_KEYS = tuple(f"node_filter_ignore_{each}" for each in ("init", "drain", "ineligible"))
+NODE_STATE_KEYS = tuple(f"node_filter_ignore_{each}" for each in ("init", "drain", "ineligible"))
 KEYS = (
-    *(*POOL_KEYS, *SHAPE_KEYS, *FILTER_KEYS, "node_selector_strategy", "node_purge"),
+    *(*NODE_FILTER_KEYS, *SHAPE_KEYS, *NODE_STATE_KEYS, "node_selector_strategy", "node_purge"),
     *("node_drain_deadline", "node_drain_grace", "node_drain_ignore_system_jobs"),
     *("node_drain_max_parallel", "node_drain_check_fit", "node_drain_wait_for_batch"),
     *("node_terminate_down_after", "launch_timeout"),
@@ -45,7 +45,7 @@ class NodeFilter:
 
     @classmethod
     def parse(cls, config: Config) -> Self:
-        given = {key: config[key] for key in POOL_KEYS if key in config}
+        given = {key: config[key] for key in NODE_FILTER_KEYS if key in config}
         if not given:
             raise settings.required("node_class, datacenter or node_pool")
         for key, value in given.items():
@@ -61,7 +61,9 @@ class NodeFilter:
         )
 
     def __str__(self) -> str:
-        return ",".join(f"{key}={value}" for key in POOL_KEYS if (value := getattr(self, key)))
+        return ",".join(
+            f"{key}={value}" for key in NODE_FILTER_KEYS if (value := getattr(self, key))
+        )
 
 
 @frozen(kw_only=True)
@@ -73,7 +75,7 @@ class NodeStateRules:
 
     @classmethod
     def parse(cls, config: Config) -> Self:
-        init, drain, ineligible = (settings.flag(config, key) for key in FILTER_KEYS)
+        init, drain, ineligible = (settings.flag(config, key) for key in NODE_STATE_KEYS)
         return cls(ignore_init=init, ignore_drain=drain, with_ineligible=ineligible)
 
 
@@ -136,7 +138,7 @@ class GroupSettings:
 
 
 def has_a_node_filter(config: Config) -> bool:
-    return any(key in config for key in POOL_KEYS)
+    return any(key in config for key in NODE_FILTER_KEYS)
 
 
 def _duration(config: Config, key: str, default: float) -> float:

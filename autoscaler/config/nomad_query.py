@@ -4,7 +4,7 @@ from urllib.parse import unquote_plus
 
 from attrs import frozen
 
-from autoscaler.config.node_groups import POOL_KEYS, SHAPE_KEYS, NodeFilter, Shape
+from autoscaler.config.node_groups import NODE_FILTER_KEYS, SHAPE_KEYS, NodeFilter, Shape
 from autoscaler.config.problems import suggest
 from autoscaler.sdk import Config, PluginError
 
@@ -46,7 +46,7 @@ def parse_query(text: str, target: Config) -> GroupQuery | NodeQuery:
     """A short query is about the target, whose names are thus never squeezed into the text."""
     head, slash, rest = text.strip().partition("/")
     if not slash:
-        has_pool = any(target.get(key) for key in POOL_KEYS)
+        has_pool = any(target.get(key) for key in NODE_FILTER_KEYS)
         if target.get("Job") and target.get("Group") and not (has_pool and head in _NODE_QUERIES):
             namespace = target.get("Namespace") or "default"
             return _group_query(head, namespace, target["Job"], target["Group"])
@@ -87,15 +87,17 @@ def _node_query(name: str, keys: Config) -> NodeQuery:
 
 def _pool_keys(text: str) -> dict[str, str]:
     first, slash, _ = text.partition("/")
-    if slash and first.partition("=")[0] not in POOL_KEYS:
+    if slash and first.partition("=")[0] not in NODE_FILTER_KEYS:
         # The older form, <class>/<anything>.
         return {"node_class": first}
     keys: dict[str, str] = {}
     for pair in text.split(","):
         key, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals or key not in POOL_KEYS + SHAPE_KEYS:
-            form = f"<{'|'.join(POOL_KEYS)}>=<value>"
-            raise PluginError(f"{pair[:60]!r} is not of the form {form}{suggest(key, POOL_KEYS)}")
+        if not equals or key not in NODE_FILTER_KEYS + SHAPE_KEYS:
+            form = f"<{'|'.join(NODE_FILTER_KEYS)}>=<value>"
+            raise PluginError(
+                f"{pair[:60]!r} is not of the form {form}{suggest(key, NODE_FILTER_KEYS)}"
+            )
         if key in keys:
             raise PluginError(f"{key} is given twice")
         keys[key] = unquote_plus(value)

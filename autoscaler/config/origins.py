@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
-from autoscaler.config import drivers
-from autoscaler.config.agent import PLUGIN_KINDS
+from autoscaler.config.agent import APPLICATION_SIZING, PLUGIN_KINDS
 from autoscaler.config.layers import MergedConfig
 from autoscaler.config.problems import Problems, suggest
+from autoscaler.drivers.descriptors import Drivers
 from autoscaler.sdk import PluginError
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ Origins = Mapping[tuple[str, str], Binary | Installed]
 """By the kind and name of the block. A built-in plugin has no entry."""
 
 
-def find(merged: MergedConfig, problems: Problems, *, offline: bool = False) -> Origins:
+def find(
+    merged: MergedConfig, built_in: Drivers, problems: Problems, *, offline: bool = False
+) -> Origins:
     """`offline`, a driver that is not here is taken for a binary that the agent will have."""
     found: dict[tuple[str, str], Binary | Installed] = {}
     for kind in PLUGIN_KINDS:
@@ -57,17 +59,17 @@ def find(merged: MergedConfig, problems: Problems, *, offline: bool = False) -> 
             path = Path(merged.config.plugin_dir, plugin.driver)
             place, title = merged.place(kind, name, "driver"), f'{kind} "{name}"'
             binary = binary_at(path)
-            if plugin.driver.startswith(drivers.APPLICATION_SIZING):
+            if plugin.driver.startswith(APPLICATION_SIZING):
                 why = "dynamic application sizing is not supported"
                 problems.warn(place, f"{title} has no effect: {why}")
-            elif plugin.driver not in drivers.AVAILABLE[kind]:
+            elif plugin.driver not in built_in.of(kind):
                 try:
-                    found[kind, name] = binary or _installed(kind, plugin.driver, path)
+                    found[kind, name] = binary or _installed(kind, plugin.driver, path, built_in)
                 except PluginError as error:
                     (problems.warn if offline else problems.error)(place, f"{title}: {error}")
                     found[kind, name] = Binary(str(path))
             elif binary and plugin.driver == "nomad-apm":
-                # Its short queries and the policy's pool reach it in ways the protocol lacks.
+                # Its short queries and the node filter reach it in ways the protocol lacks.
                 problems.warn(merged.place("plugin_dir"), f"{path} is not run: {title} is built in")
             elif binary:
                 message = f"{title} runs {path}, and not the built-in driver of that name"
@@ -107,13 +109,13 @@ def load(entry: "EntryPoint") -> Installed:
         raise PluginError(f"cannot import {entry.value} of {package_of(entry)}: {cause}") from None
 
 
-def _installed(kind: str, driver: str, path: Path) -> Installed:
+def _installed(kind: str, driver: str, path: Path, built_in: Drivers) -> Installed:
     offered = list(entry_points(kind))
     match [entry for entry in offered if entry.name == driver]:
         case [entry]:
             return load(entry)
         case []:
-            hint = suggest(driver, [*drivers.AVAILABLE[kind], *(each.name for each in offered)])
+            hint = suggest(driver, [*built_in.of(kind), *(each.name for each in offered)])
             there = os.path.lexists(path)
             lack = f"{path} is not executable" if there else f"there is no executable {path}"
             raise PluginError(f'{lack}, and driver "{driver}" is not built in or installed{hint}')

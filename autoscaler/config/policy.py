@@ -2,21 +2,17 @@
 
 from attrs import evolve, field, frozen
 
-from autoscaler.config import drivers, job_target, policy_lint, threshold_lint
+from autoscaler.config import policy_lint, threshold_lint
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_idle_thresholds
 from autoscaler.config.checks import read_checks, read_on_error, read_schedule
 from autoscaler.config.document import Body, Packed
 from autoscaler.config.limits import MOST_PROBLEMS
-from autoscaler.config.origins import Binary, Installed
-from autoscaler.config.pool_target import (
-    check_installed_cloud,
-    check_pool_target,
-    with_selectors_joined,
-)
+from autoscaler.config.origins import Binary
 from autoscaler.config.problems import Problem, Problems, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
+from autoscaler.config.target import read_common_keys, read_target
 from autoscaler.config.tenancy import Tenant
 from autoscaler.config.timeouts import read_timeouts, warn_of_a_short_scale, with_time_to_drain
 from autoscaler.decide.policy import OnError, Policy
@@ -142,7 +138,10 @@ def _read_policy(
         after_growth = cooldown
 
     target = block.block("target", labelled=True)
-    name, config = _read_target(block, target, draft, rules, kind)
+    if not (target or block.has("target") or (draft.origin == "nomad" and kind != "cluster")):
+        block.error("target", 'a target "<plugin>" block is required')
+    name = target.label if target else "nomad-target"
+    config = read_target(target, draft.owner, rules) if target else draft.owner or None
     on_error = read_on_error(block, "on_check_error") or OnError.HOLD_DOWN
     checks = read_checks(block, rules, config, on_error)
     if draft.origin == "nomad":
@@ -169,8 +168,7 @@ def _read_policy(
         target=name,
         target_config=config or {},
         checks=tuple(check for check, _ in checks),
-        dry_run=bool(target and target.text("dry-run") and target.flag("dry-run")),
-        settle_timeout=_read_settle_timeout(target),
+        **(read_common_keys(target) if target else {}),
         schedule=read_schedule(block),
         timeouts=read_timeouts(block, timeouts),
         behavior=behavior,
@@ -186,42 +184,3 @@ def _read_policy(
     policy = policy_lint.keep_one_node(policy, block, rules)
     used = ((kind, name) for kind in PLUGIN_KINDS for name in policy.plugin_names(kind))
     return policy if rules.plugins is None or all(rules.can_run(*each) for each in used) else None
-
-
-def _read_settle_timeout(target: Reader | None) -> float:
-    seconds = target.duration("settle_timeout") if target else None
-    return 300.0 if seconds is None else seconds
-
-
-def _read_target(
-    block: Reader, target: Reader | None, draft: PolicyDraft, rules: Rules, kind: str
-) -> tuple[str, Config | None]:
-    """The plugin's name, and its config if that is wholly known."""
-    if target is None:
-        if not block.has("target") and not (draft.origin == "nomad" and kind != "cluster"):
-            block.error("target", 'a target "<plugin>" block is required')
-        return "nomad-target", draft.owner or None
-    rules.check_plugin("target", target.label, target)
-    target, driver = with_selectors_joined(target), rules.driver("target", target.label)
-    written = target.all_text()
-    config = {**draft.owner, **written}
-    is_job = driver == "nomad-target"
-    if is_job:
-        config["Namespace"] = config.get("Namespace") or "default"
-        known: tuple[str, ...] = (*job_target.POLICY_KEYS, "dry-run", "settle_timeout")
-        target.allow(policy_lint.with_dry_runs(known, target), strict=False)
-        for key in ("Job", "Group"):
-            if config.get(key) == "" or not (key in config or target.has(key)):
-                target.error(key, f"{key} is required")
-        target.flag(job_target.END_OWN_DEPLOYMENTS)
-    elif driver in drivers.CLOUDS:
-        check_pool_target(target, driver, rules.targets.get(target.label), written)
-    elif isinstance(origin := rules.origins.get(("target", target.label)), Installed):
-        if origin.is_cloud:
-            check_installed_cloud(target, origin, written)
-        elif (own := origin.policy_keys()) is not None:
-            known = (*own, "dry-run", "settle_timeout")
-            target.allow(policy_lint.with_dry_runs(known, target), strict=False)
-    policy_lint.refuse_stray_dry_run(target, in_target=True)
-    complete = all(key in written for key in target.names() if target.has(key))
-    return target.label, config if complete else None

@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve
 
 from autoscaler.config.document import as_text
-from autoscaler.config.limits import MOST_JMESPATH
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
@@ -48,13 +48,17 @@ def _is_dry_run_misspelt(key: str) -> bool:
     return len(key) < 9 and _PARTS_OF_DRY_RUN[shared].search(key.lower()) is not None
 
 
-def refuse_too_much_jmespath(policy: Reader, checks: Sequence[Reader], rules: Rules) -> bool:
-    """Return whether it did. JMESPath is many times slower to parse than the rest of a policy."""
-    of_http = (each for each in checks if rules.driver("apm", _plain(each, "source")) == "http")
-    if (length := sum(len(_plain(each, "query")) for each in of_http)) > MOST_JMESPATH:
-        sizes = f"{length:,} characters in all, and the limit is {MOST_JMESPATH:,}"
-        policy.error("check", f"the queries of http sources have {sizes}")
-    return length > MOST_JMESPATH
+def refuse_too_much_query_text(policy: Reader, checks: Sequence[Reader], rules: Rules) -> bool:
+    """Return whether it did. Some query languages are far slower to parse than the policy."""
+    lengths: Counter[str] = Counter()
+    for each in checks:
+        lengths[rules.driver("apm", _plain(each, "source"))] += len(_plain(each, "query"))
+    for name, driver in rules.built_in.sources.items():
+        if (most := driver.query_characters) and lengths[name] > most:
+            sizes = f"{lengths[name]:,} characters in all, and the limit is {most:,}"
+            policy.error("check", f"the queries of {name} sources have {sizes}")
+            return True
+    return False
 
 
 def _plain(block: Reader, key: str) -> str:
@@ -63,7 +67,7 @@ def _plain(block: Reader, key: str) -> str:
 
 
 def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:
-    """With no nodes nomad-apm can measure only demand, so the pool would stay empty."""
+    """With no nodes nomad-apm can measure only demand, so the node group would stay empty."""
     if not (policy.type == "cluster" and policy.min == 0 < policy.max):
         return policy
     if demand := list(_demand_queries(policy, rules)):

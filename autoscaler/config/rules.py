@@ -1,22 +1,24 @@
 """What the agent's config contributes to the reading of a policy."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Self
 
 from attrs import Factory, field, frozen
 
-from autoscaler.config import drivers, source_cloudwatch
 from autoscaler.config.agent import PLUGIN_KINDS, AgentConfig, Nomad, Policies
 from autoscaler.config.origins import Origins
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
-from autoscaler.decide.settings import BadSetting, parse_bool
+from autoscaler.decide.settings import parse_bool
+from autoscaler.drivers.descriptors import Drivers, SourceDriver
 from autoscaler.sdk import Config
 
 
 @frozen
 class Rules:
+    """The drivers, defaults and grants against which a policy is checked."""
+
+    built_in: Drivers = field(repr=False)
     policy: Policies = Factory(Policies)
     plugins: Mapping[str, Mapping[str, str]] | None = None
     """Drivers by kind and name. None for a policy that is checked without its agent's config."""
@@ -25,11 +27,11 @@ class Rules:
     targets: Mapping[str, Config] = field(factory=dict, repr=False)
     """The config of each target plugin."""
     origins: Origins = field(factory=dict)
-    periods: Mapping[str, int] = field(factory=dict)
-    """That of each CloudWatch source."""
+    sources: Mapping[str, Config] = field(factory=dict)
+    """Of each built-in source's config, the part that its driver's lint reads."""
 
     @classmethod
-    def of(cls, config: AgentConfig, origins: Origins) -> Self:
+    def of(cls, config: AgentConfig, built_in: Drivers, origins: Origins) -> Self:
         plugins = {
             kind: {name: plugin.driver for name, plugin in config.plugins(kind).items()}
             for kind in PLUGIN_KINDS
@@ -41,12 +43,12 @@ class Rules:
             if not _is_at_home(plugin.config, config.nomad)
         )
         targets = {name: plugin.config for name, plugin in config.target.items()}
-        periods = {}
-        for name, plugin in config.apm.items():
-            if plugin.driver == "cloudwatch":
-                with contextlib.suppress(BadSetting):  # It is reported with the source.
-                    periods[name] = source_cloudwatch.read_period(plugin.config)
-        return cls(config.policy, plugins, elsewhere, targets, origins, periods)
+        sources = {
+            name: {key: plugin.config[key] for key in driver.lint_keys if key in plugin.config}
+            for name, plugin in config.apm.items()
+            if (driver := built_in.sources.get(plugin.driver))
+        }
+        return cls(built_in, config.policy, plugins, elsewhere, targets, origins, sources)
 
     def configured_driver(self, kind: str, name: str) -> str:
         """Without a config, a plugin is taken to be named after it."""
@@ -56,11 +58,14 @@ class Rules:
         """Empty if it is external."""
         return "" if (kind, name) in self.origins else self.configured_driver(kind, name)
 
+    def source(self, name: str) -> SourceDriver | None:
+        return self.built_in.sources.get(self.driver("apm", name))
+
     def can_run(self, kind: str, name: str) -> bool:
-        return (kind, name) in self.origins or self.driver(kind, name) in drivers.AVAILABLE[kind]
+        return (kind, name) in self.origins or self.driver(kind, name) in self.built_in.of(kind)
 
     def check_plugin(self, kind: str, name: str, reader: Reader, key: str = "") -> None:
-        builtin = drivers.AVAILABLE[kind]
+        builtin = self.built_in.of(kind)
         if self.plugins is None:
             if name not in builtin and (hint := suggest(name, builtin)):
                 reader.warn(key, f'the agent\'s config must define {kind} "{name}"{hint}')

@@ -3,30 +3,25 @@
 import math
 from collections.abc import Sequence
 
-from autoscaler.config import source_cloudwatch
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import Threshold
-from autoscaler.text.duration import format_duration
 
 
 def lint_threshold(rule: Threshold, check: Check, block: Reader, rules: Rules) -> None:
-    key, driver = "within_bounds_trigger", rules.driver("apm", check.source)
+    key, driver = "within_bounds_trigger", rules.source(check.source)
     trigger = f"{key} is {rule.trigger}{'' if block.has(key) else ' by default'}"
     if check.window == 0 and rule.trigger != 1:
         block.error(key, f"{trigger}, but an instant query gives one point; set it to 1")
-    elif driver in ("nomad-apm", "http") and rule.trigger > 1:
-        block.warn(key, f"{trigger}, but {driver} gives one point, so it never fires; set it to 1")
-    elif driver == "prometheus" and rule.trigger > check.window + 1:
-        block.warn(key, f"{trigger}, but query_window has fewer seconds, so it never fires")
-    elif driver == "cloudwatch":
-        period = source_cloudwatch.period_of(check.query or "", rules.periods.get(check.source, 60))
-        if rule.trigger > (points := math.ceil(check.window / period)):
-            gives = f"CloudWatch gives {points} for this query_window, so it never fires"
-            fix = f"lower it, or make query_window {format_duration(rule.trigger * period)}"
-            block.warn(key, f"{trigger}, but {gives}; {fix}")
+    elif driver and not driver.has_history and rule.trigger > 1:
+        why = f"{driver.name} gives one point, so it never fires; set it to 1"
+        block.warn(key, f"{trigger}, but {why}")
+    elif driver:
+        config = rules.sources.get(check.source, {})
+        if lack := driver.too_few_points(check, config, rule.trigger):
+            block.warn(key, f"{trigger}, but {lack}")
     if rule.lower >= rule.upper:
         block.warn("lower_bound", "lower_bound is not below upper_bound, so it never fires")
     elif rule.lower == 0 and rule.upper == math.inf and _step(rule) and not check.schedule:

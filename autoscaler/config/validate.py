@@ -6,17 +6,7 @@ from pathlib import Path
 
 from attrs import define, field
 
-from autoscaler.config import (
-    clouds,
-    connections,
-    drivers,
-    files,
-    jobspec,
-    layers,
-    origins,
-    policy_files,
-    scripts,
-)
+from autoscaler.config import connections, files, jobspec, layers, origins, policy_files
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
@@ -25,6 +15,7 @@ from autoscaler.config.problems import Place, Problems, UnreadableFile
 from autoscaler.config.rules import Rules
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
+from autoscaler.drivers.descriptors import Drivers
 from autoscaler.net.tls import Tls, TlsError
 
 _POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
@@ -41,6 +32,7 @@ class ValidationReport:
 
 def validate(
     paths: Sequence[str],
+    built_in: Drivers,
     check_scenario: Callable[[Body, Problems], None] | None = None,
     variables: JobspecVariables | None = None,
 ) -> ValidationReport:
@@ -77,9 +69,9 @@ def validate(
 
     if not report.problems.errors:  # A jobspec that cannot be read declares nothing.
         report.problems.add(*variables.undeclared())
-    rules = Rules()
+    rules = Rules(built_in)
     if "agent config" in report.kinds.values():
-        rules = _check_agent(layers.build(layer), report.problems)
+        rules = _check_agent(layers.build(layer), built_in, report.problems)
     _check_policies(drafts, rules, report)
     return report
 
@@ -122,9 +114,11 @@ def _kind(document: Body) -> str:
     return "agent config"
 
 
-def _check_agent(merged: layers.MergedConfig, problems: Problems) -> Rules:
-    rules = Rules.of(merged.config, origins.find(merged, problems, offline=True))
-    lint_agent(merged, rules.origins, problems)
+def _check_agent(merged: layers.MergedConfig, built_in: Drivers, problems: Problems) -> Rules:
+    rules = Rules.of(
+        merged.config, built_in, origins.find(merged, built_in, problems, offline=True)
+    )
+    lint_agent(merged, rules, problems)
     for problem in reasons_not_to_start(merged):
         problems.warn(problem.place, problem.message)
     certificates: dict[tuple[str, ...], Tls] = {("nomad",): merged.config.nomad.tls}
@@ -144,8 +138,8 @@ def _check_agent(merged: layers.MergedConfig, problems: Problems) -> Rules:
 
 def _target_key(policy: Policy, rules: Rules) -> tuple[str, ...]:
     driver, config = rules.driver("target", policy.target), policy.target_config
-    if driver in drivers.CLOUDS:
-        return tuple(config.get(key, "") for key in (*clouds.GROUP_KEYS, scripts.GROUP_KEY))
+    if cloud := rules.built_in.clouds.get(driver):
+        return tuple(config.get(key, "") for key in cloud.group_keys)
     return group_key(config) if driver == "nomad-target" else ()
 
 

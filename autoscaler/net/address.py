@@ -9,6 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from attrs import field, frozen
 
+from autoscaler.net.tls import Tls
+
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -50,6 +52,16 @@ class Address:
 
     def __str__(self) -> str:
         return f"unix://{self.socket}" if self.socket else self.base
+
+
+@frozen(kw_only=True)
+class ConnectionSettings:
+    """All that it takes to make a client for one server."""
+
+    address: Address
+    tls: Tls
+    server_name: str = ""
+    headers: Mapping[str, str] = field(factory=dict, repr=False)
 
 
 @frozen(kw_only=True)

@@ -9,7 +9,12 @@ from attrs import evolve, frozen
 
 from autoscaler.clouds.node_group import Group, Instance
 from autoscaler.config.limits import LONGEST_NAME
-from autoscaler.config.node_groups import POOL_KEYS, GroupSettings, NodeFilter, NodeStateRules
+from autoscaler.config.node_groups import (
+    NODE_FILTER_KEYS,
+    GroupSettings,
+    NodeFilter,
+    NodeStateRules,
+)
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.cluster_reader import ClusterReader, counts_across_nodes
@@ -83,7 +88,9 @@ class NomadSource:
 
     def _own(self, asked: NodeQuery, target: Config) -> GroupPolicyState | None:
         """What the policy's own target has just found, if the query is about its pool."""
-        if asked.node_filter != NodeFilter(**{key: target.get(key, "") for key in POOL_KEYS}):
+        if asked.node_filter != NodeFilter(
+            **{key: target.get(key, "") for key in NODE_FILTER_KEYS}
+        ):
             return None
         own = self.groups_state.policy(target)
         recent = (

@@ -7,7 +7,6 @@ import structlog
 import trio
 from attrs import Factory, evolve, frozen
 
-from autoscaler.config.job_target import Settings
 from autoscaler.config.policy import group_key
 from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
@@ -15,6 +14,7 @@ from autoscaler.net.http import Reply
 from autoscaler.nomad import api, job_state, overwrites
 from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.nomad.deployments import Blocker, origin_of
+from autoscaler.nomad.driver_settings import Settings
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.job_state import JobState
 from autoscaler.nomad.restrictions import Restrictions

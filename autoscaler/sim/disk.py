@@ -5,11 +5,11 @@ import json
 import attrs
 from attrs import define, evolve
 
-from autoscaler.config import drivers
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body, from_json
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Place
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sim.scenario.model import Setup
 from autoscaler.sim.world import NOMAD
 from autoscaler.text.duration import format_duration
@@ -78,11 +78,11 @@ def _as_json(config: AgentConfig, token: str) -> dict[str, object]:
         "strategy": {
             name: {"driver": each.driver}
             for name, each in config.strategy.items()
-            if each.driver in drivers.AVAILABLE["strategy"]
+            if each.driver in BUILT_IN.strategies
         },
         "target": {
             name: {"driver": each.driver, "config": dict(each.config)}
             for name, each in config.target.items()
-            if each.driver in drivers.AVAILABLE["target"]
+            if each.driver in BUILT_IN.targets
         },
     }

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from autoscaler.sim.scenario.model import Fault, MetricSpec
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.wire import Request, Response, reply
-from autoscaler.sources.promql import sample_times
+from autoscaler.sources.prometheus.promql import sample_times
 
 _MAX_POINTS = 11_000
 _LOOKBACK = 300.0

@@ -9,11 +9,11 @@ from urllib.parse import quote, unquote_plus, urlencode
 
 from attrs import frozen
 
-from autoscaler.config.source_common import Server
+from autoscaler.drivers.kit import Kit
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.sdk import PluginError, Series
-from autoscaler.sources.kit import Kit
+from autoscaler.sources.common_keys import Server
 from autoscaler.sources.limits import LARGEST_REPLY, check_size
 from autoscaler.sources.throttle import Throttle
 from autoscaler.sources.values import Samples, number
@@ -36,10 +36,10 @@ class Endpoint:
     @classmethod
     def open(cls, vendor: str, server: Server, kit: Kit) -> "Endpoint":
         connection = server.connection
-        # Accounts at one address have quotas of their own. A digest, since it is kept for good.
+        # Accounts at one address have quotas of their own. A digest, since it holds secrets.
         login = (connection.address.userinfo, sorted(connection.headers.items()), server.parameters)
         account = hashlib.sha256(ascii(login).encode()).digest()
-        throttle = Throttle.kept(kit, f"{vendor} at {connection.address}", account, server.rate)
+        throttle = Throttle.of(kit, f"{vendor} at {connection.address}", account, server.rate)
         budget = kit.budget(server.max_connections)
         return cls(vendor, server, kit.client(connection), budget, throttle, kit.now)
 

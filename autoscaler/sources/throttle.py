@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import trio
 from attrs import define, field, frozen
 
-from autoscaler.config.source_common import Rate
+from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import PluginError
-from autoscaler.sources.kit import Kit
+from autoscaler.sources.common_keys import Rate
 from autoscaler.tasks.limiter import Limiter, patience
 
 # Datadog's and Instana's quotas last an hour at most.
@@ -61,13 +61,10 @@ class Throttle:
     _hold: _Hold
 
     @classmethod
-    def kept(cls, kit: Kit, name: str, account: Hashable, rate: Rate) -> "Throttle":
+    def of(cls, kit: Kit, name: str, account: Hashable, rate: Rate) -> "Throttle":
         """Sources with the same arguments share their state, across reloads too."""
-        pace = kit.kept.setdefault((_Pace, name, account, rate), _Pace())
-        hold = kit.kept.setdefault((_Hold, name, account), _Hold())
-        assert isinstance(pace, _Pace)
-        assert isinstance(hold, _Hold)
-        return cls(name, rate, kit.now, pace, hold)
+        pace = kit.state.keep(_Pace(), name, account, rate)
+        return cls(name, rate, kit.now, pace, kit.state.keep(_Hold(), name, account))
 
     async def wait(self, behind: Limiter, about: str) -> None:
         """Return when a request may go out. A cancelled wait uses up none of the rate.

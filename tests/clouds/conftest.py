@@ -1,18 +1,21 @@
 import os
-import random
 from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 import trio.testing
+from attrs import evolve
 
-from autoscaler.clouds import aws, azure, gce, ibmcloud
-from autoscaler.tasks.sdk_threads import Threads
+from autoscaler.clouds.aws import cloud as aws
+from autoscaler.clouds.azure import cloud as azure
+from autoscaler.clouds.gce import cloud as gce
+from autoscaler.clouds.ibmcloud import cloud as ibmcloud
 from tests.support.fake_aws import FakeAws
 from tests.support.fake_azure import FakeAzure
 from tests.support.fake_gce import FakeGce
 from tests.support.fake_ibm import FakeIbm
+from tests.support.fake_server import driver_kit
 
 _KINDS = {
     "aws": (aws, FakeAws),
@@ -73,16 +76,11 @@ def connect(kind, fake):
 
     A second call is as after a reload.
     """
-    kept = {}
+    state = driver_kit().state
 
     def connect(agent=None, policy=None, env=None):
-        cloud = _KINDS[kind][0].connect(
-            fake.agent_config() | (agent or {}),
-            fake.env() | (env or {}),
-            Threads(),
-            random.Random(0),
-            kept,
-        )
+        kit = evolve(driver_kit(env=fake.env() | (env or {})), state=state)
+        cloud = _KINDS[kind][0].connect(fake.agent_config() | (agent or {}), kit)
         return cloud.group(fake.policy_config() | (policy or {}))
 
     return connect

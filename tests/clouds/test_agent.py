@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from autoscaler.agent.loading import Rejected
-from autoscaler.clouds import azure
+from autoscaler.clouds.azure import cloud as azure
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ async def test_a_missing_extra_gives_the_command_that_installs_it(
 
 async def test_what_a_cloud_keeps_outlives_a_reload(world, monkeypatch):
     given = []
-    monkeypatch.setattr(azure, "connect", lambda *arguments: given.append(arguments[-1]))
+    monkeypatch.setattr(azure, "connect", lambda config, kit: given.append(kit.state.keep([])))
     agent = await world.start('target "cloud" { driver = "azure-vmss" }')
     await agent.reload()
     before, after = given

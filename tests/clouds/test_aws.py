@@ -1,18 +1,18 @@
-import random
-
 import botocore.session
 import pytest
 import structlog.testing
 from botocore.credentials import Credentials, InstanceMetadataProvider
 
-from autoscaler.clouds import aws, aws_state, calls
+from autoscaler.clouds import calls
+from autoscaler.clouds.aws import cloud as aws
+from autoscaler.clouds.aws import state as aws_state
 from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Direction, Event, PluginError, Refused
-from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, error, form, result, signer
 from tests.support.fake_cloud import Machine, Reply
+from tests.support.fake_server import driver_kit
 
 NO_KEYS = {"aws_access_key_id": "", "aws_secret_access_key": ""}
 LAUNCH = "Launching a new EC2 instance: i-1"
@@ -412,7 +412,7 @@ async def test_ec2_role_passes_over_the_rest_of_the_chain(fake, connect, monkeyp
 
 def test_half_a_key_gets_a_warning(fake):
     with structlog.testing.capture_logs() as logs:
-        aws.connect({"aws_secret_access_key": SECRET}, fake.env(), Threads(), random.Random(0), {})
+        aws.connect({"aws_secret_access_key": SECRET}, driver_kit(env=fake.env()))
     assert [each["keys"] for each in logs] == [["aws_secret_access_key"]]
 
 

@@ -12,15 +12,15 @@ import trio
 import trustme
 from structlog.testing import capture_logs
 
-from autoscaler.clouds import azure
+from autoscaler.clouds.azure import cloud as azure
+from autoscaler.clouds.azure.settings import VARIABLES
 from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.clouds.traits import QueuesRemovals, Rationed
-from autoscaler.config.azure import VARIABLES
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Refused
-from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_azure import error, over_quota, result, state
 from tests.support.fake_cloud import Reply
+from tests.support.fake_server import driver_kit
 
 BOTH = pytest.mark.parametrize("kind", ["azure-uniform", "azure-flexible"])
 FLEXIBLE = pytest.mark.parametrize("kind", ["azure-flexible"])
@@ -288,7 +288,7 @@ async def test_a_deletion_that_is_sent_again_after_a_restart_takes_nothing_more(
         await group.remove(doomed)
     assert fake.terminations == [doomed]
 
-    restarted = azure.connect(fake.agent_config(), fake.env(), Threads(), None, {})
+    restarted = azure.connect(fake.agent_config(), driver_kit(env=fake.env()))
     group = restarted.group(fake.policy_config())
     assert (await look(group)).instances[0].stage is Stage.IN_SERVICE
     assert isinstance(group, QueuesRemovals)
@@ -433,7 +433,7 @@ async def test_an_operation_that_may_not_be_read_is_given_up(fake, group):
 async def test_the_variables_stand_in_for_absent_keys_and_not_for_empty_ones(fake, connect):
     config = fake.agent_config()
     env = {name: config.pop(key) + "\n" for key, name in VARIABLES.items()}
-    await look(azure.connect(config, env, Threads(), None, {}).group(fake.policy_config()))
+    await look(azure.connect(config, driver_kit(env=env)).group(fake.policy_config()))
     assert form_of(fake)["client_secret"] == fake.secret
     assert form_of(fake)["scope"] == f"{fake.address}/.default"
     with pytest.raises(BadSetting, match="subscription_id or ARM_SUBSCRIPTION_ID is required"):
@@ -499,7 +499,7 @@ async def test_a_token_is_kept_out_of_errors(fake, group):
 @pytest.mark.slow
 def test_the_sdks_print_nothing_of_their_own():
     script = (
-        "import logging, autoscaler.clouds.azure, autoscaler.clouds.ibmcloud\n"
+        "import logging, autoscaler.clouds.azure.cloud, autoscaler.clouds.ibmcloud.cloud\n"
         "for name in 'azure.identity', 'msal.application', 'ibm-cloud-sdk-core', 'other':\n"
         f"    logging.getLogger(name).log({logging.ERROR}, name)"
     )

@@ -9,7 +9,7 @@ import trio
 import trustme
 
 from autoscaler.clouds import calls
-from autoscaler.clouds.aws_api import Unparsable
+from autoscaler.clouds.aws.api import Unparsable
 from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.sdk import PluginError, Refused
 from autoscaler.sdk.testing import check_cloud

@@ -1,21 +1,20 @@
 """What is particular to IBM Cloud, through the real SDK against a fake of the API."""
 
-import random
-
 import pytest
 import trio
 from structlog.testing import capture_logs
 
-from autoscaler.clouds import gce, ibmcloud
+from autoscaler.clouds.gce import cloud as gce
+from autoscaler.clouds.ibmcloud import cloud as ibmcloud
 from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.sdk import Action, Direction, PluginError, Refused
-from autoscaler.tasks.sdk_threads import Threads
 from tests.support.fake_cloud import Reply
 from tests.support.fake_ibm import error, result
+from tests.support.fake_server import driver_kit
 
 MANAGER = {"name": "by-cpu", "manager_type": "autoscale", "management_enabled": True}
 
@@ -27,7 +26,7 @@ def kind():
 
 @pytest.fixture
 def cloud(fake):
-    return ibmcloud.connect(fake.agent_config(), {}, Threads(), random.Random(0), {})
+    return ibmcloud.connect(fake.agent_config(), driver_kit())
 
 
 def oldest(fake):
@@ -325,6 +324,6 @@ async def test_without_a_pool_a_group_is_settled_unless_ibm_is_at_work(fake, clo
 
 @pytest.mark.parametrize("kind", ["gce-zonal"])
 async def test_no_other_cloud_is_resized_without_a_pool(fake):
-    cloud = gce.connect(fake.agent_config(), {}, Threads(), random.Random(0), {})
+    cloud = gce.connect(fake.agent_config(), driver_kit())
     with pytest.raises(BadSetting, match="node_class"):
         await target_on(cloud).status(fake.policy_config())

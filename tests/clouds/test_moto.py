@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import random
 import uuid
 
 import boto3
@@ -10,10 +9,10 @@ import pytest
 from moto.server import ThreadedMotoServer
 from structlog.testing import capture_logs
 
-from autoscaler.clouds import aws
+from autoscaler.clouds.aws import cloud as aws
 from autoscaler.clouds.node_group import Stage
 from autoscaler.sdk import Refused
-from autoscaler.tasks.sdk_threads import Threads
+from tests.support.fake_server import driver_kit
 
 REGION, ZONES = "eu-west-1", ("eu-west-1a", "eu-west-1b")
 KEYS = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy-secret"}
@@ -59,7 +58,7 @@ def name(console):
 def group(endpoint, name):
     files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
     env = files | {"AWS_ENDPOINT_URL": endpoint}
-    cloud = aws.connect(KEYS | {"aws_region": REGION}, env, Threads(), random.Random(0), {})
+    cloud = aws.connect(KEYS | {"aws_region": REGION}, driver_kit(env=env))
     return cloud.group({"aws_asg_name": name})
 
 

@@ -40,7 +40,7 @@ async def test_abandoned_reads_keep_their_places_but_starve_no_write_and_no_othe
 
 def test_the_settings_and_the_threads_import_no_sdk():
     script = (
-        "import sys, autoscaler.config.clouds, autoscaler.tasks.sdk_threads;"
+        "import sys, autoscaler.plugins.registry, autoscaler.tasks.sdk_threads;"
         "print(*{name.partition('.')[0] for name in sys.modules})"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())

@@ -1,9 +1,11 @@
 import pytest
 
-from autoscaler.config import clouds
-from autoscaler.config.azure import azure_agent
-from autoscaler.config.ibmcloud import ibm_agent, ibm_policy
+from autoscaler.clouds.aws.settings import aws_agent, aws_policy
+from autoscaler.clouds.azure.settings import azure_agent
+from autoscaler.clouds.gce.settings import gce_agent, gce_policy
+from autoscaler.clouds.ibmcloud.settings import ibm_agent, ibm_policy
 from autoscaler.decide.settings import BadSetting
+from autoscaler.plugins.registry import BUILT_IN
 
 ROLE = "arn:aws:iam::123456789012:role/team/scaler"
 MIG = {"mig_name": "workers", "project": "shop", "zone": "us-east1-b"}
@@ -41,9 +43,9 @@ GROUP = {"instance_group_id": "r006-1", "api_key": "key"}
     ],
 )
 def test_a_bad_agent_key_is_named_and_no_secret_is_quoted(driver, key, value):
-    assert key in clouds.AGENT_KEYS[driver]
+    assert key in BUILT_IN.clouds[driver].keys
     with pytest.raises(BadSetting) as caught:
-        clouds.check_agent(driver, {key: value})
+        BUILT_IN.clouds[driver].check_config({key: value})
     assert caught.value.key == key
     assert "hunter2" not in str(caught.value)
 
@@ -67,9 +69,9 @@ def test_a_bad_agent_key_is_named_and_no_secret_is_quoted(driver, key, value):
     ],
 )
 def test_a_bad_policy_key_is_named(driver, policy, key):
-    assert key in clouds.POLICY_KEYS[driver]
+    assert key in BUILT_IN.clouds[driver].policy_keys
     with pytest.raises(BadSetting) as caught:
-        clouds.check_policy(driver, {}, policy)
+        BUILT_IN.clouds[driver].check_policy({}, policy)
     assert caught.value.key == key
 
 
@@ -78,13 +80,17 @@ def test_no_name_can_change_the_meaning_of_a_url(key):
     policy = {"mig_name": "workers", "project": "shop", "region": "us-east1"}
     for name in "..", "a/b", "a?size=0", "a#", "a%2fb", "a\n", "a b", "{zone}", "../a:b":
         with pytest.raises(BadSetting, match=f"^{key} must be"):
-            clouds.check_policy("gce-mig", None, policy | {key: name})
+            BUILT_IN.clouds["gce-mig"].check_policy(
+                BUILT_IN.clouds["gce-mig"].stand_in_config, policy | {key: name}
+            )
 
 
 def test_an_unknown_agent_may_supply_the_project_and_the_place():
-    clouds.check_policy("gce-mig", None, {"mig_name": "workers"})
+    BUILT_IN.clouds["gce-mig"].check_policy(
+        BUILT_IN.clouds["gce-mig"].stand_in_config, {"mig_name": "workers"}
+    )
     with pytest.raises(BadSetting, match="project is required"):
-        clouds.check_policy("gce-mig", {}, {"mig_name": "workers"})
+        BUILT_IN.clouds["gce-mig"].check_policy({}, {"mig_name": "workers"})
 
 
 @pytest.mark.parametrize(
@@ -99,26 +105,26 @@ def test_an_unknown_agent_may_supply_the_project_and_the_place():
     ],
 )
 def test_the_policy_beats_the_agent_and_then_a_zone_a_region(agent, policy, location, regional):
-    read = clouds.gce_policy(agent | {"project": "shop"}, policy | {"mig_name": "workers"})
+    read = gce_policy(agent | {"project": "shop"}, policy | {"mig_name": "workers"})
     assert (read.location, read.regional) == (location, regional)
 
 
 def test_a_policy_overrides_the_agent():
     agent = {"project": "other", "retry_attempts": "2", "scale_in_protection": "true"}
-    mig = clouds.gce_policy(agent, MIG | {"retry_attempts": "7"})
-    asg = clouds.aws_policy(agent, {"aws_asg_name": "a", "scale_in_protection": "false"})
+    mig = gce_policy(agent, MIG | {"retry_attempts": "7"})
+    asg = aws_policy(agent, {"aws_asg_name": "a", "scale_in_protection": "false"})
     assert (mig.project, mig.attempts, asg.scale_in_protection) == ("shop", 7, False)
 
 
 @pytest.mark.parametrize(("text", "attempts"), [("", 15), ("0", 15), ("-1", 15), ("3", 3)])
 def test_attempts_are_always_bounded(text, attempts):
-    assert clouds.aws_agent({"retry_attempts": text}).attempts == attempts
+    assert aws_agent({"retry_attempts": text}).attempts == attempts
 
 
 def test_a_whole_key_comes_before_the_provider_and_the_rest_is_noted():
     provider, key_id = {"aws_credential_provider": "ec2_role"}, {"aws_access_key_id": "id"}
-    whole = clouds.aws_agent(provider | key_id | {"aws_secret_access_key": "secret\n"})
-    half = clouds.aws_agent(provider | key_id)
+    whole = aws_agent(provider | key_id | {"aws_secret_access_key": "secret\n"})
+    half = aws_agent(provider | key_id)
 
     assert (whole.keys.secret, whole.instance_role) == ("secret", False)
     assert whole.ignored == ("aws_credential_provider",)
@@ -126,15 +132,15 @@ def test_a_whole_key_comes_before_the_provider_and_the_rest_is_noted():
 
 
 def test_an_endpoint_may_be_written_with_the_path_of_the_api():
-    assert clouds.gce_agent({}).endpoint == "https://compute.googleapis.com"
-    assert clouds.gce_agent({"endpoint": "http://[::1]:1/compute/v1/"}).endpoint == "http://[::1]:1"
+    assert gce_agent({}).endpoint == "https://compute.googleapis.com"
+    assert gce_agent({"endpoint": "http://[::1]:1/compute/v1/"}).endpoint == "http://[::1]:1"
 
 
 def test_no_repr_holds_a_secret():
     secrets = ("aws_secret_access_key", "aws_session_token", "aws_assume_role_external_id")
     config = {"aws_access_key_id": "id", "aws_assume_role_arn": ROLE}
-    assert "hunter2" not in repr(clouds.aws_agent(config | dict.fromkeys(secrets, "hunter2")))
-    assert "hunter2" not in repr(clouds.gce_agent({"credentials": '{"key": "hunter2"}'}))
+    assert "hunter2" not in repr(aws_agent(config | dict.fromkeys(secrets, "hunter2")))
+    assert "hunter2" not in repr(gce_agent({"credentials": '{"key": "hunter2"}'}))
 
 
 def test_the_endpoints_default_to_the_public_clouds():
@@ -150,6 +156,6 @@ def test_the_endpoints_default_to_the_public_clouds():
 def test_ibm_s_keys_come_from_the_policy_or_else_the_agent():
     own = ibm_policy(GROUP, {"api_key": "own\n"})
     assert (own.group_id, own.api_key) == (GROUP["instance_group_id"], "own")
-    clouds.check_policy("ibmcloud-ig", None, {})
+    BUILT_IN.clouds["ibmcloud-ig"].check_policy(BUILT_IN.clouds["ibmcloud-ig"].stand_in_config, {})
     with pytest.raises(BadSetting, match="must not be empty"):
         ibm_policy(GROUP, {"instance_group_id": ""})

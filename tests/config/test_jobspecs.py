@@ -10,6 +10,7 @@ from autoscaler.cli.oneshot.policy_lookup import in_file
 from autoscaler.cli.options import invoke
 from autoscaler.config.validate import validate
 from autoscaler.config.variables import JobspecVariables
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import PluginError
 
 JOB = """job "web" {
@@ -55,7 +56,7 @@ def main(arguments):
 
 
 def said(*paths):
-    return [str(each) for each in validate(["job.hcl", *paths]).problems]
+    return [str(each) for each in validate(["job.hcl", *paths], BUILT_IN).problems]
 
 
 @pytest.mark.parametrize("unknown", ["var.x", "uuidv4()", 'try(file("absent"), 1)'])
@@ -65,7 +66,7 @@ def said(*paths):
 def test_no_command_makes_up_a_value_that_only_nomad_knows(write, capsys, old, unknown):
     write(JOB.replace(f"= {old}", f"= {unknown}\n") + 'variable "x" {}')
     cause = unknown.removeprefix("try(").partition("(")[0]
-    report = validate(["job.hcl"])
+    report = validate(["job.hcl"], BUILT_IN)
     assert (report.policies, report.problems.errors) == ([], [])
     (warning,) = report.problems.warnings
     assert cause in warning.message

@@ -4,14 +4,16 @@ import json
 import jmespath
 import pytest
 
-from autoscaler.config import limits, source_http
+from autoscaler.config import limits
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft
 from autoscaler.config.policy import parse_policy
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.problems import Place, Problems, suggest
 from autoscaler.config.rules import Rules
-from autoscaler.sources.promql import ignores_its_range
+from autoscaler.plugins.registry import BUILT_IN
+from autoscaler.sources.http import settings as http_settings
+from autoscaler.sources.prometheus.promql import ignores_its_range
 from tests.support.world import check, file_policy
 
 OWNER = {"Namespace": "default", "Job": "web", "Group": "app"}
@@ -26,7 +28,7 @@ def draft_of(policy, owner=OWNER, **fields):
 
 
 def errors(draft):
-    return [problem.message for problem in parse_policy(draft, Rules()).problems.errors]
+    return [problem.message for problem in parse_policy(draft, Rules(BUILT_IN)).problems.errors]
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ def test_a_jobs_name_has_a_limit_too():
 
 def test_a_policy_that_is_too_large_can_still_be_switched_off():
     draft = draft_of(with_checks(check("x" * 20_000)), Enabled=False)
-    assert parse_policy(draft, Rules()).switched_off
+    assert parse_policy(draft, Rules(BUILT_IN)).switched_off
 
 
 def test_the_most_checks_fit_with_every_block_and_long_queries():
@@ -103,14 +105,16 @@ def test_files_and_jobspecs_have_the_same_limits_and_are_told_the_line():
         *drafts_in(parse_document(job.encode(), "j.hcl"), Problems()),
         *drafts_in(parse_document(api.encode(), "j.json"), Problems()),
     ]
-    found = [each for draft in drafts for each in parse_policy(draft, Rules()).problems.errors]
+    found = [
+        each for draft in drafts for each in parse_policy(draft, Rules(BUILT_IN)).problems.errors
+    ]
     assert [str(each.place) for each in found] == ["f.hcl:10", "j.hcl:11", "j.json:1"]
     assert all("query has 20,000 characters" in each.message for each in found)
 
 
 def test_thousands_of_unknown_keys_give_a_few_warnings_and_the_policy_runs(compared):
     policy = with_checks(check("load"), **{f"k{number}": 1 for number in range(4000)})
-    parsed = parse_policy(draft_of(policy), Rules())
+    parsed = parse_policy(draft_of(policy), Rules(BUILT_IN))
     assert parsed.policy
     assert len(parsed.problems.warnings) == limits.MOST_PROBLEMS + 1
     assert len({word for word, _ in compared}) == limits.MOST_PROBLEMS + 1
@@ -132,7 +136,7 @@ def test_jmespath_has_a_limit_for_the_whole_policy():
 
 
 def test_a_long_jmespath_query_does_not_stay_in_the_librarys_cache():
-    source_http.parse_query(query := "a" + ".a" * 500)
+    http_settings.parse_query(query := "a" + ".a" * 500)
     assert query not in jmespath.parser.Parser._CACHE
 
 

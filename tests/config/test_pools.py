@@ -3,6 +3,7 @@ import pytest
 from autoscaler.config.node_groups import GroupSettings, NodeFilter, Shape
 from autoscaler.config.nomad_query import parse_query
 from autoscaler.config.validate import validate
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import PluginError
 from tests.sim.pools import NODES_NEEDED, policy
 
@@ -14,7 +15,7 @@ def check(tmp_path):
     def check(*texts):
         for number, text in enumerate(texts):
             (tmp_path / f"{number}.hcl").write_text(text)
-        report = validate([str(tmp_path)])
+        report = validate([str(tmp_path)], BUILT_IN)
         return report.policies, [str(each).removeprefix(f"{tmp_path}/") for each in report.problems]
 
     return check

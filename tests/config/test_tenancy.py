@@ -17,6 +17,7 @@ from autoscaler.config.policy import job_policy_name, parse_policy
 from autoscaler.config.problems import Problems
 from autoscaler.config.rules import Rules
 from autoscaler.config.validate import validate
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.pauses import pause_key
 from tests.support.world import check, file_policy, policy
 
@@ -62,7 +63,7 @@ def merged(*texts, problems=None):
 
 
 def errors(written, *configs, owner=OWNER, kind="horizontal"):
-    rules = Rules.of(merged(PLUGINS, *configs).config, ORIGINS)
+    rules = Rules.of(merged(PLUGINS, *configs).config, BUILT_IN, ORIGINS)
     scaling = {"Type": kind, "Min": 1, "Max": 9, "Policy": written}
     parsed = parse_policy(fetched_draft("id", owner, scaling), rules)
     assert (parsed.policy is None) == bool(parsed.problems.errors)
@@ -188,7 +189,8 @@ def test_a_later_file_replaces_a_grants_keys_one_by_one():
 )
 def test_a_grant_that_cannot_work_is_reported(text, message):
     problems = Problems()
-    lint_agent(merged(PLUGINS, text, problems=problems), ORIGINS, problems)
+    agent = merged(PLUGINS, text, problems=problems)
+    lint_agent(agent, Rules.of(agent.config, BUILT_IN, ORIGINS), problems)
     assert [each for each in problems if message in each.message]
 
 
@@ -202,7 +204,7 @@ def test_validate_refuses_a_jobspec_only_when_it_has_the_agents_config(tmp_path)
         (tmp_path / f"{name}.hcl").write_text(text)
 
     def problems(*names):
-        report = validate([str(tmp_path / f"{name}.hcl") for name in names])
+        report = validate([str(tmp_path / f"{name}.hcl") for name in names], BUILT_IN)
         return [(each.is_error, SCALE in each.message) for each in report.problems]
 
     assert problems("job") == [(False, True)]

@@ -11,6 +11,7 @@ from autoscaler.config.policy import parse_policy
 from autoscaler.config.problems import Place
 from autoscaler.config.rules import Rules
 from autoscaler.config.validate import validate
+from autoscaler.plugins.registry import BUILT_IN
 
 POLICY = """\
 scaling "web" {
@@ -49,7 +50,7 @@ def check(tmp_path, monkeypatch):
         names = [f"{'fgh'[n]}.{'json' if t[:1] == '{' else 'hcl'}" for n, t in enumerate(texts)]
         for name, text in zip(names, texts, strict=True):
             Path(name).write_text(text)
-        return validate(names)
+        return validate(names, BUILT_IN)
 
     return check
 
@@ -59,7 +60,7 @@ def messages(report):
 
 
 def test_the_shipped_conf_is_clean():
-    report = validate([str(Path(__file__).parents[2] / "conf")])
+    report = validate([str(Path(__file__).parents[2] / "conf")], BUILT_IN)
     assert messages(report) == []
     assert report.policies
 
@@ -259,7 +260,7 @@ def test_a_quoted_whole_number_may_have_a_point(check):
 def test_files_that_the_agent_would_get_nothing_from_are_warned_of(tmp_path):
     (tmp_path / "A.JSON").write_text('{"log_json": true}')
     (tmp_path / "b.hcl").write_text("# nothing")
-    assert [problem.message for problem in validate([str(tmp_path)]).problems] == [
+    assert [problem.message for problem in validate([str(tmp_path)], BUILT_IN).problems] == [
         "the agent reads only *.hcl and *.json files",
         "the file is empty",
     ]
@@ -353,7 +354,7 @@ def test_directories_are_searched_and_missing_paths_reported(tmp_path):
     (tmp_path / "a/.git").mkdir(parents=True)
     (tmp_path / "a/job.nomad").write_text(JOB)
     (tmp_path / "a/.git/x.hcl").write_text("{{{")
-    report = validate([str(tmp_path), "nowhere.hcl"])
+    report = validate([str(tmp_path), "nowhere.hcl"], BUILT_IN)
     assert len(report.policies) == 1
     assert messages(report) == ["nowhere.hcl: error: cannot read it: No such file or directory"]
 
@@ -377,7 +378,7 @@ def test_nothing_that_a_job_author_writes_raises(in_policy, in_check, key):
     one = {"query": "avg_cpu", "strategy": {"threshold": {"lower_bound": 1, "delta": 1}}}
     scaling = {"Max": 5, "Policy": {"check": {"c": one | {key: in_check}}, key: in_policy}}
     owner = {"Namespace": "n", "Job": "j", "Group": "g"}
-    parsed = parse_policy(api_draft("id", owner, from_json(scaling, Place("job"))), Rules())
+    parsed = parse_policy(api_draft("id", owner, from_json(scaling, Place("job"))), Rules(BUILT_IN))
     assert (parsed.policy is None) == bool(parsed.problems.errors)
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import trio
 
-from autoscaler.config.job_target import Settings
 from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import READS, NomadError
+from autoscaler.nomad.driver_settings import Settings
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore

@@ -18,6 +18,7 @@ from autoscaler.decide.decision import decide
 from autoscaler.decide.history import History, Write, observe, wrote
 from autoscaler.decide.strategies import PassThrough
 from autoscaler.decide.votes import Failure
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import Point, Series, Status, StrategyInput
 
 FAILS, NO_DATA = "fails", "no data"
@@ -40,7 +41,7 @@ def parsed(blocks="", *checks, low=0, high=1000):
       }}
     }}"""
     (draft,) = policies_in(parse_document(text.encode(), "p.hcl")).drafts
-    return parse_policy(draft, Rules())
+    return parse_policy(draft, Rules(BUILT_IN))
 
 
 def policy(*arguments, **limits):

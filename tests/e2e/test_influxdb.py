@@ -10,10 +10,10 @@ import pytest
 
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources import influxdb
+from autoscaler.sources.influxdb import source as influxdb
 from tests.e2e.processes import Process, eventually, free_port, program
 from tests.e2e.servers import jobspec
-from tests.support.fake_server import source_kit, values
+from tests.support.fake_server import driver_kit, values
 
 PASSWORD, SECRET = "dummy:pass é&word", "dummy-shared-secret"
 SETTINGS = """
@@ -97,7 +97,7 @@ async def ask(server, text, now=time.time, **config):
     pools = Pools()
     config = {"address": server.address, "database": "metrics"} | config
     try:
-        source = influxdb.connect(config, source_kit(pools, now=now))
+        source = influxdb.connect(config, driver_kit(pools, now=now))
         return await source.query(Query(text=text, start=1000, end=1060))
     finally:
         await pools.close_idle()

@@ -10,10 +10,10 @@ from structlog.testing import capture_logs
 
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import Query
-from autoscaler.sources import prometheus
+from autoscaler.sources.prometheus import source as prometheus
 from tests.e2e.processes import Process, eventually, free_port, program
 from tests.e2e.servers import Prometheus
-from tests.support.fake_server import source_kit, values
+from tests.support.fake_server import driver_kit, values
 
 
 class VictoriaMetrics:
@@ -75,7 +75,7 @@ def server(request):
 async def source_of(address):
     pools = Pools()
     try:
-        yield prometheus.connect({"address": address}, source_kit(pools))
+        yield prometheus.connect({"address": address}, driver_kit(pools))
     finally:
         await pools.close_idle()
 

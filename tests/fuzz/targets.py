@@ -13,7 +13,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
-from autoscaler.config import source_http, sources
 from autoscaler.config.files import parse_document
 from autoscaler.config.jobspec import drafts_in, fetched_draft, is_jobspec
 from autoscaler.config.nomad_query import parse_query
@@ -30,10 +29,12 @@ from autoscaler.nodes.placement.work import work_of
 from autoscaler.nomad.jobspec_api import Constraint, GroupSpec, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.pauses import as_items, from_items
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import PluginError
-from autoscaler.sources import influxql
-from autoscaler.sources.promql import ignores_its_range
-from autoscaler.sources.selecting import select
+from autoscaler.sources.http import settings as http_settings
+from autoscaler.sources.http.selecting import select
+from autoscaler.sources.influxdb import influxql
+from autoscaler.sources.prometheus.promql import ignores_its_range
 from autoscaler.text.duration import format_duration, parse_duration
 
 # In the hour that New York's clocks repeat.
@@ -83,18 +84,18 @@ def http_query(data):
     # jmespath warns of a literal without its quotes. Outside tests, Python hides such warnings.
     quiet = warnings.catch_warnings(action="ignore", category=PendingDeprecationWarning)
     with quiet, contextlib.suppress(PluginError):
-        select(source_http.parse_query(_text(data)).expression, REPLY, 2000)
+        select(http_settings.parse_query(_text(data)).expression, REPLY, 2000)
 
 
 def other_queries(data):
     for driver in ("cloudwatch", "datadog", "influxdb", "instana"):
         with contextlib.suppress(PluginError):
-            sources.check_query(driver, _text(data), instant=False)
+            BUILT_IN.sources[driver].check_query(_text(data), instant=False)
     influxql.plan(_text(data), 1.8e9)
 
 
 def _check(draft):
-    parsed = parse_policy(draft, Rules())
+    parsed = parse_policy(draft, Rules(BUILT_IN))
     "".join(map(str, parsed.problems)).encode()
     if policy := parsed.policy:
         assert not parsed.problems.errors

@@ -2,9 +2,10 @@
 
 import pytest
 import trio
+from attrs import evolve
 
-from autoscaler.config import clouds
 from autoscaler.config.node_groups import NodeFilter
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import PluginError
 from autoscaler.sim import cloud
 from autoscaler.sim.scenario import model
@@ -108,7 +109,8 @@ def test_a_size_that_a_removal_may_have_sent_holds_the_next(
 
 
 def test_a_policy_that_drops_its_pool_leaves_no_drain_behind(monkeypatch):
-    monkeypatch.setattr(clouds, "POOL_OPTIONAL", ("aws-asg",))
+    aws = evolve(BUILT_IN.clouds["aws-asg"], grows_without_a_filter=True)
+    monkeypatch.setitem(BUILT_IN.targets, "aws-asg", aws)
     monkeypatch.setattr(cloud.SimulatedCloud, "resizes_without_a_pool", True, raising=False)
     # The simulator's checkers read a pool from every policy.
     monkeypatch.setattr(NodeFilter, "parse", lambda config: NodeFilter(node_class="w"))

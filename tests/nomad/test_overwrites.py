@@ -5,7 +5,7 @@ import random
 import pytest
 import trio
 
-from autoscaler.config.job_target import Settings
+from autoscaler.nomad.driver_settings import Settings
 from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk._errors import OverwroteRelease

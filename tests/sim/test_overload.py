@@ -9,7 +9,7 @@ from autoscaler.net.connection_pools import Pools
 from autoscaler.sim.fuzz import crowd as fuzz_crowd
 from autoscaler.sim.fuzz import services
 from autoscaler.sim.run import simulate
-from autoscaler.sources.prometheus import Prometheus
+from autoscaler.sources.prometheus.source import Prometheus
 from autoscaler.tasks.limiter import Limiter
 from tests.sim.scenarios import block, run, service, web
 from tests.sim.test_checkers import wrap

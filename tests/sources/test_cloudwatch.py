@@ -10,7 +10,7 @@ from attrs import evolve
 
 from autoscaler.clouds import calls
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources import cloudwatch
+from autoscaler.sources.cloudwatch import source as cloudwatch
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, FakeAws, signer
 from tests.support.fake_cloudwatch import FakeCloudWatch, error
 from tests.support.fake_server import values

@@ -1,10 +1,10 @@
 import pytest
 from attrs import evolve
 
-from autoscaler.config import source_datadog
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources import datadog
+from autoscaler.sources.datadog import settings
+from autoscaler.sources.datadog import source as datadog
 from tests.support.fake_datadog import API_KEY, APP_KEY, FakeDatadog
 from tests.support.fake_server import values
 
@@ -86,7 +86,7 @@ async def test_an_echoed_key_is_masked(fake, source, status):
     ],
 )
 def test_where_it_connects(config, address):
-    assert source_datadog.parse(config).connection.address.base == address
+    assert settings.parse(config).connection.address.base == address
 
 
 @pytest.mark.parametrize("query", ["sum:hits{*}.as_count()", "sum:hits{*}.rollup(sum, 60)"])

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.config.source_http import parse_query
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources import http
-from autoscaler.sources.selecting import TooCostly, select
+from autoscaler.sources.http import source as http
+from autoscaler.sources.http.selecting import TooCostly, select
+from autoscaler.sources.http.settings import parse_query
 from tests.support.fake_server import FakeServer, values
 
 DOCUMENT = {

@@ -5,7 +5,7 @@ from attrs import evolve
 
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources import instana
+from autoscaler.sources.instana import source as instana
 from tests.support.fake_instana import TOKEN, FakeInstana
 from tests.support.fake_server import values
 

@@ -4,8 +4,11 @@ import pytest
 
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError, Query
-from autoscaler.sources import datadog, influxdb, instana, prometheus
-from tests.support.fake_server import FakeServer, source_kit
+from autoscaler.sources.datadog import source as datadog
+from autoscaler.sources.influxdb import source as influxdb
+from autoscaler.sources.instana import source as instana
+from autoscaler.sources.prometheus import source as prometheus
+from tests.support.fake_server import FakeServer, driver_kit
 
 ADDRESS = "http://127.0.0.1:8126"
 CONFIG = {"address": ADDRESS, "endpoint": ADDRESS} | dict.fromkeys(
@@ -28,7 +31,7 @@ EACH = pytest.mark.parametrize("driver", REPLIES, ids=lambda driver: driver.__na
 async def ask(world, driver, *answers):
     world.wire.servers[ADDRESS] = fake = FakeServer(world.now)
     fake.scripted += answers
-    source = driver.connect(CONFIG, source_kit(Pools(world.wire.connect), now=world.now))
+    source = driver.connect(CONFIG, driver_kit(Pools(world.wire.connect), now=world.now))
     text = '{"plugin": "p", "metrics": ["m"]}' if driver is instana else "SELECT v FROM m"
     return await source.query(Query(text=text, start=1_756_800, end=1_843_200))
 

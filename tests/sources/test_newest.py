@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from autoscaler.decide.readings import NoData, Uses, finite, read
 from autoscaler.sdk import PluginError, Query
-from autoscaler.sources.newest import Labelled, Newest
-from autoscaler.sources.prometheus import Prometheus
-from autoscaler.sources.promql import ignores_its_range
+from autoscaler.sources.prometheus.newest import Labelled, Newest
+from autoscaler.sources.prometheus.promql import ignores_its_range
+from autoscaler.sources.prometheus.source import Prometheus
 from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer, delay
 from tests.support.world import PROMETHEUS, check, policy, query_of

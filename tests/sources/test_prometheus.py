@@ -3,9 +3,9 @@ import json
 import pytest
 from structlog.testing import capture_logs
 
-from autoscaler.config.connections import prometheus_connection
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources.prometheus import Prometheus
+from autoscaler.sources.prometheus.settings import prometheus_connection
+from autoscaler.sources.prometheus.source import Prometheus
 from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer
 from tests.support.world import PROMETHEUS

@@ -2,8 +2,8 @@
 
 import pytest
 
-from autoscaler.config import sources
 from autoscaler.decide.settings import BadSetting
+from autoscaler.plugins.registry import BUILT_IN
 
 URL = "http://127.0.0.1:1"
 GOOD = {
@@ -44,10 +44,10 @@ GOOD = {
     ],
 )
 def test_a_bad_setting_names_its_key(driver, config, message):
-    sources.check_agent(driver, GOOD[driver])
+    BUILT_IN.sources[driver].check_config(GOOD[driver])
     with pytest.raises(BadSetting, match=f"^{message}") as caught:
-        sources.check_agent(driver, GOOD[driver] | config)
-    assert caught.value.key in sources.AGENT_KEYS[driver]
+        BUILT_IN.sources[driver].check_config(GOOD[driver] | config)
+    assert caught.value.key in BUILT_IN.sources[driver].keys
 
 
 @pytest.mark.parametrize(
@@ -76,19 +76,19 @@ def test_a_bad_setting_names_its_key(driver, config, message):
 )
 def test_a_bad_query(driver, query, message):
     with pytest.raises(BadSetting, match=message) as caught:
-        sources.check_query(driver, query, instant=False)
+        BUILT_IN.sources[driver].check_query(query, instant=False)
     assert caught.value.key == "query"
 
 
 @pytest.mark.parametrize("tag", ["load-into-db", "x;y"])
 def test_one_division_leaves_influxdb_s_quotes_their_meaning(tag):
     query = f"SELECT sum(a)/sum(b) FROM m WHERE path = '/' AND queue = '{tag}'"
-    sources.check_query("influxdb", query.replace("path = '/' AND ", ""), instant=False)
+    BUILT_IN.sources["influxdb"].check_query(query.replace("path = '/' AND ", ""), instant=False)
     with pytest.raises(BadSetting, match="several slashes"):
-        sources.check_query("influxdb", query, instant=False)
+        BUILT_IN.sources["influxdb"].check_query(query, instant=False)
 
 
 @pytest.mark.parametrize("driver", ["cloudwatch", "datadog", "influxdb", "instana"])
 def test_a_source_that_needs_a_window(driver):
     with pytest.raises(BadSetting, match='query_window cannot be "instant"'):
-        sources.check_query(driver, "q", instant=True)
+        BUILT_IN.sources[driver].check_query("q", instant=True)

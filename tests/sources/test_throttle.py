@@ -8,10 +8,11 @@ import trio
 
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError, Query
-from autoscaler.sources import datadog, instana
+from autoscaler.sources.datadog import source as datadog
+from autoscaler.sources.instana import source as instana
 from tests.support.fake_datadog import API_KEY, APP_KEY, FakeDatadog
 from tests.support.fake_instana import TOKEN, FakeInstana
-from tests.support.fake_server import Quota, source_kit
+from tests.support.fake_server import Quota, driver_kit
 from tests.support.world import EPOCH, check, policy
 
 ADDRESS = "http://127.0.0.1:8126"
@@ -27,7 +28,7 @@ async def fake(world):
 
 @pytest.fixture
 async def kit(world):
-    return source_kit(Pools(world.wire.connect), now=world.now)
+    return driver_kit(Pools(world.wire.connect), now=world.now)
 
 
 def times(fake):

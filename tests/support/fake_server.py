@@ -10,10 +10,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
+from autoscaler.drivers.kit import Kit
+from autoscaler.drivers.state import DriverState
 from autoscaler.net.address import Route
 from autoscaler.net.http import Client
 from autoscaler.sim import wire
-from autoscaler.sources.kit import Kit
 from autoscaler.tasks.sdk_threads import Threads
 
 
@@ -82,7 +83,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def source_kit(pools, *, now=time.time, env=None):
+def driver_kit(pools=None, *, now=time.time, env=None):
     return Kit(
         name="test",
         client=lambda each: Client(pools, Route(address=each.address), each.headers),
@@ -90,7 +91,7 @@ def source_kit(pools, *, now=time.time, env=None):
         now=now,
         threads=Threads(),
         chance=random.Random(0),
-        kept={},
+        state=DriverState(),
     )
 
 

@@ -11,6 +11,7 @@ from autoscaler.agent.loading import Inputs, Loaded
 from autoscaler.cli.oneshot.loading import load_once
 from autoscaler.cli.oneshot.resampling import StepMeans, stamp
 from autoscaler.config.problems import suggest
+from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
 from autoscaler.runtime.configuring import CONFIGURE_DEADLINE, Configurable
@@ -18,7 +19,6 @@ from autoscaler.sdk import PluginError, Point, Query, Series, Source
 from autoscaler.tasks.backoff import Backoff
 from autoscaler.tasks.deadline import Failed, bounded
 
-_NO_HISTORY = ("nomad-apm", "http")
 _STEPS_AT_ONCE = 720
 # For sources that choose their own step. A Prometheus plugin binary asks for a point a second and
 # may have 11,000, and Datadog's points get coarser with the range.
@@ -46,7 +46,7 @@ async def trace(
 ) -> StepMeans:
     """Raise PluginError unless there is a trace to save. `progress` gets the share that is done."""
     async with load_once(inputs, host, redact) as (loaded, shared), trio.open_nursery() as nursery:
-        drivers = {name: loaded.rules.driver("apm", name) for name in loaded.plugins.sources}
+        drivers = {name: loaded.rules.source(name) for name in loaded.plugins.sources}
         name = _choose(request.source, drivers)
         keepers = {key: each for key, each in loaded.keepers.items() if key == ("apm", name)}
         shared.binaries.switch_to(keepers, nursery, Metrics(host.now), host.chance)
@@ -77,8 +77,8 @@ async def trace(
     return samples
 
 
-def _choose(name: str | None, drivers: Mapping[str, str]) -> str:
-    usable = sorted(each for each, driver in drivers.items() if driver not in _NO_HISTORY)
+def _choose(name: str | None, drivers: Mapping[str, SourceDriver | None]) -> str:
+    usable = sorted(each for each, driver in drivers.items() if not driver or driver.has_history)
     listed = ", ".join(f'"{each}"' for each in usable)
     others = f"give -source one of {listed}" if usable else "give a -config with one that has"
     if name is None and len(usable) == 1:
@@ -88,9 +88,9 @@ def _choose(name: str | None, drivers: Mapping[str, str]) -> str:
     if name not in drivers:
         hint = suggest(name, drivers) or (f"; {others}" if usable else "")
         raise PluginError(f'the agent\'s config has no apm "{name}"{hint}')
-    if name not in usable:
+    if (driver := drivers[name]) and not driver.has_history:
         raise PluginError(
-            f'source "{name}" has no history: {drivers[name]} tells only the present; {others}'
+            f'source "{name}" has no history: {driver.name} tells only the present; {others}'
         )
     return name
 
@@ -107,9 +107,9 @@ async def _ready(name: str, loaded: Loaded) -> Source:
     return source
 
 
-def _slices(samples: StepMeans, driver: str) -> list[tuple[int, int]]:
-    length = _STEPS_AT_ONCE * samples.step if driver == "prometheus" else _SECONDS_AT_ONCE
-    if driver == "influxdb":
+def _slices(samples: StepMeans, driver: SourceDriver | None) -> list[tuple[int, int]]:
+    length = _STEPS_AT_ONCE * samples.step if driver and driver.honours_step else _SECONDS_AT_ONCE
+    if driver and driver.query_sets_range:
         # Its queries state their own range, so every slice would get the same answer.
         length = samples.end - samples.start
     starts = range(samples.start, samples.end, length)

@@ -3,9 +3,10 @@ from typing import Any
 
 from attrs import frozen
 
-from autoscaler.config import scripts
 from autoscaler.config.problems import suggest
+from autoscaler.drivers.kit import Kit
 from autoscaler.plugins.exec.run import Script
+from autoscaler.plugins.exec.settings import GROUP_KEY, group_in, parse
 from autoscaler.sdk import Config, Group, Instance, PluginError, Stage
 
 _GROUP = {
@@ -26,14 +27,14 @@ _NAMES = {int: "a whole number", list: "a list", str: "a string", bool: "true or
 
 @frozen
 class ScriptCloud:
-    """An sdk.Cloud."""
+    """An `sdk.Cloud` that runs a program for each call."""
 
-    GROUP_KEYS = (scripts.GROUP_KEY,)
+    GROUP_KEYS = (GROUP_KEY,)
     script: Script
     INSTANCE_ATTRIBUTE: str
 
     async def describe(self, config: Config) -> Group | None:
-        output = await self.script.read("describe", scripts.group_in(config))
+        output = await self.script.read("describe", group_in(config))
         try:
             described = json.loads(output)
             return None if described is None else _group(described)
@@ -41,10 +42,15 @@ class ScriptCloud:
             raise PluginError(f"{self.script.command} describe printed no group: {error}") from None
 
     async def resize(self, config: Config, size: int) -> None:
-        await self.script.write("resize", scripts.group_in(config), str(size))
+        await self.script.write("resize", group_in(config), str(size))
 
     async def remove(self, config: Config, instance_id: str) -> None:
-        await self.script.write("remove", scripts.group_in(config), instance_id)
+        await self.script.write("remove", group_in(config), instance_id)
+
+
+def connect(config: Config, kit: Kit) -> ScriptCloud:
+    settings = parse("target", config)
+    return ScriptCloud(Script.find(settings, kit), settings.instance_attribute)
 
 
 def _group(described: Any) -> Group:

@@ -8,8 +8,9 @@ from typing import Self
 import trio
 from attrs import field, frozen
 
-from autoscaler.config.scripts import Settings
 from autoscaler.decide.settings import BadSetting
+from autoscaler.drivers.kit import Kit
+from autoscaler.plugins.exec.settings import Settings
 from autoscaler.sdk import Busy, PluginError
 from autoscaler.tasks import fence
 from autoscaler.tasks.child_processes import child
@@ -24,6 +25,8 @@ _PIPES_CLOSE_WITHIN = 1.0
 
 @frozen
 class Script:
+    """An operator's program, with its arguments and its limit of processes."""
+
     command: str
     _args: Sequence[str] = field(repr=False)
     _env: Mapping[str, str] = field(repr=False)
@@ -31,15 +34,9 @@ class Script:
     _max_processes: int
 
     @classmethod
-    def find(
-        cls,
-        settings: Settings,
-        args: Sequence[str],
-        env: Mapping[str, str],
-        kept: dict[object, object],
-    ) -> Self:
-        """It blocks on the disk. `kept` outlives reloads."""
-        env = {**env, **settings.env}
+    def find(cls, settings: Settings, kit: Kit) -> Self:
+        """It blocks on the disk."""
+        env = {**kit.env, **settings.env}
         if "\0" in settings.command or not (
             path := shutil.which(settings.command, path=env.get("PATH"))
         ):
@@ -47,9 +44,7 @@ class Script:
             raise BadSetting("command", f"names no executable file{hint}")
         command, most = str(Path(path).absolute()), settings.max_processes
         fresh = Limiter(most, f"processes for {command}", "; raise its max_processes")
-        reads = kept.setdefault((cls, command, *args), fresh)
-        assert isinstance(reads, Limiter)
-        return cls(command, args, env, reads, most)
+        return cls(command, kit.args, env, kit.state.keep(fresh, "exec", command, kit.args), most)
 
     async def read(self, *arguments: str, about: str = "", **variables: str) -> str:
         """`about` tells which calls are the same, where the arguments do not."""

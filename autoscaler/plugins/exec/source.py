@@ -4,8 +4,10 @@ from attrs import frozen
 
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
+from autoscaler.drivers.kit import Kit
 from autoscaler.plugins.exec.run import Script
-from autoscaler.sdk import PluginError, Point, Query, Series
+from autoscaler.plugins.exec.settings import parse
+from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.sources.limits import MOST_POINTS, about
 from autoscaler.tasks import time_slices
 from autoscaler.text.truncation import cut
@@ -13,6 +15,8 @@ from autoscaler.text.truncation import cut
 
 @frozen
 class ScriptSource:
+    """A metric source that runs a program for each query."""
+
     script: Script
 
     async def query(self, query: Query) -> Sequence[Series]:
@@ -40,6 +44,10 @@ class ScriptSource:
         lines = output.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         points = await time_slices.mapped(list(enumerate(lines, 1)), point)
         return [Series(points=tuple(filter(None, points)))]
+
+
+def connect(config: Config, kit: Kit) -> ScriptSource:
+    return ScriptSource(Script.find(parse("apm", config), kit))
 
 
 def _point(words: Sequence[str]) -> Point:

@@ -8,7 +8,8 @@ from typing import Any
 import trio
 from attrs import frozen
 
-from autoscaler.config.node_groups import POOL_KEYS
+from autoscaler.config.node_groups import NODE_FILTER_KEYS
+from autoscaler.config.target import COMMON_KEYS
 from autoscaler.plugins.go import messages
 from autoscaler.plugins.go.channel import Aborted
 from autoscaler.plugins.go.keeper import Keeper
@@ -35,7 +36,7 @@ from autoscaler.sources.limits import check_size
 _NUMBERS = {Direction.NONE: 1, Direction.DOWN: 2, Direction.UP: 3}
 _DIRECTIONS = {number: direction for direction, number in _NUMBERS.items()}
 _DRY_RUN_COUNT = -1
-_HOW_AND_NOT_WHAT = ("dry-run", "settle_timeout", "node_")
+_HOW_AND_NOT_WHAT = (*COMMON_KEYS, "node_")
 _LAST_EVENT = "nomad_autoscaler.last_event"
 
 
@@ -108,7 +109,7 @@ class BinaryTarget:
     def identify(self, config: Config) -> str:
         """No plugin says which of its keys name the target, and the others may hold secrets."""
         driver = self.keeper.spec.driver
-        if pool := ",".join(f"{key}={config[key]}" for key in POOL_KEYS if config.get(key)):
+        if pool := ",".join(f"{key}={config[key]}" for key in NODE_FILTER_KEYS if config.get(key)):
             return f"{driver}/{pool}"
         keys = sorted(item for item in config.items() if not item[0].startswith(_HOW_AND_NOT_WHAT))
         return f"{driver}/{hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:16]}"

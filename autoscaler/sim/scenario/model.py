@@ -12,6 +12,7 @@ from autoscaler.config.document import Body
 from autoscaler.config.node_groups import has_a_node_filter
 from autoscaler.config.policy import group_key
 from autoscaler.decide.policy import Policy
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import Config
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.feasibility import CsiVolume
@@ -311,9 +312,12 @@ class Scenario:
         return [*{id(p): p for setup in self.setups for p in setup.policies}.values()]
 
 
+_NAME_KEYS = [cloud.group_keys[0] for cloud in BUILT_IN.clouds.values()]
+
+
 def group_named_in(target: Config) -> str | None:
-    keys = ("aws_asg_name", "mig_name", "vm_scale_set", "instance_group_id", "group")
-    return next(filter(None, map(target.get, keys)), None) if has_a_node_filter(target) else None
+    names = filter(None, map(target.get, _NAME_KEYS))
+    return next(names, None) if has_a_node_filter(target) else None
 
 
 def pool_key(group: str) -> GroupKey:

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import evolve
 
-from autoscaler.config.node_groups import CLASSLESS, POOL_KEYS
+from autoscaler.config.node_groups import CLASSLESS, NODE_FILTER_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.nodes import Machine
@@ -37,12 +37,16 @@ _DOINGS = ("drain", "cancel-drain", "disable", "enable", "protect", "fail")
 
 def read_pool(block: Reader, setup: Setup) -> Service:
     own = ("group", "count", "startup", "on_premises", "capacity", "load", "metric")
-    block.allow((*own, *SimSize._fields, *POOL_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS))
+    block.allow(
+        (*own, *SimSize._fields, *NODE_FILTER_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS)
+    )
     if load := block.block("load"):
         block.require("capacity")
     key, startup = pool_key(block.text("group") or block.label), block.duration("startup")
     target = next((p.target_config for p in setup.policies if target_of(p) == key), {})
-    where = {name: text for name in POOL_KEYS if (text := block.text(name) or target.get(name))}
+    where = {
+        name: text for name in NODE_FILTER_KEYS if (text := block.text(name) or target.get(name))
+    }
     if where.get("node_class") == CLASSLESS:
         del where["node_class"]
     machine, zones = _machine(block, where), _names(block, "zones") or []

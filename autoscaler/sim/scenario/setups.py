@@ -5,11 +5,11 @@ from pathlib import Path
 
 from attrs import Factory, evolve, frozen
 
-from autoscaler.config import drivers, files, jobspec, layers
+from autoscaler.config import files, jobspec, layers
 from autoscaler.config.agent import AgentConfig, HighAvailability, Plugin
 from autoscaler.config.document import Body
 from autoscaler.config.layers import Layer
-from autoscaler.config.node_groups import FILTER_KEYS
+from autoscaler.config.node_groups import NODE_STATE_KEYS
 from autoscaler.config.policy import PolicyDraft, parse_policy
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.problems import Place, Problems, UnreadableFile
@@ -17,6 +17,7 @@ from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
 from autoscaler.sim.scenario.model import Setup, group_named_in
@@ -24,14 +25,6 @@ from autoscaler.sim.scenario.model import Setup, group_named_in
 CONFIG_KEYS = ("config", "agent")
 POLICY_KEYS = ("policies", "scaling")
 JOB_KEYS = ("jobs", "job")
-_STAND_INS = {
-    driver: dict.fromkeys(keys, "simulated")
-    for driver, keys in {
-        "gce-mig": ("project", "zone"),
-        "ibmcloud-ig": ("api_key", "instance_group_id"),
-        "exec": ("command", "instance_attribute"),
-    }.items()
-}
 
 
 @frozen
@@ -124,12 +117,12 @@ def with_later_sources(written: Written, events: Iterable[Reader]) -> Written:
 
 def settle(written: Written, problems: Problems) -> Setup:
     config = _simulated_config(written)
-    rules, policies = Rules.of(config, {}), []
+    rules, policies = Rules.of(config, BUILT_IN, {}), []
     for draft in written.drafts():
         parsed = parse_policy(draft, rules)
         problems.add(*parsed.problems)
         if parsed.policy and _is_watched(parsed.policy, draft, config):
-            in_a_cloud = rules.driver("target", parsed.policy.target) in drivers.CLOUDS
+            in_a_cloud = rules.driver("target", parsed.policy.target) in BUILT_IN.clouds
             if in_a_cloud and not group_named_in(parsed.policy.target_config):
                 message = "to be simulated, the target block has to name its group and its pool"
                 problems.error(draft.body.place, message)
@@ -158,7 +151,7 @@ def _simulated_config(written: Written) -> AgentConfig:
     """Keep what bears on decisions. Addresses, secrets and certificates are left behind."""
     config = layers.build(written.layer).config
     # A jobspec needs a grant to use these, here as in the agent. One Nomad answers for any region.
-    away = {key: {"nomad_region": "elsewhere"} for key in Rules.of(config, {}).elsewhere}
+    away = {key: {"nomad_region": "elsewhere"} for key in Rules.of(config, BUILT_IN, {}).elsewhere}
     sources = {name: plugin.driver for name, plugin in config.apm.items()}
     if not any(path[0] == "apm" for path in written.layer):
         sources = (
@@ -168,7 +161,8 @@ def _simulated_config(written: Written) -> AgentConfig:
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     apm = {k: Plugin(driver="prometheus") for k in sources} | {
         name: Plugin(
-            driver="nomad-apm", config=_only(each.config, FILTER_KEYS) | away.get(("apm", name), {})
+            driver="nomad-apm",
+            config=_only(each.config, NODE_STATE_KEYS) | away.get(("apm", name), {}),
         )
         for name, each in config.apm.items()
         if each.driver == "nomad-apm"
@@ -176,6 +170,7 @@ def _simulated_config(written: Written) -> AgentConfig:
     targets = {name: each.driver for name, each in config.target.items()}
     if not any(path[0] == "target" for path in written.layer):
         targets |= {name: name for name in (*_targets_named(written), *written.later_targets)}
+    stand_ins = {name: each.stand_in_config for name, each in BUILT_IN.clouds.items()}
     return AgentConfig(
         nomad=evolve(
             AgentConfig().nomad,
@@ -190,9 +185,7 @@ def _simulated_config(written: Written) -> AgentConfig:
         target={
             k: Plugin(
                 driver=v,
-                config=away.get(("target", k), {})
-                if v == "nomad-target"
-                else _STAND_INS.get(v, {}),
+                config=away.get(("target", k), {}) if v == "nomad-target" else stand_ins.get(v, {}),
             )
             for k, v in targets.items()
         },
@@ -208,7 +201,7 @@ def _sources_named(written: Written) -> Iterator[str]:
 
 
 def _targets_named(written: Written) -> Iterator[str]:
-    return (each.label for each in _in_policies(written, "target") if each.label in drivers.CLOUDS)
+    return (each.label for each in _in_policies(written, "target") if each.label in BUILT_IN.clouds)
 
 
 def _in_policies(written: Written, key: str) -> Iterator[Reader]:

@@ -3,7 +3,7 @@
 import math
 import re
 
-from autoscaler.config.node_groups import POOL_KEYS
+from autoscaler.config.node_groups import NODE_FILTER_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.nomad.constraints import DISTINCT, OPERATORS, UNARY, fault_in
 from autoscaler.sim.nomad.feasibility import CsiVolume
@@ -16,7 +16,7 @@ from autoscaler.sim.scenario.pools import MAX_NODES, read_devices, read_map, rea
 _KEYS = (
     *("type", "count", "namespace", "meta", "at", "lasts", "every", "until", "shutdown", "ghosts"),
     *("distinct_hosts", "constraint", "spread", "devices", "driver", "port", "host_volume"),
-    *("csi_volume", "csi_plugin", "csi_zone", *SimSize._fields, *POOL_KEYS),
+    *("csi_volume", "csi_plugin", "csi_zone", *SimSize._fields, *NODE_FILTER_KEYS),
 )
 _NEEDS = {"until": "every", "csi_plugin": "csi_volume", "csi_zone": "csi_volume"}
 _ATTRIBUTE = re.compile(rf"(attr|meta)\.[^{{}}]+|node\.({'|'.join(NODE_FACTS)})")

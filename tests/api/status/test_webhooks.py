@@ -4,6 +4,7 @@ import trio
 
 from autoscaler.config.validate import validate
 from autoscaler.events.webhooks import delivery
+from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sim import wire
 from tests.support.wire import answer, hang, refuse
 from tests.support.world import is_write, policy, query_of
@@ -208,5 +209,5 @@ async def test_retry_after_is_heeded_and_a_stop_does_not_wait_for_it(world, hook
 )
 def test_a_bad_block_is_an_error_that_quotes_no_secret(tmp_path, keys, error):
     (tmp_path / "a.hcl").write_text(f'webhook "w" {{\n{keys}\n}}')
-    (problem,) = validate([str(tmp_path)]).problems
+    (problem,) = validate([str(tmp_path)], BUILT_IN).problems
     assert (error in problem.message, "s3cret" in problem.message) == (True, False)

@@ -8,13 +8,15 @@ import os
 import psutil
 import pytest
 import trio
+from attrs import evolve
 
-from autoscaler.config import scripts
+from autoscaler.plugins.exec import settings
 from autoscaler.plugins.exec.cloud import ScriptCloud
 from autoscaler.plugins.exec.run import Script
 from autoscaler.plugins.exec.source import ScriptSource
 from autoscaler.sdk import Busy, Group, Instance, PluginError, Point, Query, Refused, Stage
 from autoscaler.tasks import fence
+from tests.support.fake_server import driver_kit
 from tests.support.go_plugins import is_alive
 from tests.support.waiting import until
 
@@ -27,7 +29,8 @@ def script(tmp_path):
         (path := tmp_path / "script").write_text(f"#!/bin/sh\ncd {tmp_path}\n{text}")
         path.chmod(0o700)
         return Script.find(
-            scripts.parse("apm", {"command": str(path)} | config), args, os.environ, {}
+            settings.parse("apm", {"command": str(path)} | config),
+            evolve(driver_kit(env=os.environ), args=args),
         )
 
     return script
@@ -176,7 +179,7 @@ async def test_writes_are_arguments_and_only_status_75_proves_no_effect(script, 
 @pytest.mark.parametrize("name", ["--force", "../etc", "a b", "a;b", "$(id)", "a\n"])
 def test_a_policy_cannot_make_the_group_an_option_or_a_path(name):
     with pytest.raises(PluginError, match="group must be"):
-        scripts.group_in({"group": name})
+        settings.group_in({"group": name})
 
 
 @pytest.mark.parametrize(

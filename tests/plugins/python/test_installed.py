@@ -10,6 +10,7 @@ import trio
 from autoscaler.agent.signals import Signals
 from autoscaler.cli import main
 from autoscaler.config.validate import validate
+from autoscaler.plugins.registry import BUILT_IN
 from tests.support.world import check, policy
 
 CODE = """
@@ -140,7 +141,7 @@ def test_validate_knows_the_keys_that_a_plugin_declares(tmp_path):
     config = block("apm", "mine", valeu="1") + block("strategy", "three") + block("target", "cloud")
     (tmp_path / "agent.hcl").write_text(config)
     (tmp_path / "p.hcl").write_text(scaling("cloud", "", 'strategy "three" { spar = 1 }'))
-    found = "\n".join(map(str, validate([str(tmp_path)]).problems))
+    found = "\n".join(map(str, validate([str(tmp_path)], BUILT_IN).problems))
 
     for text in ('mean "value"', 'mean "spare"', "pool_name is required", "or node_pool is req"):
         assert text in found

@@ -1,0 +1,1 @@
+"""The `aws-asg` target. Imports what `clouds` may."""

@@ -1,0 +1,1 @@
+"""The `azure-vmss` target. Imports what `clouds` may."""

@@ -1,0 +1,1 @@
+"""The `gce-mig` target. Imports what `clouds` may."""

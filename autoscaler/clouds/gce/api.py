@@ -1,0 +1,132 @@
+"""Single, blocking requests to Compute Engine."""
+
+from collections.abc import Callable
+from typing import Any
+
+from attrs import frozen
+from google.api_core.exceptions import GoogleAPICallError
+from google.auth.credentials import AnonymousCredentials
+from google.cloud import compute_v1
+
+from autoscaler.clouds import calls
+from autoscaler.clouds.gce.auth import Session
+from autoscaler.clouds.gce.settings import GcePolicy
+from autoscaler.clouds.node_group import Busy
+from autoscaler.sdk import PluginError, Refused
+
+# These go by reason, since a rate limit comes as 403 and resourceNotReady as 400.
+_BUSY = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
+
+
+class Forbidden(Refused):
+    pass
+
+
+class NotFound(Refused):
+    pass
+
+
+@frozen
+class Clients:
+    """Those for zonal groups, or those for regional ones."""
+
+    managers: Any
+    operations: Any
+    autoscalers: Any
+
+    @classmethod
+    def open(cls, endpoint: str, session: Session, *, regional: bool) -> "Clients":
+        kinds = (
+            (
+                compute_v1.RegionInstanceGroupManagersClient,
+                compute_v1.RegionOperationsClient,
+                compute_v1.RegionAutoscalersClient,
+            )
+            if regional
+            else (
+                compute_v1.InstanceGroupManagersClient,
+                compute_v1.ZoneOperationsClient,
+                compute_v1.AutoscalersClient,
+            )
+        )
+        return cls(*(_client(kind, endpoint, session) for kind in kinds))
+
+
+@frozen
+class Api:
+    """The requests about one group."""
+
+    clients: Clients
+    policy: GcePolicy
+
+    def manager(self) -> Any:
+        return self._about_group(self.clients.managers.get)
+
+    def instances(self, page_token: str | None) -> Any:
+        """One page."""
+        return self._about_group(
+            self.clients.managers.list_managed_instances, page_token=page_token
+        )
+
+    def resize(self, size: int, request_id: str) -> Any:
+        # The "unary" methods return the operation as data. The others would poll it in the thread.
+        return self._about_group(
+            self.clients.managers.resize_unary, size=size, request_id=request_id
+        )
+
+    def delete(self, instance_id: str, request_id: str) -> Any:
+        prefix = "region_" if self.policy.regional else ""
+        body = f"{prefix}instance_group_managers_delete_instances_request_resource"
+        return self._about_group(
+            self.clients.managers.delete_instances_unary,
+            request_id=request_id,
+            **{body: {"instances": [instance_id]}},
+        )
+
+    def autoscaler(self, name: str) -> Any:
+        return self._call(self.clients.autoscalers.get, autoscaler=name)
+
+    def operation(self, name: str) -> Any:
+        return self._call(self.clients.operations.get, operation=name)
+
+    def _about_group(self, method: Callable[..., Any], /, **fields: object) -> Any:
+        return self._call(method, instance_group_manager=self.policy.name, **fields)
+
+    def _call(self, method: Callable[..., Any], /, **fields: object) -> Any:
+        fields["project"] = self.policy.project
+        fields["region" if self.policy.regional else "zone"] = self.policy.location
+        try:
+            return method(request=fields, retry=None, timeout=calls.READ_TIMEOUT)
+        except PluginError:
+            raise
+        except GoogleAPICallError as error:
+            raise _answered(error.response) from None
+        except Exception as error:
+            raise calls.unanswered("Compute Engine", error) from None
+
+
+def _client(kind: Any, endpoint: str, session: Session) -> Any:
+    transport = kind.get_transport_class("rest")(host=endpoint, credentials=AnonymousCredentials())
+    # The SDK cannot be given a session, and its methods are bound to its own by now. Should this
+    # detour stop working, requests go out unsigned and are refused.
+    transport._session.request = session.request
+    return kind(transport=transport)
+
+
+def _answered(response: Any) -> PluginError:
+    status = response.status_code
+    try:
+        error = response.json()["error"]
+        message, reasons = error["message"], {each["reason"] for each in error.get("errors", ())}
+    except (KeyError, TypeError, ValueError):
+        # A proxy's page, which may well repeat the request's headers.
+        message, reasons = response.reason, set()
+    failure = calls.failure_for(status)
+    if status < 500 and reasons & _BUSY:
+        failure = Busy
+    elif status == 403:
+        failure = Forbidden
+    elif status == 404 and "notFound" in reasons:
+        failure = NotFound
+    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
+    return failure(f"Compute Engine answered {status}: {calls.excerpt(message, [token])}")

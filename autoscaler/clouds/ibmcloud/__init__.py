@@ -1,0 +1,1 @@
+"""The `ibmcloud-ig` target. Imports what `clouds` may."""

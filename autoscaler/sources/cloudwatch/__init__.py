@@ -1,0 +1,1 @@
+"""The `cloudwatch` source. Imports what `sources` may."""

@@ -1,0 +1,1 @@
+"""The `datadog` source. Imports what `sources` may."""

@@ -1,0 +1,1 @@
+"""The `http` source. Imports what `sources` may."""

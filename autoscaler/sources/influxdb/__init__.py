@@ -1,0 +1,1 @@
+"""The `influxdb` source. Imports what `sources` may."""

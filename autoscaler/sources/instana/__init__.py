@@ -1,0 +1,1 @@
+"""The `instana` source. Imports what `sources` may."""

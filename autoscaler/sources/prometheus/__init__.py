@@ -1,0 +1,1 @@
+"""The `prometheus` source. Imports what `sources` may."""
