@@ -1,5 +1,3 @@
-"""A running agent's status routes, as the commands reach them."""
-
 import os
 import shutil
 import sys
@@ -40,11 +38,13 @@ AGENT_FLAGS = (
 
 
 class NoAgent(PluginError):
-    """Nothing listens there, or it will not tell us."""
+    """No agent answers at that address, or it refuses our token."""
 
 
 @frozen
 class ApiClient:
+    """A client for a running agent's status routes."""
+
     client: Client
 
     @classmethod

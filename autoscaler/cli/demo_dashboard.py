@@ -29,7 +29,7 @@ from autoscaler.api.status.views import (
 
 @define
 class Snapshots:
-    """What the agent last showed. The server's thread touches nothing else of it."""
+    """A copy of the demo agent's status, which is all that the server's thread touches."""
 
     _latest: tuple[AgentView, Sequence[Detail]] | None = None
     api_token: str = ""

@@ -11,7 +11,7 @@ from autoscaler.decide.settings import parse_bool, parse_int
 
 
 class Flag(click.Option):
-    """Its value is always text. A switch takes one only after `=`."""
+    """A flag whose values are always text. A switch takes a value only after `=`."""
 
     def __init__(self, name: str, *, switch: bool = False, **options: Any) -> None:
         super().__init__([f"--{name}"], multiple=True, **options)

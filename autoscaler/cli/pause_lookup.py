@@ -22,6 +22,8 @@ _DEADLINE = 30.0
 
 @frozen
 class PauseSubject:
+    """A policy to pause or resume, with the key of its pause variable."""
+
     id: str
     name: str
     key: str

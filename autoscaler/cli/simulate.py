@@ -13,7 +13,7 @@ from autoscaler.config.problems import Problems
 from autoscaler.sim.fuzz import agents, crowd, pools
 from autoscaler.sim.fuzz import services as fuzzing
 from autoscaler.sim.output import JsonOutput, TextOutput, describe
-from autoscaler.sim.report import Report
+from autoscaler.sim.report import HtmlReport
 from autoscaler.sim.run import Outcome, Progress, simulate
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import read_scenario
@@ -74,7 +74,7 @@ def play(
     # Found out now, and not after a long run.
     if report_path and not can_write(report_path):
         return 1
-    report = Report()
+    report = HtmlReport()
 
     def emit(entry: TimelineEntry) -> None:
         output.entry(entry)

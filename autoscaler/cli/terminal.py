@@ -26,7 +26,7 @@ def _write(stream: TextIO, text: str) -> None:
 
 
 class ProgressBar:
-    """Appears on a terminal once a run has proved long. click's cannot share it with output."""
+    """A bar that appears once a run proves long. click's cannot share a terminal with output."""
 
     def __init__(self, total: float) -> None:
         self._total, self._started, self._visible = total, time.monotonic(), False

@@ -16,13 +16,15 @@ LONGEST = 86_400.0
 
 
 class Change(NamedTuple):
+    """A past change of the count, as a rate limit counts it."""
+
     time: float
     by: int
 
 
 @frozen(kw_only=True)
 class RateLimit:
-    """Has exactly one of `count` and `percent`."""
+    """The most that a count may change in a period: either `count` or `percent`."""
 
     period: float
     count: int | None = None
@@ -37,6 +39,8 @@ class RateLimit:
 
 @frozen(kw_only=True)
 class ScalingRules:
+    """A `scale_up` or `scale_down` block: a stabilization window and rate limits."""
+
     direction: Direction
     window: float
     limits: tuple[RateLimit, ...]
@@ -76,6 +80,8 @@ DOWN = ScalingRules(
 
 @frozen(kw_only=True)
 class Panic:
+    """A `panic` block: grow at once when a short average is far above what runs."""
+
     window: float = 6.0
     stable_window: float = 60.0
     threshold: float = 2.0
@@ -83,6 +89,8 @@ class Panic:
 
 @frozen(kw_only=True)
 class Behavior:
+    """A policy's `behavior` block: how fast it may scale each way."""
+
     up: ScalingRules = UP
     down: ScalingRules = DOWN
     panic: Panic | None = None
@@ -94,12 +102,16 @@ class Behavior:
 
 @frozen(kw_only=True)
 class ToZero:
+    """A policy's `scale_to_zero` block: when a target is idle, and what wakes it."""
+
     idle_period: float = 300.0
     activation_threshold: float = 0.0
 
 
 @frozen(kw_only=True)
 class Fallback:
+    """A check's `fallback` block: its vote once it keeps failing."""
+
     after_failures: int = 3
     count: int = 0
     at_least_current: bool = False

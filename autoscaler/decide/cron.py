@@ -29,6 +29,8 @@ _YEARS_SEARCHED = 41
 
 @frozen(kw_only=True)
 class Cron:
+    """A parsed cron expression, which can find the last minute that it matched."""
+
     minutes: bytes
     hours: bytes
     months: bytes

@@ -50,7 +50,7 @@ class Hold(enum.StrEnum):
 
 @frozen(kw_only=True)
 class Decision:
-    """Has exactly one of `action` and `hold`."""
+    """The result of one evaluation, with its reasons: either an `action` or a `hold`."""
 
     time: float
     reason: str
@@ -61,9 +61,9 @@ class Decision:
     wanted: int | None = None
     """What the votes and the limits ask for, before anything holds it back."""
     choice: str = ""
-    """Why they ask for that."""
-    turns: tuple[Adjustment, ...] = ()
-    """What the policy's behavior made of it."""
+    """The reason for `wanted`."""
+    adjustments: tuple[Adjustment, ...] = ()
+    """How the policy's behavior changed that count."""
     stabilization: StabilizationWindow | None = None
     """For the next evaluation, if the policy keeps one."""
     restores: int | None = None
@@ -76,7 +76,7 @@ class Decision:
 
     @property
     def shaped(self) -> int | None:
-        return self.turns[-1].count if self.turns else self.wanted
+        return self.adjustments[-1].count if self.adjustments else self.wanted
 
 
 @frozen
@@ -121,16 +121,16 @@ def decide(
         ballots, stabilization = with_fallbacks(policy, status, ballots, stabilization)
     chosen = result = _choose(policy, status, ballots)
     wanted = chosen.count if isinstance(chosen, _Wanted) else status.desired
-    turns: tuple[Adjustment, ...] = ()
+    adjustments: tuple[Adjustment, ...] = ()
     if stabilization and needs_checks(policy, status):
-        begun = Shaping(status=status, now=now, count=wanted, stabilization=stabilization)
-        shaped = shape(policy, begun, ballots, history.changes, _uncapped(chosen, wanted))
+        unshaped = Shaping(status=status, now=now, count=wanted, stabilization=stabilization)
+        shaped = shape(policy, unshaped, ballots, history.changes, _uncapped(chosen, wanted))
         result = _as_shaped(chosen, wanted, shaped)
-        turns = shaped.turns
+        adjustments = shaped.adjustments
         stabilization = shaped.stabilization
     elif stabilization:
         # No check was asked, so this is no evidence for a change.
-        stabilization = evolve(stabilization.advised(wanted, now), active=now)
+        stabilization = evolve(stabilization.with_recommendation(wanted, now), active=now)
     result = _restored(policy, status, history, result, now)
     restores = result.restores if isinstance(result, _Wanted) else None
     if isinstance(result, _Held) and _is_to_be_repeated(policy, status, history, now):
@@ -150,7 +150,7 @@ def decide(
         reason=result.reason,
         wanted=wanted,
         choice=chosen.reason,
-        turns=turns,
+        adjustments=adjustments,
         stabilization=stabilization,
         restores=restores,
         hold=result.hold if isinstance(result, _Held) else None,
@@ -205,9 +205,9 @@ def _uncapped(chosen: _Wanted | _Held, wanted: int) -> int:
 
 
 def _as_shaped(chosen: _Wanted | _Held, wanted: int, shaped: Shaping) -> _Wanted | _Held:
-    if not shaped.turns:
+    if not shaped.adjustments:
         return chosen
-    last, desired = shaped.turns[-1], shaped.status.desired
+    last, desired = shaped.adjustments[-1], shaped.status.desired
     if shaped.count == desired:
         return _Held(Hold(last.rule), f"{wanted} is wanted, but {last.why}")
     way = Direction.between(desired, shaped.count)

@@ -24,6 +24,8 @@ class Write:
 
 @frozen(kw_only=True)
 class History:
+    """What a policy's decisions need to know of its past writes and statuses."""
+
     write: Write | None = None
     unconfirmed: Write | None = None
     """A write that got no answer. The next status settles it."""
@@ -48,7 +50,7 @@ def observe(history: History, status: Status, now: float) -> History:
         write = history.unconfirmed
         changes = _with(changes, write)
     if write and history.desired == write.count and changes and changes[-1].time == write.time:
-        # A pool may move by less than was asked, and a rate limit must count what happened.
+        # A node group may move by less than asked, and a rate limit must count what happened.
         low, high = sorted((0, write.count - write.before))
         moved = max(low, min(status.desired - write.before, high))
         changes = (*changes[:-1], Change(write.time, moved))

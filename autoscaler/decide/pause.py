@@ -1,5 +1,3 @@
-"""An operator's order to leave a policy's target alone."""
-
 from datetime import UTC, datetime
 
 from attrs import frozen
@@ -11,6 +9,8 @@ WAYS = {"scale-in": Direction.DOWN, "scale-out": Direction.UP}
 
 @frozen(kw_only=True)
 class Pause:
+    """An operator's order to leave a policy's target alone."""
+
     since: float | None = None
     until: float | None = None
     only: str | None = None

@@ -12,6 +12,8 @@ DEFAULT_WARMUP = 60.0
 
 
 class OnError(enum.StrEnum):
+    """What a check's failure does to the decision."""
+
     HOLD_DOWN = "hold-down"
     """The default, which has no spelling: other checks may grow the target but not shrink it."""
     IGNORE = "ignore"
@@ -20,7 +22,7 @@ class OnError(enum.StrEnum):
 
 @frozen(kw_only=True)
 class Timeouts:
-    """Seconds for each step. None leaves the step to its default."""
+    """A policy's deadline for each step, in seconds. None leaves a step to its default."""
 
     status: float | None = None
     query: float | None = None
@@ -30,6 +32,8 @@ class Timeouts:
 
 @frozen(kw_only=True)
 class Check:
+    """A query, and the strategy that turns its answer into a count."""
+
     name: str
     source: str
     query: str | None
@@ -54,6 +58,8 @@ class Check:
 
 @frozen(kw_only=True)
 class Policy:
+    """How to size one target: its limits and its checks."""
+
     id: str
     name: str
     origin: str

@@ -38,10 +38,10 @@ class Uses(enum.Enum):
 
 @frozen(kw_only=True)
 class SeriesProgress:
-    """How far a check's series has got, and when we saw it move. It trusts no other's clock."""
+    """A series' newest point, and when we saw it move. It does not trust the source's clock."""
 
     time: float
-    """Of its newest point, on the source's clock."""
+    """The time of its newest point, on the source's clock."""
     first_seen: float
     """When that point first came, on ours."""
     advanced: float

@@ -19,7 +19,7 @@ class _Firing(NamedTuple):
 
 @frozen
 class Schedule:
-    """Has exactly one of `end` and `duration`."""
+    """A recurring window of time, which closes either at `end` or after `duration`."""
 
     start: str
     end: str | None = None

@@ -12,6 +12,8 @@ _NUMBER = re.compile(r"[+-]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[+-]?[0-9]+)?|inf|inf
 
 
 class BadSetting(PluginError):
+    """A key of a plugin's config that is missing or invalid."""
+
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"{key} {cause}")
         self.key = key

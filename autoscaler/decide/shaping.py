@@ -21,23 +21,27 @@ class Adjustment:
     """One rule's change to the count."""
 
     rule: str
-    """As the hold that it is, if it leaves the count where it was."""
+    """The `Hold` to report if this leaves the count where it was."""
     count: int
     why: str
 
 
 @frozen(kw_only=True)
 class Shaping:
+    """A count on its way through a policy's behavior, with the adjustments so far."""
+
     status: Status
     now: float
     count: int
     stabilization: StabilizationWindow
-    turns: tuple[Adjustment, ...] = ()
+    adjustments: tuple[Adjustment, ...] = ()
 
     def to(self, count: int, rule: str, why: str) -> "Shaping":
         if count == self.count:
             return self
-        return evolve(self, count=count, turns=(*self.turns, Adjustment(rule, count, why)))
+        return evolve(
+            self, count=count, adjustments=(*self.adjustments, Adjustment(rule, count, why))
+        )
 
     def at_most_to(self, count: float, rule: str, why: str) -> "Shaping":
         """Shorten the move, and never lengthen or reverse it."""
@@ -46,12 +50,16 @@ class Shaping:
 
 
 def shape(
-    policy: Policy, begun: Shaping, ballots: Sequence[Ballot], changes: Sequence[Change], asked: int
+    policy: Policy,
+    unshaped: Shaping,
+    ballots: Sequence[Ballot],
+    changes: Sequence[Change],
+    asked: int,
 ) -> Shaping:
     """`asked` is the count before max was applied to it."""
-    shaping, behavior, zero = begun, policy.behavior, policy.to_zero
+    shaping, behavior, zero = unshaped, policy.behavior, policy.to_zero
     active = zero is not None and _is_active(zero, ballots)
-    urgent = active and begun.status.desired == 0
+    urgent = active and unshaped.status.desired == 0
     if behavior and behavior.panic:
         shaping, panicking = _averaged(shaping, behavior.panic, asked)
         urgent |= panicking
@@ -59,7 +67,9 @@ def shape(
     blind = any(map(is_blind, ballots)) and shaping.count <= shaping.status.desired
     shaping = evolve(
         shaping,
-        stabilization=shaping.stabilization.advised(shaping.count, shaping.now, blind=blind),
+        stabilization=shaping.stabilization.with_recommendation(
+            shaping.count, shaping.now, blind=blind
+        ),
     )
     if behavior:
         shaping = _limited(_stabilized(shaping, behavior, urgent=urgent), behavior, changes)
@@ -145,8 +155,8 @@ def _with_zero(
     )
     if idle >= zero.idle_period and idle > 0 and not held:
         # Told even if the checks want zero too, since it is why this happens now.
-        turn = Adjustment("idle", 0, f"it has been idle for {span(idle)}")
-        return evolve(shaping, count=0, turns=(*shaping.turns, turn))
+        adjustment = Adjustment("idle", 0, f"it has been idle for {span(idle)}")
+        return evolve(shaping, count=0, adjustments=(*shaping.adjustments, adjustment))
     why = (
         f"it goes to zero only after {span(zero.idle_period)} of idleness, and has had {span(idle)}"
     )

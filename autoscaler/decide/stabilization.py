@@ -15,6 +15,8 @@ _MISSED_TICKS = 3
 
 
 class Recommendation(NamedTuple):
+    """The count that one evaluation asked for."""
+
     time: float
     wanted: float
     """Infinite where nothing is known of the time before."""
@@ -22,6 +24,8 @@ class Recommendation(NamedTuple):
 
 @frozen(kw_only=True)
 class StabilizationWindow:
+    """The recent recommendations, idleness and failures that a behavior or fallback needs."""
+
     time: float
     desired: int
     highs: tuple[Recommendation, ...]
@@ -34,11 +38,13 @@ class StabilizationWindow:
     active: float
     """When the target was last not known to be idle."""
     failures: Mapping[tuple[str, str | None], int] = field(factory=dict)
-    """In a row, by check."""
+    """Each check's failures in a row, by its name and query."""
     outside_change: float = -math.inf
-    """As in the history, when that was last taken in."""
+    """`History.outside_change`, as the last evaluation saw it."""
 
-    def advised(self, count: int, now: float, *, blind: bool = False) -> "StabilizationWindow":
+    def with_recommendation(
+        self, count: int, now: float, *, blind: bool = False
+    ) -> "StabilizationWindow":
         """A `blind` count, for which data was missing, holds back shrinking and never growth."""
         highs = (each for each in self.highs if each.wanted > count and now - each.time < LONGEST)
         lows = (each for each in self.lows if each.wanted < count and now - each.time < LONGEST)
@@ -68,7 +74,7 @@ def resumed(
         if outside != stabilization.outside_change:
             # Whoever set that count wanted it, and the windows owe it the same time as a check's.
             active = now if desired > stabilization.desired else active
-            stabilization = stabilization.advised(desired, now)
+            stabilization = stabilization.with_recommendation(desired, now)
         return evolve(
             stabilization, time=now, desired=desired, active=active, outside_change=outside
         )
@@ -83,6 +89,8 @@ def resumed(
     )
 
 
-def extreme(advice: tuple[Recommendation, ...], window: float, now: float) -> Recommendation:
-    """Of `highs` or `lows`. The newest counts even in a window of zero."""
-    return next((each for each in advice if now - each.time < window), advice[-1])
+def extreme(
+    recommendations: tuple[Recommendation, ...], window: float, now: float
+) -> Recommendation:
+    """The first of `highs` or `lows` in the window. The newest counts even in a window of zero."""
+    return next((each for each in recommendations if now - each.time < window), recommendations[-1])

@@ -14,6 +14,8 @@ _NOTHING = NoData()
 
 @frozen(kw_only=True)
 class Vote:
+    """The count that one check asks for, and why."""
+
     check: Check
     direction: Direction
     count: int
@@ -24,11 +26,11 @@ class Vote:
     missing: str = ""
     """What a partial answer left out. Such a vote is "up" or "none"."""
     warming: bool = False
-    """That is only instances that have just started, which is no fault."""
+    """Only instances that have just started are missing, which is not a fault."""
     stale: bool = False
     """Its reading is from before the count last changed."""
     urgent: bool = False
-    """As in `Series`, of `metric`."""
+    """`metric` came from a series that is marked urgent."""
     uncapped: Proposal | None = None
     """What the check asked for, if min or max changed it."""
     meta: Mapping[str, object] = field(factory=dict)
@@ -38,6 +40,8 @@ class Vote:
 
 @frozen(kw_only=True)
 class Failure:
+    """A check that could not vote, and why."""
+
     check: Check
     reason: str
     partial: bool = False

@@ -1,5 +1,3 @@
-"""Keeps the agent's leases in step with its locks, and says how that is going."""
-
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -42,13 +40,15 @@ class Election(Protocol):
 
 @define
 class Leadership:
+    """The task that keeps the agent's leases in step with its locks, and logs each change."""
+
     locking: Locking
     leases: Leases
     contending: bool = False
     answered: bool = False
     """Whether the latest round of calls about the locks succeeded."""
     no_locks: str = ""
-    """Why not, if it is because this Nomad has no locks."""
+    """The error, if those calls failed because this Nomad has no locks."""
     _round: trio.CancelScope = field(factory=trio.CancelScope)
     _election: Election = field(init=False)
     _conditions: Conditions = field(factory=Conditions)

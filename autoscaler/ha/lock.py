@@ -25,7 +25,7 @@ _SKEW = 0.1
 
 @frozen
 class Locking:
-    """What all of an agent's locks share."""
+    """The client, settings and identity that all of an agent's locks share."""
 
     variables: Callable[[], VariableClient]
     """It follows the config, so that a reload can change the token."""
@@ -77,6 +77,8 @@ class _Sent:
 
 @define
 class Lock:
+    """One lock in Nomad, which this agent may hold."""
+
     locking: Locking
     path: str
     _granted: _Sent | None = None

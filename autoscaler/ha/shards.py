@@ -35,7 +35,7 @@ class _Shard:
     number: int
     lock: Lock
     index: int = -1
-    """Its variable's, which moves whenever the lock is taken or freed."""
+    """Its variable's modify index, which moves whenever the lock is taken or freed."""
     changed: float = 0.0
     tried: float = -math.inf
     """When we last found it taken, if that was at this index."""
@@ -45,6 +45,8 @@ class _Shard:
 
 @define
 class Shards:
+    """The election in which each agent takes its share of the shards."""
+
     locking: Locking
     leases: Leases
     conflict: str = ""

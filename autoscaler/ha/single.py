@@ -1,5 +1,3 @@
-"""One lock for everything, as nomad-autoscaler takes it."""
-
 from collections.abc import Mapping
 
 import trio
@@ -16,6 +14,8 @@ _LONGEST_WAIT = 30.0
 
 @define
 class SingleLock:
+    """The election with one lock for everything, as nomad-autoscaler takes it."""
+
     locking: Locking
     leases: Leases
     conflict: str = ""

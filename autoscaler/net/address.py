@@ -17,6 +17,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 @frozen(kw_only=True)
 class Address:
+    """A server's URL or Unix socket."""
+
     base: str
     """Scheme, host and any path prefix. It holds no credentials, so it may be logged."""
     socket: str | None = None
@@ -66,7 +68,7 @@ class ConnectionSettings:
 
 @frozen(kw_only=True)
 class Route:
-    """All that a connection is bound to. Requests share a connection only if this is equal."""
+    """An address with its TLS settings and proxy. Only equal routes share a connection."""
 
     address: Address
     context: ssl.SSLContext | None = None

@@ -14,8 +14,8 @@ import trio
 from attrs import field, frozen
 
 from autoscaler.net.address import Route
-from autoscaler.net.proxy_transport import Proxied
-from autoscaler.net.transport import Direct
+from autoscaler.net.proxy_transport import ProxyTransport
+from autoscaler.net.transport import DirectTransport
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.limiter import Limiter
 
@@ -30,8 +30,8 @@ _CLOSING_RACE = 1.0
 
 
 def connect(route: Route) -> Transport:
-    """Over a real socket, which is opened by the first request."""
-    return Proxied(route) if route.proxy else Direct(route)
+    """A transport over a real socket, which its first request opens."""
+    return ProxyTransport(route) if route.proxy else DirectTransport(route)
 
 
 class NoReply(PluginError):
@@ -62,7 +62,7 @@ class _Pool:
 
 
 class Pools:
-    """The limit for an address holds across plugins, reloads and changes of certificate."""
+    """The agent's connection pools, whose limits hold across plugins and reloads."""
 
     def __init__(self, connect: Connect = connect) -> None:
         self._connect = connect

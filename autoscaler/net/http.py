@@ -33,6 +33,8 @@ _NOT_JSON = object()
 
 @frozen
 class Reply:
+    """A whole HTTP response."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes = field(repr=False)
@@ -65,6 +67,8 @@ class Reply:
 
 @frozen
 class Client:
+    """An HTTP client for one server, on the shared connection pools."""
+
     pools: Pools
     route: Route
     headers: Mapping[str, str] = field(factory=dict, repr=False)

@@ -1,5 +1,3 @@
-"""An httpx transport of one connection through a proxy: the stock one, with two gaps closed."""
-
 import contextlib
 import socket
 import ssl
@@ -13,7 +11,9 @@ from autoscaler.net.address import Route
 from autoscaler.tasks import fence
 
 
-class Proxied(httpx.AsyncBaseTransport):
+class ProxyTransport(httpx.AsyncBaseTransport):
+    """An httpx transport of one connection through a proxy: the stock one, with two gaps closed."""
+
     def __init__(self, route: Route) -> None:
         self._server_name, self._writing = route.server_name, False
         self._raw: Any = None

@@ -32,7 +32,7 @@ class _Resolver(trio.abc.HostnameResolver):
 
 
 def install() -> None:
-    """For the rest of this run of trio."""
+    """Make trio use this resolver for the rest of its run."""
     if not _installed.get():
         _installed.set(True)
         trio.socket.set_custom_hostname_resolver(_Resolver())

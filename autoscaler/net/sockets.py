@@ -21,6 +21,8 @@ _MUST_WAIT = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 @frozen
 class Connection:
+    """An open socket, with or without TLS."""
+
     _socket: socket.socket
 
     async def send(self, data: bytes) -> None:

@@ -6,6 +6,8 @@ from attrs import frozen
 
 
 class TlsError(Exception):
+    """A certificate or key file that cannot be used. `key` is the config key that names it."""
+
     def __init__(self, key: str, cause: str) -> None:
         super().__init__(f"{key}: {cause}")
         self.key = key
@@ -13,6 +15,8 @@ class TlsError(Exception):
 
 @frozen(kw_only=True)
 class Tls:
+    """A client's TLS settings."""
+
     ca_cert: str = ""
     ca_path: str = ""
     client_cert: str = ""

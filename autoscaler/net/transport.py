@@ -87,8 +87,8 @@ class _Incoming(httpx.AsyncByteStream):
         return any(name in (b"content-length", b"transfer-encoding") for name in names)
 
 
-class Direct(httpx.AsyncBaseTransport):
-    """Close it after a request that raised or was cancelled."""
+class DirectTransport(httpx.AsyncBaseTransport):
+    """A transport of one connection. Close it after a request that raised or was cancelled."""
 
     def __init__(self, route: Route) -> None:
         self._route = route

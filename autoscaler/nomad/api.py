@@ -32,6 +32,8 @@ def named(go_name: str, default: object) -> Any:
 
 @frozen(kw_only=True)
 class PolicyStub:
+    """An entry in Nomad's list of scaling policies."""
+
     id: str
     enabled: bool
     modify_index: int
@@ -40,6 +42,8 @@ class PolicyStub:
 
 @frozen(kw_only=True)
 class ScalingEvent:
+    """Nomad's record of one scale call."""
+
     time: int
     count: int | None = None
     previous_count: int = 0
@@ -51,6 +55,8 @@ class ScalingEvent:
 
 @frozen(kw_only=True)
 class GroupStatus:
+    """One task group's part of a scale status."""
+
     desired: int
     running: int
     events: list[Any] = Factory(list)
@@ -59,6 +65,8 @@ class GroupStatus:
 
 @frozen(kw_only=True)
 class ScaleStatus:
+    """Nomad's reply about a job's counts and scaling events."""
+
     task_groups: dict[str, Any]
     """Not structured: a job may have thousands, and each policy wants one."""
     job_stopped: bool = False
@@ -87,12 +95,16 @@ class JobHead:
 
 @frozen(kw_only=True)
 class GroupCount:
+    """A task group's name and count."""
+
     name: str
     count: int = 0
 
 
 @frozen(kw_only=True)
 class JobVersions:
+    """The versions that Nomad keeps of a job, newest first."""
+
     versions: list[dict[str, Any]]
 
 
@@ -105,7 +117,7 @@ class Receipt:
 
 
 class Misshapen(PluginError):
-    """A whole reply came, and it is not what was asked for."""
+    """A reply from Nomad that is whole, but not in the expected form."""
 
 
 def structure(data: object, kind: type[T], what: str) -> T:

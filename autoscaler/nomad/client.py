@@ -26,6 +26,8 @@ _POLICY = "/v1/scaling/policy/"
 
 
 class NomadError(PluginError):
+    """A reply from Nomad other than 200. For a 403, it names the right that the token needs."""
+
     def __init__(self, reply: Reply, needs: str) -> None:
         # Before 1.9.6, Nomad refuses an event stream with a 500.
         denied = reply.status == 500 and reply.body.strip() == b"Permission denied"
@@ -52,13 +54,15 @@ def index_of(reply: Reply) -> int:
 
 @frozen
 class NomadClient:
+    """A client for one Nomad cluster's API."""
+
     http: Client
     region: str = ""
     token_file: TokenFile | None = None
 
     @property
     def cluster(self) -> object:
-        """Equal for clients that surely speak to the same one."""
+        """A key that is equal for clients that surely speak to the same cluster."""
         return self.http.route.address, self.region
 
     async def policies(
@@ -85,7 +89,7 @@ class NomadClient:
         return head if head and head.id == job else None
 
     async def versions(self, namespace: str, job: str) -> list[dict[str, Any]]:
-        """Nomad keeps the last six."""
+        """The job's versions, of which Nomad keeps the last six."""
         found = await self.find(f"/v1/job/{segment(job)}/versions", namespace, api.JobVersions)
         return found.versions if found else []
 
@@ -110,7 +114,7 @@ class NomadClient:
     async def find(
         self, path: str, namespace: str, kind: type[T], budget: Budget = READS, needs: str = ""
     ) -> T | None:
-        """Unless `needs` says otherwise, it is a part of a job."""
+        """GET one object, or None for a 404. `needs` is the right it takes, by default read-job."""
         needs = needs or capability("read-job", namespace)
         reply = await self._get(path, namespace, budget, needs)
         return api.structure(reply.json(), kind, f"reply to {path}") if reply else None

@@ -37,6 +37,8 @@ class _NotWorthIt(PluginError):
 
 @define
 class EventStream:
+    """The task that follows Nomad's events, and tells the status cache which jobs have changed."""
+
     client: NomadClient
     readings: StatusCache
     chance: random.Random

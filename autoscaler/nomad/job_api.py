@@ -93,6 +93,8 @@ class GroupSummary:
 
 @frozen(kw_only=True)
 class JobSummary:
+    """How many allocations each of a job's groups has in each state."""
+
     summary: dict[str, GroupSummary] = Factory(dict)
     modify_index: int = 0
 
@@ -104,14 +106,14 @@ class _AllocationWithJob:
 
 @frozen
 class JobClient:
-    """The calls about one job."""
+    """A client for one job's deployments, allocations and evaluations."""
 
     nomad: NomadClient
     namespace: str
     job: str
 
     async def deployment(self) -> Deployment | None:
-        """The latest."""
+        """The job's latest deployment."""
         # For a job that has had none, Nomad answers 200 and null.
         kind: Any = Deployment | None
         found: Deployment | None = await self.nomad.find(

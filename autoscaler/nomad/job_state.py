@@ -21,20 +21,20 @@ _BATCH = ("batch", "sysbatch")
 
 @frozen(kw_only=True)
 class JobState:
-    """What stands between a job and a scale call."""
+    """A job, and whatever would make a scale call on it unsafe or futile."""
 
     job: api.JobHead | None = None
     refusal: str = ""
     """Why there is no `job`."""
     restriction: Restriction | None = None
     deployment: Deployment | None = None
-    """One that is active."""
+    """The job's deployment, if it is active."""
     releasing: bool = False
     """A release has been registered, and its deployment has yet to begin."""
     abandoned: bool = False
     """A scale call's deployment has failed, and Nomad places nothing more until the next call."""
     is_final: bool = False
-    """It stays true until the job itself changes."""
+    """This state lasts until the job itself changes."""
 
 
 async def read(client: JobClient) -> JobState:

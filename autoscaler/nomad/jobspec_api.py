@@ -17,12 +17,16 @@ GroupKey = tuple[str, str, str]
 
 @frozen(kw_only=True)
 class Lifecycle:
+    """A task's `lifecycle` block."""
+
     hook: str = ""
     sidecar: bool = False
 
 
 @frozen(kw_only=True)
 class Constraint:
+    """A `constraint` block."""
+
     left: str = named("LTarget", "")
     operand: str = "="
     right: str = named("RTarget", "")
@@ -36,12 +40,16 @@ class SpreadTarget:
 
 @frozen(kw_only=True)
 class Spread:
+    """A `spread` block."""
+
     attribute: str = ""
     targets: tuple[SpreadTarget, ...] = named("SpreadTarget", ())
 
 
 @frozen(kw_only=True)
 class DeviceRequest:
+    """A task's `device` block."""
+
     name: str = ""
     """A type, a vendor and a type, or those and a model, with slashes between."""
     count: int = 1
@@ -65,6 +73,8 @@ class Resources:
 
 @frozen(kw_only=True)
 class VolumeRequest:
+    """A group's `volume` block."""
+
     type: str = ""
     source: str = ""
     read_only: bool = False
@@ -88,6 +98,8 @@ class EphemeralDisk:
 
 @frozen(kw_only=True)
 class GroupSpec:
+    """A task group of a registered job."""
+
     name: str
     ephemeral_disk: EphemeralDisk = Factory(EphemeralDisk)
     tasks: tuple[TaskSpec, ...] = ()
@@ -100,6 +112,8 @@ class GroupSpec:
 
 @frozen(kw_only=True)
 class JobSpec:
+    """A registered job."""
+
     id: str
     namespace: str = "default"
     type: str = ""

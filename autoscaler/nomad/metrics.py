@@ -21,7 +21,7 @@ _GONE = "it is gone"
 
 @frozen
 class NomadMetrics:
-    """Measures the use of CPU and memory in one Nomad's task groups."""
+    """The metric source for the CPU and memory use of one Nomad's task groups."""
 
     client: NomadClient
     _stats: StatsReader = Factory(StatsReader)

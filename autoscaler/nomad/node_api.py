@@ -11,6 +11,8 @@ UNKNOWN_TIME = datetime.min.replace(tzinfo=UTC)
 
 @frozen(kw_only=True)
 class Cpu:
+    """A node's or a task's CPU, in MHz and cores."""
+
     shares: int = named("CpuShares", 0)
     total_cores: int = named("TotalCpuCores", 0)
     reservable: tuple[int, ...] = named("ReservableCpuCores", ())
@@ -21,23 +23,29 @@ class Cpu:
 
 @frozen(kw_only=True)
 class Memory:
+    """A node's or a task's memory."""
+
     memory_mb: int = 0
 
 
 @frozen(kw_only=True)
 class Disk:
+    """A node's disk."""
+
     disk_mb: int = 0
 
 
 @frozen(kw_only=True)
 class DeviceInstance:
+    """One physical device, such as a GPU."""
+
     id: str = ""
     healthy: bool = False
 
 
 @frozen(kw_only=True)
 class DeviceAttribute:
-    """It has one of the four values."""
+    """A device's attribute. Exactly one of the four values is set."""
 
     whole: float | None = named("Int", None)
     fraction: float | None = named("Float", None)
@@ -48,7 +56,7 @@ class DeviceAttribute:
 
 @frozen(kw_only=True)
 class Device:
-    """All of one model. A node lists `instances`, and a task the `ids` that it was given."""
+    """All the devices of one model. A node lists `instances`, and a task its `ids`."""
 
     vendor: str = ""
     type: str = ""
@@ -60,12 +68,16 @@ class Device:
 
 @frozen(kw_only=True)
 class Port:
+    """A port that a job asks for or was given."""
+
     value: int = 0
     host_network: str = ""
 
 
 @frozen(kw_only=True)
 class Network:
+    """A `network` block."""
+
     mode: str = ""
     reserved_ports: tuple[Port, ...] = ()
     dynamic_ports: tuple[Port, ...] = ()
@@ -84,7 +96,7 @@ class NodeNetwork:
 
 @frozen(kw_only=True)
 class Amounts:
-    """What a task was given."""
+    """The resources that a task was given."""
 
     cpu: Cpu = named("Cpu", Factory(Cpu))
     memory: Memory = Factory(Memory)
@@ -165,7 +177,7 @@ class NodeEvent:
 
 @frozen(kw_only=True)
 class Driver:
-    """A node also lists those that it lacks."""
+    """A task driver on a node, which also lists those that it lacks."""
 
     detected: bool = False
     healthy: bool = False
@@ -173,6 +185,8 @@ class Driver:
 
 @frozen(kw_only=True)
 class Node:
+    """A Nomad client node."""
+
     id: str
     status: str
     scheduling_eligibility: str

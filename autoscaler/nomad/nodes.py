@@ -1,5 +1,3 @@
-"""The calls that we make to Nomad about nodes and the work on them."""
-
 import functools
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -28,6 +26,8 @@ _LIST_JOBS = capability("list-jobs", "*")
 
 @frozen
 class NodeClient:
+    """A client for Nomad's nodes and the work on them."""
+
     nomad: NomadClient
 
     @property
@@ -47,7 +47,7 @@ class NodeClient:
     async def allocations(
         self, node_ids: Collection[str], known: StubCache[PlacedAllocation] | None = None
     ) -> list[PlacedAllocation]:
-        """Those on these nodes that have not ended."""
+        """The allocations on these nodes that have not ended."""
         if not (wanted := set(node_ids)):
             return []
         terms = [f'ClientStatus != "{status}"' for status in _ENDED]

@@ -38,7 +38,7 @@ _NOT_WRITTEN_BY_AUTHORS = _INDEXES | {
 
 @frozen(kw_only=True)
 class ScaleCall:
-    """One that Nomad has applied."""
+    """A scale call that Nomad has applied."""
 
     namespace: str
     job: str

@@ -21,19 +21,19 @@ POLICY_CONTENT = ("Type", "Enabled", "Min", "Max", "Policy")
 
 
 class NotHeld(PluginError):
-    """Nomad answered, and the job does not hold the policy."""
+    """A scaling policy that is not in the job that Nomad lists it under."""
 
 
 @frozen(kw_only=True)
-class _Group:
+class _GroupPolicy:
     name: str
     scaling: dict[str, Any] = Factory(dict)
 
 
 @frozen(kw_only=True)
-class _Job:
+class _JobPolicies:
     job_modify_index: int = 0
-    task_groups: list[_Group] = Factory(list)
+    task_groups: list[_GroupPolicy] = Factory(list)
 
 
 async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, Any]) -> None:
@@ -60,13 +60,13 @@ async def check_owner(client: NomadClient, owner: Config, policy: Mapping[str, A
         )
 
 
-async def _job(client: NomadClient, namespace: str, name: str) -> _Job | None:
+async def _job(client: NomadClient, namespace: str, name: str) -> _JobPolicies | None:
     """None where only the scale status can tell."""
     # Nomad takes a job called "a/versions" for a route of job "a".
     if "/" in name:
         return None
     try:
-        return await client.find(f"/v1/job/{segment(name)}", namespace, _Job)
+        return await client.find(f"/v1/job/{segment(name)}", namespace, _JobPolicies)
     except NomadError as error:
         # A token may be allowed to scale a job and not to read it.
         if error.status == 403:

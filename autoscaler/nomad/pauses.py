@@ -36,6 +36,8 @@ def from_items(items: Mapping[str, str]) -> Pause:
 
 @frozen
 class PauseStore:
+    """The pause variables under one path, by each policy's key."""
+
     variables: VariableClient
     prefix: str
 

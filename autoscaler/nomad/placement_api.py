@@ -12,7 +12,7 @@ from autoscaler.nomad.sizes import Size, at_its_peak
 
 
 @frozen(kw_only=True)
-class _Shared:
+class _SharedResources:
     disk_mb: int = 0
     ports: tuple[Port, ...] = ()
 
@@ -21,7 +21,7 @@ class _Shared:
 class _Allocated:
     tasks: dict[str, Amounts] = Factory(dict)
     task_lifecycles: dict[str, Lifecycle | None] = Factory(dict)
-    shared: _Shared = Factory(_Shared)
+    shared: _SharedResources = Factory(_SharedResources)
 
 
 class Held(NamedTuple):
@@ -100,17 +100,23 @@ class PlacedAllocation:
 
 @frozen(kw_only=True)
 class Failures:
+    """Why the scheduler could not place a task group."""
+
     coalesced_failures: int = 0
     constraint_filtered: dict[str, int] = Factory(dict)
 
 
 @frozen(kw_only=True)
 class JobPlan:
+    """The result of Nomad's dry run of a job."""
+
     failed: dict[str, Failures] = named("FailedTGAllocs", Factory(dict))
 
 
 @frozen(kw_only=True)
 class Evaluation:
+    """One run of Nomad's scheduler for a job, which stays blocked while work has no place."""
+
     id: str
     job_id: str
     status: str

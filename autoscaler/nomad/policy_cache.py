@@ -16,6 +16,8 @@ _AUDITED_AT_ONCE = 20
 
 @define
 class PolicyVersion:
+    """One scaling policy, as it was last fetched."""
+
     modify_index: int
     digest: bytes
     draft: PolicyDraft
@@ -28,17 +30,17 @@ class PolicyVersion:
 
 @define
 class PolicyCache:
-    """What we have read from Nomad. It outlives reloads, so one costs no fetches."""
+    """The scaling policies read from Nomad. It outlives reloads, so a reload fetches none."""
 
     catalog: Catalog = field(factory=Catalog)
     versions: dict[str, PolicyVersion] = field(factory=dict)
-    """Of each policy in the catalog."""
+    """By the ID of each policy in the catalog."""
     cluster: tuple[str, str] | None = field(default=None, repr=False)
     """The address and region that last confirmed them."""
     checked_with: Nomad | None = None
     parsed_with: Rules | None = None
     index: int = 0
-    """That of the latest list."""
+    """Nomad's index in the latest list."""
     doubted: set[str] = field(factory=set)
     """To be fetched again: after a restore, an index that we know can mean another version."""
     failing: dict[str, PolicyStub] = field(factory=dict)

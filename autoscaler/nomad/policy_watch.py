@@ -45,6 +45,8 @@ class WatchFeed(PolicyFeed, Protocol):
 
 @define
 class NomadPolicies:
+    """The policy source for jobspecs' `scaling` blocks."""
+
     client: NomadClient
     config: Nomad
     rules: Rules

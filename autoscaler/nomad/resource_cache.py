@@ -13,7 +13,7 @@ _KEPT_UNUSED_FOR = 600.0
 
 @define
 class ResourceCache:
-    """Resources by allocation ID, in two generations so that forgetting takes no search."""
+    """A cache of resources by allocation ID, in two halves so that forgetting needs no search."""
 
     _recent: dict[str, AllocatedResources] = field(factory=dict)
     _older: dict[str, AllocatedResources] = field(factory=dict)

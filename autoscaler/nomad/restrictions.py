@@ -21,7 +21,7 @@ _OLDEST = 30.0
 _FORGOTTEN_AFTER = 3600.0
 
 
-class _Known(NamedTuple):
+class _CachedRestriction(NamedTuple):
     restriction: Restriction | None
     abandoned: bool
     job_index: int
@@ -33,9 +33,9 @@ class _Known(NamedTuple):
 
 @define
 class Restrictions:
-    """One for each `nomad-target`, kept across reloads. Times are on trio's clock."""
+    """A cache of why jobs may not be scaled, kept across reloads. Times are on trio's clock."""
 
-    _known: dict[JobKey, _Known] = field(factory=dict)
+    _known: dict[JobKey, _CachedRestriction] = field(factory=dict)
     _looking_at: set[JobKey] = field(factory=set)
     _tidied: float = -math.inf
 
@@ -74,7 +74,7 @@ class Restrictions:
         since = last.since if last and last.job_index == job_index else now
         # What has lasted for long is unlikely to end within the next tick.
         expires = math.inf if state.is_final else now + min((now - since) / 4, _OLDEST)
-        self._known[job] = _Known(
+        self._known[job] = _CachedRestriction(
             state.restriction, state.abandoned, job_index, since, expires, now
         )
         if now - self._tidied >= _FORGOTTEN_AFTER:

@@ -7,6 +7,8 @@ from autoscaler.nomad.jobspec_api import Lifecycle
 
 
 class Size(NamedTuple):
+    """An amount of CPU in MHz, memory and disk in MB, and cores."""
+
     cpu: int = 0
     memory: int = 0
     cores: int = 0

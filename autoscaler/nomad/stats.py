@@ -1,5 +1,3 @@
-"""Reads allocations' stats so that a hung node costs only its own allocations."""
-
 from collections import Counter
 
 import trio
@@ -17,7 +15,10 @@ _LEFT_ALONE_FOR = 30.0
 
 @define
 class StatsReader:
-    """One for each cluster. Keep it across reloads, or it forgets which nodes hang."""
+    """A reader of allocations' stats, in which a hung node costs only its own allocations.
+
+    Keep one for each cluster across reloads, or it forgets which nodes hang.
+    """
 
     # Taken before the clock starts, so that waiting for a connection is not blamed on the node.
     _slots: Limiter = field(factory=lambda: Limiter(STATS.size, "connections to Nomad for stats"))

@@ -25,27 +25,29 @@ _FORGOTTEN_AFTER = 600.0
 
 
 class CachedStatus(NamedTuple):
+    """A task group's status, with when it was read and when it expires."""
+
     status: Status
     job_index: int
     digest: int
-    """Of Nomad's reply."""
+    """A hash of Nomad's reply."""
     began: float
     expires: float
 
 
 @define
 class StatusCache:
-    """Times are on trio's clock."""
+    """A cache of task groups' statuses, which events invalidate. Times are on trio's clock."""
 
     chance: random.Random
     namespaces: set[str] = field(factory=set)
-    """Those in which something has been read."""
+    """The namespaces in which a status has been read."""
     asked: int = 0
     """How often a status has been wanted."""
     enough_jobs: trio.Event = field(factory=trio.Event)
     _last: dict[Key, CachedStatus] = field(factory=dict)
     _unsettled_until: dict[tuple[str, str], float] = field(factory=dict)
-    """For each job that is of interest."""
+    """For each job that is read, until when a read may miss its latest change."""
     _followed: frozenset[str] = frozenset()
     _followed_since: float = math.inf
     _tidied: float = -math.inf

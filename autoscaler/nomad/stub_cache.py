@@ -16,7 +16,7 @@ _VERSION = ("ModifyIndex", "DesiredStatus", "ClientStatus", "Status", "Schedulin
 
 @define
 class StubCache(Generic[T]):
-    """Of nodes or of allocations. In two generations, so that forgetting takes no search."""
+    """A cache of listed nodes or allocations, in two halves so that forgetting needs no search."""
 
     kind: type[T]
     _recent: dict[str, T] = field(factory=dict)

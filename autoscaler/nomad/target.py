@@ -1,5 +1,3 @@
-"""`nomad-target`: the count of a job's task group."""
-
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -55,6 +53,8 @@ class _Revision:
 
 @frozen
 class NomadTarget:
+    """`nomad-target`: the target that reads and sets the count of a job's task group."""
+
     client: NomadClient
     readings: StatusCache
     """They save asking for a status that cannot have changed."""

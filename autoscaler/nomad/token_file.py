@@ -1,5 +1,3 @@
-"""A token that is read again when its file changes."""
-
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,7 +18,7 @@ _LONGEST = 16_384
 
 
 def read_token(path: str) -> str:
-    """It blocks. No cause quotes the file's contents."""
+    """Read the file, which blocks. No error quotes its contents."""
     try:
         if not Path(path).is_file():
             raise BadSetting("token_file", f"names no file: {path}")
@@ -38,6 +36,8 @@ def read_token(path: str) -> str:
 
 @define
 class TokenFile:
+    """A Nomad token that is read again when its file changes."""
+
     path: str
     token: str = field(repr=False)
     run_blocking: RunBlocking

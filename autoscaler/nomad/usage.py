@@ -32,9 +32,9 @@ class Usage:
 
     value: float | None = None
     missing: str = ""
-    """A fault."""
+    """Why data is missing, which is a fault."""
     warming: str = ""
-    """A start, which is none."""
+    """Why it is still starting, which is not a fault."""
 
     @property
     def is_set_aside(self) -> bool:
@@ -106,7 +106,7 @@ class UsageQuery:
         return None
 
     def usage(self, allocation: Allocation, given: AllocatedResources, stats: Stats | str) -> Usage:
-        """Of one that serves. `stats` may be why there are none.
+        """The usage of an allocation that serves. `stats` may be the reason for having none.
 
         A sidecar that is down or new counts as idle, and the rest of the allocation still counts:
         one that kept crashing would otherwise keep an overloaded service from growing.

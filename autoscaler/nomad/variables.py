@@ -1,5 +1,3 @@
-"""The calls that we make to Nomad about variables and their locks."""
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +20,7 @@ from autoscaler.text.duration import format_duration, parse_duration
 
 
 class NoLocks(PluginError):
-    """Before 1.7, Nomad takes a call about a lock for a plain write, and lets everyone win."""
+    """A Nomad older than 1.7, which takes a lock call for a plain write and lets everyone win."""
 
     def __init__(self) -> None:
         super().__init__("this Nomad has no locks; high availability needs Nomad 1.7 or later")
@@ -30,7 +28,7 @@ class NoLocks(PluginError):
 
 @frozen(kw_only=True)
 class Variable:
-    """Whether it is locked is shown only to a management token."""
+    """A Nomad variable. Only a management token is shown whether it is locked."""
 
     path: str
     create_index: int = 0
@@ -46,6 +44,8 @@ class _Granted:
 
 @frozen
 class VariableClient:
+    """A client for Nomad's variables and their locks, in one namespace."""
+
     nomad: NomadClient
     namespace: str
 
@@ -106,7 +106,7 @@ class VariableClient:
     async def under(
         self, prefix: str, *, after: int = 0, wait: float = 0, budget: Budget = WATCHES
     ) -> tuple[list[Variable], int]:
-        """They come without their items. Also return the list's index."""
+        """The variables under a prefix, without their items, and the list's index."""
         params = {"prefix": prefix, **blocking_params(after, wait)}
         needs = f'"list" on the variables {prefix}* in namespace {self.namespace}'
         reply = await self.nomad.send(

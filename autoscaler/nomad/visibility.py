@@ -22,7 +22,7 @@ _WILDCARD = 'namespace "*" { capabilities = ["read-job"] }'
 
 @frozen(kw_only=True)
 class Visibility:
-    """With no field set, it sees everything."""
+    """How much of a cluster's work a token can see. With no field set, it sees everything."""
 
     lacks: str = ""
     """A right without which it certainly misses a namespace."""
@@ -122,7 +122,7 @@ async def _reads(client: NomadClient, namespace: str) -> bool:
 
 
 async def _get(client: NomadClient, path: str, kind: type[T]) -> T | str:
-    """Or what Nomad said, if it refuses."""
+    """The reply, or Nomad's words if it refuses."""
     try:
         reply = await retried(lambda: client.send("GET", path, "default", READS, needs=""))
     except NomadError as error:

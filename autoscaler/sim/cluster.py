@@ -1,5 +1,3 @@
-"""A scenario's pools and work, and what people do to them."""
-
 import functools
 import math
 from collections.abc import Callable
@@ -17,6 +15,8 @@ _PROTECTED = "autoscaler.protected"
 
 
 class SimCluster:
+    """A scenario's node groups and the work on them, and what people do to both."""
+
     def __init__(self, scenario: Scenario, state: State, seed: int, horizon: float) -> None:
         self.fleet, self._state, self._scenario = Fleet.of(state), state, scenario
         self.pools = {

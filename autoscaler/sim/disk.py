@@ -1,5 +1,3 @@
-"""The files that the simulated agent reads: its config and its policy directory."""
-
 import json
 
 import attrs
@@ -20,6 +18,8 @@ _POLICIES = "policies"
 
 @define
 class SimDisk:
+    """The files that the simulated agent reads: its config and its policy directory."""
+
     setup: Setup
     token: str
     broken: str | None = None

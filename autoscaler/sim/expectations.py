@@ -19,12 +19,16 @@ from autoscaler.text.duration import format_duration
 
 @frozen
 class Verdict:
+    """The result of one `expect` block. It passed if it has no failures."""
+
     name: str
     failures: tuple[str, ...]
 
 
 @define
 class ExpectationCheck:
+    """The running measurements for one `expect` block."""
+
     expectation: Expectation
     _score: Score = field(factory=Score)
     _ranges: dict[str, tuple[float, float]] = field(factory=dict)
@@ -88,17 +92,17 @@ class ExpectationCheck:
                 yield f"{wanted.measure} was {shown}, and must be {wanted.text}"
 
 
-class Watches(Watcher):
-    """Tells each watch only of its own service, since there may be hundreds of both."""
+class ExpectationChecks(Watcher):
+    """A run's expectation checks. Each hears only of its own service, as there may be hundreds."""
 
     def __init__(
         self, expectations: Sequence[Expectation], siblings: Callable[[str], Sequence[str]]
     ) -> None:
         self.all, self._siblings = [ExpectationCheck(each) for each in expectations], siblings
-        self._of_logs = [watch for watch in self.all if watch.expectation.logged]
+        self._of_logs = [check for check in self.all if check.expectation.logged]
         self._by_service: dict[str, list[ExpectationCheck]] = {}
-        for watch in self.all:
-            self._by_service.setdefault(watch.expectation.service, []).append(watch)
+        for check in self.all:
+            self._by_service.setdefault(check.expectation.service, []).append(check)
 
     def of(self, service: str) -> Sequence[ExpectationCheck]:
         return self._by_service.get(service, ())
@@ -106,12 +110,12 @@ class Watches(Watcher):
     def began(self, call: Call) -> None:
         if call.kind in ("status", "describe") and call.service:
             for name in self._siblings(call.service):
-                for watch in self.of(name):
-                    watch.read()
+                for check in self.of(name):
+                    check.read()
 
     def scaled(self, scaling: Scaling) -> None:
-        for watch in self.of(scaling.service):
-            watch.scaled()
+        for check in self.of(scaling.service):
+            check.scaled()
 
     def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         if "autoscaler.aim" in (request.json().get("Meta") or {}) and node.held_by != "agent":
@@ -124,9 +128,9 @@ class Watches(Watcher):
         self._count("killed", pool)
 
     def logged(self, line: str) -> None:
-        for watch in self._of_logs:
-            watch.logged(line)
+        for check in self._of_logs:
+            check.logged(line)
 
     def _count(self, what: str, pool: LivePool) -> None:
-        for watch in self.of(pool.spec.name):
-            watch.count(what)
+        for check in self.of(pool.spec.name):
+            check.count(what)

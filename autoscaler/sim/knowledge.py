@@ -1,5 +1,3 @@
-"""What the world knows of the agent from outside: whether it is up, and what it was given."""
-
 import math
 from collections.abc import Sequence
 
@@ -27,9 +25,11 @@ class _Offer:
 
 @define
 class Knowledge:
+    """What the world knows of the agent from outside: whether it is up, and what it was given."""
+
     world: World
     shards: dict[int, int] = field(factory=dict)
-    """What each agent was started with."""
+    """The number of shards that each agent was started with."""
     tokens: dict[str, float] = field(factory=dict)
     """Each config has its own token. For each, when the agent must have stopped using it."""
     changed: float = 0.0
@@ -115,7 +115,7 @@ class Knowledge:
         ]
 
     def certain(self, service: str) -> Sequence[Policy]:
-        """The same, or nothing if the agent may rightly have no policy for the service."""
+        """As `possible`, or nothing if the agent may rightly have no policy for the service."""
         key, now = self.world.services[service].spec.key, trio.current_time()
         standing = [o for o in self._offers if max(o.files_replaced, o.jobs_replaced) >= now]
         names = [{p.id for p in o.setup.by_target.get(key, ())} for o in standing]

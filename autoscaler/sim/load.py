@@ -13,7 +13,7 @@ DAY = 86_400.0
 
 @frozen
 class Ramp:
-    """From wherever the level is at `at`, to `to`. A step is a ramp over no time."""
+    """A steady move of the load to the level `to`. A step is a ramp over no time."""
 
     at: float
     over: float
@@ -22,6 +22,8 @@ class Ramp:
 
 @frozen
 class Burst:
+    """Extra load for a while, which may repeat."""
+
     at: float
     lasts: float
     add: float
@@ -30,6 +32,8 @@ class Burst:
 
 @frozen
 class Trace:
+    """A recorded load: values at offsets from its first row."""
+
     start: float | None
     """The first row's Unix time, if the file has dates."""
     offsets: Sequence[float]
@@ -49,6 +53,8 @@ class Trace:
 
 @frozen(kw_only=True)
 class Load:
+    """The load on a service: a level and a trace, with a daily swing, bursts and noise."""
+
     base: float = 0.0
     ramps: Sequence[Ramp] = ()
     """In order of time."""

@@ -1,5 +1,3 @@
-"""Runs the agents, and does to them and to the cluster what the scenario's events say."""
-
 import itertools
 import math
 from collections.abc import Callable
@@ -35,6 +33,8 @@ _JOB_RIGHTS = {"*": "scale fail-deployment"}
 
 
 class Operator:
+    """The simulated person who runs the agents and carries out the scenario's events."""
+
     def __init__(
         self,
         world: World,

@@ -44,6 +44,8 @@ def score_rows(score: Score) -> list[tuple[str, str]]:
 
 @define
 class TextOutput:
+    """A writer of a run as lines for a terminal."""
+
     write: Callable[[str], object]
 
     def begin(self, scenario: Scenario, seed: int) -> None:
@@ -64,6 +66,8 @@ class TextOutput:
 
 @define
 class JsonOutput:
+    """A writer of a run as one JSON object."""
+
     write: Callable[[str], object]
     _separator: str = ""
 

@@ -29,6 +29,8 @@ Why: TypeAlias = Literal["rebalancing", "oldest", "size"]
 
 @define(eq=False)
 class CloudInstance:
+    """A machine in a simulated node group, and its node once it has joined."""
+
     id: str
     zone: str = ""
     protected: bool = False
@@ -37,7 +39,7 @@ class CloudInstance:
 
 
 class LivePool(LiveService):
-    """`desired` is the group's size, and `running` its usable nodes."""
+    """A node group in a run. `desired` is its size, and `running` its usable nodes."""
 
     def __init__(
         self, spec: Service, start: float, seed: int, horizon: float, fleet: Fleet

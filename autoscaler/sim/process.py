@@ -1,5 +1,3 @@
-"""One of the simulated agents, which can be started, stopped and killed."""
-
 import functools
 import random
 
@@ -24,6 +22,8 @@ STOP_WITHIN = 5.0
 
 
 class AgentProcess:
+    """One of the simulated agents, which can be started, stopped and killed."""
+
     def __init__(
         self, number: int, disk: SimDisk, knowledge: Knowledge, seed: int, report: Report
     ) -> None:

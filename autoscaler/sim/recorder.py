@@ -1,5 +1,3 @@
-"""Follows one service through time, in memory that does not grow with it."""
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +11,8 @@ CHART_POINTS = 1500
 
 
 class RecordedMoment(NamedTuple):
+    """One point on a service's chart."""
+
     time: float
     load: float
     needed: int
@@ -21,22 +21,24 @@ class RecordedMoment(NamedTuple):
 
 
 class Recorder:
+    """One service's score and chart, kept in memory that does not grow with the run."""
+
     def __init__(
         self,
         service: LiveService,
         duration: float,
-        watches: Sequence[ExpectationCheck],
+        checks: Sequence[ExpectationCheck],
         *,
         scored: bool,
     ) -> None:
-        """Unless it is `scored`, it passes over the time that no watch is about."""
+        """Unless it is `scored`, it passes over the time that no check is about."""
         self.score = Score()
         self.chart: list[RecordedMoment] = []
         """For each slice of the run, the moment at which capacity was tightest."""
-        self._service, self._watches, self._duration = service, watches, duration
+        self._service, self._checks, self._duration = service, checks, duration
         self._slice, self._slices, self._time = duration / CHART_POINTS, -1, 0.0
         if not scored:
-            self._time = min((watch.expectation.start for watch in watches), default=duration)
+            self._time = min((check.expectation.start for check in checks), default=duration)
 
     def advance(self, to: float) -> None:
         """Account for the time up to `to`, over which the counts have not changed."""
@@ -48,8 +50,8 @@ class Recorder:
             load = service.load(sample)
             needed = instances_for(load, service.spec.capacity)
             self.score.add(end - start, needed, desired, running)
-            for watch in self._watches:
-                watch.add(start, end, needed, desired, running, service.levels)
+            for check in self._checks:
+                check.add(start, end, needed, desired, running, service.levels)
             if (index := int(start / self._slice)) != self._slices:
                 self._slices = index
                 self.chart.append(RecordedMoment(start, load, needed, desired, running))

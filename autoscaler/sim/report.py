@@ -1,5 +1,3 @@
-"""A run as one web page that needs nothing else."""
-
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from html import escape
@@ -17,7 +15,9 @@ MAX_ENTRIES = 5000
 
 
 @define
-class Report:
+class HtmlReport:
+    """A run as one web page that needs nothing else."""
+
     _entries: list[TimelineEntry] = field(factory=list)
     _left_out: int = 0
 

@@ -9,7 +9,7 @@ from attrs import frozen
 from autoscaler.sim.calls import Scaling, Watcher
 from autoscaler.sim.checkers import CHECKERS
 from autoscaler.sim.clock import run_seeded
-from autoscaler.sim.expectations import Verdict, Watches
+from autoscaler.sim.expectations import ExpectationChecks, Verdict
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.operator import Operator
 from autoscaler.sim.recorder import RecordedMoment, Recorder
@@ -23,6 +23,8 @@ Progress = Callable[[float, World], None]
 
 @frozen(kw_only=True)
 class Outcome:
+    """A finished run: its scores, charts, verdicts and violations."""
+
     scenario: Scenario
     seed: int
     scores: Mapping[str, Score]
@@ -65,13 +67,13 @@ async def _run(
 ) -> Outcome:
     world = World(scenario, seed)
     knowledge = Knowledge(world)
-    watches = Watches(scenario.expectations, world.siblings)
+    checks = ExpectationChecks(scenario.expectations, world.siblings)
     recorders = {
-        name: Recorder(service, scenario.duration, watches.of(name), scored=scored)
+        name: Recorder(service, scenario.duration, checks.of(name), scored=scored)
         for name, service in world.services.items()
     }
     checkers = [checker(world, knowledge, timeline.violation) for checker in CHECKERS]
-    world.watch([timeline, _CountActions(recorders), watches, *checkers])
+    world.watch([timeline, _CountActions(recorders), checks, *checkers])
     world.before_counts_change = lambda each: recorders[each.spec.name].advance(trio.current_time())
     world.populate()
     for fault in scenario.faults:
@@ -107,6 +109,6 @@ async def _run(
         seed=seed,
         scores={name: recorder.score for name, recorder in recorders.items()},
         charts={name: recorder.chart for name, recorder in recorders.items()},
-        verdicts=[watch.verdict() for watch in watches.all],
+        verdicts=[check.verdict() for check in checks.all],
         violations=timeline.violations,
     )

@@ -1,11 +1,9 @@
-"""How well supply followed demand."""
-
 from attrs import define
 
 
 @define
 class Score:
-    """Demand is the instances needed, and supply those that are running."""
+    """How well the instances that ran (supply) followed those that were needed (demand)."""
 
     seconds: float = 0.0
     short: float = 0.0

@@ -1,5 +1,3 @@
-"""A simulated service: its load, its instances, and the metrics that follow from both."""
-
 import bisect
 import math
 
@@ -13,6 +11,8 @@ def instances_for(load: float, capacity: float) -> int:
 
 
 class LiveService:
+    """A service in a run: its load, its instances, and the metrics that follow from both."""
+
     def __init__(self, spec: Service, start: float, seed: int, horizon: float) -> None:
         """`horizon` is how far back a query can look."""
         self.spec, self.desired, self.running = spec, 0, 0

@@ -1,5 +1,3 @@
-"""A simulated Prometheus."""
-
 import functools
 import math
 from collections.abc import Iterable, Mapping
@@ -16,7 +14,7 @@ _STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 
 
 class SimPrometheus:
-    """It does not evaluate PromQL. The scenario says what each query measures."""
+    """A simulated Prometheus. It evaluates no PromQL: the scenario says what a query measures."""
 
     def __init__(self, services: Iterable[LiveService], start: float) -> None:
         self._start = start

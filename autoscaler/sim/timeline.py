@@ -1,5 +1,3 @@
-"""What happened, in order. Entries are passed on as they come and not kept."""
-
 import json
 from collections.abc import Callable
 
@@ -17,6 +15,8 @@ _NOT_SHOWN = ("policy_id", "repeats")
 
 @frozen(kw_only=True)
 class TimelineEntry:
+    """One thing that happened in a run."""
+
     time: float
     kind: str
     """action, event, fault, log or violation."""
@@ -27,6 +27,8 @@ class TimelineEntry:
 
 @define
 class Timeline(Watcher):
+    """What happens in a run, in order. It passes entries on, and keeps only the violations."""
+
     emit: Callable[[TimelineEntry], None]
     with_logs: bool = True
     violations: list[TimelineEntry] = field(factory=list)

@@ -1,4 +1,4 @@
-"""An in-process network. Each lane of the agent's pools is one connection."""
+"""An in-process network, in place of the agent's sockets."""
 
 import functools
 import json
@@ -20,6 +20,8 @@ Unreachable = httpx.ConnectError
 
 @define
 class Request:
+    """An HTTP request, as a simulated server receives it."""
+
     time: float
     server: str
     method: str
@@ -79,6 +81,8 @@ def cut() -> Exception:
 
 @define
 class Wire:
+    """One agent's simulated network, which counts its connections to each server."""
+
     handle: Callable[[Request], Awaitable[Response]]
     admits: Callable[[str, int], bool] = lambda server, connections: True
     """Whether a server takes a connection that brings it to this many."""

@@ -1,5 +1,3 @@
-"""What a scenario's tasks do: how long they take to start and stop, and how they end."""
-
 import math
 from collections import Counter
 
@@ -12,7 +10,7 @@ _CRASHES_AFTER = 1.0
 
 
 class ScenarioWorkload(Workload):
-    """The tasks of its services, and of the work on its pools."""
+    """What a scenario's tasks do: how long they take to start and stop, and how they end."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._services = {service.key: service for service in scenario.services.values()}

@@ -30,19 +30,21 @@ _LONGEST_TRACEBACK = 6000
 
 
 @define
-class _Seen:
+class _LoggedBug:
     logged: float
     repeats: int = 0
 
 
 @define
 class BugReport:
+    """The outcome of a `contained` block."""
+
     error: str = ""
     """What to tell an operator, if a bug ended the block."""
 
 
 # By the line that raised, not by policy: one bug in ten thousand policies is one bug.
-_seen = trio.lowlevel.RunVar[dict[object, _Seen]]("bugs")
+_seen = trio.lowlevel.RunVar[dict[object, _LoggedBug]]("bugs")
 
 
 @contextlib.contextmanager
@@ -130,7 +132,7 @@ def _repeats_if_due(place: object) -> int | None:
     if last and now - last.logged < _QUIET_PERIOD:
         last.repeats += 1
         return None
-    known[place] = _Seen(now)
+    known[place] = _LoggedBug(now)
     return last.repeats if last else 0
 
 

@@ -21,6 +21,8 @@ _REAPED_WITHIN = 1.0
 
 @frozen
 class Child:
+    """A running child process, in a process group of its own."""
+
     process: trio.Process
     stdout: trio.abc.ReceiveStream
     stderr: trio.abc.ReceiveStream

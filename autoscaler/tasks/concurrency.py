@@ -24,7 +24,7 @@ async def for_each(items: Sequence[T], at_once: int, call: Callable[[T], Awaitab
 
 
 @define
-class _Shared:
+class _CountedSemaphore:
     semaphore: trio.Semaphore
     users: int = 0
 
@@ -34,12 +34,12 @@ class Semaphores:
     """A semaphore for each key, kept only while someone holds it or waits for it."""
 
     size: int
-    _in_use: dict[Hashable, _Shared] = field(factory=dict)
+    _in_use: dict[Hashable, _CountedSemaphore] = field(factory=dict)
 
     @contextlib.contextmanager
     def using(self, key: Hashable) -> Iterator[trio.Semaphore]:
         """The caller acquires and releases it, within this block."""
-        shared = self._in_use.setdefault(key, _Shared(trio.Semaphore(self.size)))
+        shared = self._in_use.setdefault(key, _CountedSemaphore(trio.Semaphore(self.size)))
         shared.users += 1
         try:
             yield shared.semaphore

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 @frozen
 class Failed:
+    """A call that raised or timed out, as a value."""
+
     reason: str
     error: BaseException | None = None
     """None if the deadline passed."""

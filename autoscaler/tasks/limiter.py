@@ -36,7 +36,7 @@ _MOST_REMEMBERED = 50_000
 
 
 class Overloaded(Busy):
-    """The call was shed before it began."""
+    """A call that was shed before it began."""
 
 
 class _Kind(enum.IntEnum):
@@ -101,7 +101,7 @@ _NEW = _History()
 
 @define(eq=False)
 class Slot:
-    """Release it, or leave a `with` block on it."""
+    """One call's place in a limiter. Release it, or leave a `with` block on it."""
 
     _limiter: "Limiter"
     key: int | None
@@ -131,7 +131,7 @@ class _Waiter(NamedTuple):
 
 @define(eq=False)
 class Limiter:
-    """Keep it across reloads, or it forgets which calls hang."""
+    """A semaphore that sheds calls under overload. Keep it across reloads, to know which hang."""
 
     size: int
     what: str

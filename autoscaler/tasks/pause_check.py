@@ -7,7 +7,7 @@ import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
 
-_ask: contextvars.ContextVar[Callable[[], str]] = contextvars.ContextVar("objections")
+_ask: contextvars.ContextVar[Callable[[], str]] = contextvars.ContextVar("pause check")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ WRITERS = 16
 
 
 class Threads:
-    """One per agent, so that the limits hold across reloads. Each provider has its own pools."""
+    """Each provider's thread pools. An agent has one, so that the limits hold across reloads."""
 
     def __init__(self) -> None:
         self._pools: dict[str, ThreadPool] = {}

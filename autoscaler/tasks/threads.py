@@ -18,6 +18,8 @@ _MOST_ABANDONED = 1000
 
 
 class RunBlocking(Protocol):
+    """A way to run a blocking function: `in_thread`, or `inline` in a simulation."""
+
     async def __call__(self, function: Callable[[], T], /) -> T: ...
 
 
@@ -36,7 +38,7 @@ async def inline(function: Callable[[], T], /) -> T:
 
 @define(eq=False)
 class ThreadPool:
-    """Bounds the threads of one kind of call, abandoned ones included. Keep it across reloads.
+    """A limit on the threads of one kind of call, abandoned ones included. It outlives reloads.
 
     An abandoned thread keeps its slot until it ends, or for a minute. If it kept it for good, one
     outage that hangs a library without timeouts would take every slot until a restart.

@@ -1,5 +1,5 @@
 def drop_frames(error: BaseException | None) -> None:
-    """Of an error that is kept, and of its causes.
+    """Remove the tracebacks from an error that is kept, and from its causes.
 
     Frames tend to refer to the errors that passed through them, and then only the collector, which
     runs rarely, could free them and all that they hold.

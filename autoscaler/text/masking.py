@@ -50,6 +50,8 @@ _Span: TypeAlias = tuple[int, int]
 
 @frozen
 class Secret:
+    """A value to mask wherever it appears, in any escaping."""
+
     _forms: tuple[str, ...] = field(repr=False)
     """It may itself hold what looks like an escape, which is then undone along with the rest."""
 

@@ -2,7 +2,7 @@ import math
 
 
 def span(seconds: float) -> str:
-    """Short, and rounded up."""
+    """A short duration for a message, rounded up, such as "90s" or "7m"."""
     whole = math.ceil(round(seconds, 3))
     if whole % 3600 == 0 and whole:
         return f"{whole // 3600}h"

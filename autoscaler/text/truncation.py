@@ -1,3 +1,3 @@
 def cut(text: str, limit: int) -> str:
-    """Between words, which leaves an echoed secret whole, so that it can be redacted."""
+    """Shorten between words, which leaves an echoed secret whole, so that it can be redacted."""
     return text if len(text) <= limit else text[:limit].rpartition(" ")[0] + " ..."

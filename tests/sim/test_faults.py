@@ -5,7 +5,7 @@ import itertools
 import pytest
 import trio
 
-from autoscaler.sim.scenario.happenings import FAULTS
+from autoscaler.sim.scenario.timed_blocks import FAULTS
 from autoscaler.sim.world import World
 from tests.sim import pools
 from tests.sim.scenarios import actions, block, run, web

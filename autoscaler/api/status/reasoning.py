@@ -68,8 +68,8 @@ def steps_of(
         yield Step(stage=stage, text=decision.choice)
     else:
         yield Step(stage=stage, text=f"{_winner(decision, wanted)}{wanted} is wanted")
-    for turn in decision.turns:
-        yield Step(stage="behavior", text=f"{turn.why}, which makes it {turn.count}")
+    for adjustment in decision.adjustments:
+        yield Step(stage="behavior", text=f"{adjustment.why}, which makes it {adjustment.count}")
     if decision.restores is not None:
         text = f"a release reset the count from {decision.restores} to {status.desired}"
         yield Step(stage="release", text=f"{text}, and the way back waits for no cooldown")

@@ -24,6 +24,8 @@ _LEAST_SHARE = 0.5
 
 
 class Forecast(NamedTuple):
+    """The expected level of the load some steps ahead, and how wrong that may be."""
+
     level: float
     spread: float
     """The expected size of the level's error."""
@@ -39,6 +41,8 @@ class _Pending(NamedTuple):
 
 
 class Forecaster:
+    """A model that learns from each step's load, and forecasts a later step's."""
+
     def __init__(self, step: float) -> None:
         self._day = max(DAY / step, _ENOUGH)
         self._profile = Profile(step)
@@ -53,7 +57,7 @@ class Forecaster:
         self._profile_means = (0.0, 0.0)
         self._short_swing = self._long_swing = self._recent_error = 0.0
         self.usual_error = 0.0
-        """That of the level, over about a day."""
+        """The level's mean error, over about a day."""
 
     @property
     def has_enough(self) -> bool:

@@ -42,9 +42,9 @@ class Model:
         self.step = max(interval, _SHORTEST_STEP)
         self.startup = startup
         self.steps = 0
-        """How many it has learned from."""
+        """How many steps it has learned from."""
         self.time = -math.inf
-        """That of the last load that it learned from."""
+        """The time of the last load that it learned from."""
         self._capacity, self._load = capacity, 0.0
         self._learner = _Learner(budget, self.step)
         self._outliers: OutlierFilter[_Learner] = OutlierFilter(budget)

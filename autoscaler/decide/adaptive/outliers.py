@@ -46,7 +46,7 @@ class _Usual(NamedTuple):
 
 
 class OutlierFilter(Generic[State]):
-    """Keeps a checkpoint of the model's state for as long as some samples are in doubt."""
+    """A filter that keeps a checkpoint of the model while some samples are in doubt."""
 
     def __init__(self, budget: float) -> None:
         # Bursts that recur are the load's nature, and need headroom. So only as many steps are

@@ -31,6 +31,8 @@ def instances_for(load: float) -> int:
 
 
 class CapacityPlan:
+    """The count that the forecasts call for, and the price that it puts on a shortage."""
+
     def __init__(self, budget: float, step: float) -> None:
         self.count = 0
         self._budget, self._gain = budget, min(step / _FEEDBACK_OVER, 0.01) / budget
@@ -57,7 +59,7 @@ class CapacityPlan:
         if lasting > _SURGE * self.count + 1:
             floor = max(floor, lasting)
         if self._starting_for:
-            # Nomad refuses to scale during a deployment, and a pool waits until it has settled.
+            # Nomad refuses to scale during a deployment, and a node group waits to settle.
             self._starting_for -= 1
         elif need > _SURGE * self.count + 1 >= lasting:
             # A token step now would block the real one for a start-up. The next sample will tell.

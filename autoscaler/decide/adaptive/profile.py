@@ -1,5 +1,3 @@
-"""The usual level at each time of day."""
-
 import math
 from collections import deque
 
@@ -11,6 +9,8 @@ _HELD_BACK = 3
 
 
 class Profile:
+    """The usual level of the load at each time of day."""
+
     def __init__(self, step: float) -> None:
         bins = max(min(int(DAY / step), _MOST_BINS), 1)
         self._bins_a_step = bins * step / DAY

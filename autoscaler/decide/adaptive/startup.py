@@ -1,5 +1,3 @@
-"""Learns how long instances take to start, from how long `running` takes to reach `desired`."""
-
 import statistics
 from collections import deque
 
@@ -7,6 +5,8 @@ _ASSUMED = 120.0
 
 
 class Startup:
+    """An estimate of how long instances take to start, from when `running` reaches `desired`."""
+
     def __init__(self, stated: float | None) -> None:
         self.seconds = _ASSUMED if stated is None else stated
         self.is_known = self._is_stated = stated is not None

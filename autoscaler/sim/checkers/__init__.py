@@ -1,4 +1,4 @@
-"""Internal. Judges the agent's guarantees from the world's side, without looking into the agent."""
+"""Judges the agent's guarantees from the world's side, without looking into the agent."""
 
 from autoscaler.sim.checkers import (
     behavior,

@@ -1,5 +1,3 @@
-"""What every checker is given."""
-
 from collections.abc import Callable
 
 from attrs import define, field
@@ -19,6 +17,8 @@ Report = Callable[[str, str], None]
 
 @define
 class Checker(Watcher):
+    """A watcher that reports when the agent breaks one of its guarantees."""
+
     world: World
     knowledge: Knowledge
     report: Report

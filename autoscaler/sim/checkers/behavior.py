@@ -1,5 +1,3 @@
-"""Checks a policy's `behavior` by what happens to its job."""
-
 import math
 from collections import defaultdict
 
@@ -15,6 +13,8 @@ _WRITES = ("all", "nomad", "scale")
 
 @define
 class BehaviorHolds(Checker):
+    """Checks that a job scales no faster and no sooner than its policy's `behavior` allows."""
+
     _started: dict[int, float] = field(factory=dict)
     _since_then: dict[str, list[Scaling]] = field(factory=lambda: defaultdict(list))
 

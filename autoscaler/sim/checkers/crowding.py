@@ -1,5 +1,3 @@
-"""Watches how the agent shares its connections, and tells when their limits excuse a delay."""
-
 import enum
 import math
 from collections import defaultdict
@@ -50,6 +48,8 @@ class _Reads:
 
 @define
 class Crowding(Watcher):
+    """A watcher of how the agent shares its connections, which knows when limits excuse a delay."""
+
     faults: Sequence[Fault]
     siblings: Callable[[str], Sequence[str]]
     report: Report

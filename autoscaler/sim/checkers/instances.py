@@ -1,5 +1,3 @@
-"""Checks that nothing the agent does makes the cloud end an instance that it did not name."""
-
 from collections import Counter
 
 from attrs import define, field
@@ -17,6 +15,8 @@ _CAUSES = {
 
 @define
 class NoOtherInstanceEnds(NodeChecker):
+    """Checks that nothing the agent does makes the cloud end an instance that it did not name."""
+
     _owed: Counter[str] = field(factory=Counter)
     """By pool, how many of the moves that would even out its zones are the agent's doing."""
 

@@ -1,5 +1,3 @@
-"""Checks that no agent writes without a lease, and that no two hold one on the same target."""
-
 import math
 
 import trio
@@ -15,6 +13,8 @@ from autoscaler.text.duration import parse_duration
 
 @define
 class WritesAreUnderALease(Checker):
+    """Checks that no agent writes without a lease, and that no two hold one on the same target."""
+
     _until: dict[tuple[int, str], float] = field(factory=dict)
     """By agent and lock: one TTL from when its last successful call was sent."""
     _ttl: float = 0.0

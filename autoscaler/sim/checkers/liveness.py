@@ -18,6 +18,8 @@ _KEPT_FOR = 120.0
 
 @define
 class EveryWaitEnds(Checker):
+    """Checks that no call outlasts its deadline."""
+
     _open: dict[Call, None] = field(factory=dict)
     _limits: dict[str, float] = field(factory=dict)
 
@@ -63,7 +65,7 @@ class EveryWaitEnds(Checker):
 
 @define
 class PoliciesKeepRunning(Checker):
-    """No fault costs another service a tick, and once faults stop every policy converges."""
+    """Checks that no fault costs another service a tick, and that every policy then converges."""
 
     _last_read: dict[str, float] = field(factory=dict)
     _last_answer: dict[str, float] = field(factory=dict)

@@ -20,6 +20,8 @@ _TO_FINISH = 300 + 60 + 60
 
 
 class NodeChecker(Checker):
+    """A checker of node groups, with the questions that several of them ask."""
+
     def raced(self, changed: float, asked: float) -> bool:
         """Whether a change may have come after the agent's last look. Nomad has no compare-and-set
         for nodes. Unless a fault holds calls up, that look is at the moment of asking."""
@@ -47,6 +49,8 @@ class NodeChecker(Checker):
 
 
 class OnlyDrainedNodesGo(NodeChecker):
+    """Checks that a live node's instance is terminated only after the agent's drain."""
+
     def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         forces = (request.json().get("DrainSpec") or {}).get("Deadline", 0) < 0
         drain = node.last_drain if node.draining and node.held_by == "agent" else None
@@ -82,6 +86,8 @@ class OnlyDrainedNodesGo(NodeChecker):
 
 @define
 class NoNodeIsStranded(NodeChecker):
+    """Checks that the agent finishes or undoes each of its drains, and touches no other."""
+
     _waited: dict[SimNode, float] = field(factory=dict)
     """When each last had a reason to stay drained that has no deadline."""
 
@@ -137,6 +143,8 @@ class NoNodeIsStranded(NodeChecker):
 
 @define
 class EnoughNodesStay(NodeChecker):
+    """Checks that a node group's writes keep to its limits, and leave enough usable nodes."""
+
     _in_flight: set[str] = field(factory=set)
 
     def began(self, call: Call) -> None:

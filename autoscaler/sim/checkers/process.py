@@ -12,6 +12,8 @@ MAX_CONNECTIONS = 27
 
 @define
 class ReloadsApplyWholeOrNot(Checker):
+    """Checks that the agent uses no config that it had to refuse or that a reload replaced."""
+
     def began(self, call: Call) -> None:
         if call.request and call.request.server == NOMAD:
             until = self.knowledge.tokens.get(call.request.token)
@@ -29,6 +31,8 @@ class ReloadsApplyWholeOrNot(Checker):
 
 @define
 class NothingLeaks(Checker):
+    """Checks that the agent's connections and tasks stay bounded."""
+
     _most_tasks: int = 0
 
     def __attrs_post_init__(self) -> None:

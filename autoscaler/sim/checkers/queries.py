@@ -24,6 +24,8 @@ _RELOAD_WAITS = 10.0
 
 @define
 class QueriesAreAnswered:
+    """The part of `PoliciesKeepRunning` that follows queries."""
+
     world: World
     knowledge: Knowledge
     report: Report

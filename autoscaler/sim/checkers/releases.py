@@ -8,7 +8,7 @@ from autoscaler.sim.nomad.jobs import SimJob
 
 @define
 class ReleasesAreLeftAlone(Checker):
-    """No halted release is resumed, no finished work is rerun, and no release is halted."""
+    """Checks that the agent neither resumes nor halts a release, and reruns no finished work."""
 
     def scaling(self, job: SimJob) -> None:
         allocations = (each for group in job.groups.values() for each in group.allocations)

@@ -1,5 +1,3 @@
-"""What may be expected of one service's evaluations, and which faults excuse them."""
-
 import math
 from collections.abc import Sequence
 
@@ -18,6 +16,8 @@ _QUERIES_AT_ONCE = 8
 
 @frozen(kw_only=True)
 class Subject:
+    """What may be expected of one service's evaluations, and which faults excuse them."""
+
     name: str
     policies: Sequence[Policy]
     """Every version that the agent may hold."""
@@ -25,11 +25,11 @@ class Subject:
     queries: Sequence[str]
     """Those that a metric source must be asked on every tick, whichever version it is."""
     faults: Sequence[Fault]
-    """Those that touch it."""
+    """The faults that touch it."""
     outages: Sequence[Fault]
     """The same, less those that only make its source slow."""
     slowness: float
-    """The most that those others add to an evaluation."""
+    """The most time that the faults which are not outages add to an evaluation."""
 
     def troubled_until(self, now: float) -> float:
         """When the last of its outages that has begun ends."""

@@ -1,5 +1,3 @@
-"""Checks that a jobspec scales nothing outside its namespace, unless the config grants it."""
-
 import functools
 from collections.abc import Iterator
 
@@ -15,7 +13,10 @@ from autoscaler.sim.scenario.model import key_of
 
 @define
 class JobsStayInTheirNamespace(Checker):
-    """It reads the jobs as Nomad holds them, so that it shares no bug with the agent's parser."""
+    """Checks that a jobspec scales nothing outside its namespace, unless the config grants it.
+
+    It reads the jobs as Nomad holds them, so that it shares no bug with the agent's parser.
+    """
 
     def began(self, call: Call) -> None:
         # A drain is left out, since the agent rightly undoes those of a policy that has stopped.

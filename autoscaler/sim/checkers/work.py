@@ -14,6 +14,8 @@ _FOR_ROOM_TO_CLEAR = 60.0
 
 
 class BatchWorkFinishes(NodeChecker):
+    """Checks that no drain or termination kills batch work."""
+
     def evicted(self, pool: LivePool, node: SimNode, allocation: SimAllocation) -> None:
         if allocation.type == "batch" and node.held_by == "agent":
             self._judge(pool, node, allocation, node.asked, "drain")
@@ -50,6 +52,8 @@ class _Eviction:
 
 @define
 class ServicesFindAPlace(NodeChecker):
+    """Checks that no drain moves a service that has nowhere to go."""
+
     _began: dict[SimNode, float] = field(factory=dict)
     _replacements: set[str] = field(factory=set)
     """The allocations that the agent's own drains gave rise to."""

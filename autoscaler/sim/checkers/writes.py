@@ -16,6 +16,8 @@ _READS = ("status", "describe")
 
 @define
 class WritesStayInBounds(Checker):
+    """Checks that each count is within min and max, and moves in the direction decided."""
+
     def began(self, call: Call) -> None:
         if call.kind != "scale" or not call.service or not call.request:
             return
@@ -35,6 +37,8 @@ class WritesStayInBounds(Checker):
 
 @define
 class OneWriteAtATime(Checker):
+    """Checks that a target's writes never overlap, and that an unanswered one is read back."""
+
     _in_flight: set[str] = field(factory=set)
     _unanswered: dict[str, float] = field(factory=dict)
 
@@ -59,6 +63,8 @@ class OneWriteAtATime(Checker):
 
 @define
 class MissingDataShrinksNothing(Checker):
+    """Checks that no target shrinks while one of its checks has no data."""
+
     _had_data: dict[str | None, float] = field(factory=dict)
     """By query, or for allocations' stats, by service."""
 
@@ -106,7 +112,7 @@ class MissingDataShrinksNothing(Checker):
 
 @define
 class OneReadingOneChange(Checker):
-    """While a service's series stands still, its checks change the count at most once."""
+    """Checks that while a service's series stands still, its count changes at most once."""
 
     _last: dict[str, float] = field(factory=dict)
 
@@ -144,6 +150,8 @@ class OneReadingOneChange(Checker):
 
 @define
 class CooldownsHold(Checker):
+    """Checks that no job is scaled twice within its cooldown."""
+
     _last: dict[str, Scaling] = field(factory=dict)
 
     def scaled(self, scaling: Scaling) -> None:

@@ -29,11 +29,11 @@ class _Outage:
 
 def scenario_text(seed: int) -> str:
     chance = random.Random(f"{seed}/crowd")
-    return _Writer(chance, chance.choice((10, 10, 20, 30, 60))).write()
+    return _CrowdWriter(chance, chance.choice((10, 10, 20, 30, 60))).write()
 
 
 @define
-class _Writer:
+class _CrowdWriter:
     chance: random.Random
     interval: int
 

@@ -5,7 +5,7 @@ import random
 from attrs import define, evolve, field, frozen
 
 from autoscaler.sim.fuzz.services import KINDS
-from autoscaler.sim.scenario.happenings import FAULTS
+from autoscaler.sim.scenario.timed_blocks import FAULTS
 from autoscaler.sim.scenario.writing import block
 
 STORM = 400
@@ -52,7 +52,7 @@ _ANCHORS = (
 
 
 @frozen
-class _Plan:
+class _PoolPlan:
     name: str
     by_demand: bool
     goal: int
@@ -79,13 +79,13 @@ class _Plan:
 
 
 def scenario_text(seed: int) -> str:
-    return _Writer(random.Random(f"{seed}/pools")).write()
+    return _PoolWriter(random.Random(f"{seed}/pools")).write()
 
 
 @define
-class _Writer:
+class _PoolWriter:
     chance: random.Random
-    _plans: dict[str, _Plan] = field(factory=dict)
+    _plans: dict[str, _PoolPlan] = field(factory=dict)
     _has_a_stranger: bool = False
 
     def write(self) -> str:
@@ -116,7 +116,7 @@ class _Writer:
         # Mostly while the first scale-in is under way, because bugs live where things overlap.
         return round(self.chance.uniform(0, self.chance.choice((45, 120, STORM - 120))), 2)
 
-    def _plan(self, name: str) -> _Plan:
+    def _plan(self, name: str) -> _PoolPlan:
         chance = self.chance
         driver, key = chance.choice((("aws-asg", "aws_asg_name"), ("gce-mig", "mig_name")))
         by_demand = chance.random() < 0.4
@@ -152,7 +152,7 @@ class _Writer:
                 chance.randint(0, 3),
             ),
         )
-        return _Plan(
+        return _PoolPlan(
             name=name,
             by_demand=by_demand,
             goal=chance.randint(1, 4),
@@ -165,7 +165,7 @@ class _Writer:
             selector=selector,
         )
 
-    def _policy(self, plan: _Plan, *, enabled: bool = True) -> str:
+    def _policy(self, plan: _PoolPlan, *, enabled: bool = True) -> str:
         query = f'source = "prometheus"\nquery = "{plan.name}"\nquery_window = "instant"'
         if plan.by_demand:
             query = 'query = "nodes_needed"'
@@ -176,7 +176,7 @@ class _Writer:
             block("policy", plan.settings, check, plan.target),
         )
 
-    def _pool(self, plan: _Plan) -> str:
+    def _pool(self, plan: _PoolPlan) -> str:
         chance, lines = self.chance, []
         if not plan.by_demand:
             levels = [(self._time(), chance.randint(0, 8)) for _ in range(chance.randint(0, 3))]
@@ -195,7 +195,7 @@ class _Writer:
         startup = f'startup = "{chance.choice((5, 25, 60))}s"'
         return block(f'pool "{plan.name}"', f"count = {chance.randint(2, 6)}", startup, *lines)
 
-    def _work(self, plan: _Plan) -> list[str]:
+    def _work(self, plan: _PoolPlan) -> list[str]:
         chance = self.chance
 
         def work(name: str, *lines: str) -> str:
@@ -226,7 +226,7 @@ class _Writer:
                 self._plans[plan.name] = evolve(self._plans[plan.name], parked=1)
         return found
 
-    def _allow_more(self, plan: _Plan, count: int = 1) -> None:
+    def _allow_more(self, plan: _PoolPlan, count: int = 1) -> None:
         latest = self._plans[plan.name]
         self._plans[plan.name] = evolve(latest, stuck=latest.stuck + count)
 
@@ -243,7 +243,7 @@ class _Writer:
             f"status = {chance.choice((403, 429, 500, 504))}" if kind == "error" else "",
         )
 
-    def _events(self, plan: _Plan) -> list[str]:
+    def _events(self, plan: _PoolPlan) -> list[str]:
         chance, at = self.chance, self._time()
         later, pool = at + chance.randint(5, 100), f'pool = "{plan.name}"'
 

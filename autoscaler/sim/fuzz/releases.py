@@ -13,7 +13,7 @@ _KINDS = ("release", "release", "release", "command", "task-crash", "room", "par
 
 @frozen
 class Releases:
-    """Its chance is its own, so it changes nothing else in a seed's scenario."""
+    """A writer of release events. It has its own randomness, so the rest of a seed is unchanged."""
 
     seed: int
     storm: int

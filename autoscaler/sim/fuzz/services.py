@@ -11,9 +11,9 @@ from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.fuzz.releases import Releases
-from autoscaler.sim.scenario.happenings import FAULTS, POOL_CALLS
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import scenario_in
+from autoscaler.sim.scenario.timed_blocks import FAULTS, POOL_CALLS
 from autoscaler.sim.scenario.writing import block
 
 STORM = 240
@@ -28,7 +28,7 @@ _EVENTS = ("edit", "edit", "reload", "storm", "deploy", "scale", "crash", "resta
 
 
 @frozen
-class _Plan:
+class _ServicePlan:
     """One service. Each style has a count that it must end at, whatever came before."""
 
     name: str
@@ -60,7 +60,7 @@ def scenario_text(seed: int, share_with_releases: float = 0.5) -> str:
     has_releases = random.Random(f"{seed}/releases").random() < share_with_releases
     releases = Releases(seed, STORM) if has_releases else None
     chances = random.Random(f"{seed}/fuzz"), random.Random(f"{seed}/behavior")
-    return _Writer(*chances, releases).write()
+    return _ServiceWriter(*chances, releases).write()
 
 
 def fuzzed(seed: int, write: Callable[[int], str] = scenario_text) -> Scenario:
@@ -72,7 +72,7 @@ def fuzzed(seed: int, write: Callable[[int], str] = scenario_text) -> Scenario:
 
 
 @define
-class _Writer:
+class _ServiceWriter:
     chance: random.Random
     extras: random.Random
     """For the opt-in blocks, which thereby change nothing else in a seed's scenario."""
@@ -124,7 +124,7 @@ class _Writer:
             round((centre + self.chance.uniform(0, spread)) % (STORM - 40), 2) for _ in range(count)
         ]
 
-    def _plan(self, name: str) -> _Plan:
+    def _plan(self, name: str) -> _ServicePlan:
         chance = self.chance
         style = chance.choice(("needed", "target", "two-checks", "thresholds", "nomad-apm"))
         # A relative strategy needs a cooldown that outlasts the start-up and the metric's delay.
@@ -137,7 +137,7 @@ class _Writer:
             chance.choice(("", "", "", 'timeouts { scale = "3s" }', 'timeouts { query = "25s" }')),
         ]
         return self._with_behavior(
-            _Plan(
+            _ServicePlan(
                 name=name,
                 style=style,
                 in_file=chance.random() < 0.5,
@@ -150,7 +150,7 @@ class _Writer:
             )
         )
 
-    def _with_behavior(self, plan: _Plan) -> _Plan:
+    def _with_behavior(self, plan: _ServicePlan) -> _ServicePlan:
         """Short enough that every style still reaches its count within the calm."""
         chance, settings = self.extras, plan.settings
 
@@ -175,7 +175,7 @@ class _Writer:
         fallback = block("fallback", f"after_failures = {chance.randint(1, 3)}", how)
         return evolve(plan, settings=settings, in_checks=fallback * (chance.random() < 0.25))
 
-    def _policy(self, plan: _Plan, label: str | None = None) -> str:
+    def _policy(self, plan: _ServicePlan, label: str | None = None) -> str:
         def check(name: str, strategy: str, *keys: str, more: str = "", query: str = "load") -> str:
             source = 'query = "avg_cpu-allocated"'
             if plan.style != "nomad-apm":
@@ -214,11 +214,11 @@ class _Writer:
             policy,
         )
 
-    def _job(self, plan: _Plan, scaling: str = "") -> str:
+    def _job(self, plan: _ServicePlan, scaling: str = "") -> str:
         update = self.releases.group_keys(plan.name) if self.releases else ""
         return block(f'job "{plan.name}"', block('group "app"', update, scaling))
 
-    def _service(self, plan: _Plan) -> str:
+    def _service(self, plan: _ServicePlan) -> str:
         chance = self.chance
         levels = [(at, chance.randint(0, 700)) for at in self._times(chance.randint(0, 4))]
         steps = [
@@ -240,7 +240,7 @@ class _Writer:
             self.releases.service_keys(plan.name) if self.releases else "",
         )
 
-    def _fault(self, plans: dict[str, _Plan]) -> str:
+    def _fault(self, plans: dict[str, _ServicePlan]) -> str:
         chance = self.chance
         kind = chance.choice([*KINDS, "hang", "latency", "latency"])
         (at,) = self._times(1)
@@ -257,7 +257,7 @@ class _Writer:
             f"status = {chance.choice((403, 429, 500, 504))}" if kind == "error" else "",
         )
 
-    def _event(self, at: float, plans: dict[str, _Plan]) -> str:
+    def _event(self, at: float, plans: dict[str, _ServicePlan]) -> str:
         chance = self.chance
         plan = plans[chance.choice(list(plans))]
         kind = chance.choice(_EVENTS)

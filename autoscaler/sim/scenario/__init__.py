@@ -1,1 +1,1 @@
-"""Internal. Reads scenario files, and the traces, policies and jobspecs that they name."""
+"""Reads scenario files, and the traces, policies and jobspecs that they name."""

@@ -26,6 +26,8 @@ MEASURES = ("load", "load_per_instance", "utilization", "needed", "running", "co
 
 @frozen(kw_only=True)
 class MetricSpec:
+    """A `metric` block: what a query measures, and how late and how often it is sampled."""
+
     measures: str
     scale: float = 1.0
     max: float = math.inf
@@ -43,6 +45,8 @@ class MetricSpec:
 
 @frozen(kw_only=True)
 class CloudState:
+    """A node group's limits and faults in the cloud, which a `cloud` event changes."""
+
     min: int = 0
     max: int | None = None
     quota: int | None = None
@@ -65,6 +69,8 @@ class Override:
 
 @frozen(kw_only=True)
 class PoolSpec:
+    """A `pool` block: a node group's machines, and how its cloud behaves."""
+
     machine: Machine
     cloud: CloudState
     has_load: bool
@@ -78,6 +84,8 @@ class PoolSpec:
 
 @frozen(kw_only=True)
 class WorkSpec:
+    """A `work` block: a job that runs on the node groups, and that no policy scales."""
+
     job: Json
     at: float
     lasts: float
@@ -103,7 +111,7 @@ class StartupCpu:
 
 @frozen(kw_only=True)
 class Service:
-    """What a policy scales: a task group, or a pool of nodes."""
+    """What a policy scales: a task group, or a node group."""
 
     name: str
     key: GroupKey
@@ -122,7 +130,7 @@ class Service:
 
 @frozen(kw_only=True)
 class Setup:
-    """What the operator has written, at one moment."""
+    """The agent's config, policy files and jobs at one moment."""
 
     config: AgentConfig
     policy_files: Mapping[str, Body]
@@ -141,6 +149,8 @@ class Setup:
 
 @frozen(kw_only=True)
 class Fault:
+    """A `fault` block: which calls go wrong, how, and when."""
+
     kind: str
     on: str
     at: float
@@ -176,6 +186,8 @@ class Fault:
 
 @frozen(kw_only=True)
 class Reload:
+    """An event: a SIGHUP, perhaps after an edit of the files."""
+
     at: float
     setup: Setup
     broken: str | None = None
@@ -186,6 +198,8 @@ class Reload:
 
 @frozen(kw_only=True)
 class Deploy:
+    """An event: jobs are submitted to Nomad."""
+
     at: float
     setup: Setup
     jobs: Sequence[Json]
@@ -195,7 +209,7 @@ class Deploy:
 
 @frozen(kw_only=True)
 class DeploymentCommand:
-    """An operator's `nomad deployment <do>`, or `nomad job revert` to the last stable release."""
+    """An event: `nomad deployment <do>`, or `nomad job revert` to the last stable release."""
 
     at: float
     service: str
@@ -204,7 +218,7 @@ class DeploymentCommand:
 
 @frozen(kw_only=True)
 class TaskCrash:
-    """The main tasks of so many allocations exit with an error, once."""
+    """An event: the main tasks of `count` allocations exit with an error, once."""
 
     at: float
     service: str
@@ -213,7 +227,7 @@ class TaskCrash:
 
 @frozen(kw_only=True)
 class RoomChange:
-    """From now on so many of a service's allocations can be placed."""
+    """An event: from now on, only `room` of a service's allocations can be placed."""
 
     at: float
     service: str
@@ -222,6 +236,8 @@ class RoomChange:
 
 @frozen(kw_only=True)
 class ScaleByHand:
+    """An event: someone runs `nomad job scale`."""
+
     at: float
     service: str
     count: int
@@ -229,6 +245,8 @@ class ScaleByHand:
 
 @frozen(kw_only=True)
 class Restart:
+    """An event: an agent stops or crashes, and starts again after `down` seconds."""
+
     at: float
     down: float
     crash: bool
@@ -238,11 +256,15 @@ class Restart:
 
 @frozen(kw_only=True)
 class IndexReset:
+    """An event: Nomad's indexes go back, as after a restore from a snapshot."""
+
     at: float
 
 
 @frozen(kw_only=True)
 class CloudChange:
+    """An event: a node group's `CloudState` changes."""
+
     at: float
     pool: str
     values: Mapping[str, Any]
@@ -250,6 +272,8 @@ class CloudChange:
 
 @frozen(kw_only=True)
 class NodeChange:
+    """An event: someone drains, disables, enables or protects a node, or it fails."""
+
     at: float
     pool: str
     do: str
@@ -264,6 +288,8 @@ Event: TypeAlias = Reload | Deploy | JobEvent | Restart | IndexReset | CloudChan
 
 @frozen
 class ExpectedRange:
+    """The range that one measure of an `expect` block must keep to."""
+
     measure: str
     least: float
     most: float
@@ -272,6 +298,8 @@ class ExpectedRange:
 
 @frozen(kw_only=True)
 class Expectation:
+    """An `expect` block: what must hold for a service over a span of time."""
+
     name: str
     service: str
     start: float
@@ -282,6 +310,8 @@ class Expectation:
 
 @frozen(kw_only=True)
 class Scenario:
+    """A valid scenario. Its times, and those of its parts, are seconds from its start."""
+
     name: str
     start: float
     """Unix time."""

@@ -15,7 +15,7 @@ from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.load import DAY, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
-from autoscaler.sim.scenario import happenings, pools, setups
+from autoscaler.sim.scenario import pools, setups, timed_blocks
 from autoscaler.sim.scenario.copies import with_copies
 from autoscaler.sim.scenario.jobs import group_in, plain_group
 from autoscaler.sim.scenario.model import (
@@ -110,7 +110,7 @@ def scenario_in(
         return None
     events = []
     for block in sorted(timed, key=lambda each: each.duration("at") or 0):
-        event, written = happenings.read_event(block, written, services, duration, agents)
+        event, written = timed_blocks.read_event(block, written, services, duration, agents)
         events += [event] if event else []
     every = [setup, *(event.setup for event in events if isinstance(event, Reload | Deploy))]
     _check_it_can_be_simulated(top, every, services)
@@ -118,7 +118,7 @@ def scenario_in(
         name for each in every for kind in PLUGIN_KINDS for name in each.config.plugins(kind)
     }
     faults = (
-        happenings.read_fault(block, services, sorted(plugins), duration, agents)
+        timed_blocks.read_fault(block, services, sorted(plugins), duration, agents)
         for block in top.blocks("fault", labelled=True)
     )
     scenario = Scenario(
@@ -132,7 +132,7 @@ def scenario_in(
         agents=agents,
         work=_read_work(top, written, services, duration),
         expectations=[
-            happenings.read_expectation(block, services, duration)
+            timed_blocks.read_expectation(block, services, duration)
             for block in top.blocks("expect", labelled=True)
         ],
     )
@@ -157,7 +157,7 @@ def _read_work(
     found, taken = [], set(written.jobs)
     volumes: dict[tuple[str, str], object] = {}
     for block in top.blocks("work", labelled=True):
-        found.append(work := read_work(block, happenings.time_within(block, "at", end) or 0))
+        found.append(work := read_work(block, timed_blocks.time_within(block, "at", end) or 0))
         if work.key[:2] in taken:
             block.error("", "another job has the same name")
         elif not any(service.pool for service in services.values()):

@@ -35,7 +35,7 @@ class _PolicyFile:
 
 @frozen
 class Written:
-    """All that has been supplied so far."""
+    """The config, policies and jobs that a scenario has supplied so far, not yet checked."""
 
     layer: Layer = Factory(dict)
     policy_files: Mapping[str, _PolicyFile] = Factory(dict)
