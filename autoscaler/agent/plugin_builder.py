@@ -38,7 +38,7 @@ from autoscaler.nodes.queries import NomadSource
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.driver_settings import Settings
+from autoscaler.nomad.driver_settings import NomadTargetSettings
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
@@ -258,7 +258,7 @@ class PluginBuilder:
         is_own = (own.address, own.region) == (agent.address, agent.region)
         cluster = "" if is_own else f"at {client.http.route.address} {own.region}"
         restrictions = self.state.keep(Restrictions(), name, client.cluster)
-        settings = Settings.parse(plugin.config)
+        settings = NomadTargetSettings.parse(plugin.config)
         return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
 
     def _node_groups(self, plugin: Plugin, cloud: Cloud) -> Target:

@@ -5,9 +5,8 @@ import textwrap
 from collections.abc import Sequence
 
 import attrs
-import click
 
-from autoscaler.cli.options import Flag, last_flag
+from autoscaler.cli.options import Command, Flag, last_flag
 from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config import layers
 from autoscaler.config.problems import Problems
@@ -45,7 +44,7 @@ def _lines(offer: Offer) -> list[str]:
     return lines
 
 
-command = click.Command(
+command = Command(
     "plugins",
     callback=_run,
     help=(
@@ -53,8 +52,6 @@ command = click.Command(
         "that each takes in its block's config and in a policy. No binary is started, so a "
         "binary's keys are not shown, and its kind only if the config uses it."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[
         Flag("config", metavar="PATH (repeats)", help="The agent's config."),
         Flag("plugin-dir", metavar="PATH", help="Directory of plugin binaries."),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import click
 
 from autoscaler.cli import variable_flags
+from autoscaler.cli.options import Command
 from autoscaler.cli.terminal import write_out
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
@@ -46,7 +47,7 @@ def _some(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-command = click.Command(
+command = Command(
     "validate",
     callback=_run,
     help=(
@@ -56,7 +57,5 @@ command = click.Command(
         "order given, and policies are checked against the result. Exits 1 on errors, and 0 on "
         "warnings alone."
     ),
-    add_help_option=False,
-    options_metavar="[flags]",
     params=[*variable_flags.FLAGS, click.Argument(["paths"], nargs=-1, metavar="PATH...")],
 )

@@ -13,7 +13,7 @@ _END_OWN_DEPLOYMENTS = "end_own_deployments"
 
 
 @frozen(kw_only=True)
-class Settings:
+class NomadTargetSettings:
     """The settings of a `nomad-target` block in the agent's config."""
 
     end_own_deployments: bool = True
@@ -22,7 +22,7 @@ class Settings:
     """Scale no job whose releases the token may not see."""
 
     @classmethod
-    def parse(cls, config: Config) -> "Settings":
+    def parse(cls, config: Config) -> "NomadTargetSettings":
         keys = attrs.fields_dict(cls)
         return cls(**{key: settings.flag(config, key) for key in keys if config.get(key)})
 
@@ -47,8 +47,8 @@ SOURCE = SourceDriver(
 )
 TARGET = TargetDriver(
     name="nomad-target",
-    keys=(*NOMAD_KEYS, *attrs.fields_dict(Settings)),
+    keys=(*NOMAD_KEYS, *attrs.fields_dict(NomadTargetSettings)),
     policy_keys=("Job", "Group", "Namespace", _END_OWN_DEPLOYMENTS),
-    check_config=Settings.parse,
+    check_config=NomadTargetSettings.parse,
     check_policy=_check_policy,
 )

@@ -176,7 +176,7 @@ class NodeEvent:
 
 
 @frozen(kw_only=True)
-class Driver:
+class TaskDriver:
     """A task driver on a node, which also lists those that it lacks."""
 
     detected: bool = False
@@ -200,7 +200,7 @@ class Node:
     modify_index: int = 0
     node_resources: NodeResources = Factory(NodeResources)
     reserved_resources: Reserved = Factory(Reserved)
-    drivers: dict[str, Driver] = Factory(dict)
+    drivers: dict[str, TaskDriver] = Factory(dict)
     host_volumes: dict[str, HostVolume] = Factory(dict)
     # The list of nodes leaves out the rest.
     csi_plugins: dict[str, CsiPlugin] = named("CSINodePlugins", Factory(dict))

@@ -12,7 +12,7 @@ from autoscaler.net.http import Reply
 from autoscaler.nomad import api, job_state, overwrites
 from autoscaler.nomad.client import NomadClient, NomadError
 from autoscaler.nomad.deployments import Blocker, origin_of
-from autoscaler.nomad.driver_settings import Settings
+from autoscaler.nomad.driver_settings import NomadTargetSettings
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.job_state import JobState
 from autoscaler.nomad.restrictions import Restrictions
@@ -63,7 +63,7 @@ class NomadTarget:
     newest_client: Callable[[], NomadClient | None] = lambda: None
     """A write outlives a reload, after which the token that it was sent with may be revoked."""
     restrictions: Restrictions = Factory(Restrictions)
-    settings: Settings = Factory(Settings)
+    settings: NomadTargetSettings = Factory(NomadTargetSettings)
 
     def identify(self, config: Config) -> str:
         namespace, job, group = group_key(config)

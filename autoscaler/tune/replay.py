@@ -12,7 +12,7 @@ from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, Write, cooldown_end, observe, wrote
 from autoscaler.decide.policy import Policy
 from autoscaler.nomad.deployments import END_OWN_AFTER
-from autoscaler.nomad.driver_settings import Settings
+from autoscaler.nomad.driver_settings import NomadTargetSettings
 from autoscaler.sdk import Action, Event, Status
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
 from autoscaler.sim.score import Score
@@ -46,7 +46,7 @@ def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: flo
     remembers = policy.stabilizes or any(each.driven.learns for each in voters)
     counts_for = policy.behavior.longest_period if policy.behavior else 0
     history, stabilization, cools_until, moves = History(), None, -math.inf, []
-    target = Settings.parse(subject.scenario.setup.config.target[policy.target].config)
+    target = NomadTargetSettings.parse(subject.scenario.setup.config.target[policy.target].config)
     patience = END_OWN_AFTER if target.ends_own_deployments(policy.target_config) else math.inf
     due, blocked_since = subject.first_tick, math.inf
     while (time := due) < until:

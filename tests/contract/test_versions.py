@@ -10,7 +10,7 @@ import trio
 
 from autoscaler.nomad.allocations import list_allocations, read_stats
 from autoscaler.nomad.client import READS, NomadError
-from autoscaler.nomad.driver_settings import Settings
+from autoscaler.nomad.driver_settings import NomadTargetSettings
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
@@ -31,7 +31,10 @@ real_only = pytest.mark.parametrize("kind", ["real"])
 
 class Scaler:
     def __init__(self, nomad, token):
-        client, settings = nomad.agents_client_with(token), Settings(require_read_job=False)
+        client, settings = (
+            nomad.agents_client_with(token),
+            NomadTargetSettings(require_read_job=False),
+        )
         self.target = NomadTarget(client, StatusCache(random.Random(0)), settings=settings)
         self.config = {"Namespace": nomad.namespace, "Job": "web", "Group": "app"}
 

@@ -5,7 +5,7 @@ import random
 import pytest
 import trio
 
-from autoscaler.nomad.driver_settings import Settings
+from autoscaler.nomad.driver_settings import NomadTargetSettings
 from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.sdk._errors import OverwroteRelease
@@ -19,7 +19,7 @@ from tests.support.world import NOMAD, is_write, policy
 @pytest.fixture
 async def target(world):
     world.wire.alter(NOMAD, ignore_index, is_write)
-    risky = Settings(require_read_job=False)
+    risky = NomadTargetSettings(require_read_job=False)
     return NomadTarget(nomad_client(world), StatusCache(random.Random(0)), settings=risky)
 
 

@@ -41,6 +41,8 @@ FORMS = {
     "windows-1252-thousands": table("t;v", ISO, ["1\u00a0234,5", "7", "0,25"], ";").encode(
         "cp1252"
     ),
+    "a-note-on-one-row": table("t;v;note", ISO, ["1234,5", "7,0;deploy", "0,25"], ";"),
+    "aligned": table("t;v", ISO, between=";" + " " * 12),
     "graphite-tags": table("", [f"cpu;host=a,{each}" for each in ISO]),
     "value-before-month-name": table(
         "v;t",

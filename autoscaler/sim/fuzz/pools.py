@@ -6,7 +6,7 @@ from attrs import define, evolve, field, frozen
 
 from autoscaler.sim.fuzz.services import KINDS
 from autoscaler.sim.scenario.timed_blocks import FAULTS
-from autoscaler.sim.scenario.writing import block
+from autoscaler.sim.scenario.writing import block, event
 
 STORM = 400
 CALM = 1400
@@ -246,9 +246,6 @@ class _PoolWriter:
     def _events(self, plan: _PoolPlan) -> list[str]:
         chance, at = self.chance, self._time()
         later, pool = at + chance.randint(5, 100), f'pool = "{plan.name}"'
-
-        def event(kind: str, time: float, *lines: str) -> str:
-            return block(f'event "{kind}"', f'at = "{time:.2f}s"', *lines)
 
         kind = chance.choice(
             ("crash", "crash", "restart", "reload", "off", "node", "node", "cloud")

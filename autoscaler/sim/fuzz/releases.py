@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from attrs import frozen
 
 from autoscaler.sim.scenario.job_events import COMMANDS
-from autoscaler.sim.scenario.writing import block
+from autoscaler.sim.scenario.writing import block, event
 
 _KINDS = ("release", "release", "release", "command", "task-crash", "room", "partial", "stale")
 
@@ -40,24 +40,22 @@ class Releases:
         for _ in range(chance.randint(1, 5)):
             yield from self._happening(chance, f'service = "{chance.choice(names)}"')
         for service in (f'service = "{name}"' for name in names):
-            yield _event("room", self.storm - 20, service)
+            yield event("room", self.storm - 20, service)
             healthy = 'release = "healthy"', "preserve_counts = true"
-            yield _event("deploy", self.storm - 19, service, *healthy)
-            yield _event("deployment", self.storm, service, 'do = "promote"')
+            yield event("deploy", self.storm - 19, service, *healthy)
+            yield event("deployment", self.storm, service, 'do = "promote"')
 
     def _happening(self, chance: random.Random, service: str) -> Iterator[str]:
         kind, at = chance.choice(_KINDS), chance.uniform(0, self.storm - 80)
         if kind == "release":
             release = f'release = "{chance.choice(("healthy", "crashing"))}"'
             keeps = chance.choice(("", "preserve_counts = true"))
-            yield _event("deploy", at, service, release, keeps)
+            yield event("deploy", at, service, release, keeps)
         if kind in ("release", "command") and chance.random() < 0.8:
             do = chance.choice((*COMMANDS, "fail", "fail", "fail"))
-            yield _event(
-                "deployment", at + chance.choice((0.5, 5, 20, 50)), service, f'do = "{do}"'
-            )
+            yield event("deployment", at + chance.choice((0.5, 5, 20, 50)), service, f'do = "{do}"')
         if kind in ("task-crash", "room"):
-            yield _event(kind, at, service, f"count = {chance.randint(1, 4)}")
+            yield event(kind, at, service, f"count = {chance.randint(1, 4)}")
         if kind in ("partial", "stale"):
             # It takes two cooldowns and a deployment to act twice on one reading.
             at /= 8 if kind == "stale" else 1
@@ -66,7 +64,3 @@ class Releases:
 
     def _chance(self, purpose: str) -> random.Random:
         return random.Random(f"{self.seed}/releases/{purpose}")
-
-
-def _event(kind: str, at: float, *lines: str) -> str:
-    return block(f'event "{kind}"', f'at = "{at:.2f}s"', *lines)

@@ -21,7 +21,7 @@ MAX_TRACE_BYTES = 16 * 2**20
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 # In order of preference: a comma in every row may be a decimal one.
 _DELIMITERS = "\t;|,"
-_BEFORE_DATA = re.compile(rf"[{_DELIMITERS}](?=[ +.-]{{0,9}}\d| ?{cells.DATE_START})", re.I)
+_BEFORE_DATA = re.compile(rf"[{_DELIMITERS}](?=[ \u00a0+.-]*\d| ?{cells.DATE_START})", re.I)
 _SAMPLE = 50
 _MOST_COLUMNS = 256
 
@@ -69,10 +69,9 @@ def read_trace(path: str, options: TraceOptions) -> Trace:
     rows: dict[float, tuple[float, int]] = {}
     for time, value, line in zip(times, values, table.lines, strict=True):
         if value is not None and (first := rows.setdefault(time, (value, line)))[0] != value:
-            cause = f"line {first[1]} has the same time and another value"
-            raise UnreadableFile(
-                Place(path, line), f"{cause}; export one series, with full times in UTC"
-            )
+            fix = "export one series, with full times in UTC"
+            cause = f"line {first[1]} has the same time and another value; {fix}"
+            raise UnreadableFile(Place(path, line), cause)
     if len(rows) < 2:
         raise UnreadableFile(Place(path), "a trace needs at least two rows with a time and a value")
     ordered = sorted(rows)
@@ -114,16 +113,17 @@ def _first_data_row(rows: Sequence[Sequence[str]]) -> tuple[int, int] | None:
 
 
 def _delimiter(text: str) -> str:
-    # The sniffer is misled by titles, and is very slow on some runs of quotes.
+    # The sniffer is very slow on runs of quotes, and is misled by titles, gaps and notes.
     unquoted = re.sub(r"\"[^\"\n]*\"|[\"']", "0", text[: 2**16])
     lines = [line for line in unquoted.splitlines() if _BEFORE_DATA.search(line)][:_SAMPLE]
-    sample = "\n".join(lines[len(lines) // 2 :])
+    lines = lines[len(lines) // 2 :]
+    sample = "\n".join([line for line in lines if line[-1].isdigit()] or lines)
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
+    sniffer.preferred = [each for each in _DELIMITERS if each in _BEFORE_DATA.findall(sample)]
     try:
-        return sniffer.sniff(sample, "".join(_BEFORE_DATA.findall(sample))).delimiter
+        return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
     except csv.Error:
-        return ","
+        return next(iter(sniffer.preferred), ",")
 
 
 def _read_table(text: str, path: str) -> _Table:
@@ -142,13 +142,10 @@ def _read_table(text: str, path: str) -> _Table:
     width = len(header) or Counter(len(row) for _, row in body if len(row) > 1).most_common(1)[0][0]
     for line, row in body:
         if len(row) > width:
-            cause = (
-                f"this row has {len(row)} fields and the "
-                f"{'header has' if header else 'others have'} {width}"
-            )
-            raise UnreadableFile(
-                Place(path, line), f"{cause}; quote numbers that hold a {delimiter!r}"
-            )
+            usual = f"the {'header has' if header else 'others have'} {width}"
+            fix = f"quote numbers that hold a {delimiter!r}"
+            cause = f"this row has {len(row)} fields and {usual}; {fix}"
+            raise UnreadableFile(Place(path, line), cause)
     if width > _MOST_COLUMNS:
         raise UnreadableFile(Place(path), f"there are more than {_MOST_COLUMNS} columns")
     return _Table(header, [line for line, _ in body], [row for _, row in body], width, delimiter)
