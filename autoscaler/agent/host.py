@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 
 from attrs import field, frozen
 
-from autoscaler.clouds.node_group import Cloud
+from autoscaler.clouds.node_group import AsyncCloud
 from autoscaler.config import files
 from autoscaler.net import connection_pools
 from autoscaler.runtime.context import Plugins
@@ -25,7 +25,7 @@ class Host:
     run_blocking: threads.RunBlocking = threads.in_thread
     disk: files.Files = files
     adapt_plugins: Callable[[Plugins], Plugins] = lambda plugins: plugins
-    clouds: Callable[[str], Cloud] | None = None
+    clouds: Callable[[str], AsyncCloud] | None = None
     """Stands in for the clouds' SDKs. It takes the driver's name."""
     notify: Callable[[str], None] = lambda state: None
     """Tells the service manager, in systemd's words."""

@@ -9,7 +9,7 @@ from attrs import define, evolve, field, frozen
 from autoscaler.agent.event_streams import EventStreams, Key, WantedStream
 from autoscaler.agent.host import Host
 from autoscaler.agent.http_clients import Connector
-from autoscaler.clouds.node_group import Cloud
+from autoscaler.clouds.node_group import AsyncCloud
 from autoscaler.config import connections, webhooks
 from autoscaler.config.agent import APPLICATION_SIZING, PLUGIN_KINDS, Nomad, Plugin
 from autoscaler.config.layers import MergedConfig
@@ -49,7 +49,7 @@ from autoscaler.nomad.target import NomadTarget
 from autoscaler.plugins.binaries import Binaries
 from autoscaler.plugins.python import adapters
 from autoscaler.plugins.python.calls import Caller, GivenUp
-from autoscaler.plugins.python.groups import Groups
+from autoscaler.plugins.python.cloud import CloudAdapter
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import PluginError, Proposal, Source, StrategyInput, Target
@@ -169,12 +169,14 @@ class PluginBuilder:
             made = adapters.build(kind, origin, plugin.config)
             caller = self._caller(name, plugin)
             if origin.is_cloud:
-                return self._node_groups(plugin, Groups(made, caller))
+                return self._node_groups(plugin, CloudAdapter(made, caller))
             return adapters.Adapter(made, caller)
         if kind == "strategy":
             return BuiltinStrategy(RULES[plugin.driver])
         if cloud := BUILT_IN.clouds.get(plugin.driver) if kind == "target" else None:
-            return self._node_groups(plugin, self._cloud(name, plugin, cloud))
+            return self._node_groups(
+                plugin, self._cloud(name, plugin, cloud), cloud.grows_without_a_filter
+            )
         if kind == "target":
             return self._nomad_target(name, plugin)
         source = BUILT_IN.sources[plugin.driver]
@@ -200,11 +202,13 @@ class PluginBuilder:
         )
         return module.connect(plugin.config, kit)
 
-    def _cloud(self, name: str, plugin: Plugin, driver: Driver) -> Cloud:
+    def _cloud(self, name: str, plugin: Plugin, driver: Driver) -> AsyncCloud:
         if self.host.clouds:
             return self.host.clouds(plugin.driver)
-        cloud: Any = self._connect(name, plugin, driver)
-        return cloud if hasattr(cloud, "group") else Groups(cloud, self._caller(name, plugin))
+        cloud = self._connect(name, plugin, driver)
+        if isinstance(cloud, AsyncCloud):
+            return cloud
+        return CloudAdapter(cloud, self._caller(name, plugin))
 
     def _binary(self, kind: str, name: str, plugin: Plugin, binary: Binary) -> object:
         # Imported here because gRPC takes 14 MB.
@@ -261,9 +265,12 @@ class PluginBuilder:
         settings = NomadTargetSettings.parse(plugin.config)
         return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
 
-    def _node_groups(self, plugin: Plugin, cloud: Cloud) -> Target:
+    def _node_groups(
+        self, plugin: Plugin, cloud: AsyncCloud, grows_without_a_filter: bool = False
+    ) -> Target:
         target = NodeGroupTarget(
             cloud=cloud,
+            grows_without_a_filter=grows_without_a_filter,
             nomad=NodeClient(self.connector.nomad(self._nomad_settings(plugin))),
             groups_state=self.shared.groups_state,
             now=self.host.now,

@@ -3,15 +3,14 @@
 import contextlib
 import random
 import ssl
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import trio
 from attrs import evolve, frozen
 from urllib3.exceptions import ConnectTimeoutError, NewConnectionError, ReadTimeoutError
 
-from autoscaler.clouds.node_group import Busy
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused
 from autoscaler.tasks import fence
 from autoscaler.tasks.backoff import Backoff
 from autoscaler.tasks.limiter import Limiter, Overloaded
@@ -20,12 +19,22 @@ from autoscaler.text.masking import mask_values
 from autoscaler.text.truncation import cut
 
 T = TypeVar("T")
+Record = Mapping[str, Any]
 
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 15.0
 TOKEN_TIMEOUT = 10.0
 TRIES = 4
 _LONGEST_EXCERPT = 400
+_MOST_PAGES = 100
+
+
+class NotFound(Refused):
+    """The cloud says that the group, or the thing asked about, does not exist."""
+
+
+class Forbidden(Refused):
+    """The credentials are good, but lack a right."""
 
 
 class NotBefore(Busy):
@@ -87,6 +96,20 @@ class Calls:
         return await self._run(function, writing=writing)
 
 
+async def all_pages(
+    what: str, read: Callable[[str | None], Awaitable[tuple[Iterable[T], str | None]]]
+) -> list[T]:
+    """`read` takes a page's token, and returns its records and the next token."""
+    records: list[T] = []
+    token = None
+    for _ in range(_MOST_PAGES):
+        page, token = await read(token)
+        records += page
+        if not token:
+            return records
+    raise PluginError(f"{what} take more than {_MOST_PAGES} pages")
+
+
 def check_still_wanted(method: str) -> None:
     """For a request that has its token. Its caller or its lease may have gone during the wait."""
     trio.from_thread.check_cancelled()
@@ -131,6 +154,17 @@ def failure_for(status: int) -> type[PluginError]:
         return Busy
     # 408 and 499 say that somebody stopped waiting, not that nothing was done.
     return Refused if 400 <= status < 500 and status not in (408, 499) else PluginError
+
+
+def answered(service: str, response: Any, message: object, *secrets: str) -> str:
+    """The text of an error reply, without the token that the request carried."""
+    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
+    return f"{service} answered {response.status_code}: {excerpt(message, [token, *secrets])}"
+
+
+def not_sent(failure: PluginError) -> Refused:
+    """Whatever became of a request for credentials, the one that needed them never went out."""
+    return failure if isinstance(failure, Refused) else Busy(str(failure))
 
 
 def unanswered(service: str, error: Exception) -> PluginError:

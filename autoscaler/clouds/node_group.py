@@ -1,40 +1,86 @@
-"""What the shared scale-in needs of a cloud: describe a group, resize it, remove one instance."""
+"""How the agent calls a cloud: through `sdk.Cloud`, and the few things that it may add."""
 
+import abc
 from collections.abc import Mapping
-from typing import Protocol
 
-from autoscaler.sdk import Busy, Config, Group, Instance, Stage
+from attrs import define, field, frozen
 
-__all__ = ["COUNTED", "Busy", "Cloud", "Group", "Instance", "NodeGroup", "Stage"]
+from autoscaler.sdk import Cloud, Config, Group, Stage
 
 COUNTED = (Stage.ARRIVING, Stage.IN_SERVICE, Stage.UNHEALTHY)
 """The stages in which an instance is part of its group's size."""
 
 
-class NodeGroup(Protocol):
-    """A write raises Refused if it certainly had no effect. It is never sent twice otherwise."""
+@frozen(kw_only=True)
+class Capabilities:
+    """The ways in which a cloud needs its node group to be treated differently from most."""
 
-    @property
-    def name(self) -> str:
-        """The same for every policy on this group, and for no other group."""
+    attempts: int = 15
+    """How often a removal is tried before its node is put back."""
+    look_every: float = 0.0
+    """The seconds between reads during a drain, if the cloud throttles more than `ReadBudget`."""
+    resizes_to_remove: bool = False
+    """`remove` sends an absolute size, which can cross with another."""
+    removal_may_wait: float = 0.0
+    """For how long a removal can wait its turn unseen. It must then be safe to send one twice."""
 
-    @property
-    def attempts(self) -> int:
-        """How often a removal is tried before its node is put back."""
 
-    def instance_of(self, facts: Mapping[str, str], /) -> str | None:
+class AsyncCloud(Cloud):
+    """An `sdk.Cloud` that the agent calls directly. Its methods raise only PluginError.
+
+    `latest` is what `describe` last returned to the same caller.
+    """
+
+    @abc.abstractmethod
+    def identify(self, config: Config, /) -> str:
+        """The node group's name, without I/O. Drain marks store it, so it must never change."""
+
+    @abc.abstractmethod
+    async def describe(self, config: Config, /, *, before_write: bool = True) -> Group | None:
+        """`no_changes` is needed only before a write."""
+
+    @abc.abstractmethod
+    async def resize(self, config: Config, size: int, /) -> None: ...
+
+    @abc.abstractmethod
+    async def remove(self, config: Config, instance_id: str, /) -> None: ...
+
+    def instance_of(
+        self, config: Config, facts: Mapping[str, str], latest: Group | None
+    ) -> str | None:
         """The ID of the instance that a node with these attributes and meta runs on."""
+        return facts.get(self.INSTANCE_ATTRIBUTE) or None
+
+    def capabilities(self, config: Config, latest: Group | None) -> Capabilities:
+        return Capabilities()
+
+
+@define
+class NodeGroup:
+    """A cloud together with a policy's `target` block, which names one of its groups."""
+
+    cloud: AsyncCloud
+    config: Config = field(repr=False)
+    name: str = field(init=False)
+    _latest: Group | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self.name = self.cloud.identify(self.config)
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.cloud.capabilities(self.config, self._latest)
+
+    def instance_of(self, facts: Mapping[str, str]) -> str | None:
+        return self.cloud.instance_of(self.config, facts, self._latest)
 
     async def describe(self, *, before_write: bool) -> Group | None:
-        """None if there is no such group. `no_changes` is needed only before a write."""
+        found = await self.cloud.describe(self.config, before_write=before_write)
+        self._latest = found or self._latest
+        return found
 
-    async def resize(self, size: int, /) -> None:
-        """Never called with less than the instances that exist."""
+    async def resize(self, size: int) -> None:
+        await self.cloud.resize(self.config, size)
 
-    async def remove(self, instance_id: str, /) -> None:
-        """Terminate it and lower the size by its weight. Return once the cloud has accepted."""
-
-
-class Cloud(Protocol):
-    def group(self, config: Config, /) -> NodeGroup:
-        """The group that a policy's target block names. It does no I/O."""
+    async def remove(self, instance_id: str) -> None:
+        await self.cloud.remove(self.config, instance_id)

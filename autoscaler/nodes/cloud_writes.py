@@ -7,7 +7,6 @@ import math
 
 import trio
 
-from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.nodes.drain_steps import QUIET
 from autoscaler.nodes.group_snapshot import ManagedGroup
 from autoscaler.sdk import Refused, Skipped
@@ -28,12 +27,13 @@ async def resize(managed: ManagedGroup, size: int) -> Skipped | None:
 
 
 def may_remove(managed: ManagedGroup) -> bool:
-    return not _resizes_to_remove(managed) or trio.current_time() >= managed.known.no_resize_until
+    resizes = managed.group.capabilities.resizes_to_remove
+    return not resizes or trio.current_time() >= managed.known.no_resize_until
 
 
 async def remove(managed: ManagedGroup, instance_id: str) -> None:
     """Ask `may_remove` first."""
-    unknown = _resizes_to_remove(managed)
+    unknown = managed.group.capabilities.resizes_to_remove
     try:
         await managed.group.remove(instance_id)
         unknown = False
@@ -44,7 +44,3 @@ async def remove(managed: ManagedGroup, instance_id: str) -> None:
         # From the end, since the size is the last thing that a removal sends.
         if unknown:
             managed.known.no_resize_until = trio.current_time() + QUIET
-
-
-def _resizes_to_remove(managed: ManagedGroup) -> bool:
-    return isinstance(managed.group, ResizesToRemove) and managed.group.resizes_to_remove

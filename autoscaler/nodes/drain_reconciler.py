@@ -6,8 +6,6 @@ from collections.abc import Collection
 import structlog
 import trio
 
-from autoscaler.clouds.node_group import Busy
-from autoscaler.clouds.traits import Rationed
 from autoscaler.nodes import cloud_writes, drain_choice, drain_marks, drain_steps, recovery
 from autoscaler.nodes.drain_findings import findings
 from autoscaler.nodes.drain_marks import Mark
@@ -19,7 +17,7 @@ from autoscaler.nodes.node_selectors import work_that_landed
 from autoscaler.nodes.placement.cluster import by_node
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused
 from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
 
 log = structlog.get_logger(module="pool")
@@ -95,10 +93,10 @@ async def reconcile(
 
 def _spares_the_cloud(managed: ManagedGroup, since_look: float, since_step: float) -> bool:
     """A ration allows a burst, so we look less often only if a drain lasts or it runs low."""
-    group = managed.group
-    if not isinstance(group, Rationed) or since_look >= _IDLE_LOOK_EVERY:
+    look_every = managed.group.capabilities.look_every
+    if not look_every or since_look >= _IDLE_LOOK_EVERY:
         return False
-    lasts = since_step >= _EAGER_FOR and since_look < group.look_every
+    lasts = since_step >= _EAGER_FOR and since_look < look_every
     return lasts or not managed.can_spare(_READS_FOR_A_PASS)
 
 
@@ -221,7 +219,9 @@ async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainS
     try:
         await cloud_writes.remove(managed, mark.instance)
     except Refused as error:
-        again = isinstance(error, Busy) and before.attempts + 1 < managed.group.attempts
+        again = (
+            isinstance(error, Busy) and before.attempts + 1 < managed.group.capabilities.attempts
+        )
         managed.known.removed.pop(node.id, None)
         managed.update(
             node.id,

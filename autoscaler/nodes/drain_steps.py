@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
-from autoscaler.clouds.node_group import Stage
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.membership import DrainingNode, Membership
 from autoscaler.nodes.node_selectors import keeps, oldest_batch, work_that_landed
@@ -14,6 +13,7 @@ from autoscaler.nodes.removal_order import RemovalOrder
 from autoscaler.nomad.jobspec_api import GroupKey
 from autoscaler.nomad.placement_api import PlacedAllocation
 from autoscaler.nomad.visibility import Visibility
+from autoscaler.sdk import Stage
 
 QUIET = 60.0
 """How long a termination may take to show. Until then the node is not terminated or put back."""

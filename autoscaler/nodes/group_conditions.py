@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from autoscaler.clouds.node_group import Stage
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_steps import DrainProgress
 from autoscaler.nodes.membership import Membership, OverdueCapacity, in_filter
+from autoscaler.sdk import Stage
 from autoscaler.text.duration import format_duration
 
 _NAMED = 5

@@ -7,8 +7,7 @@ from typing import Any
 import trio
 from attrs import evolve, frozen
 
-from autoscaler.clouds.node_group import Group, Instance, NodeGroup, Stage
-from autoscaler.clouds.traits import QueuesRemovals, Rationed
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.cluster_reader import ClusterReader
@@ -30,7 +29,7 @@ from autoscaler.nodes.state import GroupState, LastSnapshot, NodeGroupsState
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
-from autoscaler.sdk import Config, Status
+from autoscaler.sdk import Config, Group, Instance, Stage, Status
 from autoscaler.sdk._upkeep import Drain
 from autoscaler.tasks.threads import RunBlocking
 
@@ -69,7 +68,7 @@ class ManagedGroup:
 
     @property
     def removal_may_wait(self) -> float:
-        return self.group.removal_may_wait if isinstance(self.group, QueuesRemovals) else 0.0
+        return self.group.capabilities.removal_may_wait
 
     @property
     def known(self) -> GroupState:
@@ -87,7 +86,7 @@ class ManagedGroup:
     def can_spare(self, reads: int) -> bool:
         """Whether the cloud would still answer the policy's status after so many."""
         enough = self.known.read_budget.spare(trio.current_time()) >= reads
-        return enough or not isinstance(self.group, Rationed)
+        return enough or not self.group.capabilities.look_every
 
     async def read(self, *, before_write: bool) -> GroupSnapshot:
         self.known.read_budget.spend(trio.current_time())

@@ -2,8 +2,8 @@
 
 from attrs import frozen
 
-from autoscaler.clouds.node_group import Group, NodeGroup, Stage
-from autoscaler.sdk import Action, PluginError, Refused, Skipped, Status
+from autoscaler.clouds.node_group import NodeGroup
+from autoscaler.sdk import Action, Group, PluginError, Refused, Skipped, Stage, Status
 from autoscaler.tasks.pause_check import pause_reason
 
 _NEVER_SHRINKS = (

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from attrs import define, field
 
-from autoscaler.clouds.node_group import COUNTED, Stage
+from autoscaler.clouds.node_group import COUNTED
 from autoscaler.nodes.membership import Membership, OverdueCapacity
+from autoscaler.sdk import Stage
 from autoscaler.text.spans import span
 
 # One failure is bad luck, and is replaced at once.

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 from attrs import evolve, field, frozen
 
-from autoscaler.clouds.node_group import COUNTED, Group, Instance, Stage
+from autoscaler.clouds.node_group import COUNTED
 from autoscaler.config.node_groups import GroupSettings, NodeFilter
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nomad.node_api import Node
-from autoscaler.sdk import Direction, Event, Status
+from autoscaler.sdk import Direction, Event, Group, Instance, Stage, Status
 
 
 @frozen

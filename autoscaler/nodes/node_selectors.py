@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
-from autoscaler.clouds.node_group import Instance
 from autoscaler.config.node_groups import GroupSettings, Selector
 from autoscaler.decide.settings import parse_bool
 from autoscaler.nodes import drain_marks
@@ -16,6 +15,7 @@ from autoscaler.nomad.jobspec_api import GroupSpec, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.placement_api import PlacedAllocation
 from autoscaler.nomad.sizes import total
+from autoscaler.sdk import Instance
 
 PROTECTED = "autoscaler.protected"
 SPARED_FOR = 3600.0

@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 import trio
 
-from autoscaler.clouds.node_group import Instance
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes.membership import Membership, OverdueCapacity
 from autoscaler.nodes.node_selectors import keeps
 from autoscaler.nodes.state import GroupState
 from autoscaler.nomad.node_api import Node
+from autoscaler.sdk import Instance
 from autoscaler.text.duration import format_duration
 
 NEVER_JOINED = "never joined Nomad"

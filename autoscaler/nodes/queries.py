@@ -7,7 +7,6 @@ import structlog
 import trio
 from attrs import evolve, frozen
 
-from autoscaler.clouds.node_group import Group, Instance
 from autoscaler.config.limits import LONGEST_NAME
 from autoscaler.config.node_groups import (
     NODE_FILTER_KEYS,
@@ -30,7 +29,7 @@ from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.placement_api import Evaluation
 from autoscaler.nomad.sizes import Size, total
-from autoscaler.sdk import Config, PluginError, Point, Query, Series
+from autoscaler.sdk import Config, Group, Instance, PluginError, Point, Query, Series
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.tasks.threads import RunBlocking
 

@@ -1,4 +1,4 @@
-"""Counts the looks at a `Rationed` group, so that a scale-in leaves enough for the status."""
+"""Counts the looks at a group that has a `look_every`, to leave enough for the status."""
 
 import math
 

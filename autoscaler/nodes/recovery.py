@@ -6,10 +6,10 @@ import math
 import structlog
 import trio
 
-from autoscaler.clouds.node_group import Instance
 from autoscaler.nodes import cloud_writes
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.removal_order import RemovalOrder
+from autoscaler.sdk import Instance
 from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
 
 log = structlog.get_logger(module="pool")

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Self
 
-from autoscaler.clouds.node_group import COUNTED, Group, Instance
+from autoscaler.clouds.node_group import COUNTED
+from autoscaler.sdk import Group, Instance
 
 _ANY_TIME = ""
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from autoscaler.clouds.node_group import Cloud
-from autoscaler.clouds.traits import Poolless
+from autoscaler.clouds.node_group import AsyncCloud, NodeGroup
 from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
 from autoscaler.nodes import drain_choice, drain_reconciler, resizing, scale_in
 from autoscaler.nodes.group_snapshot import ManagedGroup
@@ -20,15 +19,16 @@ from autoscaler.tasks.threads import RunBlocking
 
 @frozen(kw_only=True)
 class NodeGroupTarget:
-    cloud: Cloud
+    cloud: AsyncCloud
     nomad: NodeClient
     groups_state: NodeGroupsState
     now: Callable[[], float]
     run_blocking: RunBlocking
     own_allocation: str = ""
+    grows_without_a_filter: bool = False
 
     def identify(self, config: Config) -> str:
-        name = self.cloud.group(config).name
+        name = self.cloud.identify(config)
         self.groups_state.group(name)  # From now on, its policy's drains are no strays.
         return name
 
@@ -75,18 +75,15 @@ class NodeGroupTarget:
             await drain_choice.show(managed, request, context)
 
     def _undrained(self, config: Config) -> GrowOnlyGroup | None:
-        allowed = isinstance(self.cloud, Poolless) and self.cloud.resizes_without_a_pool
-        return (
-            GrowOnlyGroup(self.cloud.group(config))
-            if allowed and not has_a_node_filter(config)
-            else None
-        )
+        if self.grows_without_a_filter and not has_a_node_filter(config):
+            return GrowOnlyGroup(NodeGroup(self.cloud, config))
+        return None
 
     def _managed(self, config: Config) -> ManagedGroup:
         return ManagedGroup(
             config=config,
             settings=GroupSettings.parse(config),
-            group=self.cloud.group(config),
+            group=NodeGroup(self.cloud, config),
             nomad=self.nomad,
             groups_state=self.groups_state,
             now=self.now,

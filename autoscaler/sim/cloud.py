@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import trio
 from attrs import frozen
 
-from autoscaler.clouds.node_group import Busy, Group
-from autoscaler.sdk import Config, PluginError, Refused
+from autoscaler.clouds.node_group import AsyncCloud
+from autoscaler.sdk import Busy, Config, Group, PluginError, Refused
 from autoscaler.sim import wire
 from autoscaler.sim.pool import INSTANCE_ID, LivePool
 from autoscaler.sim.scenario.model import group_named_in
@@ -29,45 +29,37 @@ def answer(pool: LivePool | None, request: Request) -> Response:
 
 
 @frozen
-class SimulatedCloud:
+class SimulatedCloud(AsyncCloud):
+    """Stands in for every cloud, and sends its calls over the simulated network."""
+
+    GROUP_KEYS, INSTANCE_ATTRIBUTE = (), INSTANCE_ID
     wire: Wire
-    pools: Mapping[str, LivePool]
-    """By the name of the group."""
+    groups: Mapping[str, LivePool]
 
-    def group(self, config: Config) -> "_Group":
-        return _Group(self, group_named_in(config) or "")
+    def identify(self, config: Config) -> str:
+        return group_named_in(config) or ""
 
-
-@frozen
-class _Group:
-    cloud: SimulatedCloud
-    name: str
-    attempts: int = 15
-
-    def instance_of(self, facts: Mapping[str, str]) -> str | None:
-        return facts.get(INSTANCE_ID)
-
-    async def describe(self, *, before_write: bool) -> Group | None:
-        if (pool := self.cloud.pools.get(self.name)) is None:
+    async def describe(self, config: Config, *, before_write: bool = True) -> Group | None:
+        if (group := self.groups.get(self.identify(config))) is None:
             return None
-        await self._call("describe")
-        return pool.describe()
+        await self._call(config, "describe")
+        return group.describe()
 
-    async def resize(self, size: int) -> None:
-        await self._call("resize", size=size)
+    async def resize(self, config: Config, size: int) -> None:
+        await self._call(config, "resize", size=size)
 
-    async def remove(self, instance_id: str) -> None:
-        await self._call("terminate", instance=instance_id)
+    async def remove(self, config: Config, instance_id: str) -> None:
+        await self._call(config, "terminate", instance=instance_id)
 
-    async def _call(self, action: str, **values: object) -> None:
+    async def _call(self, config: Config, action: str, **values: object) -> None:
         if action != "describe":
             fence.check()
-        body = json.dumps({"group": self.name, **values}).encode()
+        body = json.dumps({"group": self.identify(config), **values}).encode()
         request = Request(
-            trio.current_time(), CLOUD, "POST", action, (), {}, body, "", self.cloud.wire.sender
+            trio.current_time(), CLOUD, "POST", action, (), {}, body, "", self.wire.sender
         )
         try:
-            response = await self.cloud.wire.handle(request)
+            response = await self.wire.handle(request)
             said = await response.aread()
         except wire.Unreachable:
             raise Busy("cannot connect to the cloud") from None

@@ -11,6 +11,7 @@ from autoscaler.clouds.aws import cloud as aws
 from autoscaler.clouds.azure import cloud as azure
 from autoscaler.clouds.gce import cloud as gce
 from autoscaler.clouds.ibmcloud import cloud as ibmcloud
+from autoscaler.clouds.node_group import NodeGroup
 from tests.support.fake_aws import FakeAws
 from tests.support.fake_azure import FakeAzure
 from tests.support.fake_gce import FakeGce
@@ -81,7 +82,7 @@ def connect(kind, fake):
     def connect(agent=None, policy=None, env=None):
         kit = evolve(driver_kit(env=fake.env() | (env or {})), state=state)
         cloud = _KINDS[kind][0].connect(fake.agent_config() | (agent or {}), kit)
-        return cloud.group(fake.policy_config() | (policy or {}))
+        return NodeGroup(cloud, fake.policy_config() | (policy or {}))
 
     return connect
 

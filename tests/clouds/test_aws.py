@@ -6,10 +6,8 @@ from botocore.credentials import Credentials, InstanceMetadataProvider
 from autoscaler.clouds import calls
 from autoscaler.clouds.aws import cloud as aws
 from autoscaler.clouds.aws import state as aws_state
-from autoscaler.clouds.node_group import Busy, Stage
-from autoscaler.clouds.traits import ResizesToRemove
 from autoscaler.decide.settings import BadSetting
-from autoscaler.sdk import Direction, Event, PluginError, Refused
+from autoscaler.sdk import Busy, Direction, Event, PluginError, Refused, Stage
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, error, form, result, signer
 from tests.support.fake_cloud import Machine, Reply
 from tests.support.fake_server import driver_kit
@@ -143,15 +141,14 @@ async def test_a_launch_that_overshoots_is_part_of_the_size(fake, group):
     fake.weight = 12
     await group.resize(5)
     assert ((await look(group)).size, fake.size) == (12, 5)
-    assert isinstance(group, ResizesToRemove)
-    assert group.resizes_to_remove
+    assert group.capabilities.resizes_to_remove
 
 
 @pytest.mark.parametrize(("weights", "desired"), [([1, 1, 1], 2), ([4, 4], 4), ([4, 4], 9)])
 async def test_what_aws_has_yet_to_end_or_launch_leaves_the_size(fake, group, weights, desired):
     weigh(fake, weights, desired=desired)
     assert (await look(group)).size == desired
-    assert group.resizes_to_remove is (weights[0] > 1)
+    assert group.capabilities.resizes_to_remove is (weights[0] > 1)
 
 
 @pytest.mark.parametrize(

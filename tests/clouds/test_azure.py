@@ -14,10 +14,9 @@ from structlog.testing import capture_logs
 
 from autoscaler.clouds.azure import cloud as azure
 from autoscaler.clouds.azure.settings import VARIABLES
-from autoscaler.clouds.node_group import Busy, Stage
-from autoscaler.clouds.traits import QueuesRemovals, Rationed
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.decide.settings import BadSetting
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused, Stage
 from tests.support.fake_azure import error, over_quota, result, state
 from tests.support.fake_cloud import Reply
 from tests.support.fake_server import driver_kit
@@ -143,7 +142,7 @@ async def test_the_requests_for_a_description_do_not_grow_with_the_vms(fake, gro
     fake.requests.clear()
     assert len((await look(group)).instances) == 90
     assert len(fake.requests) == 3
-    assert isinstance(group, Rationed)
+    assert group.capabilities.look_every == 15
 
 
 @FLEXIBLE
@@ -232,7 +231,7 @@ async def test_a_conflict_is_tried_again_and_another_409_is_not(fake, group, cod
 async def test_a_growth_past_the_quota_gets_what_fits(fake, group, described):
     fake.cores = 17
     if described:
-        await look(group)
+        await group.describe(before_write=True)
     with capture_logs() as logs:
         await group.resize(9)
     assert (fake.size, len(fake.received("resize")), len(fake.received("describe"))) == (8, 2, 1)
@@ -289,10 +288,9 @@ async def test_a_deletion_that_is_sent_again_after_a_restart_takes_nothing_more(
     assert fake.terminations == [doomed]
 
     restarted = azure.connect(fake.agent_config(), driver_kit(env=fake.env()))
-    group = restarted.group(fake.policy_config())
+    group = NodeGroup(restarted, fake.policy_config())
     assert (await look(group)).instances[0].stage is Stage.IN_SERVICE
-    assert isinstance(group, QueuesRemovals)
-    assert group.removal_may_wait == 2 * 3600
+    assert group.capabilities.removal_may_wait == 2 * 3600
     await group.remove(doomed)
     fake.settle()
 
@@ -433,7 +431,7 @@ async def test_an_operation_that_may_not_be_read_is_given_up(fake, group):
 async def test_the_variables_stand_in_for_absent_keys_and_not_for_empty_ones(fake, connect):
     config = fake.agent_config()
     env = {name: config.pop(key) + "\n" for key, name in VARIABLES.items()}
-    await look(azure.connect(config, driver_kit(env=env)).group(fake.policy_config()))
+    await look(NodeGroup(azure.connect(config, driver_kit(env=env)), fake.policy_config()))
     assert form_of(fake)["client_secret"] == fake.secret
     assert form_of(fake)["scope"] == f"{fake.address}/.default"
     with pytest.raises(BadSetting, match="subscription_id or ARM_SUBSCRIPTION_ID is required"):

@@ -10,8 +10,7 @@ import trustme
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.aws.api import Unparsable
-from autoscaler.clouds.node_group import Busy, Stage
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused, Stage
 from autoscaler.sdk.testing import check_cloud
 from autoscaler.tasks import fence
 from tests.support.fake_cloud import Reply
@@ -56,30 +55,13 @@ async def test_a_settled_group_is_described_and_its_nodes_are_recognised(fake, c
     assert group.instance_of({"unique.hostname": "on-premises"}) is None
 
 
-def as_plugin(fake, group):
-    class AsPlugin:
-        GROUP_KEYS, INSTANCE_ATTRIBUTE = ("name",), "unused"
-
-        async def describe(self, config):
-            fake.exists = config["name"] == "g"
-            return await group.describe(before_write=True)
-
-        async def resize(self, config, size):
-            await group.resize(size)
-
-        async def remove(self, config, instance_id):
-            await group.remove(instance_id)
-
-    return AsPlugin()
-
-
 @pytest.mark.slow
 def test_the_contract_that_plugins_are_held_to_is_kept(kind, fake, group):
     if kind == "ibm":
         # It removes the oldest, so the check asks for an empty group.
         fake.size, fake.instances = 0, {}
     before = list(fake.instances)
-    check_cloud(as_plugin(fake, group), {"name": "g"}, patience=0)
+    check_cloud(group.cloud, group.config, patience=0)
     assert (list(fake.instances), fake.culled) == (before, [])
 
 
@@ -88,7 +70,7 @@ def test_the_check_of_that_contract_keeps_the_zones_even(fake, group):
     # The two new ones go to the last zone and the first, which is then the fullest.
     fake.size = 2
     fake.instances.popitem()
-    check_cloud(as_plugin(fake, group), {"name": "g"}, patience=0)
+    check_cloud(group.cloud, group.config, patience=0)
     assert fake.culled == []
 
 
@@ -344,6 +326,6 @@ def test_settings_shape_the_name_and_the_attempts_and_no_repr_holds_a_secret(fak
     other = connect(policy=dict.fromkeys(names, "other"))
 
     assert group.name == patient.name != other.name
-    assert (group.attempts, patient.attempts) == (15, 40)
+    assert (group.capabilities.attempts, patient.capabilities.attempts) == (15, 40)
     assert "dummy-secret" not in repr(group)
     assert "PRIVATE KEY" not in repr(group)

@@ -3,9 +3,8 @@ import json
 import pytest
 import structlog.testing
 
-from autoscaler.clouds.node_group import Busy, Stage
 from autoscaler.decide.settings import BadSetting
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused, Stage
 from tests.support.fake_cloud import Reply
 from tests.support.fake_gce import error, private_key, result
 

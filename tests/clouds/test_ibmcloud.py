@@ -6,12 +6,12 @@ from structlog.testing import capture_logs
 
 from autoscaler.clouds.gce import cloud as gce
 from autoscaler.clouds.ibmcloud import cloud as ibmcloud
-from autoscaler.clouds.node_group import Busy, Stage
-from autoscaler.clouds.traits import ResizesToRemove
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.decide.settings import BadSetting
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nodes.target import NodeGroupTarget
-from autoscaler.sdk import Action, Direction, PluginError, Refused
+from autoscaler.plugins.registry import BUILT_IN
+from autoscaler.sdk import Action, Busy, Direction, PluginError, Refused, Stage
 from tests.support.fake_cloud import Reply
 from tests.support.fake_ibm import error, result
 from tests.support.fake_server import driver_kit
@@ -211,8 +211,7 @@ async def test_an_unanswered_count_is_reported_so_that_other_resizes_wait(fake, 
     with pytest.raises(PluginError) as caught:
         await group.remove(oldest(fake))
     assert type(caught.value) is PluginError
-    assert isinstance(group, ResizesToRemove)
-    assert group.resizes_to_remove
+    assert group.capabilities.resizes_to_remove
 
 
 async def test_nothing_is_removed_while_the_group_is_off_its_count_or_unreadable(fake, group):
@@ -231,7 +230,7 @@ async def test_each_policy_uses_its_own_key_and_each_key_logs_in_once(fake, clou
     fake.api_keys.add("second")
     used = []
     for key in [{}, {"api_key": "second"}] * 2:
-        await look(cloud.group(fake.policy_config() | key))
+        await look(NodeGroup(cloud, fake.policy_config() | key))
         token = fake.received("describe")[-1].headers["authorization"].split()[1]
         used.append(fake.tokens[token])
     assert (used, len(fake.tokens)) == ([fake.api_key, "second"] * 2, 2)
@@ -239,11 +238,11 @@ async def test_each_policy_uses_its_own_key_and_each_key_logs_in_once(fake, clou
 
 async def test_a_policy_cannot_send_a_key_elsewhere(fake, cloud):
     elsewhere = dict.fromkeys(("endpoint", "iam_endpoint"), "http://127.0.0.1:1")
-    assert (await look(cloud.group(fake.policy_config() | elsewhere))).size == 3
+    assert (await look(NodeGroup(cloud, fake.policy_config() | elsewhere))).size == 3
     fake.tokens.clear()
     fake.answer("token", Reply(307, "", {"Location": f"{fake.address}/elsewhere"}), times=100)
     with pytest.raises(Busy):
-        await look(cloud.group(fake.policy_config() | {"api_key": "second"}))
+        await look(NodeGroup(cloud, fake.policy_config() | {"api_key": "second"}))
     assert {each.path for each in fake.received("token")} == {"/identity/token"}
 
 
@@ -263,10 +262,15 @@ async def test_a_token_is_renewed_before_it_expires(fake, group):
     assert len(fake.received("token")) == 2
 
 
-def target_on(cloud):
+def target_on(cloud, driver="ibmcloud-ig"):
     """It has no Nomad to ask."""
     return NodeGroupTarget(
-        cloud=cloud, nomad=None, groups_state=NodeGroupsState("a"), now=None, run_blocking=None
+        cloud=cloud,
+        grows_without_a_filter=BUILT_IN.clouds[driver].grows_without_a_filter,
+        nomad=None,
+        groups_state=NodeGroupsState("a"),
+        now=None,
+        run_blocking=None,
     )
 
 
@@ -283,19 +287,21 @@ def scale(fake, cloud):
     return scale
 
 
-async def test_without_a_pool_a_group_grows_and_never_shrinks(fake, scale):
+async def test_without_a_node_filter_a_group_grows_and_never_shrinks(fake, scale):
     assert (await scale(5), fake.size) == (None, 5)
     assert "set node_class, datacenter or node_pool" in (await scale(2)).reason
     assert (fake.size, fake.culled, fake.terminations) == (5, [], [])
 
 
-async def test_without_a_pool_a_group_grows_as_far_as_its_cap(fake, scale):
+async def test_without_a_node_filter_a_group_grows_as_far_as_its_cap(fake, scale):
     fake.shown = {"load_balancer_pool": {"id": "r006-pool"}}
     assert (await scale(60), fake.size) == (None, 50)
     assert "beyond 50" in (await scale(60)).reason
 
 
-async def test_without_a_pool_a_dry_run_a_changed_group_or_a_manager_writes_nothing(fake, scale):
+async def test_without_a_node_filter_a_dry_run_a_changed_group_or_a_manager_writes_nothing(
+    fake, scale
+):
     assert await scale(9, dry_run=True) is None
     assert "changed" in (await scale(9, lambda: setattr(fake, "size", 4))).reason
     fake.managers = [MANAGER]
@@ -305,7 +311,7 @@ async def test_without_a_pool_a_dry_run_a_changed_group_or_a_manager_writes_noth
     assert fake.received("resize") == []
 
 
-async def test_without_a_pool_a_group_is_settled_unless_ibm_is_at_work(fake, cloud):
+async def test_without_a_node_filter_a_group_is_settled_unless_ibm_is_at_work(fake, cloud):
     async def status():
         found = await target_on(cloud).status(fake.policy_config())
         return found and (found.desired, found.running, found.settled)
@@ -323,7 +329,7 @@ async def test_without_a_pool_a_group_is_settled_unless_ibm_is_at_work(fake, clo
 
 
 @pytest.mark.parametrize("kind", ["gce-zonal"])
-async def test_no_other_cloud_is_resized_without_a_pool(fake):
+async def test_no_other_cloud_is_resized_without_a_node_filter(fake):
     cloud = gce.connect(fake.agent_config(), driver_kit())
     with pytest.raises(BadSetting, match="node_class"):
-        await target_on(cloud).status(fake.policy_config())
+        await target_on(cloud, "gce-mig").status(fake.policy_config())

@@ -10,8 +10,8 @@ from moto.server import ThreadedMotoServer
 from structlog.testing import capture_logs
 
 from autoscaler.clouds.aws import cloud as aws
-from autoscaler.clouds.node_group import Stage
-from autoscaler.sdk import Refused
+from autoscaler.clouds.node_group import NodeGroup
+from autoscaler.sdk import Refused, Stage
 from tests.support.fake_server import driver_kit
 
 REGION, ZONES = "eu-west-1", ("eu-west-1a", "eu-west-1b")
@@ -59,7 +59,7 @@ def group(endpoint, name):
     files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
     env = files | {"AWS_ENDPOINT_URL": endpoint}
     cloud = aws.connect(KEYS | {"aws_region": REGION}, driver_kit(env=env))
-    return cloud.group({"aws_asg_name": name})
+    return NodeGroup(cloud, {"aws_asg_name": name})
 
 
 async def look(group):

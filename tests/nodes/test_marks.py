@@ -3,7 +3,6 @@ import math
 import pytest
 from attrs import evolve
 
-from autoscaler.clouds.node_group import Group, Instance, Stage
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_marks import Mark
@@ -13,6 +12,7 @@ from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.scale_in_plan import Planner, Situation
 from autoscaler.nomad.api import structure
 from autoscaler.nomad.node_api import LastDrain, Node
+from autoscaler.sdk import Group, Instance, Stage
 from tests.nodes.clusters import a_job, on
 
 # Every later release must read this as it stands.

@@ -3,11 +3,11 @@
 import pytest
 
 from autoscaler.api.status import terminal_text
+from autoscaler.clouds.node_group import Capabilities, NodeGroup
 from autoscaler.nodes.cluster_cache import ClusterCache
 from autoscaler.nomad import visibility
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
-from autoscaler.sim import cloud
 from autoscaler.sim.nomad.fleet import Fleet
 from tests.nodes.test_marks import VERSION_1
 from tests.sim.pools import NODES_NEEDED, Story, edit, event, expect, fault, policy, pool, work
@@ -305,7 +305,7 @@ def test_a_cloud_that_ends_its_oldest_loses_only_drained_nodes(trouble):
 @pytest.mark.parametrize("interruption", ["crash", "reload"])
 @pytest.mark.parametrize("then", [policy(low=2), policy(enabled="false")])
 def test_a_node_whose_deletion_may_be_queued_is_not_put_back(monkeypatch, interruption, then):
-    monkeypatch.setattr(cloud._Group, "removal_may_wait", 1200.0, raising=False)
+    monkeypatch.setattr(NodeGroup, "capabilities", Capabilities(removal_may_wait=1200.0))
     story = Story(
         policy(),
         pool(2, 1),

@@ -4,10 +4,10 @@ import pytest
 import trio
 from attrs import evolve
 
+from autoscaler.clouds.node_group import Capabilities, NodeGroup
 from autoscaler.config.node_groups import NodeFilter
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import PluginError
-from autoscaler.sim import cloud
 from autoscaler.sim.scenario import model
 from tests.sim.pools import Story, edit, expect, policy, pool, work
 from tests.sim.test_checkers import wrap
@@ -24,8 +24,8 @@ def reads(monkeypatch):
         reads.append(trio.current_time())
         return await original(group, **options)
 
-    monkeypatch.setattr(cloud._Group, "look_every", 15.0, raising=False)
-    wrap(monkeypatch, cloud._Group, "describe", describe)
+    monkeypatch.setattr(NodeGroup, "capabilities", Capabilities(look_every=15.0))
+    wrap(monkeypatch, NodeGroup, "describe", describe)
     return reads
 
 
@@ -98,9 +98,11 @@ def test_a_size_that_a_removal_may_have_sent_holds_the_next(
         sent.append(("resize", trio.current_time()))
         await original(group, size)
 
-    monkeypatch.setattr(cloud._Group, "resizes_to_remove", resizes_to_remove, raising=False)
-    wrap(monkeypatch, cloud._Group, "remove", remove)
-    wrap(monkeypatch, cloud._Group, "resize", resize)
+    monkeypatch.setattr(
+        NodeGroup, "capabilities", Capabilities(resizes_to_remove=resizes_to_remove)
+    )
+    wrap(monkeypatch, NodeGroup, "remove", remove)
+    wrap(monkeypatch, NodeGroup, "resize", resize)
     wanted = {"0s": 2, "30s": 5} if then == "resize" else 1
     Story(policy(cooldown="1s"), pool(3, wanted), duration="5m")
 
@@ -111,7 +113,6 @@ def test_a_size_that_a_removal_may_have_sent_holds_the_next(
 def test_a_policy_that_drops_its_pool_leaves_no_drain_behind(monkeypatch):
     aws = evolve(BUILT_IN.clouds["aws-asg"], grows_without_a_filter=True)
     monkeypatch.setitem(BUILT_IN.targets, "aws-asg", aws)
-    monkeypatch.setattr(cloud.SimulatedCloud, "resizes_without_a_pool", True, raising=False)
     # The simulator's checkers read a pool from every policy.
     monkeypatch.setattr(NodeFilter, "parse", lambda config: NodeFilter(node_class="w"))
     monkeypatch.setattr(model, "has_a_node_filter", lambda config: True)

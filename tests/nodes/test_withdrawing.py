@@ -6,7 +6,7 @@ import pytest
 import trio
 from attrs import evolve
 
-from autoscaler.sim import cloud
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.sim.pool import LivePool
 from tests.sim import pools
 from tests.sim.pools import NODES_NEEDED, Story, edit, event, expect, fault, pool, work
@@ -24,7 +24,7 @@ def misread(monkeypatch, *instances):
         found = original(group, facts)
         return f"wrong/{found}" if found in instances else found
 
-    wrap(monkeypatch, cloud._Group, "instance_of", instance_of)
+    wrap(monkeypatch, NodeGroup, "instance_of", instance_of)
 
 
 @pytest.mark.parametrize("wrong", [["w-1", "w-2", "w-3"], ["w-2"]])
@@ -39,7 +39,7 @@ def test_a_node_that_loses_its_id_is_not_taken_for_an_instance_that_never_joined
         found = original(group, facts)
         return None if found == "w-2" and trio.current_time() > 120 else found
 
-    wrap(monkeypatch, cloud._Group, "instance_of", instance_of)
+    wrap(monkeypatch, NodeGroup, "instance_of", instance_of)
     assert Story(policy(), pool(3, {"0s": 3, "4m": 0}), duration="30m").left() == ["w-2"]
 
 
@@ -50,7 +50,7 @@ def test_nor_is_a_node_that_loses_its_id_while_it_drains(monkeypatch, new_id, la
         found = original(group, facts)
         return new_id if found == "w-2" and trio.current_time() > 60 else found
 
-    wrap(monkeypatch, cloud._Group, "instance_of", instance_of)
+    wrap(monkeypatch, NodeGroup, "instance_of", instance_of)
     story = Story(
         policy(launch_timeout=launch_timeout, node_drain_deadline="1h"),
         pool(2, 1),

@@ -5,10 +5,10 @@ import math
 import pytest
 from attrs import evolve
 
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.nodes import drain_marks, drain_reconciler, drain_steps, orphaned_drains, resizing
 from autoscaler.nodes.membership import Membership
 from autoscaler.sdk import PluginError
-from autoscaler.sim import cloud
 from autoscaler.sim.fuzz import pools, services
 from autoscaler.sim.run import simulate
 from tests.sim.pools import edit, event, fault, policy, pool, work
@@ -39,7 +39,7 @@ def a_termination_is_repeated(patch):
         except PluginError:
             await remove(*args)
 
-    wrap(patch, cloud._Group, "remove", twice)
+    wrap(patch, NodeGroup, "remove", twice)
 
 
 def meta_alone_makes_a_drain_ours(patch):

@@ -15,9 +15,8 @@ from botocore.parsers import ResponseParserError
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.aws.settings import AwsAgent, AwsRole
-from autoscaler.clouds.node_group import Busy
 from autoscaler.decide.settings import BadSetting, parse_bool
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError, Refused
 from autoscaler.tasks.sdk_threads import READERS, WRITERS
 
 # These go by code, since ResourceContention and RequestLimitExceeded come with a 5xx status.
@@ -203,7 +202,6 @@ def _answered(error: Any, *secrets: str | None) -> PluginError:
 
 
 def _not_sent(error: Exception) -> Refused:
-    """Whatever became of a request for credentials, the one that needed them never went out."""
     if isinstance(error, PluginError):
         failure = error
     elif isinstance(error, exceptions.ClientError):
@@ -212,7 +210,7 @@ def _not_sent(error: Exception) -> Refused:
         failure = calls.unanswered("the source of AWS credentials", error)
     else:
         failure = Refused(f"cannot get AWS credentials or settings: {_cause(error)}")
-    return failure if isinstance(failure, Refused) else Busy(str(failure))
+    return calls.not_sent(failure)
 
 
 def _cause(error: Exception) -> str:

@@ -1,6 +1,6 @@
 """The `aws-asg` target: EC2 Auto Scaling groups."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
@@ -8,12 +8,12 @@ from attrs import define, field
 
 from autoscaler.clouds.aws import state
 from autoscaler.clouds.aws.api import Api, Unparsable
-from autoscaler.clouds.aws.settings import AwsAgent, AwsPolicy, aws_agent, aws_policy
-from autoscaler.clouds.aws.state import Record, Removal
-from autoscaler.clouds.calls import Calls, before_sending, complete
-from autoscaler.clouds.node_group import Cloud, Group, NodeGroup, Stage
+from autoscaler.clouds.aws.settings import DRIVER, AwsAgent, AwsPolicy, aws_agent, aws_policy
+from autoscaler.clouds.aws.state import Removal
+from autoscaler.clouds.calls import Calls, Record, before_sending, complete
+from autoscaler.clouds.node_group import AsyncCloud, Capabilities
 from autoscaler.drivers.kit import Kit
-from autoscaler.sdk import Config, PluginError, Refused
+from autoscaler.sdk import Config, Group, PluginError, Refused, Stage
 
 log = structlog.get_logger(module="aws-asg")
 
@@ -22,7 +22,7 @@ _Read = Callable[[Callable[[], Record]], Awaitable[Record]]
 _MOST_PAGES = 10
 
 
-def connect(config: Config, kit: Kit) -> Cloud:
+def connect(config: Config, kit: Kit) -> AsyncCloud:
     """Raise BadSetting. It may read files, but it uses no network."""
     agent = aws_agent(config)
     if agent.ignored:
@@ -31,7 +31,8 @@ def connect(config: Config, kit: Kit) -> Cloud:
 
 
 @define
-class _Aws:
+class _Aws(AsyncCloud):
+    GROUP_KEYS, INSTANCE_ATTRIBUTE = DRIVER.group_keys, "unique.platform.aws.instance-id"
     config: Config = field(repr=False)
     agent: AwsAgent
     api: Api
@@ -39,57 +40,39 @@ class _Aws:
     lacks_refreshes: bool = False
     """The endpoint is an emulator, such as moto, that has no DescribeInstanceRefreshes."""
 
-    def group(self, config: Config, /) -> NodeGroup:
-        policy = aws_policy(self.config, config)
-        return _Asg(self, self.agent, policy, self.api, self.calls.on(policy))
-
-
-@define
-class _Asg:
-    cloud: _Aws
-    agent: AwsAgent
-    policy: AwsPolicy
-    api: Api
-    calls: Calls
-    resizes_to_remove: bool = False
-    """It has weights, as of the latest `describe`."""
-
-    @property
-    def name(self) -> str:
+    def identify(self, config: Config, /) -> str:
         role = f"{self.agent.role.arn}/" if self.agent.role else ""
-        return f"aws-asg/{self.api.region}/{role}{self.policy.name}"
+        return f"aws-asg/{self.api.region}/{role}{aws_policy(self.config, config).name}"
 
-    @property
-    def attempts(self) -> int:
-        return self.agent.attempts
+    def capabilities(self, config: Config, latest: Group | None) -> Capabilities:
+        has_weights = bool(latest and any(each.weight > 1 for each in latest.instances))
+        return Capabilities(attempts=self.agent.attempts, resizes_to_remove=has_weights)
 
-    def instance_of(self, facts: Mapping[str, str], /) -> str | None:
-        return facts.get("unique.platform.aws.instance-id") or None
-
-    async def describe(self, *, before_write: bool) -> Group | None:
+    async def describe(self, config: Config, /, *, before_write: bool = True) -> Group | None:
+        policy = aws_policy(self.config, config)
         with complete("AWS"):
-            if (found := await self._find()) is None:
+            if (found := await self._find(policy)) is None:
                 return None
-            group = state.group(
+            return state.group(
                 found,
-                [] if self.policy.ignore_events else await self._activities(),
-                await self._latest_refresh() if before_write else [],
-                protection=self.policy.scale_in_protection,
+                [] if policy.ignore_events else await self._activities(policy),
+                await self._latest_refresh(policy) if before_write else [],
+                protection=policy.scale_in_protection,
             )
-        self.resizes_to_remove = any(each.weight > 1 for each in group.instances)
-        return group
 
-    async def resize(self, size: int, /) -> None:
-        await self.calls.write(self._set_desired(size))
+    async def resize(self, config: Config, size: int, /) -> None:
+        policy = aws_policy(self.config, config)
+        await self.calls.on(policy).write(self._set_desired(policy, size))
 
-    async def remove(self, instance_id: str, /) -> None:
+    async def remove(self, config: Config, instance_id: str, /) -> None:
+        policy = aws_policy(self.config, config)
         with before_sending(), complete("AWS"):
-            removal = await self._plan_removal(instance_id)
+            removal = await self._plan_removal(policy, instance_id)
         if removal.desired is not None:
-            await self.calls.write_once(self._set_desired(removal.desired))
+            await self.calls.on(policy).write_once(self._set_desired(policy, removal.desired))
         if removal.terminate:
             # If this is refused, a raised desired capacity has still left the size as it was.
-            await self.calls.write(
+            await self.calls.on(policy).write(
                 partial(
                     self.api.call,
                     "terminate_instance_in_auto_scaling_group",
@@ -98,10 +81,12 @@ class _Asg:
                 )
             )
 
-    async def _plan_removal(self, instance_id: str) -> Removal:
+    async def _plan_removal(self, policy: AwsPolicy, instance_id: str) -> Removal:
         """AWS finds the group from the instance, and would end any group's, protected or not."""
-        found = await self._find(partial(self.calls.read, part_of_write=True)) or {}
-        members = state.instances(found, protection=self.policy.scale_in_protection)
+        found = (
+            await self._find(policy, partial(self.calls.on(policy).read, part_of_write=True)) or {}
+        )
+        members = state.instances(found, protection=policy.scale_in_protection)
         doomed = next((each for each in members if each.id == instance_id), None)
         if doomed is None or doomed.stage is Stage.ASIDE:
             raise Refused(f"{instance_id} is no part of the group's capacity")
@@ -114,55 +99,56 @@ class _Asg:
             raise Refused(f"{instance_id} cannot go while the capacity is over the group's MaxSize")
         return removal
 
-    def _set_desired(self, size: int) -> Callable[[], object]:
+    def _set_desired(self, policy: AwsPolicy, size: int) -> Callable[[], object]:
         # SetDesiredCapacity would do, but IAM policies written for the Go agent lack it.
         return partial(
             self.api.call,
             "update_auto_scaling_group",
-            AutoScalingGroupName=self.policy.name,
+            AutoScalingGroupName=policy.name,
             DesiredCapacity=size,
         )
 
-    async def _find(self, read: _Read | None = None) -> Record | None:
+    async def _find(self, policy: AwsPolicy, read: _Read | None = None) -> Record | None:
         groups = await self._list(
-            read or self.calls.read,
+            read or self.calls.on(policy).read,
             "describe_auto_scaling_groups",
             "AutoScalingGroups",
-            AutoScalingGroupNames=[self.policy.name],
+            AutoScalingGroupNames=[policy.name],
         )
         return groups[0] if groups else None
 
-    async def _activities(self) -> list[Record]:
+    async def _activities(self, policy: AwsPolicy) -> list[Record]:
         return await self._list(
-            self.calls.read,
+            self.calls.on(policy).read,
             "describe_scaling_activities",
             "Activities",
             state.ends_search,
-            AutoScalingGroupName=self.policy.name,
+            AutoScalingGroupName=policy.name,
             MaxRecords=50,
         )
 
-    async def _latest_refresh(self) -> list[Record]:
+    async def _latest_refresh(self, policy: AwsPolicy) -> list[Record]:
         """An endpoint that lacks the call runs no refreshes. Any error of AWS's own is raised."""
+        calls = self.calls.on(policy)
         try:
             # Only one runs at a time, and the newest is listed first.
             refreshes = await self._list(
-                self.calls.read_once if self.cloud.lacks_refreshes else self.calls.read,
+                calls.read_once if self.lacks_refreshes else calls.read,
                 "describe_instance_refreshes",
                 "InstanceRefreshes",
-                AutoScalingGroupName=self.policy.name,
+                AutoScalingGroupName=policy.name,
                 MaxRecords=1,
             )
         except Unparsable as error:
-            if not self.cloud.lacks_refreshes:
+            if not self.lacks_refreshes:
                 # A broken proxy would fail this call as well.
-                await self._find()
+                await self._find(policy)
                 log.warning(
                     "taking it that the endpoint has no instance refreshes", error=str(error)
                 )
-            self.cloud.lacks_refreshes = True
+            self.lacks_refreshes = True
             return []
-        self.cloud.lacks_refreshes = False
+        self.lacks_refreshes = False
         return refreshes
 
     async def _list(

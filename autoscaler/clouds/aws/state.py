@@ -1,16 +1,13 @@
 """What the replies of EC2 Auto Scaling say about a group."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from autoscaler.clouds.calls import excerpt
-from autoscaler.clouds.node_group import Group, Instance, Stage
-from autoscaler.sdk import Direction, Event
-
-Record = Mapping[str, Any]
+from autoscaler.clouds.calls import Record, excerpt
+from autoscaler.clouds.node_group import COUNTED
+from autoscaler.sdk import Direction, Event, Group, Instance, Stage
 
 _STAGES = {
     "Pending": Stage.ARRIVING,
@@ -22,7 +19,6 @@ _STAGES = {
     "Standby": Stage.ASIDE,
     "Warmed": Stage.ASIDE,
 }
-_COUNTED = (Stage.ARRIVING, Stage.IN_SERVICE, Stage.UNHEALTHY)
 _NO_LAUNCH = "the group's Launch process is suspended"
 _DIRECTIONS = {
     "Launching": Direction.UP,
@@ -94,7 +90,7 @@ def removal(found: Record, members: Sequence[Instance], doomed: Instance) -> Rem
     size, desired = _size(found, members), found["DesiredCapacity"]
     if size == desired:
         return Removal()
-    others = [each.weight for each in members if each.stage in _COUNTED and each.id != doomed.id]
+    others = [each.weight for each in members if each.stage in COUNTED and each.id != doomed.id]
     for start in desired, min(size, found["MaxSize"]):
         # With nothing left to raise, it is MinSize that is in the way, and AWS says so itself.
         accepted = start - doomed.weight >= found["MinSize"] or start == size
@@ -134,7 +130,7 @@ def _size(found: Record, members: Sequence[Instance]) -> int:
 
     That excess stays, and is part of the size. One of a whole instance is about to be ended.
     """
-    weights = [each.weight for each in members if each.stage in _COUNTED]
+    weights = [each.weight for each in members if each.stage in COUNTED]
     desired = int(found["DesiredCapacity"])
     return sum(weights) if 0 < sum(weights) - desired < max(weights, default=0) else desired
 

@@ -23,24 +23,14 @@ from autoscaler.clouds import calls
 from autoscaler.clouds.azure.auth import Tokens
 from autoscaler.clouds.azure.changes import Unreadable
 from autoscaler.clouds.azure.settings import AzureAgent, AzurePolicy
-from autoscaler.clouds.node_group import Busy
-from autoscaler.sdk import PluginError, Refused
-
-Record = Mapping[str, Any]
+from autoscaler.clouds.calls import Forbidden, NotFound, Record
+from autoscaler.sdk import Busy, PluginError, Refused
 
 # The SDK's default is its newest, which the sovereign clouds get later.
 _VERSION = "2024-07-01"
 # These go by code, since a quota also comes as 409.
 _BUSY = {"AnotherOperationInProgress", "Conflict", "RetryableError", "TooManyRequests"}
 _MISSING = {"NotFound", "ResourceGroupNotFound", "ResourceNotFound"}
-
-
-class NotFound(Refused):
-    pass
-
-
-class Forbidden(Refused):
-    pass
 
 
 class OverQuota(Refused):
@@ -200,8 +190,7 @@ def _answered(response: Any) -> PluginError:
         failure = Forbidden
     elif status == 409 and code == "OperationNotAllowed" and "quota" in message.lower():
         failure = OverQuota
-    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
-    text = f"Azure answered {status}: {calls.excerpt(message, [token])}"
+    text = calls.answered("Azure", response, message)
     wait = response.headers.get("Retry-After", "").strip()
     return (
         calls.NotBefore(text, float(wait))

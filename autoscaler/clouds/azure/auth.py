@@ -16,7 +16,6 @@ from azure.identity import (
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.azure.settings import VARIABLES, AzureAgent
-from autoscaler.clouds.node_group import Busy
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Refused
 
@@ -90,5 +89,4 @@ def _not_sent(error: Exception) -> Refused:
     """The SDK's errors quote whole replies, so only a code is passed on."""
     if code := _CODE.search(str(error)):
         return Refused(f"cannot get a token for Azure: {code[0]}")
-    failure = calls.unanswered("the source of Azure tokens", error)
-    return failure if isinstance(failure, Refused) else Busy(str(failure))
+    return calls.not_sent(calls.unanswered("the source of Azure tokens", error))

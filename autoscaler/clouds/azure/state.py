@@ -2,15 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
-from typing import Any
 
-from autoscaler.clouds.calls import excerpt
-from autoscaler.clouds.node_group import Group, Instance, Stage
-from autoscaler.sdk import Event, PluginError
-
-Record = Mapping[str, Any]
+from autoscaler.clouds.calls import Record, excerpt
+from autoscaler.sdk import Event, Group, Instance, PluginError, Stage
 
 _OFF = {"stopping", "stopped", "deallocating", "deallocated"}
 _IN_A_PLACEMENT_GROUP = 100

@@ -9,21 +9,13 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import compute_v1
 
 from autoscaler.clouds import calls
+from autoscaler.clouds.calls import Forbidden, NotFound
 from autoscaler.clouds.gce.auth import Session
 from autoscaler.clouds.gce.settings import GcePolicy
-from autoscaler.clouds.node_group import Busy
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, PluginError
 
 # These go by reason, since a rate limit comes as 403 and resourceNotReady as 400.
 _BUSY = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
-
-
-class Forbidden(Refused):
-    pass
-
-
-class NotFound(Refused):
-    pass
 
 
 @frozen
@@ -128,5 +120,4 @@ def _answered(response: Any) -> PluginError:
         failure = Forbidden
     elif status == 404 and "notFound" in reasons:
         failure = NotFound
-    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
-    return failure(f"Compute Engine answered {status}: {calls.excerpt(message, [token])}")
+    return failure(calls.answered("Compute Engine", response, message))

@@ -22,9 +22,8 @@ from requests.adapters import HTTPAdapter
 
 from autoscaler.clouds import calls
 from autoscaler.clouds.gce.settings import gce_key
-from autoscaler.clouds.node_group import Busy
 from autoscaler.decide.settings import BadSetting
-from autoscaler.sdk import Refused
+from autoscaler.sdk import Busy, Refused
 from autoscaler.tasks.sdk_threads import READERS, WRITERS
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

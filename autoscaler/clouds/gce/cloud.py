@@ -7,25 +7,24 @@ from typing import Any
 
 import structlog
 import trio
-from attrs import define, evolve, field, frozen
+from attrs import define, evolve, field
 from google.cloud.compute_v1 import Operation
 
-from autoscaler.clouds.calls import Calls
+from autoscaler.clouds.calls import Calls, Forbidden, NotFound, all_pages
 from autoscaler.clouds.gce import state
-from autoscaler.clouds.gce.api import Api, Clients, Forbidden, NotFound
+from autoscaler.clouds.gce.api import Api, Clients
 from autoscaler.clouds.gce.auth import Session
-from autoscaler.clouds.gce.settings import GcePolicy, gce_agent, gce_policy
-from autoscaler.clouds.node_group import Cloud, Group, NodeGroup
+from autoscaler.clouds.gce.settings import gce_agent, gce_policy
+from autoscaler.clouds.node_group import AsyncCloud, Capabilities
 from autoscaler.drivers.kit import Kit
-from autoscaler.sdk import Config, PluginError
+from autoscaler.sdk import Config, Group, PluginError
 
 log = structlog.get_logger(module="gce-mig")
 
 _POLL_INTERVAL = 0.5
-_MOST_PAGES = 100
 
 
-def connect(config: Config, kit: Kit) -> Cloud:
+def connect(config: Config, kit: Kit) -> AsyncCloud:
     """Raise BadSetting. It may read files, but it uses no network.
 
     Google's search for default credentials reads the process's environment, not the kit's.
@@ -41,74 +40,60 @@ def connect(config: Config, kit: Kit) -> Cloud:
 
 
 @define
-class _Gce:
+class _Gce(AsyncCloud):
+    GROUP_KEYS, INSTANCE_ATTRIBUTE = ("mig_name",), "unique.platform.gce.hostname"
     config: Config = field(repr=False)
     zonal: Clients
     regional: Clients
     calls: Calls
     _warned: bool = False
 
-    def group(self, config: Config, /) -> NodeGroup:
+    def identify(self, config: Config, /) -> str:
         policy = gce_policy(self.config, config)
-        api = Api(self.regional if policy.regional else self.zonal, policy)
-        return _Mig(self, policy, api, self.calls.on(policy))
+        return f"gce-mig/{policy.project}/{policy.location}/{policy.name}"
 
-    def cannot_poll(self, error: Forbidden) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning(
-                "not allowed to read Compute Engine operations, so a change that fails later "
-                "is taken as accepted; grant compute.zoneOperations.get, or "
-                "compute.regionOperations.get for a regional group",
-                error=str(error),
-            )
+    def capabilities(self, config: Config, latest: Group | None) -> Capabilities:
+        return Capabilities(attempts=gce_policy(self.config, config).attempts)
 
-
-@frozen
-class _Mig:
-    cloud: _Gce
-    policy: GcePolicy
-    api: Api
-    calls: Calls
-
-    @property
-    def name(self) -> str:
-        return f"gce-mig/{self.policy.project}/{self.policy.location}/{self.policy.name}"
-
-    @property
-    def attempts(self) -> int:
-        return self.policy.attempts
-
-    def instance_of(self, facts: Mapping[str, str], /) -> str | None:
+    def instance_of(self, config: Config, facts: Mapping[str, str], _: object) -> str | None:
         # The metadata server gives it as projects/<number>/zones/<zone>.
         zone = facts.get("platform.gce.zone", "").rpartition("/")[2]
-        name = facts.get("unique.platform.gce.hostname", "").partition(".")[0]
+        name = facts.get(self.INSTANCE_ATTRIBUTE, "").partition(".")[0]
         return f"zones/{zone}/instances/{name}" if zone and name else None
 
-    async def describe(self, *, before_write: bool) -> Group | None:
+    async def describe(self, config: Config, /, *, before_write: bool = True) -> Group | None:
+        api, calls = self._about(config)
+
+        async def page(token: str | None) -> tuple[Any, str]:
+            found = await calls.read(partial(api.instances, token))
+            return found.managed_instances, found.next_page_token
+
         try:
             # In this order, a removal between the two never shows as an instance to spare.
-            manager = await self.calls.read(self.api.manager)
-            group = state.group(manager, await self._members())
+            manager = await calls.read(api.manager)
+            group = state.group(manager, await all_pages("the group's instances", page))
         except NotFound:
             return None
         autoscaler = manager.status.autoscaler.rpartition("/")[2]
-        return (
-            await self._with_autoscaler(group, autoscaler) if before_write and autoscaler else group
-        )
+        if before_write and autoscaler:
+            return await self._with_autoscaler(config, group, autoscaler)
+        return group
 
-    async def resize(self, size: int, /) -> None:
-        await self._write(partial(self.api.resize, size))
+    async def resize(self, config: Config, size: int, /) -> None:
+        await self._write(config, lambda api, request_id: api.resize(size, request_id))
 
-    async def remove(self, instance_id: str, /) -> None:
-        await self._write(partial(self.api.delete, instance_id))
+    async def remove(self, config: Config, instance_id: str, /) -> None:
+        await self._write(config, lambda api, request_id: api.delete(instance_id, request_id))
 
-    async def _with_autoscaler(self, group: Group, name: str) -> Group:
+    def _about(self, config: Config) -> tuple[Api, Calls]:
+        policy = gce_policy(self.config, config)
+        return Api(self.regional if policy.regional else self.zonal, policy), self.calls.on(policy)
+
+    async def _with_autoscaler(self, config: Config, group: Group, name: str) -> Group:
         """One that is not off makes every resize fail, and would undo a removal."""
+        api, calls = self._about(config)
         try:
-            mode = (
-                await self.calls.read(partial(self.api.autoscaler, name))
-            ).autoscaling_policy.mode
+            mode = (await calls.read(partial(api.autoscaler, name))).autoscaling_policy.mode
         except NotFound:
             return group
         except Forbidden:
@@ -118,31 +103,32 @@ class _Mig:
         why = f"the autoscaler {name} sets the group's size; delete it or set its mode to OFF"
         return group if mode == "OFF" else evolve(group, no_changes=why)
 
-    async def _members(self) -> list[Any]:
-        members: list[Any] = []
-        token = None
-        for _ in range(_MOST_PAGES):
-            page = await self.calls.read(partial(self.api.instances, token))
-            members += page.managed_instances
-            if not (token := page.next_page_token):
-                return members
-        raise PluginError(f"the group's instances take more than {_MOST_PAGES} pages")
-
-    async def _write(self, send: Callable[[str], Any]) -> None:
+    async def _write(self, config: Config, send: Callable[[Api, str], Any]) -> None:
+        api, calls = self._about(config)
         # Not drawn from `chance`: a seed would repeat an ID, and that write would be ignored.
-        operation = await self.calls.write(partial(send, str(uuid.uuid4())))
+        operation = await calls.write(partial(send, api, str(uuid.uuid4())))
         if not operation.name:
             raise PluginError("Compute Engine answered the change with no operation")
-        poll = partial(self.api.operation, operation.name)
+        poll = partial(api.operation, operation.name)
         while operation.status != Operation.Status.DONE:
             await trio.sleep(_POLL_INTERVAL)
             try:
-                operation = await self.calls.read(poll, part_of_write=True)
+                operation = await calls.read(poll, part_of_write=True)
             except Forbidden as error:
                 # The Go agent reads no operations, so roles that were made for it may not.
-                self.cloud.cannot_poll(error)
+                self._cannot_poll(error)
                 return
             except PluginError as error:
                 # Never Refused: it is the poll that was turned down, and the write went through.
                 raise PluginError(f"cannot tell how the change ended: {error}") from None
         state.check_outcome(operation)
+
+    def _cannot_poll(self, error: Forbidden) -> None:
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "not allowed to read Compute Engine operations, so a change that fails later "
+                "is taken as accepted; grant compute.zoneOperations.get, or "
+                "compute.regionOperations.get for a regional group",
+                error=str(error),
+            )

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from autoscaler.clouds.calls import excerpt
-from autoscaler.clouds.node_group import Busy, Group, Instance, Stage
-from autoscaler.sdk import PluginError, Refused
+from autoscaler.sdk import Busy, Group, Instance, PluginError, Refused, Stage
 
 _ARRIVING = {"CREATING", "CREATING_WITHOUT_RETRIES", "RESUMING", "STARTING", "VERIFYING"}
 _BOOTING = {"PENDING", "PROVISIONING", "STAGING"}

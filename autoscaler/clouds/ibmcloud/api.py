@@ -1,7 +1,6 @@
 """Single, blocking requests to IBM Cloud's VPC API."""
 
 import threading
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
@@ -10,19 +9,13 @@ from ibm_cloud_sdk_core import ApiException
 from ibm_vpc import VpcV1
 
 from autoscaler.clouds import calls
+from autoscaler.clouds.calls import NotFound, Record
 from autoscaler.clouds.ibmcloud.auth import Tokens
 from autoscaler.clouds.ibmcloud.settings import IbmAgent, IbmPolicy
-from autoscaler.clouds.node_group import Busy
-from autoscaler.sdk import PluginError, Refused
-
-Record = Mapping[str, Any]
+from autoscaler.sdk import Busy, PluginError
 
 _PAGE = 100
 _MOST_CLIENTS = 200
-
-
-class NotFound(Refused):
-    pass
 
 
 class Clients:
@@ -106,5 +99,4 @@ def _answered(response: Any, api_key: str) -> PluginError:
         failure = Busy
     elif status == 404 and code.endswith("not_found"):
         failure = NotFound
-    token = response.request.headers.get("Authorization", "").removeprefix("Bearer ")
-    return failure(f"IBM Cloud answered {status}: {calls.excerpt(message, [token, api_key])}")
+    return failure(calls.answered("IBM Cloud", response, message, api_key))

@@ -11,8 +11,7 @@ from ibm_cloud_sdk_core import ApiException, IAMTokenManager
 from ibm_cloud_sdk_core.authenticators import Authenticator
 
 from autoscaler.clouds import calls
-from autoscaler.clouds.node_group import Busy
-from autoscaler.sdk import Refused
+from autoscaler.sdk import Busy, Refused
 
 # With no handler, Python would print the tracebacks that it logs.
 logging.getLogger("ibm-cloud-sdk-core").addHandler(logging.NullHandler())
@@ -55,8 +54,7 @@ class Tokens(Authenticator):
         except ApiException as error:
             raise self._turned_down(error.http_response) from None
         except Exception as error:
-            failure = calls.unanswered("IBM Cloud IAM", error)
-            raise (failure if isinstance(failure, Refused) else Busy(str(failure))) from None
+            raise calls.not_sent(calls.unanswered("IBM Cloud IAM", error)) from None
 
     def _turned_down(self, response: Any) -> Refused:
         try:

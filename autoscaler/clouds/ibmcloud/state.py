@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
 
 from attrs import frozen
 
-from autoscaler.clouds.calls import excerpt
-from autoscaler.clouds.node_group import Group, Instance, Stage
-
-Record = Mapping[str, Any]
+from autoscaler.clouds.calls import Record, excerpt
+from autoscaler.sdk import Group, Instance, Stage
 
 _STAGES = {"pending": Stage.ARRIVING, "healthy": Stage.IN_SERVICE, "deleting": Stage.LEAVING}
 _MOST_MEMBERS = 1000
@@ -28,6 +25,13 @@ class Membership:
         return self.instance.stage is not Stage.LEAVING
 
 
+@frozen(kw_only=True)
+class InstanceGroup(Group):
+    """A group, with the names by which its instances' nodes can be recognised."""
+
+    ids_by_name: Mapping[str, str]
+
+
 def memberships(records: Sequence[Record]) -> list[Membership]:
     """Oldest first."""
     # By ID, since one can be on two pages of a list that changed meanwhile.
@@ -35,10 +39,12 @@ def memberships(records: Sequence[Record]) -> list[Membership]:
     return sorted(unique.values(), key=lambda each: each.created)
 
 
-def group(found: Record, members: Sequence[Membership], managers: Sequence[Record]) -> Group:
+def group(
+    found: Record, members: Sequence[Membership], managers: Sequence[Record]
+) -> InstanceGroup:
     count, staying = found["membership_count"], [each for each in members if each.stays]
     gave_up = found["status"] == "unhealthy"
-    return Group(
+    return InstanceGroup(
         # What IBM has given up on is not on its way. Left out, it is ordered again if it is needed.
         size=min(count, len(staying)) if gave_up else count,
         instances=tuple(each.instance for each in members),
@@ -48,6 +54,7 @@ def group(found: Record, members: Sequence[Membership], managers: Sequence[Recor
         no_changes=next(_locks(found, managers), ""),
         no_removals=_tie(staying),
         oldest_first=True,
+        ids_by_name={each.name: each.instance.id for each in members if each.name},
     )
 
 

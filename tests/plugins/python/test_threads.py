@@ -6,9 +6,10 @@ import threading
 import pytest
 import trio
 
+from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.plugins.python.adapters import Adapter
 from autoscaler.plugins.python.calls import Caller, GivenUp
-from autoscaler.plugins.python.groups import Groups
+from autoscaler.plugins.python.cloud import CloudAdapter
 from autoscaler.sdk import (
     Action,
     Busy,
@@ -162,12 +163,14 @@ async def test_a_result_of_the_wrong_type_is_named(plugin, result):
 
 
 async def test_a_group_is_named_by_its_block_and_keys_and_a_bug_proves_nothing(plugin):
-    groups = Groups(plugin, caller())
-    group = groups.group({"zone": "a/b", "name": "c"})
+    cloud = CloudAdapter(plugin, caller())
+    group = NodeGroup(cloud, {"zone": "a/b", "name": "c"})
     plugin.remove = lambda config, key: config["absent"]
     plugin.describe = lambda config: Group(size=2, instances=[Instance(id="x")] * 2)
 
-    assert group.name == "driver/block/a%2Fb/c" != groups.group({"zone": "a", "name": "b/c"}).name
+    assert (
+        group.name == "driver/block/a%2Fb/c" != NodeGroup(cloud, {"zone": "a", "name": "b/c"}).name
+    )
     assert (group.instance_of({"server": "x"}), group.instance_of({"server": ""})) == ("x", None)
     with pytest.raises(PluginError, match="KeyError: 'absent'") as failure:
         await group.remove("x")
@@ -175,4 +178,4 @@ async def test_a_group_is_named_by_its_block_and_keys_and_a_bug_proves_nothing(p
     with pytest.raises(PluginError, match="an instance twice"):
         await group.describe(before_write=False)
     with pytest.raises(PluginError, match="zone is required"):
-        groups.group({"name": "c"})
+        NodeGroup(cloud, {"name": "c"})

@@ -8,20 +8,22 @@ import trio
 from attrs import define
 
 from autoscaler.clouds.calls import NotBefore
-from autoscaler.clouds.node_group import Busy
+from autoscaler.sdk import Busy
 
 # A wrong header must not stop all scaling for hours.
 _LONGEST = 600.0
 
 
 @define
-class Pause:
+class Holdoff:
+    """The time until which Azure has asked not to be sent one kind of request."""
+
     _until: float = -math.inf
     _why: str = ""
 
     @contextlib.contextmanager
     def honoured(self) -> Iterator[None]:
-        """Around a request. While the pause lasts, it raises Busy and nothing is sent."""
+        """Around a request. While it lasts, it raises Busy and nothing is sent."""
         if trio.current_time() < self._until:
             raise Busy(self._why)
         try:
