@@ -7,6 +7,7 @@ import trio
 
 from autoscaler.events.metrics.store import MetricKind, Metrics
 from autoscaler.events.redaction import Redactor
+from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.state import PolicyState
 from autoscaler.text.duration import format_duration
 
@@ -34,7 +35,8 @@ def _waiting(state: PolicyState) -> str:
     waits = [
         f"{what} for {format_duration(round(now - since, 1))}" for what, since in state.waits.open()
     ]
-    last = f"; last decision: {state.decision.reason}" if state.decision else ""
+    decision = state.of(CountState).evaluations.latest
+    last = f"; last decision: {decision.reason}" if decision else ""
     return (f"waiting for {', and '.join(waits)}" if waits else "running") + last
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from autoscaler.agent.health import Health
 from autoscaler.events.metrics.store import MetricKind, MetricSeries
+from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.supervisor import Supervisor
 
@@ -13,9 +14,13 @@ _OF_A_POLICY: dict[str, Callable[[PolicyState], float | None]] = {
     "policy.interval_seconds": lambda state: state.policy.interval,
     "policy.min": lambda state: state.policy.min,
     "policy.max": lambda state: state.policy.max,
-    "policy.desired": lambda state: state.status.desired if state.status else None,
-    "policy.running": lambda state: state.status.running if state.status else None,
+    "policy.desired": lambda state: _count(state, "desired"),
+    "policy.running": lambda state: _count(state, "running"),
 }
+
+
+def _count(state: PolicyState, which: str) -> int | None:
+    return getattr(state.of(CountState).evaluations.status, which, None)
 
 
 def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:

@@ -1,65 +1,54 @@
 """The tasks of one loaded config."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
 
 import trio
-from attrs import define, field
 
-from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Loaded
 from autoscaler.agent.pause_watch import PauseWatch
 from autoscaler.agent.policy_file_watch import watch_policies
+from autoscaler.agent.state import AgentState
 from autoscaler.config.agent import AgentConfig
-from autoscaler.config.catalog import FileCatalog
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
-from autoscaler.events.webhooks.stalls import look_for_stalls
-from autoscaler.horizontal.controller import control_count
-from autoscaler.nodes.controller import RuntimeContext, control_nodes
-from autoscaler.nodes.orphaned_drains import OrphanedDrains, OrphanSearch
-from autoscaler.nodes.state import NodeGroupsState
+from autoscaler.horizontal.controller import CountController
+from autoscaler.horizontal.stalls import look_for_stalls
+from autoscaler.nodes.controller import NodeGroupController
+from autoscaler.nodes.orphaned_drains import OrphanedDrains
+from autoscaler.nodes.reconcile_context import ReconcileContext
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.pauses import PauseStore
 from autoscaler.nomad.policy_cache import PolicyCache
 from autoscaler.nomad.policy_watch import NomadPolicies
 from autoscaler.nomad.variables import VariableClient
-from autoscaler.runtime.configuring import start_configuring
-from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.context import Meter, Runtime, Timer
+from autoscaler.runtime.controller import Controller
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.supervisor import Supervisor
+from autoscaler.sdk import PluginError
 from autoscaler.tasks.bugs import keep_running
 
-
-@define
-class Catalogs:
-    """What one generation hands to the next: the policies as last read, and the node pools."""
-
-    groups_state: NodeGroupsState
-    files: FileCatalog = field(factory=FileCatalog)
-    nomad: PolicyCache = field(factory=PolicyCache)
-    orphans: OrphanSearch = field(factory=OrphanSearch)
-    stalled: dict[str, str] = field(factory=dict)
+_UNTIL_READY = "plugin.manager.access_ms"
 
 
 def start_generation(
     nursery: trio.Nursery,
     loaded: Loaded,
     runtime: Runtime,
-    catalogs: Catalogs,
-    host: Host,
+    state: AgentState,
     on_files: Callable[[Sequence[Problem]], None],
 ) -> tuple[Supervisor, Sequence[Problem]]:
     """Return the supervisor, and the errors in the policy files. Nothing here waits."""
     config, rules = loaded.config, loaded.rules
     runtime.writes.set_slots(config.policy_eval.slots)
-    plugins = start_configuring(nursery, loaded.plugins, runtime)
-    supervisor = Supervisor(nursery, plugins, runtime, controllers=(control_nodes, control_count))
-
+    supervisor = Supervisor(nursery, loaded.plugins, runtime, controllers_for(loaded))
+    _time_until_ready(nursery, loaded, runtime.meter)
     conditions = runtime.store.conditions
 
     def deliver(found: Sequence[PolicyFile]) -> Sequence[Problem]:
-        errors = catalogs.files.deliver(found, rules, supervisor.feed("file"))
+        errors = state.policy_files.deliver(found, rules, supervisor.feed("file"))
         if errors:
             runtime.meter.count("policy.source.error_count", policy_source="file")
         on_files(errors)
@@ -68,21 +57,19 @@ def start_generation(
     errors = deliver(loaded.policy_files)
     if loaded.policy_stamps is not None:
         as_loaded = (loaded.policy_stamps, loaded.policy_files)
-        arguments = (config.policy.dir, *as_loaded, deliver, conditions, host)
+        arguments = (config.policy.dir, *as_loaded, deliver, conditions, state.host)
         nursery.start_soon(keep_running, watch_policies, *arguments, name="policy files")
 
     feed = supervisor.feed("nomad")
     if config.policy.source.nomad.enabled:
         watch = NomadPolicies(
-            loaded.nomad, config.nomad, rules, catalogs.nomad, feed, runtime.chance
+            loaded.nomad, config.nomad, rules, state.nomad_policies, feed, runtime.chance
         )
-        runtime.store.confirmers["nomad"] = watch.confirm
-        runtime.store.readable.setdefault("nomad", False)
+        feed.watched_by(watch.confirm)
         nursery.start_soon(keep_running, watch.run, name="nomad policies")
     else:
-        catalogs.nomad = PolicyCache()
-        feed.retain(())
-        runtime.store.readable.pop("nomad", None)
+        state.nomad_policies = PolicyCache()
+        feed.watched_by(None)
 
     if config.policy.pause_path:
         pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.store.pauses, conditions)
@@ -92,10 +79,31 @@ def start_generation(
     else:
         runtime.store.pauses = Pauses(readable=False)
     if loaded.webhooks:
-        nursery.start_soon(keep_running, look_for_stalls, runtime, catalogs.stalled, name="stalls")
+        nursery.start_soon(keep_running, look_for_stalls, runtime, state.stalled, name="stalls")
     if not runtime.shadow:
-        _watch_for_orphans(nursery, loaded, runtime, catalogs)
+        _watch_for_orphans(nursery, loaded, runtime, state)
     return supervisor, errors
+
+
+def controllers_for(loaded: Loaded) -> Sequence[Controller]:
+    return NodeGroupController(loaded.node_groups), CountController()
+
+
+def _time_until_ready(nursery: trio.Nursery, loaded: Loaded, meter: Meter) -> None:
+    """Only a plugin binary is not ready at once."""
+
+    async def measure(started: Callable[[], Awaitable[object]], labels: dict[str, str]) -> None:
+        with contextlib.suppress(PluginError), Timer(meter, _UNTIL_READY, **labels):
+            await started()
+
+    plugins = loaded.plugins
+    kinds = {"apm": plugins.sources, "strategy": plugins.strategies, "target": plugins.targets}
+    for kind, name in ((kind, name) for kind, names in kinds.items() for name in names):
+        labels = {"plugin_name": name, "plugin_type": kind}
+        if keeper := loaded.keepers.get((kind, name)):
+            nursery.start_soon(measure, keeper.process, labels, name=f"start of {name}")
+        else:
+            meter.time(_UNTIL_READY, 0, labels)
 
 
 def pause_store(config: AgentConfig, nomad: NomadClient) -> PauseStore:
@@ -105,25 +113,28 @@ def pause_store(config: AgentConfig, nomad: NomadClient) -> PauseStore:
 
 
 def _watch_for_orphans(
-    nursery: trio.Nursery, loaded: Loaded, runtime: Runtime, catalogs: Catalogs
+    nursery: trio.Nursery, loaded: Loaded, runtime: Runtime, state: AgentState
 ) -> None:
     def owners() -> set[tuple[str, str]]:
         states = runtime.store.states.values()
-        groups = catalogs.groups_state.groups
+        groups = state.plugins.groups_state.groups
         return {
             (r.policy.id, r.target) for r in states if r.target in groups and not r.policy.dry_run
         }
 
     # A reload may have removed the last cloud target along with its policy.
-    drained = any(group.progress for group in catalogs.groups_state.groups.values())
-    if clients := loaded.node_clients or ([NodeClient(loaded.nomad)] if drained else []):
+    drained = any(group.progress for group in state.plugins.groups_state.groups.values())
+    by_cluster = {
+        each.nomad.cluster: each.nomad for each in reversed([*loaded.node_groups.values()])
+    }
+    if clients := list(by_cluster.values()) or ([NodeClient(loaded.nomad)] if drained else []):
         orphans = OrphanedDrains(
             clients=clients,
-            groups_state=catalogs.groups_state,
-            watch=catalogs.orphans,
+            groups_state=state.plugins.groups_state,
+            watch=state.orphans,
             owners=owners,
             leads=lambda: bool(runtime.leases.active()),
-            context=RuntimeContext(runtime, runtime.store.conditions),
+            context=ReconcileContext(runtime),
             now=runtime.now,
         )
-        nursery.start_soon(keep_running, orphans.run, name="stray drains")
+        nursery.start_soon(keep_running, orphans.run, name="orphaned drains")

@@ -1,20 +1,28 @@
 """Whether the agent is doing its job, or could."""
 
+from collections.abc import Sequence
+
 from attrs import define
 
 from autoscaler.api.routes import Readiness
+from autoscaler.config.problems import Problem
 from autoscaler.ha.leadership import Leadership
 from autoscaler.runtime.state import PolicyStore
 
 
 @define
 class Health:
+    """The facts behind the readiness route. `agent.py` changes them."""
+
     store: PolicyStore
     leadership: Leadership | None = None
     started: bool = False
     stopping: bool = False
     lacks_policies: bool = False
     """A policy file has errors, and no earlier version to run instead."""
+    file_errors: Sequence[Problem] = ()
+    refused_reload: str = ""
+    """Why the last reload changed nothing, if it did not."""
 
     def is_of_use(self) -> bool:
         """One that failed to get any policy must leave the lock to an agent that has some."""

@@ -4,7 +4,7 @@ import os
 import random
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from attrs import field, frozen
 
@@ -12,13 +12,18 @@ from autoscaler.clouds.node_group import AsyncCloud
 from autoscaler.config import files
 from autoscaler.net import connection_pools
 from autoscaler.runtime.context import Plugins
+from autoscaler.runtime.events import Subscriber
 from autoscaler.tasks import threads
 
 
 @frozen(kw_only=True)
 class Host:
+    """The clock, randomness, network, disk and log that an agent runs on."""
+
     write_log: Callable[[str], None]
     colour: bool = False
+    subscribers: Sequence[Subscriber] = ()
+    """They get every event, beside the agent's own."""
     now: Callable[[], float] = time.time
     chance: random.Random = field(factory=random.Random)
     connect: connection_pools.Connect = connection_pools.connect

@@ -19,8 +19,8 @@ from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
 from autoscaler.drivers.state import DriverState
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
+from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.token_file import TokenFile
 from autoscaler.plugins.binaries import Keepers
 from autoscaler.plugins.registry import BUILT_IN
@@ -45,7 +45,7 @@ class Loaded:
     plugins: Plugins
     driver_state: DriverState
     keepers: Keepers
-    node_clients: Sequence[NodeClient]
+    node_groups: Mapping[str, NodeGroupTarget]
     streams: Mapping[Key, WantedStream]
     token_files: Sequence[TokenFile]
     webhooks: Mapping[str, WebhookEndpoint]
@@ -99,7 +99,7 @@ def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
         plugins=host.adapt_plugins(plugins),
         driver_state=state,
         keepers=builder.keepers,
-        node_clients=list(builder.node_clients.values()),
+        node_groups=builder.node_groups,
         streams=builder.streams,
         token_files=list(connector.token_files.values()),
         webhooks=webhooks,

@@ -16,16 +16,12 @@ from autoscaler.config.layers import MergedConfig
 from autoscaler.config.node_groups import NodeStateRules
 from autoscaler.config.origins import Binary, Installed, Origins
 from autoscaler.config.problems import Problems
-from autoscaler.decide.readings import Uses
+from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import (
     RULES,
     Adaptive,
-    FixedValue,
-    PassThrough,
     Rule,
-    TargetValue,
-    Threshold,
 )
 from autoscaler.drivers.descriptors import Driver
 from autoscaler.drivers.kit import Kit
@@ -62,13 +58,6 @@ if TYPE_CHECKING:
 
 
 _PLANS_AT_ONCE = 4
-_USES: dict[type[Rule], Uses] = {
-    Adaptive: Uses.NEWEST,
-    FixedValue: Uses.NONE,
-    PassThrough: Uses.NEWEST,
-    TargetValue: Uses.NEWEST,
-    Threshold: Uses.EACH,
-}
 
 
 @frozen
@@ -77,6 +66,9 @@ class BuiltinStrategy:
 
     async def run(self, given: StrategyInput) -> Proposal:
         return self.rule.parse(given.config).propose(given)
+
+    async def run_with(self, given: StrategyInput, model: Model, /) -> Proposal:
+        return Adaptive.parse(given.config).learn_and_propose(given, model)
 
 
 @define
@@ -105,8 +97,7 @@ class PluginBuilder:
     host: Host
     connector: Connector
     problems: Problems
-    node_clients: dict[object, NodeClient] = field(factory=dict)
-    """One for each cluster that a cloud target drains nodes in."""
+    node_groups: dict[str, NodeGroupTarget] = field(factory=dict)
     streams: dict[Key, WantedStream] = field(factory=dict)
     keepers: dict[tuple[str, str], "Keeper"] = field(factory=dict)
 
@@ -147,18 +138,19 @@ class PluginBuilder:
                     key = key if key in plugin.config else connections.plugin_key(key)
                     place = self.merged.place(kind, name, "config", key)
                     self.problems.error(place, f'{kind} "{name}": {error}')
-        strategies = built["strategy"]
-
-        def names_of(*rules: type[Rule]) -> frozenset[str]:
-            wanted = [BuiltinStrategy(rule) for rule in rules]
-            return frozenset(name for name, each in strategies.items() if each in wanted)
-
+        strategies, targets = built["strategy"], built["target"]
+        builtin = {
+            name: each for name, each in strategies.items() if isinstance(each, BuiltinStrategy)
+        }
+        self.node_groups = {n: t for n, t in targets.items() if isinstance(t, NodeGroupTarget)}
         return Plugins(
             sources=built["apm"],
             strategies=strategies,
-            targets=built["target"],
-            adaptive=names_of(Adaptive),
-            uses={name: uses for rule, uses in _USES.items() for name in names_of(rule)},
+            targets=targets,
+            learning={name: each for name, each in builtin.items() if each.rule is Adaptive},
+            uses={name: each.rule.USES for name, each in builtin.items()},
+            node_groups=self.node_groups.keys(),
+            preflights={n: t.obstacle for n, t in targets.items() if isinstance(t, NomadTarget)},
         )
 
     def _build(self, kind: str, name: str, plugin: Plugin) -> object:
@@ -268,7 +260,7 @@ class PluginBuilder:
     def _node_groups(
         self, plugin: Plugin, cloud: AsyncCloud, grows_without_a_filter: bool = False
     ) -> Target:
-        target = NodeGroupTarget(
+        return NodeGroupTarget(
             cloud=cloud,
             grows_without_a_filter=grows_without_a_filter,
             nomad=NodeClient(self.connector.nomad(self._nomad_settings(plugin))),
@@ -277,8 +269,6 @@ class PluginBuilder:
             run_blocking=self._planner().run,
             own_allocation=self.host.env.get("NOMAD_ALLOC_ID", ""),
         )
-        self.node_clients.setdefault(target.nomad.cluster, target.nomad)
-        return target
 
     def _planner(self) -> ThreadPool:
         """Plans that outlast their deadlines would otherwise pile up, and each slow the next."""

@@ -21,6 +21,7 @@ from autoscaler.api import server
 from autoscaler.api.routes import build_app
 from autoscaler.events.log.writer import LogWriter
 from autoscaler.events.metrics.sinks import run_sinks
+from autoscaler.runtime.events import subscribed
 from autoscaler.tasks import bugs
 from autoscaler.text.escaping import printable
 
@@ -69,7 +70,7 @@ async def _run(inputs: Inputs, host: Host, signals: Signals, output: LogWriter) 
         return 1
 
     _start(agent, loaded, address)
-    with listener:
+    with listener, subscribed(agent.state.subscribers):
         async with trio.open_nursery() as nursery:
             _route_signals(signals, agent, nursery)
             tasks = {
@@ -137,5 +138,5 @@ async def _pace_the_collector(agent: Agent) -> None:
     gc.freeze()
     while True:
         # More than a reload makes anew for each policy, so that one does not set it off.
-        gc.set_threshold(10_000 + 120 * len(agent.store.states), 3, 3)
+        gc.set_threshold(10_000 + 120 * len(agent.state.store.states), 3, 3)
         await trio.sleep(1)

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from attrs import define
 
 from autoscaler import __version__
-from autoscaler.agent.generation import Catalogs
-from autoscaler.agent.health import Health
+from autoscaler.agent.state import AgentState
 from autoscaler.api.status.board import Board
 from autoscaler.api.status.views import AgentView, One, Page, Search
 from autoscaler.config.agent import AgentConfig
@@ -19,13 +18,18 @@ _STILL_SO_AFTER = 120.0
 
 @define
 class StatusProvider:
+    """Answers the status routes from the agent's state."""
+
     config: Callable[[], AgentConfig]
-    health: Health
-    catalogs: Catalogs
-    redact: Redactor
-    now: Callable[[], float]
-    refused_reload: str = ""
+    state: AgentState
     _board: Board | None = None
+
+    @property
+    def redact(self) -> Redactor:
+        return self.state.redact
+
+    def now(self) -> float:
+        return self.state.host.now()
 
     @property
     def api_token(self) -> str:
@@ -46,9 +50,9 @@ class StatusProvider:
         return self.board.one(policy_id)
 
     def _new_board(self, leases: Leases) -> Board:
-        store = self.health.store
         return Board(
-            store=store,
+            store=self.state.store,
+            decision_logs=self.state.decision_logs,
             leases=leases,
             listed=self._listed,
             find=self._find,
@@ -57,21 +61,21 @@ class StatusProvider:
         )
 
     def _listed(self) -> Iterator[ListedPolicy]:
-        yield from self.catalogs.files.listed()
+        yield from self.state.policy_files.listed()
         # At a new address, they wait until that Nomad has confirmed them.
-        if self.catalogs.nomad.cluster:
-            yield from self.catalogs.nomad.listed()
+        if self.state.nomad_policies.cluster:
+            yield from self.state.nomad_policies.listed()
 
     def _find(self, policy_id: str) -> ListedPolicy | None:
-        files, nomad = self.catalogs.files, self.catalogs.nomad
+        files, nomad = self.state.policy_files, self.state.nomad_policies
         return files.find(policy_id) or (nomad.find(policy_id) if nomad.cluster else None)
 
     def _agent(self) -> AgentView:
-        config, store, ready = self.config(), self.health.store, self.health.readiness()
+        config, store, ready = self.config(), self.state.store, self.state.health.readiness()
         conditions = [f"{t.message}: {t.cause}" for t in store.conditions.standing(_STILL_SO_AFTER)]
         problems = list(ready.problems)
-        if self.refused_reload:
-            problems.append(f"the last reload was refused: {self.refused_reload}")
+        if refused := self.state.health.refused_reload:
+            problems.append(f"the last reload was refused: {refused}")
         return AgentView(
             version=__version__,
             time=self.now(),

@@ -6,7 +6,7 @@ from attrs import evolve, frozen
 
 from autoscaler.decide.behavior import Change
 from autoscaler.decide.policy import Policy
-from autoscaler.sdk import Direction, Status
+from autoscaler.sdk import Action, Direction, Status
 
 
 @frozen(kw_only=True)
@@ -20,6 +20,17 @@ class Write:
     dry_run: bool = False
     counts_for: float = 0.0
     """For how long a rate limit has to know of it."""
+
+    @classmethod
+    def of(cls, action: Action, policy: Policy, time: float) -> "Write":
+        return cls(
+            time=time,
+            direction=action.direction,
+            count=action.count,
+            before=action.basis.desired,
+            dry_run=action.dry_run,
+            counts_for=policy.behavior.longest_period if policy.behavior else 0,
+        )
 
 
 @frozen(kw_only=True)

@@ -15,6 +15,7 @@ from autoscaler.decide import settings
 from autoscaler.decide.adaptive.model import LONGEST_STARTUP, Model
 from autoscaler.decide.adaptive.plan import PLAIN_UTILIZATION, instances_for
 from autoscaler.decide.adaptive.startup import Startup
+from autoscaler.decide.readings import Uses
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config, Direction, Proposal, StrategyInput
 from autoscaler.text.duration import format_duration, parse_duration
@@ -29,6 +30,7 @@ class Rule(Protocol):
     """A strategy with its config parsed."""
 
     KEYS: ClassVar[tuple[str, ...]]
+    USES: ClassVar[Uses]
 
     @classmethod
     def parse(cls, config: Config) -> Self: ...
@@ -58,6 +60,9 @@ class StepLimits:
 
 @frozen
 class TargetValue:
+    """`target-value`: keeps a metric for each instance near a target."""
+
+    USES: ClassVar[Uses] = Uses.NEWEST
     KEYS: ClassVar[tuple[str, ...]] = ("target", "threshold", "max_scale_up", "max_scale_down")
 
     target: float
@@ -95,6 +100,9 @@ class TargetValue:
 
 @frozen
 class Threshold:
+    """`threshold`: takes a step while enough points are within bounds."""
+
+    USES: ClassVar[Uses] = Uses.EACH
     KEYS: ClassVar[tuple[str, ...]] = (
         "lower_bound",
         "upper_bound",
@@ -154,6 +162,9 @@ class Threshold:
 
 @frozen
 class PassThrough:
+    """`pass-through`: takes the metric as the count."""
+
+    USES: ClassVar[Uses] = Uses.NEWEST
     KEYS: ClassVar[tuple[str, ...]] = ("max_scale_up", "max_scale_down")
 
     limits: StepLimits
@@ -172,6 +183,9 @@ class PassThrough:
 
 @frozen
 class FixedValue:
+    """`fixed-value`: always asks for one count."""
+
+    USES: ClassVar[Uses] = Uses.NONE
     KEYS: ClassVar[tuple[str, ...]] = ("value",)
 
     value: int
@@ -189,6 +203,9 @@ class FixedValue:
 
 @frozen
 class Adaptive:
+    """`adaptive`: forecasts the load, and keeps the headroom that its errors call for."""
+
+    USES: ClassVar[Uses] = Uses.NEWEST
     KEYS: ClassVar[tuple[str, ...]] = ("capacity", "shortage", "startup")
 
     capacity: float
@@ -220,8 +237,11 @@ class Adaptive:
         return Model(self.capacity, self.shortage / 100, startup or Startup(self.startup), interval)
 
     def propose(self, given: StrategyInput) -> Proposal:
-        """Also teaches the model in `given.learned`. Without one it is a plain target."""
-        model = given.learned if isinstance(given.learned, Model) else self.new_model(0)
+        """With nothing learned, it is a plain target."""
+        return self.learn_and_propose(given, self.new_model(0))
+
+    def learn_and_propose(self, given: StrategyInput, model: Model) -> Proposal:
+        """The model is changed: it takes in the newest point."""
         time, load = given.points[-1]
         usable = max(given.desired - given.unusable, 0)
         model.startup.observe(time, usable, given.running)

@@ -1,19 +1,19 @@
-"""Keeps each `adaptive` check's model in the ledger, and warms it up from its source's history."""
+"""Keeps each `adaptive` check's model, and warms it up from its source's history."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import structlog
 import trio
-from attrs import define, frozen
+from attrs import define, field, frozen
 
 from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.adaptive.profile import DAY
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.strategies import Adaptive
-from autoscaler.runtime.context import Plugins
+from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import PluginError, Point, Query
 from autoscaler.tasks.bugs import keep_running
 from autoscaler.tasks.deadline import Failed, bounded
@@ -53,6 +53,8 @@ class _Replay:
 
 @define
 class Learning:
+    """A check's model, and how far its warm-up has got."""
+
     model: Model
     expects_history: bool = True
     """Until the first attempt ends. A restart must not shrink what the model would have kept."""
@@ -65,12 +67,15 @@ class Learning:
     """On trio's clock."""
 
 
-def learning_of(policy: Policy, check: Check, learned: dict[object, object]) -> Learning:
-    found = learned.get(key := _key(policy, check))
-    if not isinstance(found, Learning):
-        model = Adaptive.parse(check.strategy_config).new_model(policy.interval)
-        found = learned[key] = Learning(model)
-    return found
+Models = dict[_Key, Learning]
+HistoryTurns = dict[tuple[str, bool], trio.Lock]
+"""The queues of the queries for history, by source and by whether the asker's last one failed."""
+
+
+def learning_of(policy: Policy, check: Check, models: Models) -> Learning:
+    if (key := _key(policy, check)) not in models:
+        models[key] = Learning(Adaptive.parse(check.strategy_config).new_model(policy.interval))
+    return models[key]
 
 
 def _key(policy: Policy, check: Check) -> _Key:
@@ -80,26 +85,31 @@ def _key(policy: Policy, check: Check) -> _Key:
 
 @frozen
 class WarmUp:
-    """Runs beside a policy's loop, which therefore never waits for history."""
+    """Replays history into a policy's models, beside its loop, which never waits for that."""
 
-    policy: Policy
-    plugins: Plugins
-    learned: dict[object, object]
-    now: Callable[[], float]
-    next_tick: float
+    run: PolicyRun
+    models: Models
+    turns: HistoryTurns
+    next_tick: float = field(init=False)
     """In Unix time. History is sampled as the ticks would have sampled it."""
 
+    @next_tick.default
+    def _next_tick(self) -> float:
+        return self.now() + self.run.state.ticks.due - trio.current_time()
+
+    def now(self) -> float:
+        return self.run.runtime.now()
+
     def start(self, nursery: trio.Nursery) -> None:
-        policy, adaptive = self.policy, self.plugins.adaptive
-        checks = {_key(policy, each): each for each in policy.checks if each.strategy in adaptive}
-        for key in list(self.learned):
-            if isinstance(key, _Key) and key not in checks:
-                del self.learned[key]
+        policy, learning = self.run.policy, self.run.plugins.learning
+        checks = {_key(policy, each): each for each in policy.checks if each.strategy in learning}
+        for key in self.models.keys() - checks.keys():
+            del self.models[key]
         for check in checks.values():
             nursery.start_soon(keep_running, self._run, check, name="warm-up")
 
     async def _run(self, check: Check) -> None:
-        learning = learning_of(self.policy, check, self.learned)
+        learning = learning_of(self.run.policy, check, self.models)
         if learning.model.steps and self.now() - check.offset - learning.model.time > max(
             _STALE_AFTER, 2 * learning.model.step
         ):
@@ -137,7 +147,7 @@ class WarmUp:
         step, rule = learning.model.step, Adaptive.parse(check.strategy_config)
         oldest = self.now() - check.offset - HISTORY
         if learning.replay is None or learning.replay.read_until < oldest - DAY:
-            model = rule.new_model(self.policy.interval, learning.model.startup)
+            model = rule.new_model(self.run.policy.interval, learning.model.startup)
             phase = (self.next_tick - check.offset - oldest) % step
             learning.replay = _Replay(model, oldest + phase - step)
         replay = learning.replay
@@ -146,7 +156,7 @@ class WarmUp:
             # One at a time, so that a restart leaves the source's connections to the ticks.
             # Those whose last read failed queue apart, so that they keep no other waiting.
             queue = check.source, replay.is_failing
-            async with self.plugins.history_turns.setdefault(queue, trio.Lock()):
+            async with self.turns.setdefault(queue, trio.Lock()):
                 # Until it is answered, so that a reload does not put a hung read back in front.
                 replay.is_failing = True
                 points = await self._read(check, replay.read_until, end, step)
@@ -165,7 +175,7 @@ class WarmUp:
     async def _read(
         self, check: Check, start: float, end: float, step: float
     ) -> Sequence[Point] | Failed:
-        target = self.policy.target_config
+        target = self.run.policy.target_config
         query = Query(text=check.query or "", start=start, end=end, step=step, target=target)
 
         def is_usable(point: Point) -> bool:
@@ -173,8 +183,7 @@ class WarmUp:
             return start - 1 <= point.time <= end + 1 and math.isfinite(point.value)
 
         async def call() -> Sequence[Point]:
-            source = await self.plugins.ready(self.plugins.sources[check.source])
-            found = await source.query(query)
+            found = await self.run.plugins.sources[check.source].query(query)
             if missing := next((each.missing for each in found if each.missing), ""):
                 raise PluginError(f"its data is incomplete: {missing}")
             usable = [points for each in found if (points := [*filter(is_usable, each.points)])]
@@ -183,7 +192,7 @@ class WarmUp:
             # A source that knows only the present answers with one point, whatever is asked.
             return sorted(usable[0]) if usable and len(usable[0]) > 1 else ()
 
-        return await bounded(min(self.policy.deadline("query"), _LONGEST_READ), call)
+        return await bounded(min(self.run.policy.deadline("query"), _LONGEST_READ), call)
 
 
 async def _feed(model: Model, points: Sequence[Point]) -> None:

@@ -1,44 +1,54 @@
 """The controller for counts: a policy's loop, with at most one action beside it."""
 
 import trio
+from attrs import field, frozen
 
 from autoscaler.decide.decision import Decision
 from autoscaler.horizontal.action import Actor
-from autoscaler.horizontal.adaptive_warm_up import WarmUp
+from autoscaler.horizontal.adaptive_warm_up import HistoryTurns, WarmUp
 from autoscaler.horizontal.evaluation import Evaluator
+from autoscaler.horizontal.state import CheckKey, CountState
 from autoscaler.runtime.controller import PolicyRun
-from autoscaler.tasks import bugs
 
 
-async def control_count(run: PolicyRun, nursery: trio.Nursery) -> None:
-    """Evaluate on every tick, in the calling task, until cancelled."""
-    policy, state, plugins, runtime = run.policy, run.state, run.plugins, run.runtime
-    evaluator = Evaluator(policy, state, plugins, runtime)
-    actor = Actor(policy, state, plugins.targets[policy.target], evaluator, runtime)
-    next_tick = runtime.now() + state.ticks.due - trio.current_time()
-    WarmUp(policy, plugins, state.learned, runtime.now, next_tick).start(nursery)
-    acting = False
+@frozen
+class CountController:
+    """Sets each target's count from its policy's checks. There is one for each generation."""
 
-    async def act(decision: Decision) -> None:
-        nonlocal acting
-        with bugs.contained() as bug:
+    _history_turns: HistoryTurns = field(factory=dict)
+
+    async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
+        """Evaluate on every tick, in the calling task, until cancelled."""
+        state, own = run.state, run.state.of(CountState)
+        state.conditions.retain(CheckKey, set(map(CheckKey.of, run.policy.checks)))
+        own.keep_queries_of(run.policy)
+        WarmUp(run, own.models, self._history_turns).start(nursery)
+        evaluator = Evaluator(run, own)
+        actor, acting = Actor(run, own, evaluator), False
+
+        async def act(decision: Decision) -> None:
+            nonlocal acting
             await actor.act(decision)
-        state.scale_error = bug.error or state.scale_error
-        state.ticks.settle()
-        acting = False
-
-    while True:
-        # A tick that a reload cut short is made up at once.
-        if acting or not state.ticks.owed:
-            with state.waits.on("its next tick"):
-                await run.scheduler.sleep_until(state.ticks.due)
-        state.ticks.begin()
-        decision = await evaluator.evaluate()
-        if decision.action is None:
-            actor.rest(decision)
-        elif not acting:
-            acting = True
-            nursery.start_soon(act, decision, name="action")
-        # An action that has yet to send its write settles the tick itself.
-        if not acting or state.writing:
             state.ticks.settle()
+            acting = False
+
+        while True:
+            # A tick that a reload cut short is made up at once.
+            if acting or not state.ticks.owed:
+                await run.next_tick()
+            state.ticks.begin()
+            decision = await evaluator.evaluate()
+            if decision.action is None:
+                actor.rest(decision)
+            elif not acting:
+                acting = True
+                nursery.start_soon(act, decision, name="action")
+            # An action that has yet to send its write settles the tick itself.
+            if not acting or own.actions.writing:
+                state.ticks.settle()
+
+    async def rehearse(self, run: PolicyRun, /) -> None:
+        own = run.state.of(CountState)
+        evaluator = Evaluator(run, own)
+        if (await evaluator.evaluate()).action:
+            await Actor(run, own, evaluator).is_blocked_in_advance()

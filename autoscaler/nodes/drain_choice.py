@@ -16,11 +16,12 @@ from autoscaler.nodes.membership import DrainingNode, Member
 from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
+from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots
+from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey
 from autoscaler.sdk import PluginError
-from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
 from autoscaler.tasks.concurrency import for_each
 
 log = structlog.get_logger(module="pool")
@@ -83,7 +84,8 @@ async def show(managed: ManagedGroup, request: ReconcileRequest, context: Reconc
     situation, aim = own.last_snapshot and own.last_snapshot.situation, request.wanted
     if situation and aim is not None and aim < situation.membership.desired and not is_fresh():
         await context.read(functools.partial(preview, situation, aim))
-    context.show_plan(own.node_plan[0] if own.node_plan and is_fresh() else None)
+    plan = own.node_plan[0] if own.node_plan and is_fresh() else None
+    request.run.state.of(GroupSummary).plan = plan
 
 
 async def stranded_by(managed: ManagedGroup, node_id: str) -> str:

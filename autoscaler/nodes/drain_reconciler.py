@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Collection
 
-import structlog
 import trio
 
 from autoscaler.nodes import cloud_writes, drain_choice, drain_marks, drain_steps, recovery
@@ -15,12 +14,12 @@ from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.node_selectors import work_that_landed
 from autoscaler.nodes.placement.cluster import by_node
+from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.runtime.events import DrainAdvanced, DrainStage, emit
 from autoscaler.sdk import Busy, PluginError, Refused
-from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
-
-log = structlog.get_logger(module="pool")
 
 _IDLE_LOOK_EVERY = 60.0
 _EAGER_FOR = 60.0
@@ -42,13 +41,15 @@ async def reconcile(
 ) -> None:
     own, now = managed.groups_state.policy(managed.config), trio.current_time()
     if last_snapshot := own.last_snapshot:
-        context.gauge("pool.leaving_nodes", last_snapshot.leaving)
-        context.gauge("pool.missing_capacity", last_snapshot.missing)
-        context.gauge("pool.unusable_capacity", last_snapshot.idle)
-        context.gauge(
-            "pool.drain_overdue_seconds", max(managed.now() - last_snapshot.drains_due, 0)
-        )
-        context.show(last_snapshot.drains)
+        gauges = {
+            "pool.leaving_nodes": last_snapshot.leaving,
+            "pool.missing_capacity": last_snapshot.missing,
+            "pool.unusable_capacity": last_snapshot.idle,
+            "pool.drain_overdue_seconds": max(managed.now() - last_snapshot.drains_due, 0),
+        }
+        for name, value in gauges.items():
+            context.runtime.meter.gauge(name, value, policy_id=request.run.policy.id)
+        request.run.state.of(GroupSummary).drains = last_snapshot.drains
         for message, cause in last_snapshot.warnings.items():
             context.warn(message, cause)
     # The policy's own status usually does the looking, but not outside its schedule.
@@ -58,7 +59,7 @@ async def reconcile(
         else None
     )
     unfinished = last_snapshot is not None and last_snapshot.unfinished
-    if request.dry_run or (
+    if request.run.policy.dry_run or (
         looked is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
     ):
         return
@@ -123,7 +124,11 @@ async def put_back(nomad: NodeClient, node: Node, mark: Mark, why: str) -> None:
     else:
         # Only another drain can change the Meta of one that is complete.
         await nomad.drain(node.id, 0, mark.ignore_system, meta)
-    log.warning("put a node back", node=node.title, instance=mark.instance, reason=why)
+    emit(
+        DrainAdvanced(
+            stage=DrainStage.PUT_BACK, node=node.title, instance=mark.instance, reason=why
+        )
+    )
 
 
 async def _plan(
@@ -134,8 +139,8 @@ async def _plan(
     progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining_nodes}
     plan = drain_steps.plan(
         membership,
-        request.policy_id,
-        request.min,
+        request.run.policy.id,
+        request.run.policy.min,
         found,
         progress,
         managed.moment(),
@@ -191,24 +196,24 @@ async def _set_deadline(managed: ManagedGroup, draining: DrainingNode, step: Dra
     await managed.nomad.drain(node.id, -1 if forces else 0, mark.ignore_system, mark.as_meta())
     managed.update(node.id, quiet_until=before)
     if forces:
-        log.info("forced a drain at its deadline", node=node.title)
+        emit(DrainAdvanced(stage=DrainStage.FORCED, node=node.title))
     else:
-        log.info("took the deadline off a drain", node=node.title, reason=step.why)
+        emit(DrainAdvanced(stage=DrainStage.DEADLINE_LIFTED, node=node.title, reason=step.why))
 
 
 async def _purge(managed: ManagedGroup, node: Node) -> None:
     latest = await managed.nomad.node(node.id)
     if latest and latest.modify_index == node.modify_index:
         await managed.nomad.purge(node.id)
-        log.info("purged a node", node=latest.title)
+        emit(DrainAdvanced(stage=DrainStage.PURGED, node=latest.title))
 
 
 async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainStep) -> None:
     node, mark = draining.node, draining.mark
-    named = log.bind(node=node.title, instance=mark.instance)
+    advanced = functools.partial(DrainAdvanced, node=node.title, instance=mark.instance)
     if step.left_behind:
         names = listed(f"{each.name} ({each.id[:8]})" for each in step.left_behind)
-        named.warning("no longer waiting for allocations that outlast the drain", allocations=names)
+        emit(advanced(stage=DrainStage.GAVE_UP_WAITING, details={"allocations": names}))
     before, now = managed.progress(node.id), trio.current_time()
     # Noted first: if the call is cut short, all that is known is that it may have been taken.
     managed.update(
@@ -239,4 +244,4 @@ async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainS
     finally:
         if managed.progress(node.id).sent:
             managed.update(node.id, quiet_until=trio.current_time() + drain_steps.QUIET)
-    named.info("terminated a node's instance")
+    emit(advanced(stage=DrainStage.TERMINATED))

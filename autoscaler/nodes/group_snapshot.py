@@ -26,11 +26,11 @@ from autoscaler.nodes.membership import (
 from autoscaler.nodes.overdue_capacity import find_overdue, is_late, write_off
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.state import GroupState, LastSnapshot, NodeGroupsState
+from autoscaler.nodes.summaries import Drain
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
 from autoscaler.sdk import Config, Group, Instance, Stage, Status
-from autoscaler.sdk._upkeep import Drain
 from autoscaler.tasks.threads import RunBlocking
 
 _SURELY_SHOWN_AFTER = 600.0

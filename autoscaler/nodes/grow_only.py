@@ -4,7 +4,6 @@ from attrs import frozen
 
 from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.sdk import Action, Group, PluginError, Refused, Skipped, Stage, Status
-from autoscaler.tasks.pause_check import pause_reason
 
 _NEVER_SHRINKS = (
     "the policy names no pool, so no node can be drained; "
@@ -31,7 +30,7 @@ class GrowOnlyGroup:
             return Skipped(reason="the group changed after it was read")
         if found.no_changes:
             return Skipped(reason=found.no_changes)
-        if why := pause_reason():
+        if why := action.paused():
             return Skipped(reason=why, expected=True)
         size = action.count if found.max is None else min(action.count, found.max)
         if size <= found.size:

@@ -12,12 +12,12 @@ from autoscaler.nodes.placement.growth import Growth, new_node
 from autoscaler.nodes.placement.matching import members
 from autoscaler.nodes.placement.work import Work
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
+from autoscaler.nodes.summaries import PlanSummary
 from autoscaler.nomad.job_api import JobSummary
 from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.placement_api import Evaluation, Failures, PlacedAllocation
 from autoscaler.sdk import PluginError
-from autoscaler.sdk._upkeep import PlanSummary
 
 # Of one job's blocked allocations. The rest are counted once these have been placed.
 MOST_PACKED = 10_000

@@ -10,10 +10,10 @@ from attrs import define, field, frozen
 from autoscaler.nodes import drain_marks, drain_steps
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.drain_reconciler import put_back
+from autoscaler.nodes.reconcile_context import ReconcileContext
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
-from autoscaler.sdk._upkeep import ReconcileContext
 
 _LOOK_EVERY = 60.0
 _PAUSE = 5.0

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from autoscaler.config.limits import LONGEST_NAME
 from autoscaler.nodes.membership import Membership
 from autoscaler.nodes.scale_in_plan import ScaleInPlan
+from autoscaler.nodes.summaries import JobDemand, NodeFate, PlanSummary
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey
-from autoscaler.sdk._upkeep import JobDemand, NodeFate, PlanSummary
 
 _MOST_JOBS = 20
 _LONGEST_REASON = 500

@@ -3,16 +3,14 @@
 import functools
 import math
 
-import structlog
 import trio
 
 from autoscaler.nodes import cloud_writes
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
+from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
 from autoscaler.nodes.removal_order import RemovalOrder
+from autoscaler.runtime.events import DrainAdvanced, DrainStage, emit
 from autoscaler.sdk import Instance
-from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
-
-log = structlog.get_logger(module="pool")
 
 
 async def clear_away(
@@ -65,7 +63,7 @@ async def terminate(
     known.withdrawn[instance.id] = trio.current_time(), snapshot.membership.group.size
     await cloud_writes.remove(managed, instance.id)
     known.withdrawn[instance.id] = trio.current_time(), None
-    log.warning(f"terminated an instance that {why}", instance=instance.id)
+    emit(DrainAdvanced(stage=DrainStage.WRITTEN_OFF, instance=instance.id, reason=why))
 
 
 def _is_due(
@@ -73,7 +71,9 @@ def _is_due(
 ) -> bool:
     replacing = _is_in_the_way(managed, snapshot, instance, request)
     # Where the size would fall below min, its replacement comes first if there is room.
-    keeps_min = replacing or snapshot.membership.group.size - instance.weight >= request.min
+    keeps_min = (
+        replacing or snapshot.membership.group.size - instance.weight >= request.run.policy.min
+    )
     may = may_terminate(managed, snapshot, instance, replacing=replacing)
     return keeps_min and may and not request.paused()
 
@@ -86,7 +86,9 @@ def _is_in_the_way(
         snapshot.membership,
         managed.known.launches.allowance(trio.current_time())[0],
     )
-    limit = min(request.max, math.inf if membership.group.max is None else membership.group.max)
+    limit = min(
+        request.run.policy.max, math.inf if membership.group.max is None else membership.group.max
+    )
     wanted = (request.wanted or 0) - membership.desired >= instance.weight
     return (
         wanted

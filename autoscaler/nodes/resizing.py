@@ -10,7 +10,6 @@ from autoscaler.nodes.drain_reconciler import put_back
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.overdue_capacity import NEVER_JOINED
 from autoscaler.sdk import Action, PluginError, Refused, Skipped
-from autoscaler.tasks.pause_check import pause_reason
 
 log = structlog.get_logger(module="pool")
 
@@ -84,7 +83,7 @@ async def withdraw(managed: ManagedGroup, snapshot: GroupSnapshot, action: Actio
         if changed and not managed.can_spare(1):
             break
         snapshot = await managed.read(before_write=True) if changed else snapshot
-        if pause_reason():
+        if action.paused():
             break
         counted = (
             instance in snapshot.overdue.instances

@@ -15,9 +15,9 @@ from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import cordoned
 from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nomad.node_api import Node
+from autoscaler.runtime.events import DrainAdvanced, DrainStage, emit
 from autoscaler.sdk import Action, PluginError, Refused, Skipped
 from autoscaler.tasks.concurrency import for_each
-from autoscaler.tasks.pause_check import pause_reason
 
 log = structlog.get_logger(module="pool")
 
@@ -52,7 +52,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
         claimed = (each.member.node.id for each in choice.now)
         managed.reader.cluster_cache.claim(claimed, trio.current_time() + shown_within)
     if any(each.only_if for each in choice.now):
-        # If this fails, the next pass of `tend` looks again, and reports it.
+        # If this fails, the next pass of the reconciler looks again, and reports it.
         with contextlib.suppress(PluginError):
             for node_id in await back_out(managed, drained):
                 del drained[node_id]
@@ -65,7 +65,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
     if unknown or (failures and not drained):
         raise (unknown or failures)[0]
     if not drained:
-        return Skipped(reason=pause_reason() or _why_none(choice), expected=True)
+        return Skipped(reason=action.paused() or _why_none(choice), expected=True)
     if (reached := membership.desired - sum(drained.values())) > action.count:
         why = "the others follow as these end" if more else plan_summary.summary(choice.plan)
         why = str(failures[0]) if failures else why
@@ -96,11 +96,11 @@ async def _drain(
         latest = await managed.nomad.node(node.id)
     except PluginError as error:
         raise Refused(str(error)) from None
-    if latest is None or _state(latest) != _state(node) or pause_reason():
+    if latest is None or _state(latest) != _state(node) or action.paused():
         return False
     mark = Mark(
         agent=managed.groups_state.agent,
-        policy=str(action.meta["nomad_policy_id"]),
+        policy=action.policy_id,
         group=managed.group.name,
         instance=candidate.member.instance.id,
         aim=action.count,
@@ -124,8 +124,11 @@ async def _drain(
     # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
     # agent gone. We force the drain ourselves, once we have seen that there is none.
     await managed.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
-    log.info(
-        "draining a node", node=node.title, instance=mark.instance, selector=candidate.selector
+    chosen_by = {"selector": candidate.selector}
+    emit(
+        DrainAdvanced(
+            stage=DrainStage.BEGAN, node=node.title, instance=mark.instance, details=chosen_by
+        )
     )
     return True
 

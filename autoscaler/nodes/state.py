@@ -13,10 +13,10 @@ from autoscaler.nodes.drain_steps import DrainProgress
 from autoscaler.nodes.launch_backoff import LaunchBackoff
 from autoscaler.nodes.read_budget import ReadBudget
 from autoscaler.nodes.scale_in_plan import Situation
+from autoscaler.nodes.summaries import Drain, PlanSummary
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Config, Event
-from autoscaler.sdk._upkeep import Drain, PlanSummary
 
 T = TypeVar("T")
 

@@ -9,11 +9,10 @@ from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
 from autoscaler.nodes import drain_choice, drain_reconciler, resizing, scale_in
 from autoscaler.nodes.group_snapshot import ManagedGroup
 from autoscaler.nodes.grow_only import GrowOnlyGroup
+from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Action, Config, PluginError, Refused, Skipped, Status
-from autoscaler.sdk._upkeep import ReconcileContext, ReconcileRequest
-from autoscaler.tasks.pause_check import pause_reason
 from autoscaler.tasks.threads import RunBlocking
 
 
@@ -49,7 +48,7 @@ class NodeGroupTarget:
             snapshot = await managed.read(before_write=True)
         except* PluginError as errors:
             raise Refused(str(errors.exceptions[0])) from None
-        if why := pause_reason():
+        if why := action.paused():
             return Skipped(reason=why, expected=True)
         if not snapshot.exists or snapshot.status.desired != action.basis.desired:
             return Skipped(reason="the group changed after it was read")
@@ -65,12 +64,12 @@ class NodeGroupTarget:
         return await scale_in.begin(managed, snapshot, action)
 
     async def reconcile(self, request: ReconcileRequest, context: ReconcileContext) -> None:
-        if self._undrained(request.config):
-            self.groups_state.grow_only.add(request.policy_id)
+        if self._undrained(request.run.policy.target_config):
+            self.groups_state.grow_only.add(request.run.policy.id)
         else:
-            self.groups_state.grow_only.discard(request.policy_id)
+            self.groups_state.grow_only.discard(request.run.policy.id)
             await drain_reconciler.reconcile(
-                managed := self._managed(request.config), request, context
+                managed := self._managed(request.run.policy.target_config), request, context
             )
             await drain_choice.show(managed, request, context)
 

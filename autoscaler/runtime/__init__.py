@@ -1,4 +1,4 @@
-"""What every controller shares: the supervisor, ticks, leases, writes, pauses and policy state.
+"""What every controller shares: the supervisor, ticks, leases, writes, pauses, state and events.
 
-Imports `decide`, `tasks`, `text` and `sdk`. It knows no controller and no provider.
+Imports `config`, `decide`, `tasks`, `text` and `sdk`. It knows no controller and no provider.
 """

@@ -1,12 +1,11 @@
-"""Logs a lasting or flapping fault without flooding."""
+"""Tracks lasting or flapping faults, so that people are told of them without a flood."""
 
 from collections.abc import Container, Hashable, Iterator
 
-import structlog
 import trio
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
-log = structlog.get_logger(module="runtime")
+from autoscaler.runtime.events import ConditionCleared, ConditionRaised, emit
 
 QUIET_PERIOD = 600.0
 _CAUSES_PER_PERIOD = 3
@@ -29,9 +28,12 @@ class _Tracked:
 
 @frozen(kw_only=True)
 class Condition:
+    """A fault or warning that stands."""
+
     message: str
     cause: str
-    subject: str
+    title: str
+    """The message, or a form of it that names what it is about."""
     since: float
     seen: float
     """Both are on trio's clock."""
@@ -39,7 +41,7 @@ class Condition:
 
 @define
 class Conditions:
-    """Each cause is logged when it appears, and then once a period with a count of repeats."""
+    """A set of conditions. Each cause is news when it appears, and then once a period."""
 
     _known: dict[Hashable, _Tracked] = field(factory=dict)
 
@@ -52,19 +54,31 @@ class Conditions:
         level: str = "warning",
         after: float = 0.0,
         remind: bool = True,
-        **fields: object,
-    ) -> bool:
-        """Return whether it was logged. It must first have lasted for `after`."""
-        now = trio.current_time()
+        title: str = "",
+        **details: object,
+    ) -> None:
+        """Nothing is emitted until it has lasted for `after`."""
+        event = ConditionRaised(message=message, cause=cause, level=level, details=details)
+        self.report_event(key, event, after=after, remind=remind, title=title)
+
+    def report_event(
+        self,
+        key: Hashable,
+        event: ConditionRaised,
+        *,
+        after: float = 0.0,
+        remind: bool = True,
+        title: str = "",
+    ) -> None:
+        now, message, cause = trio.current_time(), event.message, event.cause
         tracked = self._known.setdefault(key, _Tracked(message, now, now))
         tracked.reported = now
         if tracked.since is None:
             tracked.since = now
         if now - tracked.since < after:
-            return False
-        subject = str(fields.get("check", ""))
+            return
         tracked.latest = Condition(
-            message=message, cause=cause, subject=subject, since=tracked.since, seen=now
+            message=message, cause=cause, title=title or message, since=tracked.since, seen=now
         )
         # The log must not go on saying "recovered" of a fault that is back to stay.
         relapsed = not tracked.announced and now - tracked.since >= _RELAPSE_AFTER
@@ -74,14 +88,12 @@ class Conditions:
             tracked.causes.clear()
         if cause in tracked.causes or len(tracked.causes) >= _CAUSES_PER_PERIOD:
             tracked.repeats += 1
-            log.debug(message, error=cause, **fields)
-            return False
-        if tracked.repeats:
-            fields["repeats"] = tracked.repeats
+            emit(evolve(event, is_repeat=True))
+            return
+        event = evolve(event, repeats=tracked.repeats)
         tracked.causes.add(cause)
         tracked.message, tracked.repeats, tracked.announced = message, 0, True
-        getattr(log, level)(message, error=cause, **fields)
-        return True
+        emit(event)
 
     def standing(self, within: float) -> Iterator[Condition]:
         """Those that have not ended, and were last reported at most `within` ago."""
@@ -99,10 +111,10 @@ class Conditions:
         if (tracked := self._known.get(key)) and trio.current_time() - tracked.reported >= period:
             self.clear(key)
 
-    def clear(self, key: Hashable, **fields: object) -> None:
+    def clear(self, key: Hashable, **details: object) -> None:
         if (tracked := self._known.get(key)) is None:
             return
         tracked.since = tracked.latest = None
         if tracked.announced:
             tracked.announced = False
-            log.info("recovered", was=tracked.message, **fields)
+            emit(ConditionCleared(message=tracked.message, details=details))

@@ -1,25 +1,25 @@
 """What a running policy is given."""
 
 import random
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from typing import Any, Protocol
 
 import trio
 from attrs import field, frozen
 
+from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import Uses
 from autoscaler.runtime.leases import Leases
-from autoscaler.runtime.notices import Notice
 from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.writes import Writes
-from autoscaler.sdk import Source, Strategy, Target
+from autoscaler.sdk import Config, Proposal, Source, Strategy, StrategyInput, Target
 from autoscaler.tasks.deadline import Failed
-
-T = TypeVar("T")
 
 
 class Meter(Protocol):
+    """Where counts, durations and gauges are recorded."""
+
     def count(self, name: str, /, **labels: str) -> None: ...
 
     def time(self, name: str, seconds: float, labels: Mapping[str, str], /) -> None: ...
@@ -52,33 +52,31 @@ def count_failure(meter: Meter, policy_id: str, step: str, result: object) -> No
         meter.count(f"policy.step.{kind}_count", policy_id=policy_id, step=step)
 
 
+class LearningStrategy(Protocol):
+    """The built-in `adaptive`, which also teaches the model that its check keeps."""
+
+    async def run_with(self, given: StrategyInput, model: Model, /) -> Proposal: ...
+
+
 @frozen(kw_only=True)
 class Plugins:
-    """One generation's plugins, by the names that policies use."""
+    """One generation's plugins, and what each can do, by the names that policies use."""
 
     sources: Mapping[str, Source]
     strategies: Mapping[str, Strategy]
     targets: Mapping[str, Target]
-    configured: Mapping[int, trio.Event] = field(factory=dict)
-    """By `id`, for the plugins that have to be configured before they are called."""
-    adaptive: frozenset[str] = frozenset()
-    """The names under which the built-in `adaptive` strategy goes."""
+    learning: Mapping[str, LearningStrategy] = field(factory=dict)
     uses: Mapping[str, Uses] = field(factory=dict)
     """The points that each built-in strategy looks at."""
-    history_turns: dict[tuple[str, bool], trio.Lock] = field(factory=dict)
-    """For the queries that warm those strategies up, by source and by whether the last failed."""
-
-    async def ready(self, plugin: T) -> T:
-        """Wait, within the caller's deadline, until the plugin may be called."""
-        configured = self.configured.get(id(plugin))
-        if configured is not None and not configured.is_set():
-            await configured.wait()
-        return plugin
+    node_groups: Collection[str] = ()
+    """The targets whose count also moves by the steps of their own scale-ins."""
+    preflights: Mapping[str, Callable[[Config], Awaitable[str]]] = field(factory=dict)
+    """For the targets that can tell, without trying one, why a write would be skipped now."""
 
 
 @frozen(kw_only=True)
 class Runtime:
-    """Everything that outlives a reload."""
+    """What every controller shares. It outlives reloads."""
 
     store: PolicyStore
     leases: Leases
@@ -89,8 +87,6 @@ class Runtime:
     chance: random.Random
     on_policy: Callable[[Policy], None] = lambda policy: None
     """Called before a version of a policy starts."""
-    announce: Callable[[Notice], None] = lambda notice: None
-    """It never waits."""
     redact: Callable[[Any, str], Any] = lambda value, policy_id: value
     """Masks the secrets in a string, or in a value that is about to become JSON."""
     shadow: bool = False

@@ -1,6 +1,7 @@
 """What the runtime asks of a controller, and the nursery that each policy's controllers share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import trio
 from attrs import frozen
@@ -9,6 +10,7 @@ from autoscaler.decide.policy import Policy
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.tick_scheduler import TickScheduler
+from autoscaler.runtime.write_guard import WriteGuard
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
 
@@ -23,12 +25,27 @@ class PolicyRun:
     runtime: Runtime
     scheduler: TickScheduler
 
+    @property
+    def guard(self) -> WriteGuard:
+        return WriteGuard(self.policy, self.runtime)
 
-Controller = Callable[[PolicyRun, trio.Nursery], Awaitable[None]]
-"""Starts its tasks in the policy's nursery, or none if the policy is not of its kind.
+    async def next_tick(self) -> None:
+        with self.state.waits.on("its next tick"):
+            await self.scheduler.sleep_until(self.state.ticks.due)
 
-Controllers are called in turn. The last may keep the calling task, which saves one per policy.
-"""
+
+class Controller(Protocol):
+    """Looks after one aspect of policies, such as their count. It passes over other kinds."""
+
+    async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
+        """Start its tasks in the policy's nursery.
+
+        Controllers are called in turn. The last may keep the calling task, which saves one task
+        for each policy.
+        """
+
+    async def rehearse(self, run: PolicyRun, /) -> None:
+        """Do the work of one tick now, for a policy that is a dry run."""
 
 
 async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
@@ -37,8 +54,8 @@ async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
     while True:
         with bugs.contained() as bug:
             async with trio.open_nursery() as nursery:
-                for control in controllers:
-                    await control(run, nursery)
+                for controller in controllers:
+                    await controller.control(run, nursery)
                 await trio.sleep_forever()
         run.state.ticks.settle()
         run.state.conditions.report("bug", "cannot evaluate", bug.error, level="debug")

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import structlog
 import trio
@@ -11,6 +11,7 @@ from attrs import Factory, define, evolve, field, frozen
 from autoscaler.decide.policy import Policy
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.controller import Controller, PolicyRun, run_policy
+from autoscaler.runtime.events import PolicyStarted, PolicyStopped, emit
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.tasks import bugs
@@ -27,7 +28,7 @@ class _Running:
 
 @define
 class Supervisor:
-    """No method waits, so a stuck policy cannot hold up a change to another, or to itself."""
+    """Starts and stops policies. No method waits, so a stuck one cannot hold up any change."""
 
     nursery: trio.Nursery
     plugins: Plugins
@@ -74,12 +75,7 @@ class Supervisor:
         target = self.plugins.targets[policy.target].identify(policy.target_config)
         known = self.runtime.store.states.get(policy.id)
         if known is None or known.policy != policy:
-            log.info(
-                "policy updated" if known else "policy started",
-                source=policy.origin,
-                min=policy.min,
-                max=policy.max,
-            )
+            emit(PolicyStarted(policy=policy, target=target, is_update=known is not None))
         state = self.runtime.store.open(policy, target)
         state.shard = self.runtime.leases.shard(target)
         self._note_target(policy, state)
@@ -134,8 +130,7 @@ class Supervisor:
     def _remove(self, policy_id: str) -> None:
         self._stop(policy_id)
         if state := self.runtime.store.forget(policy_id):
-            self.runtime.meter.forget(policy_id)
-            log.info("policy stopped", policy=state.policy.name, policy_id=policy_id)
+            emit(PolicyStopped(policy=state.policy, target=state.target))
 
 
 @frozen
@@ -144,6 +139,16 @@ class SourceFeed:
 
     _supervisor: Supervisor
     _origin: str
+
+    def watched_by(self, confirm: Callable[[str], Awaitable[bool]] | None) -> None:
+        """For a source that has to be waited for. None says that it is turned off."""
+        store = self._supervisor.runtime.store
+        if confirm:
+            store.confirmers[self._origin] = confirm
+            store.readable.setdefault(self._origin, False)
+        else:
+            self.retain(())
+            store.readable.pop(self._origin, None)
 
     def put(self, policy_id: str, policy: Policy | None) -> None:
         self._supervisor.put(policy_id, policy)

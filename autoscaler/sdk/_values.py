@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 from attrs import field, frozen
@@ -81,8 +81,6 @@ class StrategyInput:
     query: str = ""
     window: float = 0.0
     """The check's `query_window` in seconds."""
-    learned: object = field(default=None, eq=False, repr=False)
-    """The check's model, for the built-in `adaptive`. Other strategies get None."""
 
 
 @frozen(kw_only=True, field_transformer=checked)
@@ -161,6 +159,10 @@ class Action:
     """The policy's, for a target that holds more than `count` while some of it is leaving."""
     waited: Mapping[str, float] = field(factory=dict)
     """By `Skipped.obstacle`, the seconds for which it has blocked this policy without a break."""
+    policy_id: str = ""
+    paused: Callable[[], str] = field(default=lambda: "", eq=False, repr=False)
+    """Gives the pause that has come to hold this action back, if one has. A call that makes
+    several changes can ask between them."""
 
 
 @frozen(kw_only=True, field_transformer=checked)

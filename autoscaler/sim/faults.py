@@ -4,13 +4,13 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-import trio
-from attrs import evolve, frozen
+import structlog
+from attrs import define, evolve, frozen
 
+from autoscaler.decide.adaptive.model import Model
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
 from autoscaler.sdk._samples import RepeatsSamples
-from autoscaler.sdk._upkeep import ReconcileContext, Reconciler, ReconcileRequest
 from autoscaler.sim.calls import Call
 from autoscaler.sim.scenario.model import Fault
 
@@ -114,65 +114,74 @@ Intercept = Callable[[str, str, Config | None], Awaitable[None]]
 def intercepted(plugins: Plugins, intercept: Intercept) -> Plugins:
     def wrap(by_name: Any) -> Any:
         return {
-            name: _wrapper_for(plugin)(name, plugin, intercept) for name, plugin in by_name.items()
+            name: (_Repeating if isinstance(plugin, RepeatsSamples) else _Intercepted)(
+                name, plugin, intercept
+            )
+            for name, plugin in by_name.items()
         }
 
+    strategies = wrap(plugins.strategies)
     return evolve(
         plugins,
         sources=wrap(plugins.sources),
-        strategies=wrap(plugins.strategies),
+        strategies=strategies,
+        learning={name: strategies[name] for name in plugins.learning},
         targets=wrap(plugins.targets),
     )
 
 
-@frozen
+@define
 class _Intercepted:
-    """A built-in plugin that behaves like a third party's: it is configured, and can break."""
+    """A built-in plugin that can break, and that is configured before its first call."""
 
     _name: str
     _plugin: Any
     _intercept: Intercept
-
-    async def configure(self) -> None:
-        await trio.lowlevel.checkpoint()
-        await self._intercept("configure", self._name, None)
+    _is_configured: bool = False
+    _has_complained: bool = False
 
     def identify(self, config: Config) -> Any:
         return self._plugin.identify(config)
 
     async def status(self, config: Config) -> Any:
-        await self._intercept("status", self._name, config)
+        await self._begin("status", config)
         return await self._plugin.status(config)
 
     async def confirm(self, config: Config) -> Any:
-        await self._intercept("status", self._name, config)
+        await self._begin("status", config)
         return await getattr(self._plugin, "confirm", self._plugin.status)(config)
 
     async def scale(self, action: Action, config: Config) -> Any:
-        await self._intercept("scale", self._name, config)
+        await self._begin("scale", config)
         return await self._plugin.scale(action, config)
 
     async def query(self, query: Query) -> Any:
-        await self._intercept("query", self._name, query.target)
+        await self._begin("query", query.target)
         return await self._plugin.query(query)
 
     async def run(self, given: StrategyInput) -> Any:
-        await self._intercept("strategy", self._name, None)
+        await self._begin("strategy", None)
         return await self._plugin.run(given)
 
+    async def run_with(self, given: StrategyInput, model: Model) -> Any:
+        await self._begin("strategy", None)
+        return await self._plugin.run_with(given, model)
 
-class _Reconciler(_Intercepted):
-    async def reconcile(self, request: ReconcileRequest, context: ReconcileContext) -> None:
-        await self._plugin.reconcile(request, context)
+    async def _begin(self, step: str, config: Config | None) -> None:
+        try:
+            if not self._is_configured:
+                await self._intercept("configure", self._name, None)
+                self._is_configured = True
+        finally:
+            if not (self._is_configured or self._has_complained):
+                self._has_complained = True
+                structlog.get_logger(module="runtime").warning(
+                    "cannot configure a plugin", plugin=self._name
+                )
+        await self._intercept(step, self._name, config)
 
 
 class _Repeating(_Intercepted):
     async def repeats_until(self, query: Query, since: float) -> Any:
-        await self._intercept("query", self._name, query.target)
+        await self._begin("query", query.target)
         return await self._plugin.repeats_until(query, since)
-
-
-def _wrapper_for(plugin: object) -> type[_Intercepted]:
-    if isinstance(plugin, Reconciler):
-        return _Reconciler
-    return _Repeating if isinstance(plugin, RepeatsSamples) else _Intercepted

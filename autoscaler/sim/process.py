@@ -43,6 +43,7 @@ class AgentProcess:
         adapt = functools.partial(intercepted, intercept=world.intercept)
         host = Host(
             write_log=world.log,
+            subscribers=world.subscribers,
             now=world.now,
             chance=self._chance,
             connect=wire.connect,

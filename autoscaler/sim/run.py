@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import trio
 from attrs import frozen
 
+from autoscaler.runtime.events import Subscriber
 from autoscaler.sim.calls import Scaling, Watcher
 from autoscaler.sim.checkers import CHECKERS
 from autoscaler.sim.clock import run_seeded
@@ -52,6 +53,7 @@ def simulate(
     progress: Progress = lambda time, world: None,
     *,
     scored: bool = True,
+    subscribers: Sequence[Subscriber] = (),
 ) -> Outcome:
     """`emit` gets the timeline as it happens, and `progress` is called on each sweep.
 
@@ -59,13 +61,20 @@ def simulate(
     scores and charts are incomplete and its timeline has no log lines.
     """
     timeline = Timeline(emit, with_logs=scored)
-    return run_seeded(functools.partial(_run, scenario, seed, timeline, progress, scored), seed)
+    return run_seeded(
+        functools.partial(_run, scenario, seed, timeline, progress, scored, subscribers), seed
+    )
 
 
 async def _run(
-    scenario: Scenario, seed: int, timeline: Timeline, progress: Progress, scored: bool
+    scenario: Scenario,
+    seed: int,
+    timeline: Timeline,
+    progress: Progress,
+    scored: bool,
+    subscribers: Sequence[Subscriber],
 ) -> Outcome:
-    world = World(scenario, seed)
+    world = World(scenario, seed, subscribers)
     knowledge = Knowledge(world)
     checks = ExpectationChecks(scenario.expectations, world.siblings)
     recorders = {

@@ -9,7 +9,7 @@ from autoscaler.sim.scenario.model import Fault
 from autoscaler.text.duration import format_duration
 
 _MAX_VIOLATIONS = 20
-_NOTABLE = ('"@message": "recovered"', '"@module": "pool"', '"@module": "ha"')
+_NOTABLE = ('"@event": "condition.cleared"', '"@module": "pool"', '"@module": "ha"')
 _NOT_SHOWN = ("policy_id", "repeats")
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import random
 from collections.abc import Callable, Sequence
 
@@ -10,6 +9,7 @@ import trio
 
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.config.agent import AgentConfig
+from autoscaler.runtime.events import AgentEvent, Scaled, Subscriber
 from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
 from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
@@ -36,7 +36,12 @@ _JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes
 
 
 class World:
-    def __init__(self, scenario: Scenario, seed: int) -> None:
+    """One run's surroundings, which answer the agents' requests and tell the checkers of them."""
+
+    def __init__(
+        self, scenario: Scenario, seed: int, subscribers: Sequence[Subscriber] = ()
+    ) -> None:
+        self.subscribers = (self._notice, *subscribers)
         self.scenario, self.timers = scenario, Timers()
         checks = [check for policy in scenario.every_policy() for check in policy.checks]
         metrics = [metric for spec in scenario.services.values() for metric in spec.metrics]
@@ -121,9 +126,22 @@ class World:
     def log(self, line: str) -> None:
         for watcher in self.watchers:
             watcher.logged(line)
-        # A cloud is not told why it is scaled, nor of the count that a scale-in aims at.
-        if self.pools and ('"@message": "scaled ' in line or '"@message": "dry run: ' in line):
-            self._scaled_a_pool(json.loads(line))
+
+    def _notice(self, event: AgentEvent) -> None:
+        """A cloud is not told why it is scaled, nor of the count that a scale-in aims at."""
+        if not isinstance(event, Scaled) or event.shadow:
+            return
+        if (service := self.by_key.get(target_of(event.policy))) and service.spec.pool:
+            scaling = Scaling(
+                time=trio.current_time(),
+                service=service.spec.name,
+                before=event.action.basis.desired,
+                count=event.action.count,
+                reason=event.action.reason,
+                dry_run=event.action.dry_run,
+            )
+            for watcher in self.watchers:
+                watcher.scaled(scaling)
 
     def _connect(self, cluster: SimCluster) -> None:
         def changing(node: SimNode, action: str, request: Request) -> None:
@@ -162,20 +180,6 @@ class World:
         for pool in cluster.pools.values():
             pool.on_terminate = functools.partial(terminating, pool)
             pool.on_end_another = functools.partial(ending_another, pool)
-
-    def _scaled_a_pool(self, line: Json) -> None:
-        policies = (p for p in self.scenario.every_policy() if p.name == line["policy"])
-        if pool := next((self.by_key.get(target_of(policy)) for policy in policies), None):
-            scaling = Scaling(
-                time=trio.current_time(),
-                service=pool.spec.name,
-                before=line["from"],
-                count=line["to"],
-                reason=line["reason"],
-                dry_run=line["@message"].startswith("dry"),
-            )
-            for watcher in self.watchers if pool.spec.pool else ():
-                watcher.scaled(scaling)
 
     async def _handle(self, request: Request) -> Response:
         try:

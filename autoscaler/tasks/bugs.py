@@ -23,6 +23,8 @@ log = structlog.get_logger(module="runtime")
 
 Arguments = TypeVarTuple("Arguments")
 
+EVENT_NAME = "agent.bug"
+"""Of the log line. It is written directly, since the bug may be in a subscriber."""
 _QUIET_PERIOD = 600.0
 # Both fit in one value of a log line.
 _LONGEST_MESSAGE = 8000
@@ -119,7 +121,8 @@ def _log(error: BaseException) -> str:
     cause = describe(error)
     frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if (repeats := _repeats_if_due((type(error), *frames[-2:]))) is not None:
-        log.error("internal error", error=cause, repeats=repeats or None, traceback=_trace(error))
+        found = {"error": cause, "repeats": repeats or None, "traceback": _trace(error)}
+        log.error("internal error", event_name=EVENT_NAME, **found)
     return f"internal error: {cause}"
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from attrs import evolve, frozen
 
@@ -30,6 +30,8 @@ class CountChange(NamedTuple):
 
 @frozen
 class Replay:
+    """The counts that one set of settings led to."""
+
     demand: SampledLoad
     counts: Sequence[Counts]
     moves: Sequence[CountChange]
@@ -41,10 +43,19 @@ class Replay:
 
 def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: float) -> Replay:
     """`policy` is the subject's, with other settings."""
+    # It is a coroutine only to share the agent's voting. Nothing waits, so it needs no event loop.
+    try:
+        _replay(subject, demand, policy, until).send(None)
+    except StopIteration as ended:
+        return cast(Replay, ended.value)
+    raise AssertionError("a replay waited")
+
+
+async def _replay(
+    subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: float
+) -> Replay:
     group, start = _Group(subject, demand), subject.scenario.start
     voters = [Voter(subject, policy, index, group) for index in range(len(policy.checks))]
-    remembers = policy.stabilizes or any(each.driven.learns for each in voters)
-    counts_for = policy.behavior.longest_period if policy.behavior else 0
     history, stabilization, cools_until, moves = History(), None, -math.inf, []
     target = NomadTargetSettings.parse(subject.scenario.setup.config.target[policy.target].config)
     patience = END_OWN_AFTER if target.ends_own_deployments(policy.target_config) else math.inf
@@ -52,14 +63,16 @@ def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: flo
     while (time := due) < until:
         due, now = due + policy.interval, start + time
         # Where nothing is remembered, a tick in a cooldown has no effect.
-        if (not remembers and now < cools_until) or not policy.is_active(now):
+        if (not policy.stabilizes and now < cools_until) or not policy.is_active(now):
             blocked_since = math.inf
             continue
         status = group.status_at(time)
         history = observe(history, status, now)
         asked = voters if needs_checks(policy, status) else ()
         changed = last_change(history, status)
-        ballots = [each.vote(status, time, changed) for each in asked if each.check.is_active(now)]
+        ballots = [
+            await each.vote(status, time, changed) for each in asked if each.check.is_active(now)
+        ]
         decision = decide(policy, status, ballots, history, now, stabilization=stabilization)
         stabilization, action = decision.stabilization, decision.action
         if action is None:
@@ -71,14 +84,7 @@ def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: flo
         blocked_since = math.inf
         if action.count > JOB_MAX_COUNT:
             continue
-        write = Write(
-            time=now,
-            direction=action.direction,
-            count=action.count,
-            before=status.desired,
-            counts_for=counts_for,
-        )
-        history = wrote(history, write, confirmed=True)
+        history = wrote(history, Write.of(action, policy, now), confirmed=True)
         moves.append(CountChange(time, status.desired, action.count))
         group.scale(action, time, now)
         cools_until = cooldown_end(policy, history, group.status_at(time))

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import frozen
 
 from autoscaler.decide.policy import Policy
+from autoscaler.decide.readings import Uses
+from autoscaler.decide.strategies import RULES
 from autoscaler.sim.score import Score
 from autoscaler.text.duration import format_duration
 from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.knobs import dials_of, knobs_of, settings_of
 from autoscaler.tune.replay import Replay, replay
 from autoscaler.tune.search import SettingsSearch, Trial, shortage
-from autoscaler.tune.strategies import DRIVEN
 from autoscaler.tune.subject import TunedPolicy, Untunable
 
 # The effort is counted in ticks and not timed, so that every machine finds the same policy.
@@ -55,12 +56,9 @@ class Tuning:
 
 def default_trials(subject: TunedPolicy, split: float) -> int:
     policy = subject.policy
-    driven = [DRIVEN[subject.drivers[check.strategy]] for check in policy.checks]
-    weight = sum(
-        1 + each.reads_the_window * check.window / 20
-        for each, check in zip(driven, policy.checks, strict=True)
-    )
-    weight += 2 * (policy.stabilizes or any(each.learns for each in driven))
+    uses = [(RULES[subject.drivers[check.strategy]].USES, check.window) for check in policy.checks]
+    weight = sum(1 + (each is Uses.EACH) * window / 20 for each, window in uses)
+    weight += 2 * policy.stabilizes
     ticks = max(split / policy.interval * weight, 1)
     return max(_TRIALS[0], min(int(_TICKS / ticks), _TRIALS[1]))
 

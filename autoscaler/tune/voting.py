@@ -1,34 +1,38 @@
 """A check's ballot, from the simulated service and with no request in between."""
 
-from attrs import evolve
+from collections.abc import Sequence
 
-from autoscaler.decide import freshness, readings, votes
+from autoscaler.decide import readings, votes
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.readings import NoData, SeriesProgress
-from autoscaler.decide.votes import Ballot, Failure, Vote
-from autoscaler.sdk import Point, Series, Status, StrategyInput
+from autoscaler.decide.readings import SeriesProgress, Uses
+from autoscaler.decide.strategies import RULES
+from autoscaler.decide.votes import Ballot, Failure
+from autoscaler.horizontal.voting import Answer, ballot_of, strategy_input
+from autoscaler.sdk import Point, Series, Status
 from autoscaler.sim.service import LiveService
-from autoscaler.tune.strategies import DRIVEN, proposer
 from autoscaler.tune.subject import QueryAnswer, TunedPolicy
 
 _MEGABYTE = 2**20
 
 
 class Voter:
+    """One check of a replay. It stands in for the plugins, so none of its calls waits."""
+
     def __init__(
         self, subject: TunedPolicy, policy: Policy, index: int, service: LiveService
     ) -> None:
         self.check: Check = policy.checks[index]
         driver = subject.drivers[self.check.strategy]
-        self.driven, self._propose = DRIVEN[driver], proposer(driver, policy, self.check)
+        self._rule = RULES[driver].parse(self.check.strategy_config)
         self._policy, self._feed, self._service = policy, subject.feeds[index], service
         self._start = subject.scenario.start
         self._progress: SeriesProgress | None = None
         self._reserved_mb = sum(task["Resources"]["MemoryMB"] for task in subject.group["Tasks"])
 
-    def vote(self, status: Status, time: float, changed: float) -> Ballot:
+    async def vote(self, status: Status, time: float, changed: float) -> Ballot:
         """`changed` is when the count last did, in Unix time."""
-        check = self.check
+        check, now = self.check, self._start + time
+        answer: Answer = None
         if feed := self._feed:
             if feed.stats:
                 series = self._from_stats(feed, time)
@@ -36,47 +40,26 @@ class Voter:
                 series = Series(points=self._from_source(feed, time))
             if not (series.points or series.missing) and feed.stats and status.running:
                 return Failure(check=check, reason="its allocations give no stats")
-            now, points = self._start + time, series.points
-            found = readings.read([series], self._progress, now - check.offset, now)
-            self._progress = found.progress
-            if isinstance(found, NoData):
-                return votes.no_data(check, status, found)
-            ballot = self._cast(status, series)
-            if not isinstance(ballot, Vote) or ballot.count == status.desired:
-                return ballot
-            fresh = freshness.taken_since(found, changed, check.offset, now)
-            if not feed.stats:
-                # Prometheus repeats a sample until the next is taken.
-                since = changed - check.offset - self._start
-                fresh = [p for p in fresh if feed.metric.taken(p.time - self._start) > since]
-            stands = bool(fresh) or not self.driven.reads_the_metric
-            if self.driven.reads_the_window and 0 < len(fresh) < len(points):
-                again = self._cast(status, evolve(series, points=tuple(fresh)))
-                stands = isinstance(again, Vote) and again.count == ballot.count
-            return ballot if stands else evolve(ballot, stale=True)
-        return self._cast(status, None)
+            answer = readings.read([series], self._progress, now - check.offset, now)
+            self._progress = answer.progress
+        return await ballot_of(check, self._rule.USES, status, answer, self, changed, now)
 
-    def _cast(self, status: Status, series: Series | None) -> Ballot:
-        check = self.check
-        given = StrategyInput(
-            config=check.strategy_config,
-            points=series.points if series else (),
-            desired=status.desired,
-            running=status.running,
-            warm_share=series.warm_share if series else 1.0,
-            strategy=check.strategy,
-            check=check.name,
-            source=check.source,
-            query=check.query or "",
-            window=check.window,
-        )
-        return votes.cast(self._policy, check, status, self._propose(given), series)
+    async def run_strategy(self, check: Check, status: Status, series: Series | None) -> Ballot:
+        proposal = self._rule.propose(strategy_input(check, status, series))
+        return votes.cast(self._policy, check, status, proposal, series)
+
+    async def without_repeats(self, points: Sequence[Point], changed: float) -> Sequence[Point]:
+        """Prometheus repeats a sample until the next is taken."""
+        if not self._feed or self._feed.stats:
+            return points
+        taken, since = self._feed.metric.taken, changed - self.check.offset - self._start
+        return [each for each in points if taken(each.time - self._start) > since]
 
     def _from_source(self, feed: QueryAnswer, time: float) -> tuple[Point, ...]:
         """A point a second, as the simulated Prometheus gives them."""
         check, start, sample = self.check, self._start, self._service.sample
         first, seconds = round(start + time - check.offset - check.window, 3), round(check.window)
-        if not self.driven.reads_the_window:
+        if self._rule.USES is not Uses.EACH:
             newest = sample(feed.metric, first + seconds - start)
             if newest is not None:
                 return (Point(first + seconds, newest),)

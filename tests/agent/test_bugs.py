@@ -10,6 +10,7 @@ from autoscaler.agent.pause_watch import PauseWatch
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.ha.leadership import Leadership
 from autoscaler.horizontal import action, adaptive_warm_up
+from autoscaler.horizontal.state import CountState
 from autoscaler.nomad import policy_watch, target
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.runtime import state, writes
@@ -45,7 +46,7 @@ def take_bugs(world):
     [
         (target, "_status", ""),
         (target.NomadTarget, "scale", ""),
-        (action.Actor, "_record", ""),
+        (action.Actor, "_succeeded", ""),
         (writes.Writes, "turn", ""),
         (state.PolicyState, "begin_term", ""),
         (adaptive_warm_up.WarmUp, "_replay", ""),
@@ -84,7 +85,7 @@ async def test_a_bug_in_a_write_leaves_none_in_flight(world, monkeypatch):
     plant(monkeypatch, action, "count_failure")
     await world.start("high_availability { enabled = true }")
     await trio.sleep(60)
-    assert not world.agent.store.states[job.policy_id].writing
+    assert not world.agent.state.store.states[job.policy_id].of(CountState).actions.writing
     await world.stop()
     assert (len(take_bugs(world)), world.complaints()) == (1, [])
 
@@ -94,7 +95,9 @@ async def test_a_bug_in_starting_one_policy_spares_the_others(world, monkeypatch
     jobs = [world.nomad.register(each) for each in ("bad", "good")]
     for job in jobs:
         world.policy_file(job.id, file_policy(job.id))
-    monkeypatch.setattr(agent, "secrets_in_policy", lambda each: {"good": []}[each.name])
+    monkeypatch.setattr(
+        "autoscaler.agent.state.secrets_in_policy", lambda each: {"good": []}[each.name]
+    )
     await world.start()
     await trio.sleep(20)
     assert [job.desired for job in jobs] == [1, 2]

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from autoscaler.decide.decision import Hold
+from autoscaler.horizontal.state import CountState
 from tests.support.nomad import usage
 from tests.support.wire import answer, delay, hang, refuse
 from tests.support.world import (
@@ -22,7 +23,7 @@ DRY_RUN = [{"nomad-target": [{"dry-run": True}]}]
 
 
 def latest(world, job):
-    return world.agent.store.states[job.policy_id].decision
+    return world.agent.state.store.states[job.policy_id].of(CountState).evaluations.latest
 
 
 @pytest.mark.parametrize("cpu", [math.nan, math.inf, [1, 2], "error"])
@@ -198,7 +199,7 @@ async def test_a_stopped_job_is_never_scaled(world):
     await world.start()
     await trio.sleep(30)
     assert world.wire.seen(is_write) == []
-    (state,) = world.agent.store.states.values()
+    (state,) = world.agent.state.store.states.values()
     assert state.decision.hold is Hold.STOPPED
 
 

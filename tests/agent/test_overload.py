@@ -47,7 +47,7 @@ def queries(prefix):
 
 def oldest_success(world, jobs):
     """In seconds before now."""
-    states = world.agent.store.states
+    states = world.agent.state.store.states
     return max(world.now() - states[job.policy_id].last_success for job in jobs)
 
 
@@ -253,7 +253,7 @@ async def test_a_query_with_too_little_time_left_is_not_sent(world):
     heal = world.wire.inject(delay(4), to_prometheus)
     await world.start()
     await trio.sleep(20)
-    (record,) = world.agent.store.states.values()
+    (record,) = world.agent.state.store.states.values()
     await trio.sleep_until(record.ticks.due + 5)
     heal()
     world.wire.requests.clear()

@@ -75,8 +75,8 @@ async def test_policies_outlast_a_missing_directory_but_not_a_deleted_file(world
     await agent.reload()
     await trio.sleep(1)
     assert world.metric("policy.total_num") == 0
-    assert agent.store.states == {}
-    assert [series for series in agent.metrics if "policy_id" in dict(series.labels)] == []
+    assert agent.state.store.states == {}
+    assert [series for series in agent.state.metrics if "policy_id" in dict(series.labels)] == []
 
 
 async def test_a_scrape_during_a_reload_has_every_policy(world, nursery):

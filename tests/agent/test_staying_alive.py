@@ -338,4 +338,4 @@ async def test_calls_that_keep_hanging_leave_connections_for_the_others(world, s
     times = [request.time for request in world.wire.seen(query_of("load"))]
     assert times == pytest.approx([request.time for request in world.wire.seen(status_of(good))])
     assert times == pytest.approx([times[0] + 10 * tick for tick in range(10)])
-    assert world.agent.store.states[good.policy_id].ticks.due == pytest.approx(times[-1] + 10)
+    assert world.agent.state.store.states[good.policy_id].ticks.due == pytest.approx(times[-1] + 10)

@@ -8,6 +8,7 @@ from attrs import evolve
 from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.horizontal import adaptive_warm_up
+from autoscaler.horizontal.state import CountState
 from tests.support.wire import answer, delay, hang
 from tests.support.world import check, policy, to_prometheus
 
@@ -48,7 +49,10 @@ def _with_history(handle):
 
 
 def models(world, job):
-    return [each.model for each in world.agent.store.states[job.policy_id].learned.values()]
+    return [
+        each.model
+        for each in world.agent.state.store.states[job.policy_id].of(CountState).models.values()
+    ]
 
 
 async def test_history_is_read_a_day_at_a_time_under_any_name(world, source):

@@ -102,7 +102,7 @@ async def test_idle_series_expire(world):
 async def test_json_shows_the_last_finished_bucket(world):
     await scale_once(world, "disable_hostname = true")
     for seconds in (0.001, 0.003):
-        world.agent.metrics.time("test", seconds, {"label": "x"})
+        world.agent.state.metrics.time("test", seconds, {"label": "x"})
     body = (await call(world, "GET", "/v1/metrics")).json()
     assert body["Timestamp"] == "2027-01-15 08:00:00 +0000 UTC"
     assert {"Name": "nomad-autoscaler.policy.total_num", "Value": 1, "Labels": {}} in body["Gauges"]

@@ -113,10 +113,8 @@ def direct(loads, phase, scored_from=UNSCORED_MINUTES):
     desired = running = max(needs[0], 1)
     for minute, load in enumerate(loads):
         points = (Point(60 * (minute + phase), load),)
-        given = StrategyInput(
-            config=KEYS, points=points, desired=desired, running=running, learned=model
-        )
-        wanted = min(max(rule.propose(given).count, 1), 10_000)
+        given = StrategyInput(config=KEYS, points=points, desired=desired, running=running)
+        wanted = min(max(rule.learn_and_propose(given, model).count, 1), 10_000)
         if minute > arrives and wanted != desired:
             arrives = minute + STARTUP_MINUTES * (wanted > desired)
             counts[minute] = desired = wanted

@@ -39,9 +39,9 @@ def around(mean, minutes, noise=0.05):
 def propose(model, load, desired, *, time=0, unusable=0, **keys):
     points, running = (Point(time, load),), desired - unusable
     given = StrategyInput(
-        config={}, points=points, desired=desired, running=running, unusable=unusable, learned=model
+        config={}, points=points, desired=desired, running=running, unusable=unusable
     )
-    return Adaptive.parse(KEYS | keys).propose(given)
+    return Adaptive.parse(KEYS | keys).learn_and_propose(given, model)
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import time
 
 import pytest
 import trio
-from structlog.testing import capture_logs
 
 from autoscaler.config.agent import Telemetry
 from autoscaler.events.metrics import sinks
 from autoscaler.events.metrics.exposition import Exposition
 from autoscaler.events.metrics.store import Metrics
+from tests.support.events import capture_events
 
 
 class Agent:
@@ -79,17 +79,17 @@ async def test_dogstatsd(nursery, unix, monkeypatch, tmp_path):
 
 async def test_statsite_is_connected_to_again(nursery):
     server, address = await bound(socket.SOCK_STREAM)
-    with server, capture_logs() as logs:
+    with server, capture_events() as events:
         agent = Agent(nursery, statsite_address=address, collection_interval=0.1)
         with trio.fail_after(60):
-            while not logs:  # noqa: ASYNC110
+            while not events:  # noqa: ASYNC110
                 await trio.sleep(0.01)
         server.listen()
         for _ in range(2):
             with (await server.accept())[0] as connection:
                 agent.work()
                 assert await lines_from(connection, 3) == STATSD
-    assert (logs[0]["event"], "refused" in logs[0]["error"]) == ("cannot send metrics", True)
+    assert (events[0].message, "refused" in events[0].cause) == ("cannot send metrics", True)
 
 
 async def test_a_sink_that_reads_nothing_costs_bounded_memory_and_holds_up_no_other(

@@ -3,6 +3,7 @@
 import pytest
 import trio
 
+from autoscaler.horizontal.state import CountState
 from autoscaler.nomad import status_cache
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.sim import wire
@@ -55,7 +56,7 @@ async def reads_in(world, seconds, when=is_status):
 
 
 def status(world, job):
-    return world.agent.store.states[job.policy_id].decision.status
+    return world.agent.state.store.states[job.policy_id].of(CountState).evaluations.latest.status
 
 
 async def settled(world, config=""):
@@ -90,7 +91,7 @@ async def test_every_kind_of_change_shows_at_the_next_tick(world, jobs):
 
 async def test_a_scaling_event_that_is_recorded_after_the_jobs_event_is_not_missed(world, jobs):
     await settled(world)
-    due = world.agent.store.states[jobs[0].policy_id].ticks.due
+    due = world.agent.state.store.states[jobs[0].policy_id].ticks.due
     await trio.sleep_until(due + 10 - 0.01)
     world.nomad.scale(jobs[0], 7)
     with jobs[0].tampered_with():

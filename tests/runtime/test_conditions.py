@@ -1,25 +1,25 @@
 import trio
-from structlog.testing import capture_logs
 
 from autoscaler.runtime.conditions import Conditions
+from tests.support.events import capture_events, news
 
 
-async def lines_in_an_hour(tick):
+async def news_in_an_hour(tick):
     conditions = Conditions()
-    with capture_logs() as logs:
+    with capture_events() as events:
         for number in range(360):
             tick(conditions, number)
             await trio.sleep(10)
-    return [line for line in logs if line["log_level"] != "debug"]
+    return news(events)
 
 
 async def test_a_lasting_fault_is_repeated_every_ten_minutes_with_a_count(autojump_clock):
-    lines = await lines_in_an_hour(lambda conditions, _: conditions.report("k", "failed", "why"))
-    assert [line.get("repeats") for line in lines] == [None] + [59] * 5
+    lines = await news_in_an_hour(lambda conditions, _: conditions.report("k", "failed", "why"))
+    assert [each.repeats for each in lines] == [0] + [59] * 5
 
 
 async def test_a_cause_that_is_never_the_same_does_not_flood(autojump_clock):
-    lines = await lines_in_an_hour(
+    lines = await news_in_an_hour(
         lambda conditions, n: conditions.report("k", "failed", f"port {n}")
     )
     assert len(lines) == 18
@@ -29,7 +29,10 @@ async def test_a_flapping_fault_does_not_flood(autojump_clock):
     def flap(conditions, number):
         conditions.clear("k") if number % 2 else conditions.report("k", "failed", "why")
 
-    assert [line["event"] for line in await lines_in_an_hour(flap)] == ["failed", "recovered"] * 6
+    assert [each.name for each in await news_in_an_hour(flap)] == [
+        "condition.raised",
+        "condition.cleared",
+    ] * 6
 
 
 async def test_a_fault_that_comes_back_to_stay_is_logged_again(autojump_clock):
@@ -38,7 +41,7 @@ async def test_a_fault_that_comes_back_to_stay_is_logged_again(autojump_clock):
             "k", "failed", "why"
         ) if number == 0 or 1 < number < 9 else conditions.clear("k")
 
-    assert [line["event"] for line in await lines_in_an_hour(relapse)] == [
-        "failed",
-        "recovered",
+    assert [each.name for each in await news_in_an_hour(relapse)] == [
+        "condition.raised",
+        "condition.cleared",
     ] * 2

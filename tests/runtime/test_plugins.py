@@ -10,10 +10,9 @@ from structlog.testing import capture_logs
 
 from autoscaler.events.metrics.store import Metrics
 from autoscaler.horizontal import evaluation
-from autoscaler.horizontal.controller import control_count
+from autoscaler.horizontal.controller import CountController
 from autoscaler.plugins.python.adapters import Adapter
 from autoscaler.plugins.python.calls import Caller, GivenUp
-from autoscaler.runtime.configuring import start_configuring
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.state import PolicyStore
@@ -22,6 +21,7 @@ from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import Direction, Point, Proposal, Series, Status
 from autoscaler.tasks.sdk_threads import Threads
 from tests.support.builders import a_check, a_policy
+from tests.support.events import capture_events, news
 
 
 @define
@@ -95,7 +95,7 @@ def supervise(nursery, **installed):
         nursery,
         Plugins(sources=plugins, strategies=plugins, targets=plugins),
         runtime,
-        [control_count],
+        [CountController()],
     )
     for name in plugins:
         checks = (a_check(source=name, strategy=name),)
@@ -115,12 +115,11 @@ async def test_a_fault_stays_in_its_policy_and_ends_with_its_cause(
     autojump_clock, nursery, step, fault
 ):
     bad, good = Everything(step, fault), Everything()
-    with capture_logs() as logs:
+    with capture_logs() as logs, capture_events() as events:
         supervise(nursery, bad=bad, good=good)
         await trio.sleep(60)
     assert (bad.count, good.count) == (1, 3)
-    (complaint,) = (line for line in logs if line["log_level"] in ("warning", "error"))
-    assert complaint["event"] != "internal error"
+    assert (len(news(events)), logs) == (1, [])
     bad.broken_step = ""
     await trio.sleep(40)
     assert bad.count == 3
@@ -158,18 +157,3 @@ def test_default_deadlines(interval, seconds):
     assert [policy.deadline(s) for s in ("status", "query", "strategy", "scale")] == [
         seconds
     ] * 3 + [20]
-
-
-async def test_the_wait_for_a_plugin_to_be_configured_is_timed(autojump_clock, nursery):
-    class Slow(Everything):
-        async def configure(self):
-            await trio.sleep(3)
-
-    runtime = supervise(nursery).runtime
-    plugins = Plugins(sources={"slow": Slow()}, strategies={"quick": Everything()}, targets={})
-    start_configuring(nursery, plugins, runtime)
-    await trio.sleep(10)
-    assert {each.key: each.value for each in runtime.meter} == {
-        ("plugin.manager.access_ms", "slow", "apm"): 3000,
-        ("plugin.manager.access_ms", "quick", "strategy"): 0,
-    }

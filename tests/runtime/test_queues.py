@@ -65,7 +65,7 @@ async def test_policies_that_cannot_be_fetched_delay_no_edit_and_cost_no_other_r
     await trio.sleep(3)
     world.nomad.register("web", policy("load"), high=7)
     await trio.sleep(1)
-    assert world.agent.store.states[job.policy_id].policy.max == 7
+    assert world.agent.state.store.states[job.policy_id].policy.max == 7
 
 
 async def test_an_agent_that_can_fetch_no_policy_is_not_ready(world):
@@ -115,7 +115,7 @@ async def test_nothing_is_kept_of_old_queries_or_of_a_refused_policy(world):
     for number in range(24):
         job = world.nomad.register("web", policy(f"no_data_{number}"))
         await trio.sleep(11)
-    store = world.agent.store
+    store = world.agent.state.store
     assert len(store.states[job.policy_id].conditions._known) == 1
 
     store.refuse(store.forget(job.policy_id).policy, "a cause")

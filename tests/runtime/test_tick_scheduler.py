@@ -3,17 +3,20 @@ import trio
 from structlog.contextvars import bound_contextvars, merge_contextvars
 from structlog.testing import capture_logs
 
+from autoscaler.events.log.lines import write_line
 from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.events import subscribed
 from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.runtime.ticks import Ticks
+from tests.support.events import capture_events, news
 
 
 async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, autojump_clock):
-    alarms, woken = TickScheduler(nursery, Conditions()), []
+    scheduler, woken = TickScheduler(nursery, Conditions()), []
 
     async def sleep(due, patience):
         with trio.move_on_after(patience):
-            await alarms.sleep_until(due)
+            await scheduler.sleep_until(due)
             woken.append((due, trio.current_time()))
             await trio.sleep_forever()
 
@@ -24,11 +27,11 @@ async def test_each_wakes_when_it_is_due_whoever_else_hangs_or_leaves(nursery, a
 
 
 async def test_a_backlog_is_worked_off_oldest_first_and_a_few_at_a_time(nursery, autojump_clock):
-    alarms, began, busy, busiest = TickScheduler(nursery, Conditions()), [], 0, 0
+    scheduler, began, busy, busiest = TickScheduler(nursery, Conditions()), [], 0, 0
 
     async def tick(due):
         nonlocal busy, busiest
-        await alarms.sleep_until(due)
+        await scheduler.sleep_until(due)
         began.append(due)
         busy += 1
         busiest = max(busiest, busy)
@@ -50,12 +53,12 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     nursery, autojump_clock
 ):
     conditions, cpu, query = Conditions(), 0, 15
-    alarms = TickScheduler(nursery, conditions)
+    scheduler = TickScheduler(nursery, conditions)
 
     async def tick_forever(due):
         ticks = Ticks(10, due)
         while True:
-            await alarms.sleep_until(ticks.due)
+            await scheduler.sleep_until(ticks.due)
             ticks.begin()
             autojump_clock.jump(cpu)
             await trio.sleep(query)
@@ -69,24 +72,24 @@ async def test_a_lasting_lack_of_cpu_is_told_and_slow_queries_are_not_taken_for_
     assert await told_after(200) == []
     cpu, query = 0.04, 0
     assert await told_after(50) == []
-    assert await told_after(100) == ["evaluations begin late"]
+    assert await told_after(100) == [LATE]
     cpu = 0.01
-    assert await told_after(25) == ["evaluations begin late"]
+    assert await told_after(25) == [LATE]
     assert await told_after(25) == []
 
 
 async def work(clock, conditions, seconds, *, load, policies=400):
-    """Run policies that together need `load` of a core, under new alarms, as after a reload."""
+    """Run policies that together need `load` of a core, under new scheduler, as after a reload."""
 
     async def tick_forever(due):
         ticks = Ticks(10, due)
         while True:
-            await alarms.sleep_until(ticks.due)
+            await scheduler.sleep_until(ticks.due)
             ticks.begin()
             clock.jump(10 * load / policies)
 
     async with trio.open_nursery() as nursery:
-        alarms, start = TickScheduler(nursery, conditions), trio.current_time()
+        scheduler, start = TickScheduler(nursery, conditions), trio.current_time()
         for number in range(policies):
             with bound_contextvars(policy=number):
                 nursery.start_soon(tick_forever, start + 1 + number * 80 // policies / 8)
@@ -96,14 +99,21 @@ async def work(clock, conditions, seconds, *, load, policies=400):
 
 @pytest.mark.parametrize("policies", [10, 400])
 async def test_lateness_is_told_of_the_agent_and_of_no_one_policy(autojump_clock, policies):
-    with bound_contextvars(agent=1), capture_logs(processors=[merge_contextvars]) as logs:
+    with (
+        bound_contextvars(agent=1),
+        subscribed([write_line]),
+        capture_logs(processors=[merge_contextvars]) as logs,
+    ):
         await work(autojump_clock, Conditions(), 150, load=1.6, policies=policies)
     told = [line for line in logs if line["log_level"] == "warning"]
     assert [(line["agent"], "policy" in line) for line in told] == [(1, False)]
 
 
-def said(logs):
-    return [line["event"] for line in logs if line["log_level"] != "debug"]
+LATE = "evaluations begin late"
+
+
+def said(events):
+    return [(each.name, each.message) for each in news(events)]
 
 
 @pytest.mark.slow
@@ -112,28 +122,27 @@ async def test_an_overload_is_told_once_and_recovers_only_when_it_ends(
     autojump_clock, load, policies
 ):
     conditions = Conditions()
-    with capture_logs() as logs:
+    with capture_events() as events:
         await work(autojump_clock, conditions, 300, load=load, policies=policies)
         for _ in range(4):
             await work(autojump_clock, conditions, 60, load=load, policies=policies)
-        assert said(logs) == ["evaluations begin late"]
+        assert said(events) == [("condition.raised", LATE)]
         await work(autojump_clock, conditions, 45, load=0.5, policies=policies)
-    assert said(logs) == ["evaluations begin late", "recovered"]
+    assert said(events) == [("condition.raised", LATE), ("condition.cleared", LATE)]
 
 
 @pytest.mark.parametrize("policies", [1, 3])
 async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_clock, policies):
-    alarms = TickScheduler(nursery, Conditions())
-
     async def tick_hourly():
         for due in (10, 3610):
-            await alarms.sleep_until(due)
+            await scheduler.sleep_until(due)
 
-    for _ in range(policies):
-        nursery.start_soon(tick_hourly)
-    with capture_logs() as logs:
+    with capture_events() as events:
+        scheduler = TickScheduler(nursery, Conditions())
+        for _ in range(policies):
+            nursery.start_soon(tick_hourly)
         for due in (10, 3610):
             await trio.sleep_until(due - 1)
             autojump_clock.jump(5)
         await trio.sleep(1)
-    assert said(logs) == []
+    assert said(events) == []

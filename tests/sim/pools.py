@@ -65,8 +65,10 @@ class Story:
         self._look, self._meddle, self.seen = look, meddle, None
         scenario, problems = read(f'duration = "{duration}"' + "".join(parts))
         assert scenario, problems
-        self.timeline, self.world = [], None
-        outcome = simulate(scenario, seed, self.timeline.append, self._keep)
+        self.timeline, self.events, self.world = [], [], None
+        outcome = simulate(
+            scenario, seed, self.timeline.append, self._keep, subscribers=[self.events.append]
+        )
         failures = [v for v in outcome.verdicts if v.failures]
         failures += (each for each in outcome.violations if each.invariant != unchecked)
         assert not failures, "\n".join(

@@ -15,10 +15,12 @@ from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Hold, cooling_down
 from autoscaler.decide.history import cooldown_end
+from autoscaler.events.decision_log import DecisionLogs
+from autoscaler.horizontal.state import CountState
+from autoscaler.nodes.summaries import GroupSummary, PlanSummary
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.pauses import pause_key
 from autoscaler.runtime.state import PolicyState, PolicyStore
-from autoscaler.sdk._upkeep import PlanSummary
 
 # However many people look, judging takes only a few hundredths of a core.
 _ROWS_A_SECOND = 2000
@@ -36,7 +38,10 @@ class _Row(NamedTuple):
 
 @define(kw_only=True)
 class Board:
+    """Builds the views of policies that routes and commands show."""
+
     store: PolicyStore
+    decision_logs: DecisionLogs
     leases: Leases
     listed: Callable[[], Iterable[ListedPolicy]]
     find: Callable[[str], ListedPolicy | None]
@@ -89,26 +94,23 @@ class Board:
         detail = Detail(**self._summary(row), warnings=tuple(warnings))
         if (state := row.state) is None:
             return detail
-        policy, decision_log, active = (
-            state.policy,
-            state.decision_log,
-            row.verdict.state != "standby",
-        )
-        decision = state.decision if active else None
+        policy, active, group = state.policy, row.verdict.state != "standby", state.of(GroupSummary)
+        decision_log = self.decision_logs.of(policy.id, state.target)
+        decision = state.of(CountState).evaluations.latest if active else None
         pause = self.store.pauses.of(policy, self.now())
         told = decision and reasoning.steps_of(
             policy, decision, row.verdict, pause, detail.cooldown_left
         )
         desired, running, wanted, *metrics = map(_rounded, decision_log.columns())
-        compared = state.compared or Counter()
+        compared = decision_log.compared or Counter()
         return evolve(
             detail,
             interval=policy.interval,
             checks=tuple(reasoning.checks_of(policy, decision)),
             steps=tuple(told or ()),
             troubles=tuple(self._conditions(state)) if active else (),
-            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in state.drains if active),
-            node_plan=_node_plan(state.node_plan) if active and state.node_plan else None,
+            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in group.drains if active),
+            node_plan=_node_plan(group.plan) if active and group.plan else None,
             history=tuple(views.Happening(**attrs.asdict(each)) for each in decision_log.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.
@@ -146,8 +148,10 @@ class Board:
     def _row(self, listed: ListedPolicy) -> _Row:
         if state := self.store.states.get(listed.id):
             now, leased = self.now(), self.leases.of(state.target) is not None
-            pauses = self.store.pauses
-            verdict = policy_status.of_one_that_runs(listed, state, pauses, leased=leased, now=now)
+            pauses, log = self.store.pauses, self.decision_logs.of(listed.id, state.target)
+            verdict = policy_status.of_one_that_runs(
+                listed, state, log, pauses, leased=leased, now=now
+            )
         else:
             verdict = policy_status.of_one_that_does_not_run(
                 listed, self.store.refused.get(listed.id)
@@ -176,13 +180,14 @@ class Board:
         if row.verdict.state == "standby":
             return values
         values["stalled"] = state.is_stalled(now)
-        if latest := state.decision:
+        own = state.of(CountState)
+        if latest := own.evaluations.latest:
             wanted = None if latest.hold is Hold.FAILED_CHECK else latest.wanted
             values |= {"evaluated_at": latest.time, "wanted": wanted}
-        if latest and (status := state.status):
-            left = cooldown_end(policy, state.history, status) - now
+        if latest and (status := own.evaluations.status):
+            left = cooldown_end(policy, own.history, status) - now
             # The history also knows of a write since then.
-            desired = status.desired if state.history.desired is None else state.history.desired
+            desired = status.desired if own.history.desired is None else own.history.desired
             values |= {"desired": desired, "running": status.running}
             values["cooldown_left"] = round(max(left, 0), 1)
             # The decision's own words are as old as it is.
@@ -193,7 +198,7 @@ class Board:
     def _conditions(self, state: PolicyState) -> Iterator[views.Trouble]:
         for each in policy_status.conditions_of(state):
             since = self.now() - (trio.current_time() - each.since)
-            yield views.Trouble(message=each.message, cause=each.cause, since=since)
+            yield views.Trouble(message=each.title, cause=each.cause, since=since)
 
 
 def matches(
@@ -214,7 +219,7 @@ def matches(
 
 
 def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
-    """The journal keeps about seven digits."""
+    """The decision log keeps about seven digits."""
     return tuple(
         each if each is None or each.is_integer() else float(f"{each:.6g}") for each in values
     )

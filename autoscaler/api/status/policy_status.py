@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
-from attrs import evolve
-
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.votes import Failure, Vote, as_found
+from autoscaler.events.decision_log import DecisionLog
+from autoscaler.horizontal.state import ActionState, CountState
+from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.runtime.conditions import Condition
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.state import PolicyState
@@ -23,6 +24,8 @@ _SLOW_TO_CONVERGE_AFTER = 300.0
 
 
 class ShownState(NamedTuple):
+    """A policy's row in `status`."""
+
     state: str
     severity: str
     reason: str
@@ -43,14 +46,21 @@ def of_one_that_does_not_run(listed: ListedPolicy, refusal: str | None) -> Shown
 
 
 def of_one_that_runs(
-    listed: ListedPolicy, policy_state: PolicyState, pauses: Pauses, *, leased: bool, now: float
+    listed: ListedPolicy,
+    running: PolicyState,
+    log: DecisionLog,
+    pauses: Pauses,
+    *,
+    leased: bool,
+    now: float,
 ) -> ShownState:
-    decision = policy_state.decision if leased else None
-    pause = pauses.of(policy_state.policy, now)
+    own = running.of(CountState)
+    decision = own.evaluations.latest if leased else None
+    pause = pauses.of(running.policy, now)
     if not leased:
         state, reason = "standby", "another agent holds the lock for it"
     else:
-        state, reason = _state(policy_state, decision, pause)
+        state, reason = _state(own.actions, decision, pause)
     ballots = decision.ballots if decision else ()
     if state in _ERRORS:
         return ShownState(state, "error", reason)
@@ -64,7 +74,7 @@ def of_one_that_runs(
     ):
         note = f'check "{failure.check.name}" failed: {failure.reason}'
         return ShownState(state, "error", reason, note)
-    if policy_state.is_stalled(now):
+    if running.is_stalled(now):
         return ShownState(
             state, "error", reason, "it has stalled: no evaluation has been clean lately"
         )
@@ -72,21 +82,17 @@ def of_one_that_runs(
         isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
         for vote in ballots
     )
-    blocked = state == "blocked" and not (
-        policy_state.blocked_by and policy_state.blocked_as_expected
-    )
+    blocked = state == "blocked" and not (own.actions.blockage and own.actions.blockage.expected)
     if short or blocked or state in ("paused", "release-failed"):
         return ShownState(state, "warning", reason)
-    if conditions := conditions_of(policy_state):
-        return ShownState(
-            state, "warning", reason, f"{conditions[0].message}: {conditions[0].cause}"
-        )
+    if conditions := conditions_of(running):
+        return ShownState(state, "warning", reason, f"{conditions[0].title}: {conditions[0].cause}")
     if pause:
         return ShownState(state, "warning", reason, str(pause))
     if state in _OFF:
         return ShownState(state, "off", reason)
     status = decision.status if decision else None
-    if status and (slow := _slow_to_converge(policy_state, status, now)):
+    if status and (slow := _slow_to_converge(running, log, status, now)):
         return ShownState(state, "warning", reason, slow)
     if status and status.waiting_for and state in ("steady", "converging"):
         return ShownState(state, "ok", reason, status.waiting_for)
@@ -94,21 +100,17 @@ def of_one_that_runs(
 
 
 def conditions_of(state: PolicyState) -> list[Condition]:
-    """Those of a check name it."""
-    return [
-        evolve(each, message=each.message.replace("check", f'check "{each.subject}"', 1))
-        if each.subject
-        else each
-        for each in state.conditions.standing(max(2 * state.policy.interval, _OVER_AFTER))
-    ]
+    return list(state.conditions.standing(max(2 * state.policy.interval, _OVER_AFTER)))
 
 
-def _slow_to_converge(state: PolicyState, status: Status, now: float) -> str | None:
+def _slow_to_converge(
+    state: PolicyState, log: DecisionLog, status: Status, now: float
+) -> str | None:
     # A drain has a deadline of its own.
-    if status.running == status.desired or state.drains:
+    if status.running == status.desired or state.of(GroupSummary).drains:
         return None
-    columns, since = state.decision_log.columns(), now
-    samples = zip(state.decision_log.times(), next(columns), next(columns), strict=True)
+    columns, since = log.columns(), now
+    samples = zip(log.times(), next(columns), next(columns), strict=True)
     for time, desired, running in reversed(list(samples)):
         if desired is not None and desired == running:
             break
@@ -124,10 +126,10 @@ def _counts(status: Status) -> str:
     return f"{status.desired} are desired while {status.running} run"
 
 
-def _state(state: PolicyState, decision: Decision | None, pause: Pause | None) -> tuple[str, str]:
+def _state(actions: ActionState, decision: Decision | None, pause: Pause | None) -> tuple[str, str]:
     hold = decision and decision.hold
     # A pause or its end shows at once, and not at the next evaluation.
-    if pause and not (pause.only or state.writing or hold in _MORE_THAN_A_PAUSE):
+    if pause and not (pause.only or actions.writing or hold in _MORE_THAN_A_PAUSE):
         return "paused", str(pause)
     if decision is None:
         return "starting", "it has not been evaluated yet"
@@ -138,9 +140,9 @@ def _state(state: PolicyState, decision: Decision | None, pause: Pause | None) -
     if (action := decision.action) is None:
         return str(hold), decision.reason
     wanted = f"{action.count} is wanted"
-    if state.blocked_by:
-        return "blocked", f"{wanted}, but {state.blocked_by}"
-    if state.scale_error:
-        return "scale-failed", f"{wanted}, but the scale call failed: {state.scale_error}"
+    if actions.blockage:
+        return "blocked", f"{wanted}, but {actions.blockage.reason}"
+    if actions.error:
+        return "scale-failed", f"{wanted}, but the scale call failed: {actions.error}"
     move = f"from {action.basis.desired} to {action.count}: {action.reason}"
     return "would-scale" if action.dry_run else "scaling", move

@@ -7,12 +7,10 @@ from pathlib import Path
 import trio
 from attrs import evolve
 
-from autoscaler.agent.generation import Catalogs, pause_store
-from autoscaler.agent.health import Health
+from autoscaler.agent.generation import controllers_for, pause_store
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded
-from autoscaler.agent.plugin_builder import Shared
-from autoscaler.agent.secrets import secrets_in_policy
+from autoscaler.agent.state import AgentState
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.api.status.views import Detail
 from autoscaler.cli.oneshot import policy_lookup
@@ -22,18 +20,14 @@ from autoscaler.config.catalog import Catalog
 from autoscaler.config.policy import PolicyDraft
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.decide.policy import Policy
-from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
-from autoscaler.horizontal.action import Actor
-from autoscaler.horizontal.evaluation import Evaluator
-from autoscaler.nodes.controller import reconcile_once
 from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.controller import PolicyRun
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.pauses import pause_key
-from autoscaler.runtime.state import PolicyStore
+from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.runtime.writes import Writes
 from autoscaler.sdk import PluginError
-from autoscaler.sdk._upkeep import Reconciler
 from autoscaler.tasks import bugs
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -45,7 +39,7 @@ async def explain(
     subject: str, variables: JobspecVariables, inputs: Inputs, host: Host, redact: Redactor
 ) -> list[Detail]:
     """Raise PluginError if there is nothing to evaluate. `redact` learns what it has to hide."""
-    async with load_once(inputs, host, redact) as (loaded, shared):
+    async with load_once(inputs, host, redact) as (loaded, state):
         if await host.run_blocking(Path(subject).is_file):
             drafts = await host.run_blocking(lambda: policy_lookup.in_file(subject, variables))
         else:
@@ -56,54 +50,41 @@ async def explain(
             ]
         for problem in variables.undeclared():
             raise PluginError(f"{problem.place}: {problem.message}")
-        return await _evaluate(drafts, loaded, shared, host, redact)
+        return await _evaluate(drafts, loaded, state)
 
 
 async def _evaluate(
-    drafts: Sequence[PolicyDraft], loaded: Loaded, shared: Shared, host: Host, redact: Redactor
+    drafts: Sequence[PolicyDraft], loaded: Loaded, state: AgentState
 ) -> list[Detail]:
-    catalog, store, leases = Catalog(), PolicyStore(), Leases(None, host.now)
+    catalog, leases = Catalog(), Leases(None, state.host.now)
     policies = list(filter(None, [catalog.admit(draft, loaded.rules) for draft in drafts]))
     async with trio.open_nursery() as nursery:
-        writes = Writes(nursery, leases, forbidden=True)
-        writes.set_slots(loaded.config.policy_eval.slots)
-        runtime = Runtime(
-            store=store,
-            leases=leases,
-            writes=writes,
-            meter=Metrics(host.now),
-            now=host.now,
-            chance=host.chance,
-            shadow=True,
-        )
+        runtime = state.runtime(leases, Writes(nursery, leases, forbidden=True), shadow=True)
+        runtime.writes.set_slots(loaded.config.policy_eval.slots)
         used = {
             (kind, name) for p in policies for kind in PLUGIN_KINDS for name in p.plugin_names(kind)
         }
         keepers = {key: keeper for key, keeper in loaded.keepers.items() if key in used}
-        shared.binaries.switch_to(keepers, nursery, runtime.meter, host.chance)
+        state.plugins.binaries.switch_to(keepers, nursery, runtime.meter, runtime.chance)
         for keeper in keepers.values():
             with contextlib.suppress(PluginError):
                 await keeper.process()
         for policy in policies:
-            redact.learn_of_policy(policy.id, secrets_in_policy(policy), store.states)
-            await _evaluate_one(policy, loaded, runtime)
+            await _rehearse(policy, loaded, runtime, TickScheduler(nursery, state.store.conditions))
         nursery.cancel_scope.cancel()
-    showing = StatusProvider(
-        lambda: loaded.config, Health(store), Catalogs(shared.groups_state), redact, host.now
-    )
-    showing.open(leases)
-    return [
-        evolve(showing.board.detail(each), shadow=None, history=()) for each in catalog.listed()
-    ]
+    status = StatusProvider(lambda: loaded.config, state)
+    status.open(leases)
+    return [evolve(status.board.detail(each), shadow=None, history=()) for each in catalog.listed()]
 
 
-async def _evaluate_one(policy: Policy, loaded: Loaded, runtime: Runtime) -> None:
-    target = loaded.plugins.targets[policy.target]
+async def _rehearse(policy: Policy, loaded: Loaded, runtime: Runtime, ticks: TickScheduler) -> None:
+    runtime.on_policy(policy)
     try:
-        state = runtime.store.open(policy, target.identify(policy.target_config))
+        target = loaded.plugins.targets[policy.target].identify(policy.target_config)
     except Exception as error:
         runtime.store.refuse(policy, bugs.explain(error))
         return
+    state = runtime.store.open(policy, target)
     state.begin_term(None, runtime.now(), shared=False)
     key, store = pause_key(policy.origin, policy.name), pause_store(loaded.config, loaded.nomad)
     pause = await bounded(_FIRST_STATUS, lambda: store.read(key)) if store.prefix else None
@@ -113,10 +94,6 @@ async def _evaluate_one(policy: Policy, loaded: Loaded, runtime: Runtime) -> Non
         runtime.store.pauses.by_key[key] = pause
     timeouts = evolve(policy.timeouts, status=max(policy.deadline("status"), _FIRST_STATUS))
     rehearsed = evolve(policy, dry_run=True, timeouts=timeouts)
-    evaluator = Evaluator(rehearsed, state, loaded.plugins, runtime)
-    if (decision := await evaluator.evaluate()).action:
-        history = state.history
-        await Actor(rehearsed, state, target, evaluator, runtime).act(decision)
-        state.history = history  # No cooldown has begun.
-    if isinstance(target, Reconciler):
-        await reconcile_once(target, rehearsed, state, runtime)
+    # The count comes first, since the others show what would follow from it.
+    for controller in reversed(controllers_for(loaded)):
+        await controller.rehearse(PolicyRun(rehearsed, state, loaded.plugins, runtime, ticks))

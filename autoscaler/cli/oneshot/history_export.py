@@ -7,14 +7,12 @@ import trio
 from attrs import frozen
 
 from autoscaler.agent.host import Host
-from autoscaler.agent.loading import Inputs, Loaded
+from autoscaler.agent.loading import Inputs
 from autoscaler.cli.oneshot.loading import load_once
 from autoscaler.cli.oneshot.resampling import StepMeans, stamp
 from autoscaler.config.problems import suggest
 from autoscaler.drivers.descriptors import SourceDriver
-from autoscaler.events.metrics.store import Metrics
 from autoscaler.events.redaction import Redactor
-from autoscaler.runtime.configuring import CONFIGURE_DEADLINE, Configurable
 from autoscaler.sdk import PluginError, Point, Query, Series, Source
 from autoscaler.tasks.backoff import Backoff
 from autoscaler.tasks.deadline import Failed, bounded
@@ -24,6 +22,7 @@ _STEPS_AT_ONCE = 720
 # may have 11,000, and Datadog's points get coarser with the range.
 _SECONDS_AT_ONCE = 3 * 3600
 _RETRIES = 8
+_TO_START = 60.0
 
 
 @frozen(kw_only=True)
@@ -45,12 +44,15 @@ async def trace(
     progress: Callable[[float], None],
 ) -> StepMeans:
     """Raise PluginError unless there is a trace to save. `progress` gets the share that is done."""
-    async with load_once(inputs, host, redact) as (loaded, shared), trio.open_nursery() as nursery:
+    async with load_once(inputs, host, redact) as (loaded, state), trio.open_nursery() as nursery:
         drivers = {name: loaded.rules.source(name) for name in loaded.plugins.sources}
         name = _choose(request.source, drivers)
         keepers = {key: each for key, each in loaded.keepers.items() if key == ("apm", name)}
-        shared.binaries.switch_to(keepers, nursery, Metrics(host.now), host.chance)
-        source = await _ready(name, loaded)
+        state.plugins.binaries.switch_to(keepers, nursery, state.metrics, host.chance)
+        for keeper in keepers.values():
+            if isinstance(started := await bounded(_TO_START, keeper.process), Failed):
+                raise PluginError(f'source "{name}" cannot start: {started.reason}')
+        source = loaded.plugins.sources[name]
         end = int(host.now() // request.step) * request.step
         samples = StepMeans(
             end - int(request.span // request.step) * request.step, end, request.step
@@ -93,18 +95,6 @@ def _choose(name: str | None, drivers: Mapping[str, SourceDriver | None]) -> str
             f'source "{name}" has no history: {driver.name} tells only the present; {others}'
         )
     return name
-
-
-async def _ready(name: str, loaded: Loaded) -> Source:
-    source, keeper = loaded.plugins.sources[name], loaded.keepers.get(("apm", name))
-    result: object = None
-    if keeper:
-        result = await bounded(2 * CONFIGURE_DEADLINE, keeper.process)
-    elif isinstance(source, Configurable):
-        result = await bounded(CONFIGURE_DEADLINE, source.configure)
-    if isinstance(result, Failed):
-        raise PluginError(f'source "{name}" cannot start: {result.reason}')
-    return source
 
 
 def _slices(samples: StepMeans, driver: SourceDriver | None) -> list[tuple[int, int]]:

@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 import structlog
-from attrs import frozen
+from attrs import define, frozen
 from structlog.processors import CallsiteParameter, CallsiteParameterAdder
 from structlog.typing import EventDict, Processor
 
 from autoscaler.config.agent import AgentConfig
+from autoscaler.events.log.lines import write_line
 from autoscaler.events.redaction import ANY_POLICY, Redactor
+from autoscaler.runtime.events import AgentEvent, Decided
 from autoscaler.text.escaping import printable
 
 _LEVELS = {
@@ -26,6 +28,11 @@ _LEVELS = {
 _COLOURS = {"debug": "2", "info": "32", "warn": "33", "error": "31"}
 _BARE = re.compile(r'[^\s"=]+')
 _LONGEST_VALUE = 8192
+_NOT_CALLERS = [
+    "autoscaler.events.log",
+    "autoscaler.runtime.conditions",
+    "autoscaler.runtime.events",
+]
 
 
 @frozen
@@ -36,24 +43,32 @@ class _Lines:
         return self.write
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class Logs:
+    """The agent's log: its level and format, and the subscriber that writes events to it."""
+
     write: Callable[[str], None]
     """Takes one line, without its newline, and must not block."""
     now: Callable[[], float]
     redact: Redactor
     colour: bool = False
+    _level: int = logging.INFO
+
+    def notice(self, event: AgentEvent) -> None:
+        # There is one on every tick, and even a line that is filtered out has a cost.
+        if self._level <= logging.DEBUG or not isinstance(event, Decided):
+            write_line(event)
 
     def configure(self, config: AgentConfig) -> None:
         processors: list[Processor] = [structlog.contextvars.merge_contextvars]
         if config.log_include_location:
             place = (CallsiteParameter.FILENAME, CallsiteParameter.LINENO)
-            processors.append(CallsiteParameterAdder(place, ["autoscaler.runtime.conditions"]))
+            processors.append(CallsiteParameterAdder(place, _NOT_CALLERS))
         processors += [self._standardise, _as_json if config.log_json else self._as_text]
-        level = _LEVELS.get(config.log_level.strip().lower(), logging.INFO)
+        self._level = _LEVELS.get(config.log_level.strip().lower(), logging.INFO)
         structlog.configure(
             processors=processors,
-            wrapper_class=structlog.make_filtering_bound_logger(level),
+            wrapper_class=structlog.make_filtering_bound_logger(self._level),
             logger_factory=lambda *_: _Lines(self.write),
         )
 
@@ -76,6 +91,8 @@ class Logs:
             "@module": event.pop("module", "agent"),
             "@message": self._clean(event.pop("event"), author),
         }
+        if "event_name" in event:
+            line["@event"] = event.pop("event_name")
         if "filename" in event:
             line["@caller"] = f"{event.pop('filename')}:{event.pop('lineno')}"
         if "policy" in event:

@@ -2,11 +2,50 @@
 
 from datetime import UTC, datetime
 
+from attrs import frozen
+
+from autoscaler.decide.policy import Policy
 from autoscaler.events.redaction import Redact
-from autoscaler.runtime.notices import Notice
+from autoscaler.runtime import events
 from autoscaler.text.escaping import printable
 
 _LONGEST_REASON = 2000
+
+
+@frozen
+class Notice:
+    """An event that is worth telling someone who is not reading the log."""
+
+    event: str
+    """action, failure, stall or recovery, as a webhook's `events` lists them."""
+    time: float
+    message: str
+    reason: str = ""
+    policy: Policy | None = None
+    before: int | None = None
+    count: int | None = None
+
+
+def notice_of(event: events.AgentEvent, now: float) -> Notice | None:
+    match event:
+        case events.Scaled(action=action):
+            move = action.basis.desired, action.count
+            return Notice("action", now, event.message, action.reason, event.policy, *move)
+        case events.ScaleFailed(action=action, is_repeat=False):
+            move = action.basis.desired, action.count
+            return Notice("failure", now, event.message, event.cause, event.policy, *move)
+        case events.DrainFailed(is_repeat=False):
+            return Notice("failure", now, event.message, event.cause, event.policy)
+        case events.PolicyStalled():
+            return Notice("stall", now, event.message, event.cause, event.policy)
+        case events.PolicyRecovered():
+            return Notice("recovery", now, "recovered", policy=event.policy)
+        case events.ConfigRefused(errors=[error, *_]):
+            return Notice("failure", now, "reload failed", f"{error.place}: {error.message}")
+        case events.PolicyFileBroke(error=error):
+            cause = f"{error.place}: {error.message}"
+            return Notice("failure", now, "a policy file has errors", cause)
+    return None
 
 
 def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) -> dict[str, object]:

@@ -4,19 +4,19 @@ import functools
 import random
 import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import trio
 from attrs import define, field, frozen
 
 from autoscaler.config.agent import Webhook
 from autoscaler.events.redaction import Redact
-from autoscaler.events.webhooks.bodies import body
+from autoscaler.events.webhooks.bodies import Notice, body, notice_of
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Meter
-from autoscaler.runtime.notices import Notice
+from autoscaler.runtime.events import AgentEvent
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
 from autoscaler.tasks.deadline import Failed, bounded
@@ -32,6 +32,8 @@ _QUOTED_BYTES = re.compile(r""":? (bytearray\(|b['"]).*""", re.S)
 
 @frozen(repr=False)
 class WebhookEndpoint:
+    """One `webhook` block, with the client that reaches it."""
+
     settings: Webhook
     client: Client
     path: str
@@ -51,13 +53,18 @@ class _Outbox:
 
 @define
 class Webhooks:
+    """The subscriber that posts events to the configured webhooks."""
+
     agent: str
     redact: Redact
     meter: Meter
     chance: random.Random
+    now: Callable[[], float]
     _outboxes: dict[str, _Outbox] = field(factory=dict)
 
-    def announce(self, notice: Notice) -> None:
+    def notice(self, event: AgentEvent) -> None:
+        if not self._outboxes or (notice := notice_of(event, self.now())) is None:
+            return
         for name, outbox in self._outboxes.items():
             if notice.event in outbox.endpoint.settings.events:
                 if len(outbox.waiting) >= QUEUE:

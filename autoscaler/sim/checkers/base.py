@@ -7,8 +7,6 @@ from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.world import World
 
 SLACK = 1.0
-# A hung attempt's deadline, and then the longest back-off.
-RECONFIGURED_WITHIN = 30 + 10
 STEPS = ("status", "query", "strategy", "scale")
 
 Report = Callable[[str, str], None]

@@ -6,11 +6,12 @@ import trio
 from attrs import define, field
 
 from autoscaler.sim.calls import Call, Scaling
-from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN, SLACK, STEPS, Checker
+from autoscaler.sim.checkers.base import SLACK, STEPS, Checker
 from autoscaler.sim.checkers.crowding import Crowding
 from autoscaler.sim.checkers.queries import QueriesAreAnswered
 from autoscaler.sim.checkers.subjects import Subject, subject_of
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
+from autoscaler.tasks import bugs
 from autoscaler.text.duration import format_duration
 
 _KEPT_FOR = 120.0
@@ -26,12 +27,13 @@ class EveryWaitEnds(Checker):
     def __attrs_post_init__(self) -> None:
         status, query = self.longest("status"), self.longest("query")
         self._limits = {step: self.longest(step) for step in STEPS}
+        self._limits["configure"] = max(self._limits.values())  # It is part of the first call.
         # A write that ends a deployment reads the job and its allocations too.
         scale = self.longest("scale")
         self._limits |= dict.fromkeys(("job", "allocations"), max(status, query, scale))
         self._limits |= {"stats": query, "deployment": max(status, scale)}
         # Stated here and not imported, so that a change to the agent's limits has to be meant.
-        self._limits |= {"list": 30, "policy": 10, "configure": 30, "lock": 10, "pauses": 10}
+        self._limits |= {"list": 30, "policy": 10, "lock": 10, "pauses": 10}
         self._limits["events"] = 5  # Until the stream is open.
         # The job says which group a policy belongs to, so it is part of a policy's fetch.
         self._limits["job"] = max(self._limits["job"], self._limits["policy"])
@@ -115,7 +117,7 @@ class PoliciesKeepRunning(Checker):
             self._counts_as_read.clear()
 
     def logged(self, line: str) -> None:
-        if '"@message": "internal error"' in line:
+        if f'"@event": "{bugs.EVENT_NAME}"' in line:
             self.report("isolation", "the agent logged an internal error")
 
     def sweep(self) -> None:
@@ -171,11 +173,7 @@ class PoliciesKeepRunning(Checker):
         if any(end > last - tick for end in (crowded, *(fault.until for fault in faults))):
             steps = ("status", "query", "strategy")
             tick += max(sum(map(policy.deadline, steps)) for policy in subject.policies)
-        # A plugin that could not be configured is not called until a retry succeeds.
-        unconfigured = any(
-            f.stops_configuring and f.until + RECONFIGURED_WITHIN > last for f in faults
-        )
-        if now - last > tick and not unconfigured:
+        if now - last > tick:
             self.report("isolation", f'"{name}" has had no tick for {format_duration(tick)}')
 
     def _check_convergence(self, subject: Subject, caught_up: float, now: float) -> None:

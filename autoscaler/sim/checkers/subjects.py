@@ -5,7 +5,6 @@ from attrs import frozen
 
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.scenario.model import Fault
 from autoscaler.sim.world import World
@@ -33,10 +32,7 @@ class Subject:
 
     def troubled_until(self, now: float) -> float:
         """When the last of its outages that has begun ends."""
-        # A plugin that could not be configured is not called until a retry succeeds.
-        begun = (fault for fault in self.outages if fault.at <= now)
-        ends = (fault.until + RECONFIGURED_WITHIN * fault.stops_configuring for fault in begun)
-        return max(ends, default=-math.inf)
+        return max((each.until for each in self.outages if each.at <= now), default=-math.inf)
 
     @property
     def takes_turns(self) -> bool:

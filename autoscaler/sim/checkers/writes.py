@@ -9,7 +9,7 @@ from attrs import define, field
 from autoscaler.decide.policy import Check, OnError, Policy
 from autoscaler.sdk import Direction
 from autoscaler.sim.calls import Call, Scaling
-from autoscaler.sim.checkers.base import RECONFIGURED_WITHIN, SLACK, STEPS, Checker
+from autoscaler.sim.checkers.base import SLACK, STEPS, Checker
 
 _READS = ("status", "describe")
 
@@ -92,9 +92,7 @@ class MissingDataShrinksNothing(Checker):
         # holds calls up, a whole evaluation takes no time, but may share an answer of 0.5 s ago.
         oldest, now = sum(map(self.longest, STEPS)) + 2 * SLACK, trio.current_time()
         faults = self.world.scenario.faults
-        if not any(
-            f.delays and f.at <= now < f.until + 2 * oldest + RECONFIGURED_WITHIN for f in faults
-        ):
+        if not any(f.delays and f.at <= now < f.until + 2 * oldest for f in faults):
             oldest = 0.501
         needed = (c for c in policy.checks if c.query and c.on_error is not OnError.IGNORE)
         return any(

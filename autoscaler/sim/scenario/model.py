@@ -177,11 +177,7 @@ class Fault:
 
     @property
     def delays(self) -> bool:
-        return self.kind in ("hang", "stall", "latency", "plugin-hangs") or self.stops_configuring
-
-    @property
-    def stops_configuring(self) -> bool:
-        return self.in_plugin and self.on in ("all", "configure") and not self.service
+        return self.kind in ("hang", "stall", "latency", "plugin-hangs")
 
 
 @frozen(kw_only=True)

@@ -1,15 +1,17 @@
-"""A policy's recent past, for people to read. No decision depends on it."""
+"""Each policy's recent past, for people to read. No decision depends on it."""
 
 import enum
 import math
 from array import array
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.votes import Vote
+from autoscaler.runtime import events
 
 CHARTED_CHECKS = 4
 _SAMPLES_IN_ALL = 600_000
@@ -19,6 +21,8 @@ _NOT_NEWS = (None, Hold.STEADY, Hold.CONVERGING)
 
 
 class EntryKind(enum.StrEnum):
+    """What an entry of the decision log tells of."""
+
     SCALED = "scaled"
     WOULD_SCALE = "would-scale"
     FAILED = "failed"
@@ -29,6 +33,8 @@ class EntryKind(enum.StrEnum):
 
 @frozen(kw_only=True)
 class LogEntry:
+    """An action, a hold or someone else's change, as `status` lists it."""
+
     time: float
     kind: EntryKind
     reason: str
@@ -39,15 +45,13 @@ class LogEntry:
     """For a shadow that observes a change: the count that it would have set, if it can tell."""
 
 
-def room(policies: int) -> int:
-    """How many evaluations each policy keeps, so that all together stay within a fixed size."""
-    return min(max(_SAMPLES_IN_ALL // max(policies, 1), _FEWEST), _MOST)
-
-
 @define
 class DecisionLog:
-    """Samples are packed, since ten thousand policies hold over half a million."""
+    """One policy's. Samples are packed, since ten thousand policies hold over half a million."""
 
+    target: str = ""
+    compared: Counter[str] | None = None
+    """For a shadow: how often it "would_scale", and "agreed" or "differed" with a real change."""
     checks: tuple[str, ...] = ()
     _times: "array[float]" = field(factory=lambda: array("d"))
     _values: "array[float]" = field(factory=lambda: array("f"))
@@ -89,8 +93,8 @@ class DecisionLog:
             del self._actions[: -max(self._room // 12, 10)]
         self._state = None
 
-    def last_action(self) -> LogEntry | None:
-        return self._actions[-1] if self._actions else None
+    def compare(self, outcome: str) -> None:
+        self.compared = (self.compared or Counter()) + Counter([outcome])
 
     def entries(self) -> list[LogEntry]:
         """Newest first."""
@@ -112,3 +116,47 @@ class DecisionLog:
         columns = (*old[:_COUNTS], *(metrics.get(name, gaps) for name in names))
         self._values = array("f", (each for row in zip(*columns, strict=True) for each in row))
         self.checks = names
+
+
+@define
+class DecisionLogs:
+    """The subscriber that keeps a decision log for each policy."""
+
+    now: Callable[[], float]
+    _logs: dict[str, DecisionLog] = field(factory=dict)
+
+    def of(self, policy_id: str, target: str) -> DecisionLog:
+        """An empty one if the policy has not been evaluated on this target."""
+        log = self._logs.get(policy_id)
+        return log if log and log.target == target else DecisionLog(target)
+
+    def notice(self, event: events.AgentEvent) -> None:
+        if not isinstance(event, events.PolicyEvent | events.ScaleFailed):
+            return
+        log = self.of(event.policy.id, event.target)
+        match event:
+            case events.Decided():
+                self._logs[event.policy.id] = log
+                # So that all the logs together stay within a fixed size.
+                size = min(max(_SAMPLES_IN_ALL // len(self._logs), _FEWEST), _MOST)
+                log.sample(event.policy, event.decision, size)
+            case events.Scaled(action=action):
+                kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
+                log.note(self._entry(kind, action.reason, action.basis.desired, action.count))
+                if event.shadow:
+                    log.compare("would_scale")
+            case events.ScaleFailed(action=action):
+                move = action.basis.desired, action.count
+                log.note(self._entry(EntryKind.FAILED, event.cause, *move))
+            case events.ScaleBlocked():
+                log.hold(self.now(), "blocked", event.reason)
+            case events.ScaledByOthers(wanted=wanted):
+                entry = self._entry(EntryKind.OBSERVED, event.reason, event.before, event.count)
+                log.note(evolve(entry, wanted=wanted))
+                if wanted is not None:
+                    log.compare("agreed" if wanted == event.count else "differed")
+            case events.PolicyStopped():
+                self._logs.pop(event.policy.id, None)
+
+    def _entry(self, kind: EntryKind, reason: str, before: int | None, count: int) -> LogEntry:
+        return LogEntry(time=self.now(), kind=kind, reason=reason, before=before, count=count)

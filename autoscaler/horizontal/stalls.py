@@ -4,18 +4,18 @@ import trio
 
 from autoscaler.horizontal.action import BLOCKED_WARNING_AFTER
 from autoscaler.horizontal.evaluation import HELD_UNTIL_SOMEONE_ACTS
+from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.context import Runtime
-from autoscaler.runtime.notices import Notice
+from autoscaler.runtime.events import PolicyRecovered, PolicyStalled, emit
 from autoscaler.runtime.state import PolicyState
 
 _LOOK_EVERY = 5.0
-_RECOVERED = "recovered"
 
 
 async def look_for_stalls(runtime: Runtime, stalled: dict[str, str]) -> None:
     """It runs apart from the policies, so it also notices one that has stopped ticking.
 
-    `stalled` has, by policy ID, the message that was last sent for each that is.
+    `stalled` has, by policy ID, the message that was last emitted for each that is.
     """
     while True:
         await trio.sleep(_LOOK_EVERY)
@@ -29,29 +29,29 @@ async def look_for_stalls(runtime: Runtime, stalled: dict[str, str]) -> None:
             del stalled[key]
         for key, state in ours.items():
             message, why = _stall(state, now)
-            if message == stalled.get(key, _RECOVERED):
+            if message == stalled.get(key, ""):
                 continue
-            if why:
+            policy, target = state.policy, state.target
+            if message:
                 stalled[key] = message
+                emit(PolicyStalled(policy=policy, target=target, message=message, cause=why))
             else:
                 del stalled[key]
-            event = "stall" if why else "recovery"
-            runtime.announce(
-                Notice(event=event, time=now, message=message, reason=why, policy=state.policy)
-            )
+                emit(PolicyRecovered(policy=policy, target=target))
 
 
 def _stall(state: PolicyState, now: float) -> tuple[str, str]:
-    """A webhook's message and reason."""
+    """A message and its cause, or nothing."""
+    own = state.of(CountState)
     # The last that had a status, since one read that fails does not end a hold.
-    seen = state.last_with_status
+    seen, blockage = own.evaluations.last_with_status, own.actions.blockage
     if seen and seen.hold in HELD_UNTIL_SOMEONE_ACTS:
         return HELD_UNTIL_SOMEONE_ACTS[seen.hold], seen.reason
     if state.is_stalled(now):
         fault = next(state.conditions.standing(now - state.last_success), None)
         why = f"{fault.message}: {fault.cause}" if fault else "no evaluation has finished"
         return "stalled", why
-    blocked = state.blocked_since is not None and not state.blocked_as_expected
-    if blocked and trio.current_time() - (state.blocked_since or 0) >= BLOCKED_WARNING_AFTER:
-        return "stalled", f"scaling is blocked: {state.blocked_by}"
-    return _RECOVERED, ""
+    lasts = blockage and trio.current_time() - blockage.since >= BLOCKED_WARNING_AFTER
+    if blockage and lasts and not blockage.expected:
+        return "stalled", f"scaling is blocked: {blockage.reason}"
+    return "", ""

@@ -1,0 +1,74 @@
+"""The log line for each event."""
+
+from typing import Any
+
+import structlog
+
+from autoscaler.runtime import events
+from autoscaler.runtime.events import AgentEvent, DrainStage
+
+log = structlog.get_logger(module="runtime")
+
+_DRAINS = {
+    DrainStage.BEGAN: ("info", "draining a node"),
+    DrainStage.FORCED: ("info", "forced a drain at its deadline"),
+    DrainStage.DEADLINE_LIFTED: ("info", "took the deadline off a drain"),
+    DrainStage.GAVE_UP_WAITING: (
+        "warning",
+        "no longer waiting for allocations that outlast the drain",
+    ),
+    DrainStage.PUT_BACK: ("warning", "put a node back"),
+    DrainStage.TERMINATED: ("info", "terminated a node's instance"),
+    DrainStage.PURGED: ("info", "purged a node"),
+}
+
+
+def write_line(event: AgentEvent) -> None:
+    """The task's log context adds the policy's name and ID."""
+
+    def write(level: str, message: str, /, **fields: object) -> None:
+        getattr(log, level)(message, event_name=event.name, **fields)
+
+    match event:
+        case events.Decided(decision=decision):
+            status = decision.status
+            counts = {"desired": status.desired, "running": status.running} if status else {}
+            outcome = decision.hold or "scale"
+            write("debug", "evaluated", outcome=outcome, reason=decision.reason, **counts)
+        case events.ConditionRaised():
+            level, repeats = "debug" if event.is_repeat else event.level, event.repeats or None
+            write(level, event.message, error=event.cause, **event.details, repeats=repeats)
+        case events.ConditionCleared():
+            write("info", "recovered", was=event.message, **event.details)
+        case events.Scaled(action=action):
+            move = _move(action.basis.desired, action.count)
+            write("info", event.message, **move, reason=action.reason)
+        case events.ScaleBlocked(is_repeat=False):
+            write("info", "scaling has to wait", reason=event.reason)
+        case events.ScaleReadBack():
+            write("info", "read back an unanswered write", landed=event.landed, desired=event.count)
+        case events.ScaledByOthers(shadow=True):
+            move = _move(event.before, event.count) | {"wanted": event.wanted}
+            write("info", "shadow: someone else scaled", **move, reason=event.reason)
+        case events.DrainAdvanced(stage=DrainStage.WRITTEN_OFF):
+            message = f"terminated an instance that {event.reason}"
+            write("warning", message, module="pool", instance=event.instance)
+        case events.DrainAdvanced():
+            subject = {"node": event.node, "instance": event.instance, "reason": event.reason}
+            level, message = _DRAINS[event.stage]
+            write(level, message, module="pool", **subject, **event.details)
+        case events.PolicyStarted(policy=policy):
+            message = "policy updated" if event.is_update else "policy started"
+            write("info", message, source=policy.origin, min=policy.min, max=policy.max)
+        case events.PolicyStopped(policy=policy):
+            write("info", "policy stopped", policy=policy.name, policy_id=policy.id)
+        case events.ConfigReloaded():
+            write("info", "reloaded", module="agent")
+        case events.ConfigRefused():
+            for each in event.errors:
+                message = "reload failed; the previous config is still in use"
+                write("error", message, module="agent", error=each.message, at=str(each.place))
+
+
+def _move(before: int | None, count: int) -> dict[str, Any]:
+    return {"from": before, "to": count}

@@ -1,0 +1,92 @@
+"""What a pass over a node group's drains is given: its policy, and deadlines and turns to write."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from attrs import frozen
+
+from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.context import Runtime
+from autoscaler.runtime.controller import PolicyRun
+from autoscaler.runtime.events import DrainFailed
+from autoscaler.runtime.writes import WriteTurn
+from autoscaler.sdk import Direction
+from autoscaler.tasks.deadline import Failed, bounded
+
+T = TypeVar("T")
+
+_READ_DEADLINE = 30.0
+_WRITE_DEADLINE = 20.0
+_PATIENCE = 120.0
+_FAILED = "a step of a scale-in failed"
+
+
+@frozen
+class ReconcileContext:
+    """Runs a pass's reads and writes, and reports their failures."""
+
+    runtime: Runtime
+    run: PolicyRun | None = None
+    """None for the drains whose policy is gone."""
+
+    @property
+    def _conditions(self) -> Conditions:
+        return (self.run.state if self.run else self.runtime.store).conditions
+
+    async def read(self, call: Callable[[], Awaitable[T]]) -> T | None:
+        """Run `call` under a deadline. A failure gives None."""
+        result = await bounded(_READ_DEADLINE, call)
+        cause = result.reason if isinstance(result, Failed) else ""
+        self.warn("cannot follow the drains; retrying", cause)
+        return None if isinstance(result, Failed) else result
+
+    async def write(self, target: str, call: Callable[[], Awaitable[object]]) -> None:
+        """The same, while holding the target. A reload does not cancel it."""
+        policy = self.run.policy if self.run else None
+
+        async def write(turn: WriteTurn) -> None:
+            result = await turn.bounded(
+                policy.deadline("scale") if policy else _WRITE_DEADLINE, call
+            )
+            if isinstance(result, Failed):
+                failed = DrainFailed(message=_FAILED, cause=result.reason, policy=policy)
+                self._conditions.report_event(_FAILED, failed)
+            else:
+                self._conditions.clear(_FAILED)
+
+        # It takes no worker: what has been begun must be finished even if there are none.
+        async with self.runtime.writes.turn(target, None, _PATIENCE) as turn:
+            # An edit may have come since the pass began.
+            if turn and not (self.run and self.run.state.policy.dry_run):
+                await turn.write(functools.partial(write, turn))
+
+    def warn(self, message: str, cause: str) -> None:
+        """Keep a warning standing, or with an empty cause, end it."""
+        if cause:
+            self._conditions.report(message, message, cause)
+        else:
+            self._conditions.clear(message)
+
+
+@frozen
+class ReconcileRequest:
+    """The policy on whose behalf a pass is made."""
+
+    run: PolicyRun
+    wanted: int | None
+    """The count that it asked for when the pass began."""
+
+    def paused(self) -> bool:
+        """Whether scale-in is known to be paused, so that what can be undone is undone."""
+        return bool(self.run.guard.paused(Direction.DOWN))
+
+    async def paused_in_nomad(self) -> bool | None:
+        """The same, read just before a termination.
+
+        None if that has to wait, because the pause or the policy's version cannot be confirmed.
+        """
+        found, run = await self.run.guard.obstacle(Direction.DOWN), self.run
+        cause = found.reason if isinstance(found, Failed) else ""
+        ReconcileContext(run.runtime, run).warn("a termination has to wait", cause)
+        return None if isinstance(found, Failed) else found is not None
