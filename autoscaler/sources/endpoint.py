@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import quote, unquote_plus, urlencode
 
@@ -12,16 +11,13 @@ from attrs import frozen
 from autoscaler.drivers.kit import Kit
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
+from autoscaler.net.retry_after import retry_after
 from autoscaler.sdk import PluginError, Series
 from autoscaler.sources.common_keys import Server
 from autoscaler.sources.limits import LARGEST_REPLY, check_size
 from autoscaler.sources.throttle import Throttle
-from autoscaler.sources.values import Samples, number
+from autoscaler.sources.values import Samples
 from autoscaler.text.masking import LONG, mask_values
-
-# No wait is 30 years long, so a larger number is a Unix time.
-_A_TIME = 1e9
-_A_TIME_IN_MS = 1000 * _A_TIME
 
 
 @frozen
@@ -95,22 +91,10 @@ class Endpoint:
         Datadog resets in so many seconds, Instana at a Unix time, others at one in milliseconds.
         """
         for name in ("Retry-After", "X-RateLimit-Reset"):
-            text = reply.headers.get(name, "")
-            if (value := number(text)) is None:
-                value = http_date(text)
-            if value is not None and value > _A_TIME:
-                value = (value / 1000 if value > _A_TIME_IN_MS else value) - self._now()
-            if value is not None and value >= 0:
+            if (value := retry_after(reply.headers.get(name, ""), self._now())) is not None:
                 # A whole number of seconds may have been rounded down.
                 return value + 1
         return None
-
-
-def http_date(text: str) -> float | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        if date := parsedate_tz(text):
-            return mktime_tz(date)
-    return None
 
 
 @contextlib.contextmanager

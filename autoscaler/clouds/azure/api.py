@@ -24,6 +24,7 @@ from autoscaler.clouds.azure.auth import Tokens
 from autoscaler.clouds.azure.changes import Unreadable
 from autoscaler.clouds.azure.settings import AzureAgent, AzurePolicy
 from autoscaler.clouds.calls import Forbidden, NotFound, Record
+from autoscaler.net.retry_after import retry_after
 from autoscaler.sdk import Busy, PluginError, Refused
 
 # The SDK's default is its newest, which the sovereign clouds get later.
@@ -191,9 +192,5 @@ def _answered(response: Any) -> PluginError:
     elif status == 409 and code == "OperationNotAllowed" and "quota" in message.lower():
         failure = OverQuota
     text = calls.answered("Azure", response, message)
-    wait = response.headers.get("Retry-After", "").strip()
-    return (
-        calls.NotBefore(text, float(wait))
-        if failure is Busy and wait.isdecimal()
-        else failure(text)
-    )
+    wait = retry_after(response.headers.get("Retry-After", ""))
+    return calls.NotBefore(text, wait) if failure is Busy and wait is not None else failure(text)

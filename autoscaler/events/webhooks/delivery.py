@@ -14,6 +14,7 @@ from autoscaler.events.redaction import Redact
 from autoscaler.events.webhooks.bodies import Notice, body, notice_of
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
+from autoscaler.net.retry_after import retry_after
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Meter
 from autoscaler.runtime.events import AgentEvent
@@ -123,8 +124,8 @@ class Webhooks:
             if not isinstance(reply, Failed):
                 if reply.status < 500 and reply.status not in (408, 429):
                     break
-                asked = reply.headers.get("retry-after", "")
-                await trio.sleep(min(int(asked[:9]), _LONGEST_PAUSE) if asked.isdecimal() else 0)
+                asked = retry_after(reply.headers.get("retry-after", "")) or 0
+                await trio.sleep(min(asked, _LONGEST_PAUSE))
             await backoff.wait()
         self._drop(name, outbox)
 

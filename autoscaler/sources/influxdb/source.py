@@ -13,8 +13,9 @@ from attrs import evolve, frozen
 from autoscaler.decide.readings import whole_buckets
 from autoscaler.drivers.kit import Kit
 from autoscaler.net.http import Reply
+from autoscaler.net.retry_after import http_date
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
-from autoscaler.sources.endpoint import Endpoint, http_date
+from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.influxdb import influxql
 from autoscaler.sources.influxdb.influxql import Plan
 from autoscaler.sources.influxdb.settings import (
