@@ -18,7 +18,7 @@ from autoscaler.tasks.threads import RunBlocking
 
 @define
 class Connector:
-    """Its methods raise TlsError or BadSetting."""
+    """A maker of HTTP clients for one config. Its methods raise TlsError or BadSetting."""
 
     pools: Pools
     env: Mapping[str, str] = field(repr=False)

@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 from autoscaler.agent.event_streams import Key, WantedStream
 from autoscaler.agent.host import Host
 from autoscaler.agent.http_clients import Connector
-from autoscaler.agent.plugin_builder import PluginBuilder, Shared
+from autoscaler.agent.plugin_builder import PluginBuilder, PluginState
 from autoscaler.config import connections, layers, origins
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
@@ -66,7 +66,7 @@ class Rejected:
     errors: Sequence[Problem]
 
 
-def load(inputs: Inputs, shared: Shared, host: Host) -> Loaded | Rejected:
+def load(inputs: Inputs, shared: PluginState, host: Host) -> Loaded | Rejected:
     """Blocks on files."""
     problems = Problems()
     layer = layers.merge(

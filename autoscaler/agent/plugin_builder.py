@@ -23,7 +23,7 @@ from autoscaler.decide.strategies import (
     Adaptive,
     Rule,
 )
-from autoscaler.drivers.descriptors import Driver
+from autoscaler.drivers.descriptors import CloudDriver, Driver
 from autoscaler.drivers.kit import Kit
 from autoscaler.drivers.state import DriverState
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
@@ -48,7 +48,7 @@ from autoscaler.plugins.python.calls import Caller, GivenUp
 from autoscaler.plugins.python.cloud import CloudAdapter
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
-from autoscaler.sdk import PluginError, Proposal, Source, StrategyInput, Target
+from autoscaler.sdk import Cloud, PluginError, Proposal, Source, StrategyInput, Target
 from autoscaler.tasks.limiter import Limiter
 from autoscaler.tasks.sdk_threads import Threads
 from autoscaler.tasks.threads import ThreadPool
@@ -72,7 +72,7 @@ class BuiltinStrategy:
 
 
 @define
-class Shared:
+class PluginState:
     """What the plugins use that outlives a reload. A load only reads it."""
 
     pools: Pools
@@ -92,7 +92,7 @@ class PluginBuilder:
 
     merged: MergedConfig
     origins: Origins
-    shared: Shared
+    shared: PluginState
     state: DriverState
     host: Host
     connector: Connector
@@ -159,20 +159,19 @@ class PluginBuilder:
             return self._binary(kind, name, plugin, origin)
         if isinstance(origin, Installed):
             made = adapters.build(kind, origin, plugin.config)
-            caller = self._caller(name, plugin)
             if origin.is_cloud:
-                return self._node_groups(plugin, CloudAdapter(made, caller))
-            return adapters.Adapter(made, caller)
+                return self._node_groups(name, plugin, made)
+            return adapters.Adapter(made, self._caller(name, plugin))
         if kind == "strategy":
             return BuiltinStrategy(RULES[plugin.driver])
-        if cloud := BUILT_IN.clouds.get(plugin.driver) if kind == "target" else None:
-            return self._node_groups(
-                plugin, self._cloud(name, plugin, cloud), cloud.grows_without_a_filter
-            )
-        if kind == "target":
-            return self._nomad_target(name, plugin)
-        source = BUILT_IN.sources[plugin.driver]
-        return self._connect(name, plugin, source) if source.module else self._nomad_source(plugin)
+        driver = BUILT_IN.of(kind)[plugin.driver]
+        if isinstance(driver, CloudDriver):
+            stand_in = self.host.clouds
+            cloud = stand_in(driver.name) if stand_in else self._connect(name, plugin, driver)
+            return self._node_groups(name, plugin, cloud, driver.grows_without_a_filter)
+        if driver.module:
+            return self._connect(name, plugin, driver)
+        return self._nomad_source(plugin) if kind == "apm" else self._nomad_target(name, plugin)
 
     def _connect(self, name: str, plugin: Plugin, driver: Driver) -> Any:
         try:
@@ -193,14 +192,6 @@ class PluginBuilder:
             state=self.state,
         )
         return module.connect(plugin.config, kit)
-
-    def _cloud(self, name: str, plugin: Plugin, driver: Driver) -> AsyncCloud:
-        if self.host.clouds:
-            return self.host.clouds(plugin.driver)
-        cloud = self._connect(name, plugin, driver)
-        if isinstance(cloud, AsyncCloud):
-            return cloud
-        return CloudAdapter(cloud, self._caller(name, plugin))
 
     def _binary(self, kind: str, name: str, plugin: Plugin, binary: Binary) -> object:
         # Imported here because gRPC takes 14 MB.
@@ -258,8 +249,10 @@ class PluginBuilder:
         return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
 
     def _node_groups(
-        self, plugin: Plugin, cloud: AsyncCloud, grows_without_a_filter: bool = False
+        self, name: str, plugin: Plugin, cloud: Cloud, grows_without_a_filter: bool = False
     ) -> Target:
+        if not isinstance(cloud, AsyncCloud):
+            cloud = CloudAdapter(cloud, self._caller(name, plugin))
         return NodeGroupTarget(
             cloud=cloud,
             grows_without_a_filter=grows_without_a_filter,

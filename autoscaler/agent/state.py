@@ -8,7 +8,7 @@ from attrs import define, field
 
 from autoscaler.agent.health import Health
 from autoscaler.agent.host import Host
-from autoscaler.agent.plugin_builder import Shared
+from autoscaler.agent.plugin_builder import PluginState
 from autoscaler.agent.secrets import secrets_in_policy
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.decide.policy import Policy
@@ -38,7 +38,7 @@ class AgentState:
 
     # What decisions read.
     store: PolicyStore
-    plugins: Shared
+    plugins: PluginState
     policy_files: FileCatalog = field(factory=FileCatalog)
     nomad_policies: PolicyCache = field(factory=PolicyCache)
     """These two keep each policy's last good version."""
@@ -63,7 +63,7 @@ class AgentState:
             host=host,
             health=Health(store),
             store=store,
-            plugins=Shared(Pools(host.connect), NodeGroupsState(name), learn_token),
+            plugins=PluginState(Pools(host.connect), NodeGroupsState(name), learn_token),
             redact=redact,
             logs=Logs(write=host.write_log, now=host.now, redact=redact, colour=host.colour),
             decision_logs=DecisionLogs(host.now),

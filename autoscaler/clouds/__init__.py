@@ -1,4 +1,4 @@
-"""The built-in clouds, each with its settings.
+"""The built-in clouds, a folder each: `settings.py` describes one, and `cloud.py` runs it.
 
-Imports `config` and below. No SDK is imported until it is configured.
+Imports `config` and below. Every command loads each `settings.py`, so those import no SDK.
 """

@@ -53,6 +53,8 @@ def unused(kind: KeyType = KeyType.TEXT) -> Any:
 
 @frozen(kw_only=True, repr=False)
 class HttpSettings:
+    """The `http` block."""
+
     bind_address: str = text("Address of the health and metrics routes.", "127.0.0.1")
     bind_port: int = key(KeyType.PORT, 8080, "Port of the health and metrics routes.")
     api_token: str = text("Token for the status routes. Without one they serve only loopback.")
@@ -60,6 +62,8 @@ class HttpSettings:
 
 @frozen(kw_only=True, repr=False)
 class Nomad:
+    """The `nomad` block: how to reach Nomad, and which namespaces to watch."""
+
     address: str = text("Nomad's URL, or unix://PATH.", "http://127.0.0.1:4646", env="NOMAD_ADDR")
     region: str = text("Nomad region.", env="NOMAD_REGION")
     namespace: tuple[str, ...] = key(
@@ -126,6 +130,8 @@ class Sources:
 
 @frozen(kw_only=True)
 class Policies:
+    """The `policy` block: where policies come from, and their defaults."""
+
     dir: str = text("Directory of policy files.")
     watch: bool = flag("Read the policy files again whenever they change.")
     pause_namespace: str = text("Namespace of the variables that pause policies.", "default")
@@ -156,6 +162,8 @@ class PolicyEval:
 
 @frozen(kw_only=True)
 class HighAvailability:
+    """The `high_availability` block."""
+
     enabled: bool = key(
         KeyType.FLAG, False, "Scale only while holding a lock in Nomad.", always=True
     )
@@ -168,6 +176,8 @@ class HighAvailability:
 
 @frozen(kw_only=True, repr=False)
 class Telemetry:
+    """The `telemetry` block."""
+
     disable_hostname: bool = flag("Leave the host's name out of gauges' names.")
     enable_hostname_label: bool = flag("Put the host's name in a label on every metric instead.")
     collection_interval: float = duration("How often the sinks get the agent's gauges.", 1.0)
@@ -206,6 +216,8 @@ class ApplicationSizing:
 
 @frozen(kw_only=True)
 class Plugin:
+    """An `apm`, `strategy` or `target` block."""
+
     driver: str
     args: tuple[str, ...] = field(default=(), repr=False)
     config: Mapping[str, str] = field(factory=dict, repr=False)
@@ -216,6 +228,8 @@ WEBHOOK_EVENTS = ("action", "failure", "stall", "recovery")
 
 @frozen(kw_only=True, repr=False)
 class Webhook:
+    """A `webhook` block."""
+
     url: str
     format: str = "json"
     events: tuple[str, ...] = WEBHOOK_EVENTS
@@ -225,6 +239,8 @@ class Webhook:
 
 @frozen(kw_only=True)
 class AgentConfig:
+    """The agent's whole config, with every default filled in."""
+
     log_level: str = text("trace, debug, info, warn, error or off.", "info")
     log_json: bool = flag("Log in JSON.")
     log_include_location: bool = flag("Add the source file and line to each log line.")

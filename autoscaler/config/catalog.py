@@ -119,7 +119,7 @@ class Catalog:
 
 @define
 class FileCatalog:
-    """Adds the file as a unit: one that no longer parses keeps the policies it had."""
+    """The policies of the policy directory. A file that no longer parses keeps those it had."""
 
     _catalog: Catalog = field(factory=Catalog)
     _problems: dict[str, tuple[Problem, ...]] = field(factory=dict)

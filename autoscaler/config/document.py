@@ -26,6 +26,8 @@ class Unknown:
 
 @frozen
 class Item:
+    """One attribute or block of a document, with its position."""
+
     key: str
     value: "Value"
     place: Place
@@ -55,6 +57,10 @@ class Body:
 
     def get(self, key: str) -> Item | None:
         return items[-1] if (items := self.all(key)) else None
+
+    def text(self, key: str) -> str:
+        """Empty unless it is a string, a number or a boolean. It reports nothing."""
+        return ((item := self.get(key)) and as_text(item.value)) or ""
 
     def place_of(self, key: str) -> Place:
         return item.place if (item := self.get(key)) else self.place

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from attrs import evolve
 
 from autoscaler.config import limits
-from autoscaler.config.document import Body, Item, Packed, as_text, first_unknown
+from autoscaler.config.document import Body, Item, Packed, first_unknown
 from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.problems import Place, Problem, Problems
 from autoscaler.config.reader import Dialect, Reader
@@ -67,7 +67,7 @@ def drafts_in(document: Body, problems: Problems, *, exact: bool = False) -> lis
 
 def _hcl_drafts(job: Reader) -> Iterator[PolicyDraft]:
     for group in job.blocks("group", labelled=True):
-        owner = _owner(job.body, "namespace", _text(job.body.get("id")) or job.label, group.label)
+        owner = _owner(job.body, "namespace", job.body.text("id") or job.label, group.label)
         if scaling := group.block("scaling"):
             name = job_policy_name(owner)
             counts = () if scaling.has("min") else group.body.all("count")
@@ -79,7 +79,7 @@ def _hcl_drafts(job: Reader) -> Iterator[PolicyDraft]:
                 body=limits.within_limits(scaling.body, owner.values()),
                 dialect=Dialect.JOBSPEC,
                 owner=owner,
-                default_min=_count(group.body.get("count")),
+                default_min=_count(group.body.text("count")),
                 namespace_is_known=not job.is_deferred("namespace"),
                 unknown=_unknown((*needed, *scaling.body.items)),
             )
@@ -89,11 +89,11 @@ def _hcl_drafts(job: Reader) -> Iterator[PolicyDraft]:
 
 
 def _api_drafts(job: Reader) -> Iterator[PolicyDraft]:
-    name = _text(job.body.get("ID")) or _text(job.body.get("Name"))
+    name = job.body.text("ID") or job.body.text("Name")
     for group in job.blocks("TaskGroups"):
         if scaling := group.block("Scaling"):
-            owner = _owner(job.body, "Namespace", name, _text(group.body.get("Name")))
-            count = _count(group.body.get("Count"))
+            owner = _owner(job.body, "Namespace", name, group.body.text("Name"))
+            count = _count(group.body.text("Count"))
             _warn_if_never_scaled(job, scaling, "Periodic", "ParameterizedJob", "Type")
             yield api_draft(job_policy_name(owner), owner, scaling.body, count)
 
@@ -113,21 +113,16 @@ def _warn_if_never_scaled(job: Reader, scaling: Reader, *keys: str) -> None:
         what = "periodic" if parent == parents[0] else "parameterized"
         why = "its count is that of each run, and a scale call would run finished work again"
         job.warn(parent, f"a {what} job is never scaled, nor are its runs: {why}")
-    elif _text(job.body.get(kind)) in ("batch", "sysbatch"):
+    elif job.body.text(kind) in ("batch", "sysbatch"):
         why = "a scale call would run that work again"
         job.warn(kind, f"a batch job is scaled only until some of its work has finished: {why}")
 
 
 def _owner(job: Body, namespace_key: str, name: str, group: str) -> Config:
-    namespace = _text(job.get(namespace_key)) or "default"
+    namespace = job.text(namespace_key) or "default"
     return {"Namespace": namespace, "Job": name, "Group": group}
 
 
-def _text(item: Item | None) -> str:
-    return (item and as_text(item.value)) or ""
-
-
-def _count(item: Item | None) -> int:
+def _count(text: str) -> int:
     """Nomad's default for min."""
-    text = _text(item)
     return int(text) if text.isdecimal() and len(text) < 18 else 1

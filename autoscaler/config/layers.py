@@ -24,6 +24,8 @@ _DEFAULT_PLUGINS = {"apm": ("nomad-apm",), "strategy": tuple(RULES), "target": (
 
 @frozen
 class Setting:
+    """One key's value, and where it was set."""
+
     value: object = attrs.field(repr=False)
     place: Place
 
@@ -34,6 +36,8 @@ Layer: TypeAlias = dict[KeyPath, Setting]
 
 @frozen
 class Key:
+    """A key of the agent's config that also has a flag."""
+
     path: KeyPath
     kind: KeyType
     help: str
@@ -44,6 +48,8 @@ class Key:
 
 @frozen
 class MergedConfig:
+    """The agent's config from all its layers, and where each key was set."""
+
     config: AgentConfig
     places: Mapping[KeyPath, Place]
 

@@ -1,4 +1,4 @@
-"""The keys that name a pool of nodes, and those that say how its nodes are removed."""
+"""The keys that filter a node group's nodes, and those that say how they are removed."""
 
 import enum
 import re
@@ -28,6 +28,8 @@ _DEVICE = re.compile(r"([^/=]+(?:/[^/=]+(?:/[^=]+)?)?)(?:=\s*([0-9]{1,9}))?")
 
 
 class Selector(enum.StrEnum):
+    """A `node_selector_strategy`: which nodes a scale-in prefers to remove."""
+
     LEAST_BUSY = "least_busy"
     NEWEST = "newest_create_index"
     OLDEST = "oldest_create_index"
@@ -37,7 +39,7 @@ class Selector(enum.StrEnum):
 
 @frozen(kw_only=True)
 class NodeFilter:
-    """An empty value matches every node."""
+    """A target's class, datacenter and node pool. An empty value matches every node."""
 
     node_class: str = ""
     datacenter: str = ""
@@ -68,6 +70,8 @@ class NodeFilter:
 
 @frozen(kw_only=True)
 class NodeStateRules:
+    """The `node_filter_ignore_*` keys: how to treat nodes that are not ready for work."""
+
     ignore_init: bool
     ignore_drain: bool
     with_ineligible: bool
@@ -102,6 +106,8 @@ class Shape:
 
 @frozen(kw_only=True)
 class GroupSettings:
+    """The keys of a node group's `target` block that every cloud has."""
+
     node_filter: NodeFilter
     filters: NodeStateRules
     selectors: tuple[Selector, ...]

@@ -37,6 +37,8 @@ class GroupQuery:
 
 @frozen(kw_only=True)
 class NodeQuery:
+    """A question about the nodes that a node filter matches, or the work that waits for them."""
+
     name: str
     node_filter: NodeFilter
     shape: Shape
@@ -46,15 +48,15 @@ def parse_query(text: str, target: Config) -> GroupQuery | NodeQuery:
     """A short query is about the target, whose names are thus never squeezed into the text."""
     head, slash, rest = text.strip().partition("/")
     if not slash:
-        has_pool = any(target.get(key) for key in NODE_FILTER_KEYS)
-        if target.get("Job") and target.get("Group") and not (has_pool and head in _NODE_QUERIES):
+        has_filter = any(target.get(key) for key in NODE_FILTER_KEYS)
+        if target.get("Job") and target.get("Group") and not (has_filter and head in _NODE_QUERIES):
             namespace = target.get("Namespace") or "default"
             return _group_query(head, namespace, target["Job"], target["Group"])
-        if has_pool:
+        if has_filter:
             return _node_query(head, target)
-        raise PluginError("a short query needs a target with Job and Group, or with a node pool")
+        raise PluginError("a short query needs a target with Job and Group, or with a node filter")
     if (head.startswith("node_") or head in DEMAND_QUERIES) and rest:
-        keys = _pool_keys(rest)
+        keys = _filter_keys(rest)
         shape = {} if set(SHAPE_KEYS) & set(keys) else target
         return _node_query(head.removeprefix("node_"), keys | _only(shape, SHAPE_KEYS))
     group, _, job_in_namespace = rest.partition("/")
@@ -85,7 +87,7 @@ def _node_query(name: str, keys: Config) -> NodeQuery:
     return NodeQuery(name=name, node_filter=NodeFilter.parse(keys), shape=Shape.parse(keys))
 
 
-def _pool_keys(text: str) -> dict[str, str]:
+def _filter_keys(text: str) -> dict[str, str]:
     first, slash, _ = text.partition("/")
     if slash and first.partition("=")[0] not in NODE_FILTER_KEYS:
         # The older form, <class>/<anything>.

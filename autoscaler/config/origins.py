@@ -24,6 +24,8 @@ _ROLES = {"apm": ("sources",), "strategy": ("strategies",), "target": ("targets"
 
 @frozen
 class Binary:
+    """A plugin binary in `plugin_dir`."""
+
     path: str
     stamp: tuple[int, ...] = ()
     """It changes when the file is replaced."""
@@ -31,6 +33,8 @@ class Binary:
 
 @frozen(kw_only=True)
 class Installed:
+    """A plugin that an installed Python package provides."""
+
     factory: Any
     """It takes the block's config, and returns the plugin."""
     is_cloud: bool

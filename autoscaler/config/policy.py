@@ -52,6 +52,8 @@ class PolicyDraft:
 
 @frozen
 class ParsedPolicy:
+    """A checked `scaling` block: the policy to run, if any, and its problems."""
+
     policy: Policy | None
     """None if the policy is invalid, disabled, empty, partly unknown or cannot be simulated."""
     problems: Problems

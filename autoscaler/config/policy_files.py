@@ -20,6 +20,8 @@ _OLD_SYNTAX = ("enabled", "min", "max", "policy")
 
 @frozen
 class PolicyFile:
+    """One file of the policy directory, with its `scaling` blocks."""
+
     path: str
     drafts: Sequence[PolicyDraft]
     problems: Problems

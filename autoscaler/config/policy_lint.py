@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from attrs import evolve
 
-from autoscaler.config.document import as_text
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
@@ -52,18 +51,13 @@ def refuse_too_much_query_text(policy: Reader, checks: Sequence[Reader], rules: 
     """Return whether it did. Some query languages are far slower to parse than the policy."""
     lengths: Counter[str] = Counter()
     for each in checks:
-        lengths[rules.driver("apm", _plain(each, "source"))] += len(_plain(each, "query"))
+        lengths[rules.driver("apm", each.body.text("source"))] += len(each.body.text("query"))
     for name, driver in rules.built_in.sources.items():
         if (most := driver.query_characters) and lengths[name] > most:
             sizes = f"{lengths[name]:,} characters in all, and the limit is {most:,}"
             policy.error("check", f"the queries of {name} sources have {sizes}")
             return True
     return False
-
-
-def _plain(block: Reader, key: str) -> str:
-    item = block.body.get(key)
-    return (item and as_text(item.value)) or ""
 
 
 def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:

@@ -15,6 +15,8 @@ _MOST_COMPARED = 10
 
 @frozen(order=True)
 class Place:
+    """A position in the input, for a message."""
+
     source: str
     """A file, a flag, or the job that a policy came from."""
     line: int = 0
@@ -25,6 +27,8 @@ class Place:
 
 @frozen
 class Problem:
+    """An error or a warning about the input, with its position."""
+
     place: Place
     message: str
     is_error: bool = True

@@ -14,6 +14,8 @@ from autoscaler.text.duration import parse_duration
 
 
 class Dialect(enum.Enum):
+    """The kind of document, which decides how strictly a block is read."""
+
     HCL = enum.auto()
     JSON = enum.auto()
     """Objects stand for blocks."""
@@ -23,7 +25,7 @@ class Dialect(enum.Enum):
 
 @frozen
 class Reader:
-    """Each getter returns None for a key that is absent, null or wrong."""
+    """A block with typed getters. Each returns None for a key that is absent, null or wrong."""
 
     body: Body
     problems: Problems

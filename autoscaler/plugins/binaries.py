@@ -19,6 +19,8 @@ Keepers = Mapping[tuple[str, str], "Keeper"]
 
 @define
 class Binaries:
+    """The plugin binaries of the config in use."""
+
     running: Keepers = field(factory=dict)
     given_up: dict[str, "Process"] = field(factory=dict)
 

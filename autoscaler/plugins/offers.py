@@ -33,10 +33,7 @@ def offers(config: AgentConfig) -> list[Offer]:
     run_instead = {each.driver: each.origin for each in binaries if each.driver != "nomad-apm"}
     found = []
     for kind in PLUGIN_KINDS:
-        for offer in (
-            *map(_built_in, BUILT_IN.of(kind).values()),
-            *_installed(kind),
-        ):
+        for offer in (*map(_built_in, BUILT_IN.of(kind).values()), *_installed(kind)):
             path = run_instead.get(offer.driver)
             found.append(evolve(offer, problem=f"{path} runs in its place") if path else offer)
     return found + binaries

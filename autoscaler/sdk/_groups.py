@@ -12,6 +12,8 @@ from autoscaler.sdk._values import Config, Event
 
 
 class Stage(enum.StrEnum):
+    """Where an instance is in its life, as its cloud reports it."""
+
     ARRIVING = enum.auto()
     IN_SERVICE = enum.auto()
     UNHEALTHY = enum.auto()
@@ -23,6 +25,8 @@ class Stage(enum.StrEnum):
 
 @frozen(kw_only=True, field_transformer=checked)
 class Instance:
+    """One machine of a group."""
+
     id: Annotated[str, _checks.identifier]
     stage: Stage = Stage.IN_SERVICE
     weight: Count = 1
@@ -46,6 +50,8 @@ def _zones(value: object, name: str) -> tuple[str, ...]:
 
 @frozen(kw_only=True, field_transformer=checked)
 class Group:
+    """A node group as its cloud describes it at one moment."""
+
     size: Count
     """What the cloud is asked to keep, in the units of the instances' weights."""
     instances: Annotated[Sequence[Instance], _instances]

@@ -17,14 +17,14 @@ from autoscaler.tasks import fence
 CLOUD = "http://cloud.invalid"
 
 
-def answer(pool: LivePool | None, request: Request) -> Response:
-    if pool is None:
+def answer(group: LivePool | None, request: Request) -> Response:
+    if group is None:
         return wire.reply(404, "no such group")
     refusal = ""
     if request.path == "resize":
-        refusal = pool.resize(request.json()["size"], request.time)
+        refusal = group.resize(request.json()["size"], request.time)
     elif request.path == "terminate":
-        refusal = pool.remove(request.json()["instance"], request.time)
+        refusal = group.remove(request.json()["instance"], request.time)
     return wire.reply(400 if refusal else 200, refusal)
 
 

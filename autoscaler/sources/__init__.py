@@ -1,4 +1,4 @@
-"""The built-in metric sources, each with its settings.
+"""The built-in metric sources, a folder each: `settings.py` describes one, `source.py` runs it.
 
-Imports `clouds`, for AWS's credentials, and below. No SDK is imported until it is configured.
+Imports `clouds`, for AWS's credentials, and below. A `settings.py` imports no SDK or trio.
 """

@@ -1,7 +1,7 @@
 """The settings that several metric sources share."""
 
-from collections.abc import Mapping
-from urllib.parse import urlsplit
+from collections.abc import Collection, Mapping
+from urllib.parse import unquote_plus, urlsplit
 
 from attrs import field, frozen
 
@@ -40,6 +40,9 @@ class Server:
     max_connections: int
     secrets: tuple[str, ...] = field(repr=False)
 
+    def parameters_but(self, names: Collection[str]) -> list[str]:
+        return [each for each in self.parameters if unquote_plus(each.split("=")[0]) not in names]
+
 
 def rate(config: Config, key: str = "rate_per_sec") -> Rate:
     per_second = max(settings.number(config, key) or 0, 0)
@@ -61,7 +64,10 @@ def server(
     if not (text := config.get(key, "").strip()):
         raise settings.required(key)
     address = parse_address(text, key)
-    parameters = address_parameters(text, key)
+    if not text.isprintable():
+        raise BadSetting(key, "is not a valid URL")
+    query = "" if address.socket else urlsplit(text).query
+    parameters = tuple(filter(None, query.split("&")))
     tls = Tls(
         ca_cert=config.get("ca_cert", ""),
         client_cert=config.get("client_cert", ""),
@@ -108,11 +114,3 @@ def own_headers(config: Config) -> dict[str, str]:
         if (name := key.removeprefix("header_")) != key:
             headers[name] = header_value(key, name, value.strip())
     return headers
-
-
-def address_parameters(text: str, key: str = "address") -> tuple[str, ...]:
-    """Each `name=value` in a valid address, as written."""
-    if not (text := text.strip()).isprintable():
-        raise BadSetting(key, "is not a valid URL")
-    query = "" if text.startswith("unix://") else urlsplit(text).query
-    return tuple(filter(None, query.split("&")))

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from urllib.parse import quote, unquote_plus, urlencode
+from urllib.parse import quote, urlencode
 
 from attrs import frozen
 
@@ -22,6 +22,8 @@ from autoscaler.text.masking import LONG, mask_values
 
 @frozen
 class Endpoint:
+    """A client of one source's server, which keeps to its rate limit and masks its secrets."""
+
     _vendor: str
     _server: Server
     _http: Client
@@ -49,8 +51,7 @@ class Endpoint:
         header: tuple[str, str] | None = None,
     ) -> Reply:
         """GET, or POST if there is a body. Any reply but a 429 is returned."""
-        own = {name for name, _ in params}
-        fixed = (p for p in self._server.parameters if unquote_plus(p.split("=")[0]) not in own)
+        fixed = self._server.parameters_but({name for name, _ in params})
         search = "&".join(filter(None, [*fixed, urlencode(params, quote_via=quote)]))
         await self._throttle.wait(self._http.limiter(self._budget), about)
         reply = await self._http.request(

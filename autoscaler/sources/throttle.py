@@ -54,6 +54,8 @@ class _Hold:
 
 @frozen
 class Throttle:
+    """A source's rate limit, together with any wait that its server has asked for."""
+
     _name: str
     _rate: Rate
     _now: Callable[[], float]

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources.prometheus.settings import prometheus_connection
+from autoscaler.sources.prometheus.settings import parse
 from autoscaler.sources.prometheus.source import Prometheus
 from tests.support.clients import QUERIES, http_client
 from tests.support.wire import answer
@@ -76,6 +76,6 @@ async def test_a_warning_is_logged_once(world, source):
 
 async def test_an_authorization_header_beats_basic_auth(world):
     config = {"address": PROMETHEUS, "basic_auth_user": "a", "header_authorization": "Bearer t"}
-    headers = prometheus_connection(config).headers
+    headers = parse(config).connection.headers
     await Prometheus(http_client(world, PROMETHEUS, headers), QUERIES).query(RANGE)
     assert world.wire.requests[0].headers.get_list("Authorization") == ["Bearer t"]

@@ -48,7 +48,7 @@ class Unparsable(PluginError):
 
 
 class Api:
-    """Creating it reads the shared config files at most. The first call finds the credentials."""
+    """A blocking client of one AWS service. It finds its credentials at the first call."""
 
     def __init__(
         self,

@@ -27,6 +27,8 @@ class AwsKeys:
 
 @frozen(kw_only=True)
 class AwsRole:
+    """An IAM role to assume."""
+
     arn: str
     external_id: str = field(repr=False)
     session_name: str
@@ -34,6 +36,8 @@ class AwsRole:
 
 @frozen(kw_only=True)
 class AwsAgent:
+    """The settings of the block in the agent's config."""
+
     region: str
     """Empty if it is left to the environment."""
     keys: AwsKeys | None
@@ -47,6 +51,8 @@ class AwsAgent:
 
 @frozen(kw_only=True)
 class AwsPolicy:
+    """The settings in a policy's `target` block, which name one Auto Scaling group."""
+
     name: str
     ignore_events: bool
     scale_in_protection: bool

@@ -29,6 +29,8 @@ _CODE = re.compile(r"\bAADSTS\d{1,10}\b|\b(?:invalid|unauthorized)_(?:client|req
 
 
 class Tokens:
+    """A thread-safe source of Azure access tokens."""
+
     def __init__(self, agent: AzureAgent, env: Mapping[str, str]) -> None:
         """Raise BadSetting. It may read files, but it uses no network."""
         self._agent, self._env = agent, env

@@ -42,7 +42,7 @@ class _Change:
 
 @define
 class Changes:
-    """One scale set's. They are lost on a restart, and the VMs' states then have to do."""
+    """A scale set's unfinished resizes and deletions. After a restart, VM states have to do."""
 
     group: str
     resize_error: str = ""

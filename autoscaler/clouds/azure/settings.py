@@ -27,6 +27,8 @@ _NAME = re.compile(r"[-\w.()]{0,89}[-\w()]")
 
 @frozen(kw_only=True)
 class AzureAgent:
+    """The settings of the block in the agent's config."""
+
     tenant: str
     client: str
     subscription: str
@@ -39,6 +41,8 @@ class AzureAgent:
 
 @frozen(kw_only=True)
 class AzurePolicy:
+    """The settings in a policy's `target` block, which name one scale set."""
+
     resource_group: str
     name: str
     scale_in_protection: bool

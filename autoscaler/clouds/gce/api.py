@@ -20,7 +20,7 @@ _BUSY = {"rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady"}
 
 @frozen
 class Clients:
-    """Those for zonal groups, or those for regional ones."""
+    """The SDK's clients for zonal groups, or those for regional ones."""
 
     managers: Any
     operations: Any

@@ -36,7 +36,7 @@ class _TimedSession(requests.Session):
 
 
 class Session(_TimedSession):
-    """Sends each request once. Google's own session sends it again after a 401 or a redirect."""
+    """A session that sends each request once. Google's own repeats it after a 401 or a redirect."""
 
     def __init__(self, setting: str) -> None:
         """Raise BadSetting. Without a setting, the first request finds the credentials."""

@@ -26,6 +26,8 @@ class GceAgent:
 
 @frozen(kw_only=True)
 class GcePolicy:
+    """The settings in a policy's `target` block, which name one managed instance group."""
+
     name: str
     project: str
     location: str

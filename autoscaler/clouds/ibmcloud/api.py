@@ -19,7 +19,7 @@ _MOST_CLIENTS = 200
 
 
 class Clients:
-    """One for each API key. Making one reads certificates, so it is left to a request's thread."""
+    """The SDK's clients, by API key. Making one reads certificates, so a request's thread does."""
 
     def __init__(self, agent: IbmAgent) -> None:
         self._agent = agent

@@ -20,7 +20,7 @@ _RENEW_AT = 0.8
 
 
 class Tokens(Authenticator):
-    """After one failed request for a token, the SDK's own makes every caller sleep for a minute."""
+    """An authenticator. The SDK's own makes every caller sleep for a minute after a failure."""
 
     def __init__(self, api_key: str, url: str) -> None:
         self._api_key = api_key

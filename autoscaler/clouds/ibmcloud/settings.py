@@ -15,6 +15,8 @@ _FORMS = {
 
 @frozen(kw_only=True)
 class IbmAgent:
+    """The settings of the block in the agent's config."""
+
     endpoint: str
     iam_endpoint: str
     attempts: int
@@ -22,6 +24,8 @@ class IbmAgent:
 
 @frozen(kw_only=True)
 class IbmPolicy:
+    """The settings in a policy's `target` block, which name one instance group."""
+
     group_id: str
     api_key: str = field(repr=False)
 

@@ -1,1 +1,1 @@
-"""Internal. Reads HCL into exact values with positions."""
+"""Reads HCL into exact values with positions. Imports what `config` may."""

@@ -30,7 +30,7 @@ _HTML_SAFE = {ord(c): f"\\u{ord(c):04x}" for c in "<>&\u2028\u2029"}
 
 
 class NoValue(Exception):
-    """The cause never quotes the expression, which may be a secret that lacks its quotes."""
+    """An expression that cannot be evaluated. The cause never quotes it, as it may be a secret."""
 
     def __init__(self, cause: str, *, deferred: bool = False) -> None:
         self.unknown = Unknown(cause, deferred)

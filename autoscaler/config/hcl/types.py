@@ -15,7 +15,7 @@ _PLAIN = ("any", "string", "number", "bool")
 
 @frozen
 class Type:
-    """`kind` is its keyword, such as "map"."""
+    """A variable's type constraint. `kind` is its keyword, such as "map"."""
 
     kind: str = "any"
     elements: Sequence["Type"] = ()

@@ -42,6 +42,8 @@ _LAST_EVENT = "nomad_autoscaler.last_event"
 
 @frozen
 class BinarySource:
+    """A plugin binary as a metric source."""
+
     keeper: Keeper
 
     async def query(self, query: Query) -> Sequence[Series]:
@@ -54,6 +56,8 @@ class BinarySource:
 
 @frozen
 class BinaryStrategy:
+    """A plugin binary as a strategy."""
+
     keeper: Keeper
 
     async def run(self, given: StrategyInput) -> Proposal:
@@ -102,6 +106,8 @@ class BinaryStrategy:
 
 @frozen
 class BinaryTarget:
+    """A plugin binary as a target."""
+
     keeper: Keeper
     given_up: dict[str, Process]
     """By target, the process that may still be at a scale call. It outlives reloads."""
@@ -109,8 +115,8 @@ class BinaryTarget:
     def identify(self, config: Config) -> str:
         """No plugin says which of its keys name the target, and the others may hold secrets."""
         driver = self.keeper.spec.driver
-        if pool := ",".join(f"{key}={config[key]}" for key in NODE_FILTER_KEYS if config.get(key)):
-            return f"{driver}/{pool}"
+        if nodes := ",".join(f"{key}={config[key]}" for key in NODE_FILTER_KEYS if config.get(key)):
+            return f"{driver}/{nodes}"
         keys = sorted(item for item in config.items() if not item[0].startswith(_HOW_AND_NOT_WHAT))
         return f"{driver}/{hashlib.sha256(json.dumps(keys).encode()).hexdigest()[:16]}"
 

@@ -35,6 +35,8 @@ class Aborted(PluginError):
 
 
 class Channel:
+    """A gRPC connection to one plugin process."""
+
     def __init__(self, target: str) -> None:
         self._channel = grpc.insecure_channel(target, _OPTIONS)
 

@@ -19,7 +19,7 @@ log = structlog.get_logger(module="plugin")
 
 @define(eq=False)
 class Keeper:
-    """Making one starts nothing, so a reload that is refused leaves no trace."""
+    """The supervisor of one plugin block's process. It starts nothing until `run`."""
 
     spec: Spec
     _process: Process | None = None

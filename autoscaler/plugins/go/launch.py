@@ -26,6 +26,8 @@ _LONGEST_TMPDIR = 50
 
 @frozen
 class Launched:
+    """A plugin process that has sent its handshake, and the connection to it."""
+
     child: Child
     channel: Channel
 

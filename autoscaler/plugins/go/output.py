@@ -44,6 +44,8 @@ def _plain(value: object) -> object:
 
 @define
 class Output:
+    """One plugin process's stdout and stderr, on their way to the log."""
+
     plugin: str
     last_words: str = ""
     """Its panic, or else its latest line that was not a log line for debugging."""

@@ -22,6 +22,8 @@ SOUND_AFTER = 10.0
 
 @define(eq=False)
 class Process:
+    """One run of a plugin binary, from its start to its exit."""
+
     spec: Spec
     cause: str = ""
     """Why it takes no more calls."""

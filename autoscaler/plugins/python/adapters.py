@@ -52,7 +52,7 @@ def build(kind: str, origin: Installed, config: Config) -> Any:
 
 @frozen
 class Adapter:
-    """A policy's config is copied for each call, in case the plugin changes it."""
+    """An installed source, strategy or target. Each call gets a copy of the policy's config."""
 
     plugin: Any = field(repr=False)
     caller: Caller

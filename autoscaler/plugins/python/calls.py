@@ -33,6 +33,8 @@ class GivenUp:
 
 @frozen
 class Caller:
+    """The runner of one plugin's methods, which turns whatever they raise into PluginError."""
+
     name: str
     """Each plugin has threads of its own, so one that hangs starves no other."""
     threads: Threads

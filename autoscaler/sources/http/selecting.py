@@ -15,7 +15,7 @@ _BYTES_PER_STEP = 32
 
 
 class TooCostly(PluginError):
-    pass
+    """The expression needs more steps than it was given."""
 
 
 def select(expression: Any, document: object, steps: int) -> object:

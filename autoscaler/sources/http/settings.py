@@ -30,6 +30,8 @@ _FUNCTIONS = frozenset(jmespath.functions.Functions.FUNCTION_TABLE) - {"join"}
 
 @frozen(kw_only=True)
 class Settings:
+    """The settings of an `http` source."""
+
     server: Server
     own_path: str
     """The slash that the address ends in, if any. Some servers insist on it."""

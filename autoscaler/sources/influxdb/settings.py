@@ -28,6 +28,8 @@ _SLASH_RULE = " (from the first of several slashes on, even quotes and comments 
 
 @frozen(kw_only=True)
 class Settings:
+    """The settings of an `influxdb` source."""
+
     server: Server
     database: str
     username: str

@@ -23,6 +23,8 @@ _MOST_REMEMBERED = 50_000
 
 
 class Labelled(NamedTuple):
+    """One series of a reply, with what tells it from the others."""
+
     labels: object
     """Equal only for the same series."""
     pairs: Sequence[tuple[float, str]]
@@ -55,7 +57,7 @@ class _Seen(NamedTuple):
 
 @define
 class Newest:
-    """It remembers a query by its digest, since a job's author may have made the text long."""
+    """A cache of each query's newest point, by digest, since a query's text may be long."""
 
     _seen: dict[bytes, _Seen] = field(factory=dict)
     _shortens: dict[bytes, bool] = field(factory=dict)

@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import unquote_plus
 
 import structlog
 from attrs import define, evolve, field
@@ -14,11 +13,10 @@ from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.sdk import Config, PluginError, Query, Series
 from autoscaler.sdk._samples import LOOKBACK
-from autoscaler.sources.common_keys import address_parameters, max_connections
 from autoscaler.sources.limits import LARGEST_REPLY, about, check_size, within_limit
 from autoscaler.sources.prometheus.newest import Labelled, Newest
 from autoscaler.sources.prometheus.promql import sample_times
-from autoscaler.sources.prometheus.settings import prometheus_connection
+from autoscaler.sources.prometheus.settings import parse
 from autoscaler.sources.values import one_line
 from autoscaler.text.truncation import cut
 
@@ -133,12 +131,12 @@ class Prometheus:
 
 
 def connect(config: Config, kit: Kit) -> Prometheus:
-    connection, parameters = prometheus_connection(config), address_parameters(config["address"])
+    server = parse(config)
+    connection, search = server.connection, "&".join(server.parameters_but(_OWN_PARAMETERS))
     # A reload keeps what has been seen, unless a header or a parameter may name another tenant.
-    headers = frozenset(connection.headers.items())
-    newest = kit.state.keep(Newest(), connection.address, connection.tls, headers, parameters)
-    search = "&".join(p for p in parameters if unquote_plus(p.split("=")[0]) not in _OWN_PARAMETERS)
-    budget = kit.budget(max_connections(config))
+    tenant = frozenset(connection.headers.items()), server.parameters
+    newest = kit.state.keep(Newest(), connection.address, connection.tls, tenant)
+    budget = kit.budget(server.max_connections)
     return Prometheus(kit.client(connection), budget, newest, f"?{search}" if search else "")
 
 
