@@ -2,19 +2,27 @@
 
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
 from autoscaler.agent.signals import Signals
 from autoscaler.cli.config_flags import CONFIG_FLAG, key_flags, read_flags
-from autoscaler.cli.options import Command
+from autoscaler.cli.options import (
+    with_flags,
+    words,
+)
 from autoscaler.config.problems import Place, Problems
 
 
+@with_flags(CONFIG_FLAG, *key_flags(""), words("ignored", ""))
 @click.pass_obj
-def _run(
-    signals: Signals, /, config: Sequence[str], ignored: Sequence[str], **given: Sequence[str]
+def command(
+    signals: Signals, /, config: Sequence[str], ignored: Sequence[str], **given: Any
 ) -> int:
+    """Run the autoscaler until SIGINT or SIGTERM. SIGHUP reloads it. Flags take one dash or two,
+    and override the config files, which override the environment.
+    """
     problems = Problems()
     flags = read_flags(given, problems)
     if ignored:
@@ -35,15 +43,3 @@ def _run(
     from autoscaler.agent.process import run_process
 
     return run_process(Inputs(paths=config, flags=flags), signals)
-
-
-command = Command(
-    "agent",
-    callback=_run,
-    help=(
-        "Run the autoscaler until SIGINT or SIGTERM. SIGHUP reloads it. Flags take one dash or "
-        "two, and override the config files, which override the environment."
-    ),
-    context_settings={"allow_interspersed_args": False},
-    params=[CONFIG_FLAG, *key_flags(""), click.Argument(["ignored"], nargs=-1, metavar="")],
-)

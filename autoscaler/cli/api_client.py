@@ -1,7 +1,5 @@
 import os
-import shutil
-import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import cattrs
@@ -11,7 +9,6 @@ from attrs import frozen
 from autoscaler.api.status import name_lookup
 from autoscaler.api.status.views import AgentView, One, Page, Summary
 from autoscaler.cli.options import Flag
-from autoscaler.cli.terminal import write_error, write_out
 from autoscaler.config.agent import HttpSettings
 from autoscaler.net.address import Address, Route, is_header, proxy_for
 from autoscaler.net.connection_pools import Budget, Pools
@@ -19,7 +16,6 @@ from autoscaler.net.http import Client, segment
 from autoscaler.net.tls import Tls, TlsError
 from autoscaler.sdk import PluginError, Refused
 from autoscaler.tasks.bugs import innermost
-from autoscaler.text.escaping import printable
 
 T = TypeVar("T")
 
@@ -27,13 +23,10 @@ _DEADLINE = 15.0
 _CALLS = Budget("calls", 1)
 _ANYWHERE = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1", "": "127.0.0.1"}
 
+_ADDRESS = "The agent. [$AUTOSCALER_ADDR; default: as in -config, or http://127.0.0.1:8080]"
 AGENT_FLAGS = (
-    Flag(
-        "address",
-        metavar="URL",
-        help="The agent. [$AUTOSCALER_ADDR; default: as in -config, or http://127.0.0.1:8080]",
-    ),
-    Flag("token", metavar="TEXT", help="The agent's http.api_token. [$AUTOSCALER_TOKEN]"),
+    Flag("address", "URL", _ADDRESS),
+    Flag("token", "TEXT", "The agent's http.api_token. [$AUTOSCALER_TOKEN]"),
 )
 
 
@@ -48,16 +41,11 @@ class ApiClient:
     client: Client
 
     @classmethod
-    def of(
-        cls, flags: Mapping[str, Sequence[str]], http: HttpSettings, pools: Pools
-    ) -> "ApiClient":
+    def of(cls, flags: Mapping[str, Any], http: HttpSettings, pools: Pools) -> "ApiClient":
         host = http.bind_address.removeprefix("[").removesuffix("]")
         host = _ANYWHERE.get(host) or (f"[{host}]" if ":" in host else host)
-        text = [os.environ.get("AUTOSCALER_ADDR"), *flags["address"]][-1]
-        text = text or f"{host}:{http.bind_port}"
-        token = (
-            [os.environ.get("AUTOSCALER_TOKEN"), *flags["token"]][-1] or http.api_token
-        ).strip()
+        text = _given(flags["address"], "AUTOSCALER_ADDR") or f"{host}:{http.bind_port}"
+        token = (_given(flags["token"], "AUTOSCALER_TOKEN") or http.api_token).strip()
         try:
             address = Address.parse(text if "://" in text else f"http://{text}")
         except ValueError as error:
@@ -122,9 +110,11 @@ def summaries(sent: Iterable[Any]) -> list[Summary]:
     return [cattrs.structure(each, Summary) for each in sent]
 
 
-def run(main: Callable[[Pools], Awaitable[int]]) -> int:
-    """A PluginError is an error for the operator to read."""
+def _given(flag: str | None, variable: str) -> str | None:
+    return os.environ.get(variable) if flag is None else flag
 
+
+def run(main: Callable[[Pools], Awaitable[int]]) -> int:
     async def with_pools() -> int:
         pools = Pools()
         try:
@@ -135,14 +125,5 @@ def run(main: Callable[[Pools], Awaitable[int]]) -> int:
     try:
         return trio.run(with_pools)
     except* (PluginError, TlsError) as errors:
-        write_error(f"error: {innermost(errors)}")
-    return 1
-
-
-def print_lines(lines: Iterable[str]) -> None:
-    write_out("".join(f"{printable(line)}\n" for line in lines))
-
-
-def width() -> int | None:
-    """None for a pipe, which gets whole lines."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+        cause = innermost(errors)
+    raise PluginError(str(cause))

@@ -25,24 +25,15 @@ _KEYS = {
 _DISABLE = "policy-source-disable-"
 
 CONFIG_FLAG = Flag(
-    "config",
-    metavar="PATH (repeats)",
-    help="The agent's .hcl or .json file, or a directory of them.",
+    "config", "PATH (repeats)", "The agent's .hcl or .json file, or a directory of them.", None
 )
 
 
 def key_flags(*prefixes: str) -> list[Flag]:
-    flags = [
-        *(
-            Flag(name, switch=key.kind is KeyType.FLAG, metavar=key.kind.value, help=_describe(key))
-            for name, key in _KEYS.items()
-        ),
-        *(
-            Flag(f"{_DISABLE}{each}", switch=True, help=f"Take no {each} policies.")
-            for each in _SOURCES
-        ),
-        *(Flag(alias, hidden=True) for alias in _ALIASES),
-    ]
+    forms = {kind: kind.value for kind in KeyType} | {KeyType.FLAG: ""}
+    flags = [Flag(name, forms[key.kind], _describe(key), None) for name, key in _KEYS.items()]
+    flags += (Flag(f"{_DISABLE}{each}", "", f"Take no {each} policies.", None) for each in _SOURCES)
+    flags += (Flag(alias, "TEXT", "", None) for alias in _ALIASES)
     return [each for each in flags if each.flag.startswith(prefixes)]
 
 

@@ -5,18 +5,23 @@ import math
 import socket
 import sys
 import time
-from collections.abc import Sequence
 from importlib import resources
 
 from attrs import define
 
 from autoscaler.cli.demo_dashboard import Snapshots, serving
-from autoscaler.cli.options import Command, Flag, last_number, last_text
+from autoscaler.cli.options import (
+    REPORT_FLAG,
+    Flag,
+    at_least,
+    with_flags,
+)
 from autoscaler.cli.simulate import play
-from autoscaler.cli.terminal import write_error, write_out
+from autoscaler.cli.terminal import write_out
 from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
 from autoscaler.config.variables import JobspecVariables
+from autoscaler.sdk import PluginError
 from autoscaler.sim.output import TextOutput, clock
 from autoscaler.sim.scenario.reader import scenario_in
 from autoscaler.sim.service import LiveService, instances_for
@@ -62,21 +67,26 @@ def _bar(service: LiveService, now: float) -> str:
     return f"{service.spec.name} {load:4.0f}/s {bar:<{_BAR}}"
 
 
-def _run(speed: Sequence[str], report: Sequence[str], port: Sequence[str]) -> int:
+@with_flags(
+    Flag("speed", "N", "Simulated seconds for each real one.", at_least(1), "30"),
+    REPORT_FLAG,
+    Flag("port", "PORT", "That of the dashboard. [default: any that is free]", at_least(1)),
+)
+def command(speed: int, report: str | None, port: int | None) -> int:
+    """Watch the agent ride out a spike, a hung source and a reload. It needs no Nomad."""
     output, snapshots = TextOutput(write_out), Snapshots()
-    stage = _Stage(last_number("speed", speed, least=1) or 30, output, snapshots)
+    stage = _Stage(speed, output, snapshots)
     data = (resources.files("autoscaler.sim") / "demo.hcl").read_bytes()
     scenario = scenario_in(parse_document(data, "demo.hcl", JobspecVariables()), Problems())
     assert scenario is not None
     try:
-        listener = socket.create_server(("127.0.0.1", last_number("port", port, least=1) or 0))
+        listener = socket.create_server(("127.0.0.1", port or 0))
     except (OSError, OverflowError) as error:
-        write_error(f"error: cannot listen on port {port[-1] if port else 0}: {error}")
-        return 1
+        raise PluginError(f"cannot listen on port {port or 0}: {error}") from None
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/ui"
     with listener, serving(snapshots, listener):
         write_out(_INTRO.format(speed=stage.speed, url=url))
-        code = play(scenario, 1, output, last_text(report), stage)
+        code = play(scenario, 1, output, report, stage)
         write_out(
             "\nTo try your own policy, see docs/simulation.md or `autoscaler simulate -help`.\n"
         )
@@ -85,15 +95,3 @@ def _run(speed: Sequence[str], report: Sequence[str], port: Sequence[str]) -> in
             with contextlib.suppress(KeyboardInterrupt):
                 sys.stdin.readline()
     return code
-
-
-command = Command(
-    "demo",
-    callback=_run,
-    help="Watch the agent ride out a spike, a hung source and a reload. It needs no Nomad.",
-    params=[
-        Flag("speed", metavar="N", help="Simulated seconds for each real one. [default: 30]"),
-        Flag("report", metavar="FILE.html", help="Also write a web page with charts."),
-        Flag("port", metavar="PORT", help="That of the dashboard. [default: any that is free]"),
-    ],
-)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from autoscaler import __version__
 from autoscaler.agent.signals import Signals
-from autoscaler.cli import version
 
 COMMANDS = {
     "agent": "Run the autoscaler",
@@ -24,6 +24,8 @@ COMMANDS = {
     "validate": "Check configs, policies, jobspecs and scenarios, offline",
     "version": "Print the version",
 }
+# In the form that scripts written for nomad-autoscaler parse.
+VERSION = f"Nomad Autoscaler v0.5.0-compatible (autoscaler-for-nomad {__version__})"
 HELP_FLAGS = ("-h", "-help", "--help")
 
 
@@ -54,7 +56,7 @@ def run(program: str, arguments: Sequence[str], signals: Signals) -> int:
     name, *rest = arguments or [""]
     flag = name.removeprefix("-").removeprefix("-") if name.startswith("-") else None
     if flag in ("v", "version"):
-        print(version.TEXT, file=sys.stderr)
+        print(VERSION, file=sys.stderr)
         return 0
     if flag in ("autocomplete-install", "autocomplete-uninstall"):
         from autoscaler.cli.completion import set_up
@@ -62,7 +64,7 @@ def run(program: str, arguments: Sequence[str], signals: Signals) -> int:
         return set_up(program, install=flag == "autocomplete-install")
     wants_help = any(argument in HELP_FLAGS for argument in arguments)
     if name == "version" and not wants_help:
-        print(version.TEXT)
+        print(VERSION)
         return 0
     if name in COMMANDS and name != "version":
         from autoscaler.cli.options import invoke

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import click
 import trio
@@ -15,15 +16,16 @@ from autoscaler.api.status.name_lookup import NoSuchPolicy
 from autoscaler.api.status.views import One
 from autoscaler.cli import api_client, config_flags, pause_lookup
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, NoAgent
+from autoscaler.cli.options import words
 from autoscaler.cli.pause_lookup import PauseSubject
-from autoscaler.cli.terminal import write_error
+from autoscaler.cli.terminal import print_lines, write_error
 from autoscaler.config.agent import AgentConfig
 from autoscaler.decide.pause import Pause
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.threads import in_thread
 
-Flags = Mapping[str, Sequence[str]]
+Flags = Mapping[str, Any]
 
 _DEADLINE = 30.0
 _HEEDED_WITHIN = 15.0
@@ -32,7 +34,7 @@ PARAMS = (
     *AGENT_FLAGS,
     config_flags.CONFIG_FLAG,
     *config_flags.key_flags("nomad-", "policy-dir", "policy-pause-"),
-    click.Argument(["names"], nargs=-1, metavar="POLICY"),
+    words("names", "POLICY"),
 )
 
 
@@ -79,7 +81,7 @@ async def _change(
             await store.remove(first.key)
     if writing.cancelled_caught:
         raise PluginError(f"Nomad did not answer in {_DEADLINE:g}s; the change may still land")
-    api_client.print_lines(_outcome(subjects, pause))
+    print_lines(_outcome(subjects, pause))
     if no_agent:
         write_error(f"warning: it is stored in Nomad, but no agent has confirmed it: {no_agent}")
     elif seen:

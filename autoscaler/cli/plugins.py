@@ -3,29 +3,42 @@
 import json
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
-from autoscaler.cli.options import Command, Flag, last_flag
-from autoscaler.cli.terminal import write_error, write_out
+from autoscaler.cli.options import (
+    JSON_FLAG,
+    Flag,
+    with_flags,
+)
+from autoscaler.cli.terminal import print_lines, write_error, write_out
 from autoscaler.config import layers
 from autoscaler.config.problems import Problems
 from autoscaler.plugins.offers import Offer, offers
-from autoscaler.text.escaping import printable
 
 
-def _run(config: Sequence[str], plugin_dir: Sequence[str], **flags: Sequence[str]) -> int:
-    as_json, problems = last_flag("json", flags["json"]), Problems()
+@with_flags(
+    Flag("config", "PATH (repeats)", "The agent's config.", None),
+    Flag("plugin-dir", "PATH", "Directory of plugin binaries."),
+    JSON_FLAG,
+)
+def command(config: Sequence[str], plugin_dir: str | None, **flags: Any) -> int:
+    """List the drivers that are built in, installed, or in the plugin directory, with the keys that
+    each takes in its block's config and in a policy. No binary is started, so a binary's keys are
+    not shown, and its kind only if the config uses it.
+    """
+    problems = Problems()
     agent = layers.build(layers.from_paths(config, problems)).config
     for problem in problems.errors:
         write_error(str(problem))
     if problems.errors:
         return 1
-    found = offers(attrs.evolve(agent, plugin_dir=plugin_dir[-1]) if plugin_dir else agent)
-    if as_json:
+    found = offers(agent if plugin_dir is None else attrs.evolve(agent, plugin_dir=plugin_dir))
+    if flags["json"]:
         write_out(json.dumps({"plugins": [attrs.asdict(each) for each in found]}) + "\n")
     else:
-        write_out("".join(f"{printable(line)}\n" for each in found for line in _lines(each)))
+        print_lines(line for each in found for line in _lines(each))
     return 0
 
 
@@ -42,19 +55,3 @@ def _lines(offer: Offer) -> list[str]:
             break_on_hyphens=False,
         )
     return lines
-
-
-command = Command(
-    "plugins",
-    callback=_run,
-    help=(
-        "List the drivers that are built in, installed, or in the plugin directory, with the keys "
-        "that each takes in its block's config and in a policy. No binary is started, so a "
-        "binary's keys are not shown, and its kind only if the config uses it."
-    ),
-    params=[
-        Flag("config", metavar="PATH (repeats)", help="The agent's config."),
-        Flag("plugin-dir", metavar="PATH", help="Directory of plugin binaries."),
-        Flag("json", switch=True, help="Print JSON."),
-    ],
-)

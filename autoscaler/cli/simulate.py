@@ -3,13 +3,23 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from autoscaler.cli import variable_flags
-from autoscaler.cli.options import Command, Flag, last_flag, last_number, last_text
-from autoscaler.cli.terminal import ProgressBar, write_error, write_out
+from autoscaler.cli.options import (
+    JSON_FLAG,
+    REPORT_FLAG,
+    Flag,
+    at_least,
+    boolean,
+    with_flags,
+    words,
+)
+from autoscaler.cli.terminal import ProgressBar, print_lines, write_error
 from autoscaler.config.problems import Problems
+from autoscaler.sdk import PluginError
 from autoscaler.sim.fuzz import agents, crowd, pools
 from autoscaler.sim.fuzz import services as fuzzing
 from autoscaler.sim.output import JsonOutput, TextOutput, describe
@@ -27,28 +37,39 @@ _WRITERS = {
 }
 
 
-def _run(files: Sequence[str], **flags: Sequence[str]) -> int:
-    seed = last_number("seed", flags["seed"], least=0)
-    batch = last_number("fuzz", flags["fuzz"], least=1)
-    seed = 1 if seed is None else seed
-    as_json = last_flag("json", flags["json"])
-    report, save = (last_text(flags[name]) for name in ("report", "save"))
-    if len(files) != (0 if batch else 1):
+@with_flags(
+    Flag("seed", "N", "Decides noise, chance and the order of tasks.", at_least(0), "1"),
+    JSON_FLAG,
+    REPORT_FLAG,
+    Flag("fuzz", "N", "Run N generated scenarios, from -seed upwards.", at_least(1)),
+    Flag("pools", "", "With -fuzz, generate node groups and not services.", boolean),
+    Flag("agents", "", "With -fuzz, run several agents, with partitions.", boolean),
+    Flag("crowd", "", "With -fuzz, generate 50 to 500 policies, with outages.", boolean),
+    Flag("save", "FILE.hcl", "With -fuzz 1, write the generated scenario."),
+    *variable_flags.FLAGS,
+    words("files", "[SCENARIO]"),
+)
+def command(files: Sequence[str], seed: int, fuzz: int | None, **flags: Any) -> int:
+    """Run the agent on a mock clock against the world that a scenario file describes. It connects
+    to nothing. Exits 1 if an expectation or an invariant fails.
+    """
+    as_json, report, save = flags["json"], flags["report"], flags["save"]
+    if len(files) != (0 if fuzz else 1):
         raise click.UsageError("name one scenario file, or use -fuzz")
-    if save and batch != 1:
+    if save and fuzz != 1:
         raise click.UsageError("-save needs -fuzz 1")
-    kinds = [name for name in ("pools", "agents", "crowd") if last_flag(name, flags[name])]
-    if len(kinds) > bool(batch):
+    kinds = [name for name in ("pools", "agents", "crowd") if flags[name]]
+    if len(kinds) > bool(fuzz):
         raise click.UsageError("-pools, -agents and -crowd need -fuzz, and exclude each other")
     write = _WRITERS[kind := "".join(f" -{name}" for name in kinds)]
-    if batch and batch > 1:
+    if fuzz and fuzz > 1:
         if report:
             raise click.UsageError("-report needs one run: use -fuzz 1 -seed N")
-        return _fuzz(range(seed, seed + batch), kind, as_json=as_json)
-    if save and not write_file(save, write(seed), mode="x"):
-        return 1
+        return _fuzz(range(seed, seed + fuzz), kind, as_json=as_json)
+    if save:
+        write_file(save, write(seed), mode="x")
 
-    scenario = fuzzing.fuzzed(seed, write) if batch else load_scenario(files[0], flags)
+    scenario = fuzzing.fuzzed(seed, write) if fuzz else load_scenario(files[0], flags)
     if scenario is None:
         return 1
     with ProgressBar(scenario.duration) as bar:
@@ -71,9 +92,7 @@ def play(
     report_path: str | None,
     progress: Progress,
 ) -> int:
-    # Found out now, and not after a long run.
-    if report_path and not can_write(report_path):
-        return 1
+    check_report_path(report_path)
     report = HtmlReport()
 
     def emit(entry: TimelineEntry) -> None:
@@ -84,27 +103,26 @@ def play(
     output.begin(scenario, seed)
     outcome = simulate(scenario, seed, emit, progress)
     output.end(outcome)
-    if report_path and not write_file(report_path, report.render(outcome)):
-        return 1
+    if report_path:
+        write_file(report_path, report.render(outcome))
     return 0 if outcome.passed else 1
 
 
-def write_file(path: str, text: str, mode: str = "w") -> bool:
+def write_file(path: str, text: str, mode: str = "w") -> None:
     try:
         with Path(path).open(mode, encoding="utf-8", errors="backslashreplace") as file:
             file.write(text)
     except OSError as error:
-        write_error(f"error: cannot write {path}: {error.strerror}")
-        return False
-    return True
+        raise PluginError(f"cannot write {path}: {error.strerror}") from None
 
 
-def can_write(path: str) -> bool:
-    if not path.lower().endswith((".html", ".htm")):
+def check_report_path(path: str | None) -> None:
+    """So that a bad one is found out now, and not after a long run."""
+    if path and not path.lower().endswith((".html", ".htm")):
         # As in `-report scenario.hcl`, which would overwrite it.
-        write_error(f"error: a report's name must end in .html, and {path} does not")
-        return False
-    return write_file(path, "", mode="a")
+        raise PluginError(f"a report's name must end in .html, and {path} does not")
+    if path:
+        write_file(path, "", mode="a")
 
 
 def _fuzz(seeds: range, kind: str, *, as_json: bool) -> int:
@@ -118,16 +136,10 @@ def _fuzz(seeds: range, kind: str, *, as_json: bool) -> int:
                 if not as_json:
                     bar.write(f"seed {seed}: {_cause(outcome)}\n  replay: {replay}\n")
             bar.advance(done)
-    summary = {
-        "first_seed": seeds[0],
-        "runs": len(seeds),
-        "failures": failures,
-        "passed": not failures,
-    }
-    counts = (
-        f"Seeds {seeds[0]} to {seeds[-1]}: {len(seeds) - len(failures)} clean, {len(failures)} not."
-    )
-    write_out(f"{json.dumps(summary) if as_json else counts}\n")
+    summary = {"first_seed": seeds[0], "runs": len(seeds), "failures": failures}
+    clean = len(seeds) - len(failures)
+    counts = f"Seeds {seeds[0]} to {seeds[-1]}: {clean} clean, {len(failures)} not."
+    print_lines([json.dumps(summary | {"passed": not failures}) if as_json else counts])
     return 1 if failures else 0
 
 
@@ -136,27 +148,3 @@ def _cause(outcome: Outcome) -> str:
         f"{verdict.name}: {failure}" for verdict in outcome.verdicts for failure in verdict.failures
     )
     return next(iter([*map(describe, outcome.violations), *unmet]))
-
-
-command = Command(
-    "simulate",
-    callback=_run,
-    help=(
-        "Run the agent on a mock clock against the world that a scenario file describes. It "
-        "connects to nothing. Exits 1 if an expectation or an invariant fails."
-    ),
-    params=[
-        Flag(
-            "seed", metavar="N", help="Decides noise, chance and the order of tasks. [default: 1]"
-        ),
-        Flag("json", switch=True, help="Print JSON."),
-        Flag("report", metavar="FILE.html", help="Also write a web page with charts."),
-        Flag("fuzz", metavar="N", help="Run N generated scenarios, from -seed upwards."),
-        Flag("pools", switch=True, help="With -fuzz, generate node pools and not services."),
-        Flag("agents", switch=True, help="With -fuzz, run several agents, with partitions."),
-        Flag("crowd", switch=True, help="With -fuzz, generate 50 to 500 policies, with outages."),
-        Flag("save", metavar="FILE.hcl", help="With -fuzz 1, write the generated scenario."),
-        *variable_flags.FLAGS,
-        click.Argument(["files"], nargs=-1, metavar="[SCENARIO]"),
-    ],
-)

@@ -1,7 +1,9 @@
 """Output that any terminal can take, and a progress bar that keeps out of its way."""
 
+import shutil
 import sys
 import time
+from collections.abc import Iterable
 from typing import Self, TextIO
 
 from autoscaler.text.escaping import printable
@@ -13,6 +15,15 @@ _WIDTH = 30
 
 def write_out(text: str) -> None:
     _write(sys.stdout, text)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    write_out("".join(f"{printable(line)}\n" for line in lines))
+
+
+def width() -> int | None:
+    """None for a pipe, which gets whole lines."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def write_error(line: str) -> None:

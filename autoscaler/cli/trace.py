@@ -4,13 +4,19 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from autoscaler.cli import api_client, config_flags, quantity_flags
+from autoscaler.cli import api_client, config_flags
 from autoscaler.cli.oneshot.resampling import StepMeans, stamp
-from autoscaler.cli.options import Command, Flag, last_text
-from autoscaler.cli.terminal import ProgressBar, write_error
+from autoscaler.cli.options import (
+    Flag,
+    span,
+    with_flags,
+    words,
+)
+from autoscaler.cli.terminal import ProgressBar, print_lines, write_error
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import PluginError
@@ -21,20 +27,29 @@ from autoscaler.text.duration import format_duration
 MOST_ROWS = 380_000
 
 
-def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) -> int:
+@with_flags(
+    config_flags.CONFIG_FLAG,
+    Flag("source", "NAME", "The apm block to ask, if there are several."),
+    Flag("for", "DURATION", "How far back from now.", span, "14d"),
+    Flag("step", "DURATION", "The time between rows.", span, "1m"),
+    Flag("out", "FILE.csv", "Where to save it. It must not exist."),
+    Flag("timeout", "DURATION", "For each request.", span, "1m"),
+    *config_flags.key_flags("plugin-dir", "log-level"),
+    words("queries", "QUERY"),
+)
+def command(queries: Sequence[str], config: Sequence[str], step: float, **flags: Any) -> int:
+    """Save the history of a query as a CSV file that a scenario can replay, for simulate and tune.
+    It reads from a source in the agent's config, and needs no running agent.
+    """
     if len(queries) != 1:
         raise click.UsageError("give one query, in quotes")
-    if not (out := ["", *flags["out"]][-1]):
+    if not (out := flags["out"]):
         raise click.UsageError("-out is required")
-    span, step, deadline = (
-        quantity_flags.span(name, [default, *flags[name]][-1])
-        for name, default in (("for", "14d"), ("step", "1m"), ("timeout", "1m"))
-    )
     if step % 1:
         raise click.UsageError("-step must be whole seconds")
-    if span > time.time():
+    if (length := flags["for"]) > time.time():
         raise click.UsageError("-for reaches back before 1970")
-    if not 2 <= (steps := int(span // step)) <= MOST_ROWS:
+    if not 2 <= (steps := int(length // step)) <= MOST_ROWS:
         raise click.UsageError(f"-for must hold 2 to {MOST_ROWS:,} of -step, not {steps:,}")
 
     async def main(_: Pools) -> int:
@@ -45,10 +60,7 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
 
         _check_it_is_free(out)
         inputs, redact = Inputs(paths=config, flags=config_flags.flag_layer(flags)), Redactor()
-        source = last_text(flags["source"])
-        request = HistoryRequest(
-            source=source, query=queries[0], span=span, step=int(step), deadline=deadline
-        )
+        request = HistoryRequest(flags["source"], queries[0], length, int(step), flags["timeout"])
         try:
             with ProgressBar(1) as bar:
                 host = Host(write_log=write_error)
@@ -59,7 +71,7 @@ def _run(queries: Sequence[str], config: Sequence[str], **flags: Sequence[str]) 
         if samples.partial:
             more = f", as are {len(samples.partial) - 1} later slices" * (len(samples.partial) > 1)
             write_error(redact(f"warning: the data is incomplete{more}: {samples.partial[0]}"))
-        api_client.print_lines(_summary(samples, out))
+        print_lines(_summary(samples, out))
         return 0
 
     return api_client.run(main)
@@ -91,8 +103,8 @@ def _save(path: str, lines: Iterable[str]) -> None:
 
 def _summary(samples: StepMeans, path: str) -> list[str]:
     every, gaps = format_duration(samples.step), samples.gaps()
-    span = f"from {stamp(samples.start)} to {stamp(samples.end)}"
-    saved = f"Saved {samples.rows:,} rows to {path}, one for each {every} {span}."
+    when = f"from {stamp(samples.start)} to {stamp(samples.end)}"
+    saved = f"Saved {samples.rows:,} rows to {path}, one for each {every} {when}."
     if not gaps:
         return [saved, "There are no gaps."]
     longest = max(gaps, key=len)
@@ -103,23 +115,3 @@ def _summary(samples: StepMeans, path: str) -> list[str]:
         f"gap{'s' * (len(gaps) > 1)}. The longest is {lasts} from {stamp(longest.start)}.",
         "A gap has no rows, and a scenario holds the last value across it.",
     ]
-
-
-command = Command(
-    "trace",
-    callback=_run,
-    help=(
-        "Save the history of a query as a CSV file that a scenario can replay, for simulate and "
-        "tune. It reads from a source in the agent's config, and needs no running agent."
-    ),
-    params=[
-        config_flags.CONFIG_FLAG,
-        Flag("source", metavar="NAME", help="The apm block to ask, if there are several."),
-        Flag("for", metavar="DURATION", help="How far back from now. [default: 14d]"),
-        Flag("step", metavar="DURATION", help="The time between rows. [default: 1m]"),
-        Flag("out", metavar="FILE.csv", help="Where to save it. It must not exist."),
-        Flag("timeout", metavar="DURATION", help="For each request. [default: 1m]"),
-        *config_flags.key_flags("plugin-dir", "log-level"),
-        click.Argument(["queries"], nargs=-1, metavar="QUERY"),
-    ],
-)

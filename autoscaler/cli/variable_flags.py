@@ -11,10 +11,9 @@ from autoscaler.config.problems import UnreadableFile
 from autoscaler.config.variables import JobspecVariables
 
 FLAGS = [
-    Flag("var", metavar="NAME=VALUE", help="Set a jobspec's variable. It may be repeated."),
-    Flag("var-file", metavar="FILE", help="Set variables from a file. It may be repeated."),
+    Flag("var", "NAME=VALUE", "Set a jobspec's variable. It may be repeated.", None),
+    Flag("var-file", "FILE", "Set variables from a file. It may be repeated.", None),
 ]
-KEYS = ("var", "var_file")
 
 
 def read(flags: Mapping[str, Sequence[str]]) -> JobspecVariables:

@@ -25,8 +25,10 @@ _RETRIES = 8
 _TO_START = 60.0
 
 
-@frozen(kw_only=True)
+@frozen
 class HistoryRequest:
+    """What `trace` is asked to fetch."""
+
     source: str | None
     """None for the only one that has a history."""
     query: str
