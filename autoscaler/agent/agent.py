@@ -1,8 +1,8 @@
 """The agent: one generation after another, above which the state and the writes live on."""
 
-import functools
 import itertools
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 
 import structlog
 import trio
@@ -30,14 +30,8 @@ from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
 from autoscaler.horizontal.state import CountState
 from autoscaler.nomad.variables import VariableClient
+from autoscaler.runtime import events
 from autoscaler.runtime.context import Runtime
-from autoscaler.runtime.events import (
-    ConfigRefused,
-    ConfigReloaded,
-    PolicyFileBroke,
-    emit,
-    subscribed,
-)
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.writes import Writes
@@ -116,7 +110,7 @@ class Agent:
                 self.state.logs.dump(part, self.config)
 
     async def load(self) -> Loaded | Rejected:
-        read = functools.partial(load, self._inputs, self.state.plugins, self._host)
+        read = partial(load, self._inputs, self.state.plugins, self._host)
         result = await bounded(LOAD_DEADLINE, lambda: self._host.run_blocking(read))
         if isinstance(result, Failed):
             return Rejected([Problem(Place("config"), f"cannot load it: {result.reason}")])
@@ -141,7 +135,7 @@ class Agent:
         leases = self._set_up_leases(loaded.config.high_availability)
         self.status.open(leases)
         try:
-            with subscribed(self.state.subscribers):
+            with events.subscribed(self.state.subscribers):
                 # Binaries and webhooks outlive the writes, and end before another agent may lead.
                 async with trio.open_nursery() as lasting:
                     await self._run_until_stopped(loaded, leases, lasting)
@@ -162,7 +156,7 @@ class Agent:
             with self._running:
                 async with trio.open_nursery() as nursery:
                     if leadership := self.state.health.leadership:
-                        lead = functools.partial(leadership.run, self.state.health.is_of_use)
+                        lead = partial(leadership.run, self.state.health.is_of_use)
                         nursery.start_soon(bugs.keep_running, lead, name="leadership")
                     await self._run_generations(loaded, runtime, lasting)
             writes.cancel_scope.deadline = last_call = trio.current_time() + WRITE_GRACE
@@ -217,7 +211,7 @@ class Agent:
                     if request:
                         for block in needing_a_restart(first, loaded.config):
                             log.warning(f"the change to the {block} block needs a restart")
-                        emit(ConfigReloaded())
+                        events.emit(events.ConfigReloaded())
                         self._answer(request, applied=True, errors=errors)
                         request = None
                     loaded, request = await self._next_good_config()
@@ -251,7 +245,7 @@ class Agent:
             nursery, loaded, runtime, self.state, self._note_files
         )
         self._supervisor, self.state.health.started = supervisor, True
-        self.state.metrics.derived = functools.partial(gauges.policy_gauges, supervisor)
+        self.state.metrics.derived = partial(gauges.policy_gauges, supervisor)
         return errors
 
     async def _next_good_config(self) -> tuple[Loaded, ReloadRequest]:
@@ -282,7 +276,7 @@ class Agent:
         self._answer(request, applied=False, errors=errors)
         self.state.metrics.gauge("agent.reload.last_ok", 0)
         self.state.health.refused_reload = f"{errors[0].place}: {errors[0].message}"
-        emit(ConfigRefused(errors=errors))
+        events.emit(events.ConfigRefused(errors=errors))
         return None
 
     def _note_files(self, errors: Sequence[Problem]) -> None:
@@ -290,7 +284,7 @@ class Agent:
         health.lacks_policies, health.file_errors = self.state.policy_files.lacks_policies(), errors
         self.state.metrics.gauge("agent.reload.last_ok", int(not (errors or health.refused_reload)))
         if new := next((each for each in errors if each not in known), None):
-            emit(PolicyFileBroke(error=new))
+            events.emit(events.PolicyFileBroke(error=new))
 
     def _answer(self, request: ReloadRequest, *, applied: bool, errors: Sequence[Problem]) -> None:
         self.state.metrics.count(f"agent.reload.{'success' if applied else 'error'}_count")

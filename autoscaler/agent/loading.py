@@ -13,11 +13,10 @@ from autoscaler.config import connections, layers, origins
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.layers import Layer, MergedConfig
-from autoscaler.config.policy_files import PolicyFile, read_policy_directory
-from autoscaler.config.policy_watch import Stamps, stamps
+from autoscaler.config.policy_files import PolicyFile, Stamps, read_policy_directory, stamps
 from autoscaler.config.problems import Problem, Problems
 from autoscaler.config.rules import Rules
-from autoscaler.drivers.state import DriverState
+from autoscaler.drivers.kit import DriverState
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.nomad.client import NomadClient

@@ -1,10 +1,10 @@
 """Follows the pauses in Nomad, with one blocking query for all of them."""
 
 import contextlib
-import functools
 import random
 import re
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import structlog
@@ -99,7 +99,7 @@ class PauseWatch:
         # Of those that failed before, only one, and last, so that they keep no other waiting.
         for key in [*sorted(changed - self._unread.keys()), *list(self._unread)[:1]]:
             self._unread.pop(key, None)
-            pause = await bounded(_CALL_DEADLINE, functools.partial(self.store.read, key))
+            pause = await bounded(_CALL_DEADLINE, partial(self.store.read, key))
             if isinstance(pause, Failed):
                 self._unread[key] = pause.reason
                 continue

@@ -18,14 +18,9 @@ from autoscaler.config.origins import Binary, Installed, Origins
 from autoscaler.config.problems import Problems
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.settings import BadSetting
-from autoscaler.decide.strategies import (
-    RULES,
-    Adaptive,
-    Rule,
-)
+from autoscaler.decide.strategies import RULES, Adaptive, Rule
 from autoscaler.drivers.descriptors import CloudDriver, Driver
-from autoscaler.drivers.kit import Kit
-from autoscaler.drivers.state import DriverState
+from autoscaler.drivers.kit import DriverState, Kit
 from autoscaler.events.webhooks.delivery import WebhookEndpoint
 from autoscaler.net.address import ConnectionSettings
 from autoscaler.net.connection_pools import Pools
@@ -197,7 +192,7 @@ class PluginBuilder:
         # Imported here because gRPC takes 14 MB.
         from autoscaler.plugins.go.adapters import BinarySource, BinaryStrategy, BinaryTarget
         from autoscaler.plugins.go.keeper import Keeper
-        from autoscaler.plugins.go.spec import Spec
+        from autoscaler.plugins.go.launch import Spec
 
         nomad = self.merged.config.nomad
         if nomad.token_file:

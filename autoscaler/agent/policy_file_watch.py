@@ -1,14 +1,13 @@
 """Reads the policy files again when they change. The agent's own config waits for a reload."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import structlog
 import trio
 
 from autoscaler.agent.host import Host
-from autoscaler.config.policy_files import PolicyFile, read_policy_directory
-from autoscaler.config.policy_watch import Stamps, stamps
+from autoscaler.config.policy_files import PolicyFile, Stamps, read_policy_directory, stamps
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -37,16 +36,16 @@ async def watch_policies(
         return found if stamps(directory) == expected else None
 
     async def look(before: Stamps) -> tuple[Stamps, Sequence[PolicyFile] | None]:
-        now = await host.run_blocking(functools.partial(stamps, directory))
+        now = await host.run_blocking(partial(stamps, directory))
         # Only once it has come to rest: a file may be half written, or between two renames.
         if now == applied or now != before:
             return now, None
-        return now, await host.run_blocking(functools.partial(read_if_still, now))
+        return now, await host.run_blocking(partial(read_if_still, now))
 
     seen = applied
     while True:
         await trio.sleep(_LOOK_EVERY)
-        result = await bounded(_DEADLINE, functools.partial(look, seen))
+        result = await bounded(_DEADLINE, partial(look, seen))
         if isinstance(result, Failed):
             conditions.report("watch", "cannot watch the policy directory", result.reason)
             continue

@@ -1,7 +1,7 @@
 """All that outlives a reload, in one value."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 from attrs import define, field
@@ -73,7 +73,7 @@ class AgentState:
 
     @property
     def subscribers(self) -> Sequence[Subscriber]:
-        count = functools.partial(count_outcome, self.metrics)
+        count = partial(count_outcome, self.metrics)
         own = self.logs.notice, self.decision_logs.notice, count, self.webhooks.notice
         return (*own, *self.host.subscribers)
 

@@ -8,10 +8,7 @@ import click
 
 from autoscaler.agent.signals import Signals
 from autoscaler.cli.config_flags import CONFIG_FLAG, key_flags, read_flags
-from autoscaler.cli.options import (
-    with_flags,
-    words,
-)
+from autoscaler.cli.options import with_flags, words
 from autoscaler.config.problems import Place, Problems
 
 

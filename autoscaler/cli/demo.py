@@ -10,12 +10,7 @@ from importlib import resources
 from attrs import define
 
 from autoscaler.cli.demo_dashboard import Snapshots, serving
-from autoscaler.cli.options import (
-    REPORT_FLAG,
-    Flag,
-    at_least,
-    with_flags,
-)
+from autoscaler.cli.options import REPORT_FLAG, Flag, at_least, with_flags
 from autoscaler.cli.simulate import play
 from autoscaler.cli.terminal import write_out
 from autoscaler.config.files import parse_document

@@ -14,56 +14,48 @@ from attrs import define
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.api import server
 from autoscaler.api.routes import build_dashboard
-from autoscaler.api.status.board import matches
-from autoscaler.api.status.views import (
-    SEVERITIES,
-    AgentView,
-    Detail,
-    One,
-    Page,
-    Search,
-    Summary,
-    Tally,
-)
+from autoscaler.api.status import views
 
 
 @define
 class Snapshots:
     """A copy of the demo agent's status, which is all that the server's thread touches."""
 
-    _latest: tuple[AgentView, Sequence[Detail]] | None = None
+    _latest: tuple[views.AgentView, Sequence[views.Detail]] | None = None
     api_token: str = ""
 
     def take(self, status: StatusProvider) -> None:
         details = [status.board.detail(each) for each in status.board.listed()]
-        details.sort(key=lambda each: (SEVERITIES.index(each.severity), each.name))
+        details.sort(key=lambda each: (views.SEVERITIES.index(each.severity), each.name))
         self._latest = status.board.agent(), details
 
     def redact(self, text: str, policy_id: str | None) -> str:
         return text
 
-    async def page(self, search: Search) -> Page:
+    async def page(self, search: views.Search) -> views.Page:
         agent, details = await self._taken()
         counts = Counter(each.severity for each in details)
         found = [
-            Summary(**{key: getattr(each, key) for key in attrs.fields_dict(Summary)})
+            views.Summary(**{key: getattr(each, key) for key in attrs.fields_dict(views.Summary)})
             for each in details
-            if matches(search, each, each.name, each.id, each.source, each.target or "")
+            if search.matches(
+                each.state, each.severity, each.name, each.id, each.source, each.target or ""
+            )
         ]
         end = search.offset + search.limit
-        return Page(
+        return views.Page(
             agent=agent,
-            severities=Tally(**{name: counts[name] for name in SEVERITIES}),
+            severities=views.Tally(**{name: counts[name] for name in views.SEVERITIES}),
             matched=len(found),
             next_offset=end if end < len(found) else None,
             policies=tuple(found[search.offset : end]),
         )
 
-    async def one(self, policy_id: str) -> One | None:
+    async def one(self, policy_id: str) -> views.One | None:
         agent, details = await self._taken()
-        return next((One(agent=agent, policy=d) for d in details if d.id == policy_id), None)
+        return next((views.One(agent=agent, policy=d) for d in details if d.id == policy_id), None)
 
-    async def _taken(self) -> tuple[AgentView, Sequence[Detail]]:
+    async def _taken(self) -> tuple[views.AgentView, Sequence[views.Detail]]:
         while self._latest is None:  # noqa: ASYNC110 - another thread sets it, at the first sweep
             await trio.sleep(0.05)
         return self._latest

@@ -10,11 +10,7 @@ from autoscaler.api.status import terminal_text
 from autoscaler.api.status.encoding import as_json
 from autoscaler.api.status.views import Detail
 from autoscaler.cli import api_client, config_flags, variable_flags
-from autoscaler.cli.options import (
-    JSON_FLAG,
-    with_flags,
-    words,
-)
+from autoscaler.cli.options import JSON_FLAG, with_flags, words
 from autoscaler.cli.terminal import print_lines, width, write_error
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools

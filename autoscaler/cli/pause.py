@@ -9,10 +9,7 @@ from typing import Any
 import click
 
 from autoscaler.cli import pause_common
-from autoscaler.cli.options import (
-    Flag,
-    with_flags,
-)
+from autoscaler.cli.options import Flag, with_flags
 from autoscaler.config.problems import suggest
 from autoscaler.decide.pause import WAYS, Pause
 from autoscaler.text.duration import parse_duration

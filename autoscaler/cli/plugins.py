@@ -7,11 +7,7 @@ from typing import Any
 
 import attrs
 
-from autoscaler.cli.options import (
-    JSON_FLAG,
-    Flag,
-    with_flags,
-)
+from autoscaler.cli.options import JSON_FLAG, Flag, with_flags
 from autoscaler.cli.terminal import print_lines, write_error, write_out
 from autoscaler.config import layers
 from autoscaler.config.problems import Problems

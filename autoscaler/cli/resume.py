@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoscaler.cli import pause_common
-from autoscaler.cli.options import (
-    with_flags,
-)
+from autoscaler.cli.options import with_flags
 
 
 @with_flags(*pause_common.PARAMS)

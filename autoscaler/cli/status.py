@@ -12,12 +12,7 @@ from autoscaler.api.status.views import SEVERITIES
 from autoscaler.cli import api_client
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, summaries
 from autoscaler.cli.config_flags import CONFIG_FLAG, read_config
-from autoscaler.cli.options import (
-    JSON_FLAG,
-    Flag,
-    with_flags,
-    words,
-)
+from autoscaler.cli.options import JSON_FLAG, Flag, with_flags, words
 from autoscaler.cli.terminal import print_lines, width
 from autoscaler.net.connection_pools import Pools
 

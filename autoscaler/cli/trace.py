@@ -10,12 +10,7 @@ import click
 
 from autoscaler.cli import api_client, config_flags
 from autoscaler.cli.oneshot.resampling import StepMeans, stamp
-from autoscaler.cli.options import (
-    Flag,
-    span,
-    with_flags,
-    words,
-)
+from autoscaler.cli.options import Flag, span, with_flags, words
 from autoscaler.cli.terminal import ProgressBar, print_lines, write_error
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools

@@ -6,17 +6,7 @@ from typing import Any
 
 import click
 
-from autoscaler.cli import variable_flags
-from autoscaler.cli.options import (
-    JSON_FLAG,
-    REPORT_FLAG,
-    Flag,
-    at_least,
-    share,
-    span,
-    with_flags,
-    words,
-)
+from autoscaler.cli import options, variable_flags
 from autoscaler.cli.simulate import check_report_path, load_scenario, write_file
 from autoscaler.cli.terminal import ProgressBar, width, write_error, write_out
 from autoscaler.tune import output
@@ -28,22 +18,27 @@ from autoscaler.tune.tuning import default_trials, tune
 def _split(text: str) -> Callable[[float], float]:
     """From a scenario's duration to the seconds that are searched on."""
     if text.endswith("%"):
-        part = share(text)
+        part = options.share(text)
         return lambda duration: float(round(part * duration))
-    seconds = span(text, "a share such as 50%, or a duration such as 7d")
+    seconds = options.span(text, "a share such as 50%, or a duration such as 7d")
     return lambda duration: seconds
 
 
-@with_flags(
-    Flag("shortage", "N%", "The share of time that may be short.", share, "1%"),
-    Flag("policy", "NAME", "Which policy, if the scenario has several."),
-    Flag("split", "N%|DURATION", "The part that is searched on.", _split, "50%"),
-    Flag("trials", "N", "The most versions to try. [default: 30 to 300, by length]", at_least(1)),
-    Flag("seed", "N", "Decides noise, and the phase of ticks.", at_least(0), "1"),
-    JSON_FLAG,
-    REPORT_FLAG,
+@options.with_flags(
+    options.Flag("shortage", "N%", "The share of time that may be short.", options.share, "1%"),
+    options.Flag("policy", "NAME", "Which policy, if the scenario has several."),
+    options.Flag("split", "N%|DURATION", "The part that is searched on.", _split, "50%"),
+    options.Flag(
+        "trials",
+        "N",
+        "The most versions to try. [default: 30 to 300, by length]",
+        options.at_least(1),
+    ),
+    options.Flag("seed", "N", "Decides noise, and the phase of ticks.", options.at_least(0), "1"),
+    options.JSON_FLAG,
+    options.REPORT_FLAG,
     *variable_flags.FLAGS,
-    words("files", "SCENARIO"),
+    options.words("files", "SCENARIO"),
 )
 def command(files: Sequence[str], shortage: float, report: str | None, **flags: Any) -> int:
     """Search for the cheapest settings of a policy that keep within a shortage on the first part

@@ -1,17 +1,14 @@
 """`autoscaler validate`."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import click
 
 from autoscaler.cli import variable_flags
-from autoscaler.cli.options import (
-    with_flags,
-    words,
-)
+from autoscaler.cli.options import with_flags, words
 from autoscaler.cli.terminal import print_lines
 from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems
@@ -30,7 +27,7 @@ def command(paths: Sequence[str], **flags: Any) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory")
     given = variable_flags.read(flags)
-    report = validate(paths, BUILT_IN, functools.partial(_check_scenario, given), given)
+    report = validate(paths, BUILT_IN, partial(_check_scenario, given), given)
     order = {path: index for index, path in enumerate(report.kinds)}
     problems = sorted(report.problems, key=lambda p: (order.get(p.place.source, -1), p.place))
     checked = ", ".join(_some(n, kind) for kind, n in Counter(report.kinds.values()).items())

@@ -151,10 +151,7 @@ def _lint_plugin(merged: MergedConfig, name: str, driver: Driver, problems: Prob
 
 
 def _warn_of_unknown_keys(
-    merged: MergedConfig,
-    plugin: tuple[str, str],
-    known: Collection[str],
-    problems: Problems,
+    merged: MergedConfig, plugin: tuple[str, str], known: Collection[str], problems: Problems
 ) -> None:
     kind, name = plugin
     prefixes = ("nomad_", *(key[:-1] for key in known if key.endswith("*")))

@@ -8,40 +8,30 @@ from collections.abc import Sequence
 from attrs import evolve
 
 from autoscaler.config.reader import Reader
-from autoscaler.decide.behavior import (
-    DOWN,
-    LONGEST,
-    UP,
-    Behavior,
-    Fallback,
-    Panic,
-    RateLimit,
-    ScalingRules,
-    ToZero,
-)
+from autoscaler.decide import behavior
 from autoscaler.decide.policy import Check
 
 _MOST_LIMITS = 10
 _LONGEST_STABLE_WINDOW = 3600.0
 
 
-def read_behavior(policy: Reader) -> Behavior | None:
+def read_behavior(policy: Reader) -> behavior.Behavior | None:
     if (block := policy.block("behavior")) is None:
         return None
     block.allow(("scale_up", "scale_down", "panic"), strict=True)
-    return Behavior(
-        up=_read_way(block.block("scale_up"), UP),
-        down=_read_way(block.block("scale_down"), DOWN),
+    return behavior.Behavior(
+        up=_read_way(block.block("scale_up"), behavior.UP),
+        down=_read_way(block.block("scale_down"), behavior.DOWN),
         panic=_read_panic(block.block("panic")),
     )
 
 
-def read_to_zero(policy: Reader, low: int) -> ToZero | None:
+def read_to_zero(policy: Reader, low: int) -> behavior.ToZero | None:
     if (block := policy.block("scale_to_zero")) is None:
         return None
     block.allow(("idle_period", "activation_threshold"), strict=True)
-    zero = ToZero(
-        idle_period=_span(block, "idle_period", ToZero().idle_period),
+    zero = behavior.ToZero(
+        idle_period=_span(block, "idle_period", behavior.ToZero().idle_period),
         activation_threshold=block.number("activation_threshold") or 0.0,
     )
     if low > 0:
@@ -49,15 +39,16 @@ def read_to_zero(policy: Reader, low: int) -> ToZero | None:
     return None if low > 0 else zero
 
 
-def read_fallback(check: Reader) -> Fallback | None:
+def read_fallback(check: Reader) -> behavior.Fallback | None:
     if (block := check.block("fallback")) is None:
         return None
     block.allow(("after_failures", "count", "at_least_current", "on_no_data"), strict=True)
     at_least_current = block.flag("at_least_current")
     if not (block.has("count") or at_least_current or block.is_deferred("at_least_current")):
         block.error("count", "count, or at_least_current = true, is required")
-    return Fallback(
-        after_failures=block.integer("after_failures", least=1) or Fallback().after_failures,
+    return behavior.Fallback(
+        after_failures=block.integer("after_failures", least=1)
+        or behavior.Fallback().after_failures,
         count=block.integer("count") or 0,
         at_least_current=bool(at_least_current),
         on_no_data=bool(block.flag("on_no_data")),
@@ -70,7 +61,7 @@ def warn_of_idle_thresholds(block: Reader, checks: Sequence[tuple[Check, Reader]
             written.warn("activation_threshold", "it has no effect without a scale_to_zero block")
 
 
-def _read_way(block: Reader | None, default: ScalingRules) -> ScalingRules:
+def _read_way(block: Reader | None, default: behavior.ScalingRules) -> behavior.ScalingRules:
     if block is None:
         return default
     block.allow(("stabilization_window", "limit", "select", "disabled"), strict=True)
@@ -86,7 +77,7 @@ def _read_way(block: Reader | None, default: ScalingRules) -> ScalingRules:
     )
 
 
-def _read_limit(block: Reader) -> RateLimit:
+def _read_limit(block: Reader) -> behavior.RateLimit:
     block.allow(("count", "percent", "period"), strict=True)
     block.require("period")
     if block.has("count") == block.has("percent"):
@@ -94,14 +85,14 @@ def _read_limit(block: Reader) -> RateLimit:
     if (percent := block.number("percent", most=1e6)) == 0:
         block.error("percent", "percent must be above 0; to allow no change, set disabled = true")
     period = _span(block, "period", 1.0, positive=True)
-    return RateLimit(period=period, count=block.integer("count", least=1), percent=percent)
+    return behavior.RateLimit(period=period, count=block.integer("count", least=1), percent=percent)
 
 
-def _read_panic(block: Reader | None) -> Panic | None:
+def _read_panic(block: Reader | None) -> behavior.Panic | None:
     if block is None:
         return None
     block.allow(("window", "stable_window", "threshold"), strict=True)
-    stable = _span(block, "stable_window", Panic().stable_window, positive=True)
+    stable = _span(block, "stable_window", behavior.Panic().stable_window, positive=True)
     window = _span(block, "window", stable / 10, positive=True)
     if stable > _LONGEST_STABLE_WINDOW:
         block.error("stable_window", "stable_window must be at most 1h")
@@ -112,12 +103,14 @@ def _read_panic(block: Reader | None) -> Panic | None:
         block.error(
             "threshold", "threshold is a multiple of the running count: above 1, and at most 10"
         )
-    return Panic(window=window, stable_window=stable, threshold=threshold or Panic().threshold)
+    return behavior.Panic(
+        window=window, stable_window=stable, threshold=threshold or behavior.Panic().threshold
+    )
 
 
 def _span(block: Reader, key: str, default: float, *, positive: bool = False) -> float:
     if (seconds := block.duration(key)) is None:
         return default
-    if seconds > LONGEST or (positive and seconds == 0):
+    if seconds > behavior.LONGEST or (positive and seconds == 0):
         block.error(key, f"{key} must be {'longer than zero, and ' * positive}at most 24h")
     return seconds

@@ -10,7 +10,6 @@ from autoscaler.config.problems import suggest
 from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting, parse_bool
 from autoscaler.sdk import Config
-from autoscaler.text.duration import parse_duration
 
 NODE_FILTER_KEYS = ("node_class", "datacenter", "node_pool")
 SHAPE_KEYS = ("node_cpu", "node_memory", "node_cores", "node_devices")
@@ -125,13 +124,13 @@ class GroupSettings:
     @classmethod
     def parse(cls, config: Config) -> Self:
         Shape.parse(config)
-        if (grace := _duration(config, "node_drain_grace", 60.0)) < 0:
+        if (grace := settings.duration(config, "node_drain_grace", 60.0)) < 0:
             raise BadSetting("node_drain_grace", "must not be negative")
         return cls(
             node_filter=NodeFilter.parse(config),
             filters=NodeStateRules.parse(config),
             selectors=_selectors(config.get("node_selector_strategy", Selector.LEAST_BUSY)),
-            deadline=_duration(config, "node_drain_deadline", 900.0),
+            deadline=settings.duration(config, "node_drain_deadline", 900.0),
             grace=grace,
             ignore_system_jobs=settings.flag(config, "node_drain_ignore_system_jobs"),
             max_parallel=settings.integer(config, "node_drain_max_parallel", least=1),
@@ -147,17 +146,10 @@ def has_a_node_filter(config: Config) -> bool:
     return any(key in config for key in NODE_FILTER_KEYS)
 
 
-def _duration(config: Config, key: str, default: float) -> float:
-    try:
-        return parse_duration(config[key]) if config.get(key) else default
-    except ValueError as error:
-        raise BadSetting(key, str(error)) from None
-
-
 def _positive(config: Config, key: str) -> float | None:
     if not config.get(key):
         return None
-    if (seconds := _duration(config, key, 0.0)) <= 0:
+    if (seconds := settings.duration(config, key, 0.0)) <= 0:
         raise BadSetting(key, "must be more than 0")
     return seconds
 

@@ -79,7 +79,7 @@ def parse_policy(draft: PolicyDraft, rules: Rules) -> ParsedPolicy:
     scaling.allow(("enabled", "type", "min", "max", "policy"), strict=True)
     enabled = scaling.flag("enabled")
     if not (in_job or scaling.has("enabled")):
-        scaling.warn("enabled", "the policy is not run: in a file, enabled defaults to false")
+        scaling.disable("enabled", "in a file, enabled defaults to false")
     kind = _read_type(scaling, "horizontal" if in_job else "cluster")
     low, high = _read_limits(scaling, draft.default_min)
 
@@ -103,11 +103,11 @@ def _read_type(scaling: Reader, default: str) -> str | None:
         return kind
     message = f'type {kind[:40]!r} is neither "horizontal" nor "cluster"{suggest(kind, TYPES)}'
     if kind.startswith("vertical_"):
-        scaling.warn("type", "the policy is not run: dynamic application sizing is not supported")
+        scaling.disable("type", "dynamic application sizing is not supported")
     elif scaling.dialect is Dialect.JOBSPEC:
         scaling.error("type", message)
     else:
-        scaling.warn("type", f"the policy is not run: {message}")
+        scaling.disable("type", message)
     return None
 
 

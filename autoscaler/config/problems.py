@@ -32,6 +32,8 @@ class Problem:
     place: Place
     message: str
     is_error: bool = True
+    disables: bool = False
+    """It is a warning that the policy is not run."""
 
     def __str__(self) -> str:
         return f"{self.place}: {'error' if self.is_error else 'warning'}: {self.message}"

@@ -7,7 +7,7 @@ from decimal import Decimal
 from attrs import evolve, frozen
 
 from autoscaler.config.document import Body, Item, Unknown, Value, as_text
-from autoscaler.config.problems import Place, Problems, suggest
+from autoscaler.config.problems import Place, Problem, Problems, suggest
 from autoscaler.decide import settings
 from autoscaler.decide.settings import parse_bool, parse_int
 from autoscaler.text.duration import parse_duration
@@ -38,6 +38,10 @@ class Reader:
 
     def warn(self, key: str, message: str) -> None:
         self.problems.warn(self.body.place_of(key), self._within(message))
+
+    def disable(self, key: str, why: str) -> None:
+        message = self._within(f"the policy is not run: {why}")
+        self.problems.add(Problem(self.body.place_of(key), message, is_error=False, disables=True))
 
     def has(self, key: str) -> bool:
         return (item := self.body.get(key)) is not None and item.value is not None

@@ -74,7 +74,7 @@ class Rules:
             reader.error(key, f'the agent\'s config has no {kind} "{name}"{hint}')
         elif not self.can_run(kind, name):
             why = f'driver "{self.driver(kind, name)}" is not built in, and cannot run here'
-            reader.warn(key, f"the policy is not run: {why}")
+            reader.disable(key, why)
 
 
 def _is_at_home(plugin: Config, agent: Nomad) -> bool:

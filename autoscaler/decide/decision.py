@@ -15,7 +15,7 @@ from autoscaler.decide.shaping import Adjustment, Shaping, shape
 from autoscaler.decide.stabilization import StabilizationWindow, resumed
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Action, Direction, Status
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 # Each call makes a version of the job, and one whose deployment fails at once must not loop.
 _REPEAT_AFTER = 30.0
@@ -159,11 +159,7 @@ def decide(
 
 
 def _restored(
-    policy: Policy,
-    status: Status,
-    history: History,
-    result: _Wanted | _Held,
-    now: float,
+    policy: Policy, status: Status, history: History, result: _Wanted | _Held, now: float
 ) -> _Wanted | _Held:
     """Undo what a release did to the count. Nobody chose the jobspec's for today's load."""
     if (before := count_before_release(policy, history, status, now)) is None:

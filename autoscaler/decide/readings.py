@@ -9,7 +9,7 @@ from operator import attrgetter
 from attrs import evolve, frozen
 
 from autoscaler.sdk import PluginError, Point, Series
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 EMPTY = "the query returned no data"
 LATE_SAMPLES = 15.0

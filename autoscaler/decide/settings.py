@@ -4,6 +4,7 @@ import math
 import re
 
 from autoscaler.sdk import Config, PluginError
+from autoscaler.text.duration import parse_duration
 
 _TRUE = {"1", "t", "T", "true", "True", "TRUE"}
 _FALSE = {"0", "f", "F", "false", "False", "FALSE"}
@@ -57,3 +58,17 @@ def number(config: Config, key: str, *, infinite: bool = False) -> float | None:
 
 def required(key: str) -> BadSetting:
     return BadSetting(key, "is required")
+
+
+def text(config: Config, key: str) -> str:
+    """One that is required."""
+    if not config.get(key):
+        raise required(key)
+    return config[key]
+
+
+def duration(config: Config, key: str, default: float) -> float:
+    try:
+        return parse_duration(config[key]) if config.get(key) else default
+    except ValueError as error:
+        raise BadSetting(key, str(error)) from None

@@ -13,7 +13,7 @@ from autoscaler.decide.policy import OnError, Policy
 from autoscaler.decide.stabilization import Recommendation, StabilizationWindow, extreme
 from autoscaler.decide.votes import Ballot, Failure, Vote, is_blind, is_partial
 from autoscaler.sdk import Direction, Status
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 
 @frozen

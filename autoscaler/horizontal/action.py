@@ -1,7 +1,7 @@
 """One action: wait for the target, decide again, write, and record what came of it."""
 
 import contextlib
-import functools
+from functools import partial
 from typing import Literal
 
 import structlog
@@ -94,7 +94,7 @@ class Actor:
             if found:
                 self._blocked(found.reason if isinstance(found, Failed) else str(found))
                 return
-            await turn.write(functools.partial(self._write, turn, decision.action))
+            await turn.write(partial(self._write, turn, decision.action))
 
     async def _write(self, turn: WriteTurn, action: Action) -> None:
         """Runs in the agent's nursery, so it may end after its generation has."""
@@ -146,7 +146,7 @@ class Actor:
             meta=meta | {"nomad_policy_id": policy_id},
             waited={obstacle[0]: trio.current_time() - obstacle[1]} if obstacle else {},
             policy_id=policy_id,
-            paused=functools.partial(self.run.guard.paused, action.direction),
+            paused=partial(self.run.guard.paused, action.direction),
         )
 
     def _succeeded(self, action: Action) -> None:

@@ -19,7 +19,7 @@ from autoscaler.horizontal.voting import Answer, ballot_of, strategy_input
 from autoscaler.runtime.context import Timer, count_failure
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Direction, PluginError, Point, Proposal, Query, Series, Status
-from autoscaler.sdk._samples import LOOKBACK, RepeatsSamples
+from autoscaler.sdk._plugins import LOOKBACK, RepeatsSamples
 from autoscaler.tasks.deadline import Failed, bounded
 
 # So that one policy's hung queries cannot take all of a source's connections.

@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -169,7 +170,7 @@ class Client:
 # A policy asks the same things on every tick, and parsing a URL costs more than sending it.
 _cached_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
 # JSON can spell half of a surrogate pair, which UTF-8 cannot.
-_quoted = functools.partial(quote, safe="", errors="surrogatepass")
+_quoted = partial(quote, safe="", errors="surrogatepass")
 _cached_quoted = functools.lru_cache(maxsize=16_384)(_quoted)
 _is_plain = re.compile(r"[\w.-]*", re.ASCII).fullmatch
 

@@ -4,8 +4,8 @@ trio's own look-ups share 40 threads, which a source's hundreds of connections w
 Nomad's.
 """
 
-import functools
 import socket
+from functools import partial
 from typing import Any
 
 import trio
@@ -25,7 +25,7 @@ class _Resolver(trio.abc.HostnameResolver):
         if (pool := self._pools.get(host)) is None:
             what = f"threads that look up {(host or b'').decode()}"
             pool = self._pools[host] = ThreadPool(Limiter(_FOR_EACH_HOST, what))
-        return await pool.run(functools.partial(socket.getaddrinfo, host, *rest))
+        return await pool.run(partial(socket.getaddrinfo, host, *rest))
 
     async def getnameinfo(self, sockaddr: Any, flags: int) -> tuple[str, str]:
         return await trio.to_thread.run_sync(socket.getnameinfo, sockaddr, flags)

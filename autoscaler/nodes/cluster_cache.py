@@ -8,9 +8,8 @@ from attrs import define, field
 
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
-from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.nodes import NodeClient, StubCache
 from autoscaler.nomad.placement_api import PlacedAllocation
-from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.nomad.visibility import Visibility, visibility_of
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.concurrency import for_each

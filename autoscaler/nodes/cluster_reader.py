@@ -19,7 +19,7 @@ _TO_READ_JOBS = 3.0
 @frozen
 class ClusterReader:
     nomad: NodeClient
-    cluster_cache: ClusterCache
+    cache: ClusterCache
 
     async def blocked(self) -> list[Evaluation]:
         """The newest of each job. No number of nodes satisfies a system job."""
@@ -29,14 +29,14 @@ class ClusterReader:
     async def blocked_jobs(
         self, blocked: Iterable[Evaluation]
     ) -> tuple[dict[JobKey, JobSpec], str]:
-        return await self.cluster_cache.jobs(self.nomad, {e.job: e.id for e in blocked}, "blocked")
+        return await self.cache.jobs(self.nomad, {e.job: e.id for e in blocked}, "blocked")
 
     async def cluster(
         self, movers: Collection[str], blocked: Sequence[Evaluation]
     ) -> ClusterSnapshot:
         """All of it, with the jobs on these nodes and on those that are draining."""
         began = trio.current_time()
-        return await self.part(await self.cluster_cache.nodes(self.nomad), movers, blocked, began)
+        return await self.part(await self.cache.nodes(self.nomad), movers, blocked, began)
 
     async def part(
         self,
@@ -46,11 +46,9 @@ class ClusterReader:
         listed_at: float | None = None,
     ) -> ClusterSnapshot:
         began = trio.current_time() if listed_at is None else listed_at
-        nodes = await self.cluster_cache.in_full(self.nomad, [n for n in listed if not n.down])
-        placed = by_node(
-            await self.cluster_cache.allocations(self.nomad, [node.id for node in nodes])
-        )
-        leaving = self.cluster_cache.claimed(began)
+        nodes = await self.cache.in_full(self.nomad, [n for n in listed if not n.down])
+        placed = by_node(await self.cache.allocations(self.nomad, [node.id for node in nodes]))
+        leaving = self.cache.claimed(began)
         moving = [n for n in nodes if n.id in movers or n.drain or n.id in leaving]
         jobs = await self._jobs(each for node in moving for each in placed.get(node.id, ()))
         if any(v.type == "csi" for g in _groups(jobs.values()) for v in g.volumes.values()):
@@ -58,14 +56,14 @@ class ClusterReader:
             mounting = [*moving, *(node for node in nodes if node.csi_plugins)]
             jobs = await self._jobs(each for node in mounting for each in placed.get(node.id, ()))
         why = "Nomad has no place for more of it"
-        unmovable = self.cluster_cache.unmovable() | dict.fromkeys(blocked_services(blocked), why)
+        unmovable = self.cache.unmovable() | dict.fromkeys(blocked_services(blocked), why)
         return ClusterSnapshot(
             nodes=nodes, allocations=placed, jobs=jobs, unmovable=unmovable, leaving=leaving
         )
 
     async def _jobs(self, placed: Iterable[PlacedAllocation]) -> dict[JobKey, JobSpec]:
         versions = versions_of(placed)
-        return (await self.cluster_cache.jobs(self.nomad, versions, "placed", _TO_READ_JOBS))[0]
+        return (await self.cache.jobs(self.nomad, versions, "placed", _TO_READ_JOBS))[0]
 
 
 def blocked_services(blocked: Iterable[Evaluation]) -> frozenset[GroupKey]:

@@ -33,8 +33,5 @@ class NodeGroupController:
             await trio.sleep(min(run.policy.interval, _EVERY))
 
     async def _reconcile(self, run: PolicyRun) -> None:
-        request, context = (
-            ReconcileRequest(run, run.state.wanted),
-            ReconcileContext(run.runtime, run),
-        )
-        await self.targets[run.policy.target].reconcile(request, context)
+        request = ReconcileRequest(run, run.state.wanted)
+        await self.targets[run.policy.target].reconcile(request, ReconcileContext(run.runtime, run))

@@ -1,8 +1,8 @@
 """Runs the plan on the cluster as it is now, and asks Nomad for a second opinion."""
 
-import functools
 import math
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import structlog
@@ -45,9 +45,9 @@ class DrainChoice(NamedTuple):
 
 
 async def choose(managed: ManagedGroup, group: GroupSnapshot, aim: int) -> DrainChoice:
-    began, cluster_cache = trio.current_time(), managed.reader.cluster_cache
+    began, cache = trio.current_time(), managed.reader.cache
     snapshot, blocked = await _read(managed, group.situation)
-    slots, own = _slots(managed, group, snapshot), managed.groups_state.policy(managed.config)
+    slots, own = _slots(managed, group, snapshot), managed.own
 
     def make(snapshot: ClusterSnapshot) -> tuple[ScaleInPlan, list[Candidate]]:
         planner = Planner(group.situation, snapshot)
@@ -56,13 +56,13 @@ async def choose(managed: ManagedGroup, group: GroupSnapshot, aim: int) -> Drain
 
     while True:
         # In a thread, since a large cluster takes most of a second.
-        plan, ready = await managed.run_blocking(functools.partial(make, snapshot))
+        plan, ready = await managed.run_blocking(partial(make, snapshot))
         first = await _not_vetoed(managed, ready, snapshot)
         # Two groups that shrink at once must not each count on the other's room.
-        if (claimed := cluster_cache.claimed(began)) <= set(snapshot.leaving):
+        if (claimed := cache.claimed(began)) <= set(snapshot.leaving):
             break
         snapshot = evolve(snapshot, leaving=claimed)
-    cluster_cache.claim((each.member.node.id for each in first), math.inf)
+    cache.claim((each.member.node.id for each in first), math.inf)
     if began - own.counted >= _FRESH_FOR:
         own.node_plan = plan_summary.of_plan(group.membership, plan), trio.current_time()
     return DrainChoice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
@@ -70,20 +70,20 @@ async def choose(managed: ManagedGroup, group: GroupSnapshot, aim: int) -> Drain
 
 async def show(managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext) -> None:
     """A policy that wants to shrink and does not, as in a dry run, still shows what would go."""
-    own = managed.groups_state.policy(managed.config)
+    own = managed.own
 
     def is_fresh() -> bool:
         return own.node_plan is not None and trio.current_time() - own.node_plan[1] < _FRESH_FOR
 
     async def preview(situation: Situation, aim: int) -> None:
         snapshot, _ = await _read(managed, situation)
-        planner = functools.partial(Planner, situation, snapshot)
+        planner = partial(Planner, situation, snapshot)
         plan = await managed.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
         own.node_plan = plan_summary.of_plan(situation.membership, plan), trio.current_time()
 
     situation, aim = own.last_snapshot and own.last_snapshot.situation, request.wanted
     if situation and aim is not None and aim < situation.membership.desired and not is_fresh():
-        await context.read(functools.partial(preview, situation, aim))
+        await context.read(partial(preview, situation, aim))
     plan = own.node_plan[0] if own.node_plan and is_fresh() else None
     request.run.state.of(GroupSummary).plan = plan
 
@@ -109,12 +109,12 @@ async def in_place_of(managed: ManagedGroup, group: GroupSnapshot, draining: Dra
     membership = evolve(
         membership,
         usable=[*membership.usable, Member(back, draining.instance)],
-        draining_nodes=[each for each in membership.draining_nodes if each is not draining],
+        draining=[each for each in membership.draining if each is not draining],
     )
     situation = evolve(group.situation, membership=membership)
     snapshot, _ = await _read(managed, situation)
     snapshot = evolve(snapshot, nodes=[back if n.id == key else n for n in snapshot.nodes])
-    planner, aim = functools.partial(Planner, situation, snapshot), group.membership.desired
+    planner, aim = partial(Planner, situation, snapshot), group.membership.desired
     plan = await managed.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
     return next((each.member.node.title for each in plan.going if not each.batch), "")
 
@@ -130,7 +130,7 @@ async def _read(
 def _slots(managed: ManagedGroup, group: GroupSnapshot, snapshot: ClusterSnapshot) -> Slots:
     membership, settings = group.membership, managed.settings
     others = sum(member.node.drain for member in membership.unusable)
-    ours = {each.node.id for each in membership.draining_nodes if each.weight} - set(
+    ours = {each.node.id for each in membership.draining if each.weight} - set(
         group.situation.stalled
     )
     # A node that only waits for batch work holds up none but others that would.
@@ -158,7 +158,7 @@ async def _not_vetoed(
             break
         if len(chosen) == 1:
             why = "Nomad's own plan finds no place for it"
-            managed.reader.cluster_cache.do_not_move(vetoed, why, _VETO_LASTS)
+            managed.reader.cache.do_not_move(vetoed, why, _VETO_LASTS)
             log.info(
                 "a node is kept", node=chosen[0].member.node.title, job=min(vetoed)[1], reason=why
             )
@@ -170,7 +170,7 @@ async def _unplaced(
     managed: ManagedGroup, jobs: Collection[JobKey], without: Collection[str]
 ) -> set[GroupKey]:
     found: set[GroupKey] = set()
-    refused = managed.reader.cluster_cache.no_plans_until
+    refused = managed.reader.cache.no_plans_until
 
     async def ask(job: JobKey) -> None:
         if trio.current_time() < refused.get(job[0], -math.inf):

@@ -21,9 +21,7 @@ _SWAP_EVERY = 60.0
 
 
 async def findings(managed: ManagedGroup, group: GroupSnapshot) -> DrainFindings:
-    present = [
-        each for each in group.membership.draining_nodes if each.instance and not each.node.down
-    ]
+    present = [each for each in group.membership.draining if each.instance and not each.node.down]
     nodes = [each.node for each in present]
     snapshot = await managed.reader.part(nodes, [node.id for node in nodes])
     counted = [each for each in present if each.weight]
@@ -84,9 +82,7 @@ async def _learn_from(
         return [each.group for each in work if layout.might_take(each, layout.open)]
 
     why = "Nomad found no place for it in a recent drain"
-    managed.reader.cluster_cache.do_not_move(
-        await managed.run_blocking(misjudged), why, _UNMOVABLE_FOR
-    )
+    managed.reader.cache.do_not_move(await managed.run_blocking(misjudged), why, _UNMOVABLE_FOR)
     for node_id, keys in blocked.items():
         managed.update(node_id, judged=managed.progress(node_id).judged | keys)
 
@@ -115,7 +111,7 @@ async def _replaceable(
     """A node that batch work keeps past its deadline gives its place to one that could go now."""
     kept = [
         each
-        for each in group.membership.draining_nodes
+        for each in group.membership.draining
         if each.node.id in group.situation.stalled and each.mark.was_eligible
         if managed.settings.wait_for_batch
         and oldest_batch(snapshot.allocations.get(each.node.id, ()))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Self
 
-from attrs import frozen
+from attrs import asdict, frozen
 
 from autoscaler.nomad.node_api import UNKNOWN_TIME, Node
 
@@ -36,25 +36,13 @@ class Mark:
     """The `empty` selector that chose the node, which must go on holding."""
     was_eligible: bool = True
     removal_may_wait: float = 0.0
-    """As in `QueuesRemovals`, for an agent that no longer has the group's cloud to ask."""
+    """As in `Capabilities`, for an agent that no longer has the group's cloud to ask."""
 
     def as_meta(self) -> dict[str, str]:
-        values = {
-            "format": FORMAT_VERSION,
-            "agent": self.agent,
-            "policy": self.policy,
-            "group": self.group,
-            "instance": self.instance,
-            "aim": self.aim,
-            "deadline": self.deadline,
-            "grace": self.grace,
-            "ignore_system": int(self.ignore_system),
-            "purge": int(self.purge),
-            "only_if": self.only_if,
-            "was_eligible": int(self.was_eligible),
-        }
-        if self.removal_may_wait:
-            values["removal_may_wait"] = self.removal_may_wait
+        values = {k: int(v) if isinstance(v, bool) else v for k, v in asdict(self).items()}
+        values = {"format": FORMAT_VERSION, **values}
+        if not self.removal_may_wait:
+            del values["removal_may_wait"]
         return {"drained_by": US} | {f"autoscaler.{k}": str(v) for k, v in values.items()}
 
     @classmethod

@@ -1,7 +1,7 @@
 """Carries a scale-in from its drains to its end. Each pass starts from what it sees."""
 
-import functools
 from collections.abc import Collection
+from functools import partial
 
 import trio
 
@@ -27,19 +27,14 @@ _RETRY_AFTER = 10.0
 # One to plan and one for each step. With fewer, most would go to planning.
 _READS_FOR_A_PASS = 4
 _PAUSE_AFTER_FAILURE = 300.0
-_WRITES = (
-    DrainAction.PUT_BACK,
-    DrainAction.LIFT,
-    DrainAction.TERMINATE,
-    DrainAction.FORCE,
-    DrainAction.PURGE,
-)
+_WRITES = [each for each in DrainAction if each not in (DrainAction.WAIT, DrainAction.NOTHING)]
 
 
 async def reconcile(
     managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext
 ) -> None:
-    own, now = managed.groups_state.policy(managed.config), trio.current_time()
+    own, now = managed.own, trio.current_time()
+    write = partial(context.write, managed.group.name)
     if last_snapshot := own.last_snapshot:
         gauges = {
             "pool.leaving_nodes": last_snapshot.leaving,
@@ -53,47 +48,36 @@ async def reconcile(
         for message, cause in last_snapshot.warnings.items():
             context.warn(message, cause)
     # The policy's own status usually does the looking, but not outside its schedule.
-    looked = (
-        max(own.reconciled, last_snapshot.time if last_snapshot else 0)
-        if own.reconciled is not None
-        else None
-    )
+    looked = max(own.reconciled or 0, last_snapshot.time if last_snapshot else 0)
     unfinished = last_snapshot is not None and last_snapshot.unfinished
-    if request.run.policy.dry_run or (
-        looked is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
-    ):
+    is_idle = own.reconciled is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
+    if request.run.policy.dry_run or is_idle:
         return
     if own.reconciled is None:
         own.stirred = now
     elif _spares_the_cloud(managed, now - own.reconciled, now - own.stirred):
         return
     own.reconciled = now
-    found = await context.read(functools.partial(_plan, managed, request))
+    found = await context.read(partial(_plan, managed, request))
     if found is None and (unfinished or managed.known.progress):
         # Sparing work needs only Nomad, so it goes on while the cloud cannot be read.
-        await context.write(
-            managed.group.name, functools.partial(back_out, managed, list(managed.known.progress))
-        )
+        await write(partial(back_out, managed, list(managed.known.progress)))
     plan = found[1] if found else {}
     due = [node_id for do in _WRITES for node_id, step in plan.items() if step.do is do]
     for taken, node_id in enumerate(due):
         # The first is always taken, so that a scale-in ends however often the status is read.
         if taken and not managed.can_spare(1):
             if waiting := [key for key in due[taken:] if plan[key].do is DrainAction.PUT_BACK]:
-                await context.write(
-                    managed.group.name, functools.partial(back_out, managed, waiting)
-                )
+                await write(partial(back_out, managed, waiting))
             break
         own.stirred = now
-        await context.write(
-            managed.group.name, functools.partial(_take_step, managed, request, node_id)
-        )
+        await write(partial(_take_step, managed, request, node_id))
     if found:
         await recovery.clear_away(managed, found[0], request, context)
 
 
 def _spares_the_cloud(managed: ManagedGroup, since_look: float, since_step: float) -> bool:
-    """A ration allows a burst, so we look less often only if a drain lasts or it runs low."""
+    """A read budget allows a burst, so we look less often only if a drain lasts or it runs low."""
     look_every = managed.group.capabilities.look_every
     if not look_every or since_look >= _IDLE_LOOK_EVERY:
         return False
@@ -136,7 +120,7 @@ async def _plan(
 ) -> tuple[GroupSnapshot, dict[str, DrainStep]]:
     snapshot = await managed.read(before_write=True)
     membership, found = snapshot.membership, await findings(managed, snapshot)
-    progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining_nodes}
+    progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining}
     plan = drain_steps.plan(
         membership,
         request.run.policy.id,
@@ -158,8 +142,8 @@ async def _take_step(managed: ManagedGroup, request: ReconcileRequest, node_id: 
     if (step := plan.get(node_id)) is None or step.do not in _WRITES:
         return
     if step.do is DrainAction.PURGE:
-        # All on this one survey, since a rationed cloud may allow no other for a minute.
-        for each in membership.draining_nodes:
+        # All on this one snapshot, since a cloud that throttles may allow no other for a minute.
+        for each in membership.draining:
             if each.node.id in plan and plan[each.node.id].do is DrainAction.PURGE:
                 await _purge(managed, each.node)
         return
@@ -169,7 +153,7 @@ async def _take_step(managed: ManagedGroup, request: ReconcileRequest, node_id: 
         if (paused := await request.paused_in_nomad()) is None:
             return
         step = drain_steps.PAUSED if paused else step
-    draining = next(each for each in membership.draining_nodes if each.node.id == node_id)
+    draining = next(each for each in membership.draining if each.node.id == node_id)
     latest = await managed.nomad.node(node_id)
     if latest is None or latest.modify_index != draining.node.modify_index:
         return
@@ -210,7 +194,7 @@ async def _purge(managed: ManagedGroup, node: Node) -> None:
 
 async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainStep) -> None:
     node, mark = draining.node, draining.mark
-    advanced = functools.partial(DrainAdvanced, node=node.title, instance=mark.instance)
+    advanced = partial(DrainAdvanced, node=node.title, instance=mark.instance)
     if step.left_behind:
         names = listed(f"{each.name} ({each.id[:8]})" for each in step.left_behind)
         emit(advanced(stage=DrainStage.GAVE_UP_WAITING, details={"allocations": names}))

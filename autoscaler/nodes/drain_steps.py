@@ -3,6 +3,7 @@
 import enum
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from attrs import field, frozen
 
@@ -24,11 +25,13 @@ _MOST_SENT = 3
 
 
 class DrainAction(enum.Enum):
+    """What to do next about a draining node. A pass takes its steps in this order."""
+
     PUT_BACK = enum.auto()
     LIFT = enum.auto()
     """Take the deadline off the drain."""
-    FORCE = enum.auto()
     TERMINATE = enum.auto()
+    FORCE = enum.auto()
     PURGE = enum.auto()
     WAIT = enum.auto()
     NOTHING = enum.auto()
@@ -44,7 +47,9 @@ class DrainStep:
     """All else has moved."""
 
 
-PAUSED = DrainStep(DrainAction.PUT_BACK, "scale-in is paused")
+_put_back = partial(DrainStep, DrainAction.PUT_BACK)
+_wait = partial(DrainStep, DrainAction.WAIT)
+PAUSED = _put_back("scale-in is paused")
 
 
 @frozen(kw_only=True)
@@ -100,16 +105,10 @@ def plan(
     paused: bool = False,
 ) -> dict[str, DrainStep]:
     """A step for each of the policy's nodes, by ID."""
-    steps, usable, size, spare = (
-        {},
-        membership.running,
-        membership.desired,
-        _spare(membership, progress),
-    )
+    usable, size, spare = membership.running, membership.desired, _spare(membership, progress)
+    steps = {}
     # If some must stay, those that still hold work are the ones to keep.
-    for draining in sorted(
-        membership.draining_nodes, key=lambda each: not found.allocations.get(each.node.id)
-    ):
+    for draining in sorted(membership.draining, key=lambda e: not found.allocations.get(e.node.id)):
         node, mark, known = draining.node, draining.mark, progress[draining.node.id]
         if mark.policy != policy_id:
             continue
@@ -119,22 +118,16 @@ def plan(
             step = PAUSED
         if step is None and node.status == "ready":
             if mark.was_eligible and usable < mark.aim:
-                step = DrainStep(
-                    DrainAction.PUT_BACK, f"only {usable} usable would be left, not {mark.aim}"
-                )
+                step = _put_back(f"only {usable} usable would be left, not {mark.aim}")
             elif size < policy_min:
-                step = DrainStep(DrainAction.PUT_BACK, f"the policy's min is now {policy_min}")
+                step = _put_back(f"the policy's min is now {policy_min}")
         if step is None and spare < draining.weight:
-            step = DrainStep(
-                DrainAction.PUT_BACK, f"the group's own minimum is {membership.group.min}"
-            )
+            step = _put_back(f"the group's own minimum is {membership.group.min}")
         step = step or _before_termination(membership, draining, found, known, now)
         if step.do is not DrainAction.PUT_BACK and draining.weight and not known.sent and may_undo:
             step = _in_its_turn(step, membership, draining, progress, now)
         if step.do is DrainAction.PUT_BACK and now.clock < known.queued_until:
-            step = DrainStep(
-                DrainAction.WAIT, f"its termination may be under way, though {step.why}"
-            )
+            step = _wait(f"its termination may be under way, though {step.why}")
         if step.do is DrainAction.PUT_BACK:
             usable, size = usable + draining.weight * mark.was_eligible, size + draining.weight
         elif not known.sent:
@@ -155,29 +148,29 @@ def _in_its_turn(
     progress: Mapping[str, DrainProgress],
     now: Moment,
 ) -> DrainStep:
-    """It waits for those that the cloud needs to lose first, if there are such leavers."""
+    """It waits for those that the cloud needs to lose first, if there are any."""
     group, instance = membership.group, draining.instance
     if instance is None or not (group.balanced_zones or group.oldest_first):
         return step
-    sent = {each.mark.instance for each in membership.draining_nodes if progress[each.node.id].sent}
+    sent = {each.mark.instance for each in membership.draining if progress[each.node.id].sent}
     order = RemovalOrder.at_worst(group, instance, sent)
     if not (why := order.objection(instance)):
         # Such a cloud chooses the instance itself, and may choose another while the group changes.
         changing = group.oldest_first and group.busy and step.do is DrainAction.TERMINATE
         patient = now.wall < drain_marks.patience_ends(draining.node, draining.mark) + STALE
-        return DrainStep(DrainAction.WAIT, group.busy) if changing and patient else step
-    for other in membership.draining_nodes:
+        return _wait(group.busy) if changing and patient else step
+    for other in membership.draining:
         coming = not drain_marks.is_overdue(other.node, other.mark, now.wall)
         if coming and other.instance and order.line_of(other.instance) != order.line_of(instance):
             order.remove(other.instance)
     if lasting := order.objection(instance):
-        return DrainStep(DrainAction.PUT_BACK, lasting)
-    return DrainStep(DrainAction.WAIT, why) if step.do is DrainAction.TERMINATE else step
+        return _put_back(lasting)
+    return _wait(why) if step.do is DrainAction.TERMINATE else step
 
 
 def _spare(membership: Membership, progress: Mapping[str, DrainProgress]) -> int:
     """How far the cloud lets the size fall, once the terminations already sent have shown."""
-    sent = sum(each.weight for each in membership.draining_nodes if progress[each.node.id].sent)
+    sent = sum(each.weight for each in membership.draining if progress[each.node.id].sent)
     return membership.group.size - sent - membership.group.min
 
 
@@ -191,16 +184,14 @@ def _after_termination(
         if node.down or (instance is None and known.sent):
             return DrainStep(DrainAction.PURGE if draining.mark.purge else DrainAction.NOTHING)
         if known.gone_since is not None and now.clock - known.gone_since >= OUTLIVES:
-            return DrainStep(
-                DrainAction.PUT_BACK, "its instance left the group and is still running"
-            )
-        return DrainStep(DrainAction.WAIT)
+            return _put_back("its instance left the group and is still running")
+        return _wait()
     if now.clock < known.quiet_until:
-        return DrainStep(DrainAction.WAIT)
+        return _wait()
     # Where a termination can wait unseen, only another that is answered settles the matter.
     again = now.clock < known.queued_until and known.attempts < _MOST_SENT
     if known.failure or (known.sent and not again):
-        return DrainStep(DrainAction.PUT_BACK, known.failure or "its termination had no effect")
+        return _put_back(known.failure or "its termination had no effect")
     return None
 
 
@@ -216,28 +207,23 @@ def _before_termination(
     allocations, visibility = found.allocations.get(node.id, ()), found.visibility
     patience_left = drain_marks.patience_ends(node, mark) - now.wall
     if why := group.no_changes or group.no_removals or keeps(node, instance):
-        return DrainStep(DrainAction.PUT_BACK, why)
+        return _put_back(why)
     if instance.stage in (Stage.ARRIVING, Stage.ASIDE):
-        return DrainStep(DrainAction.PUT_BACK, "its instance is no longer in service")
+        return _put_back("its instance is no longer in service")
     if node.down and patience_left < -STALE:
-        return DrainStep(
-            DrainAction.PUT_BACK, "it has long been down, so its instance may be another machine"
-        )
+        return _put_back("it has long been down, so its instance may be another machine")
     if why := work_that_landed(mark.only_if, allocations) or found.needed.get(node.id, ""):
-        return DrainStep(DrainAction.PUT_BACK, why)
+        return _put_back(why)
     if visibility.lacks:
-        return DrainStep(DrainAction.PUT_BACK, visibility.blind_spot)
+        return _put_back(visibility.blind_spot)
     remaining = [each for each in allocations if not (each.system and mark.ignore_system)]
     if found.wait_for_batch and (step := _sparing_batch(draining, remaining, visibility)):
         return step
     if node.drain and not drain_marks.nomad_forces(node):
-        return DrainStep(
-            DrainAction.FORCE
-            if mark.deadline and now.wall >= drain_marks.due(node, mark)
-            else DrainAction.WAIT
-        )
+        is_due = mark.deadline and now.wall >= drain_marks.due(node, mark)
+        return DrainStep(DrainAction.FORCE) if is_due else _wait()
     if ((node.drain or remaining) and patience_left > 0) or now.clock < known.retry_at:
-        return DrainStep(DrainAction.WAIT)
+        return _wait()
     return DrainStep(DrainAction.TERMINATE, left_behind=remaining)
 
 
@@ -252,4 +238,4 @@ def _sparing_batch(
     if drain_marks.has_our_deadline(draining.node, draining.mark):
         return DrainStep(DrainAction.LIFT, why)
     moved = all(each.batch or each.system for each in remaining)
-    return DrainStep(DrainAction.WAIT, why, only_batch=moved and batch is not None)
+    return _wait(why, only_batch=moved and batch is not None)

@@ -1,4 +1,4 @@
-"""What an operator should be told about a pool. Pure."""
+"""What an operator should be told about a group. Pure."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -30,7 +30,7 @@ def notices(
         "nodes carry a mark that this release cannot follow, and are left alone": (
             drained_by(drain_marks.US)
         ),
-        "nodes of the pool have no instance ID in their attributes or meta, and are skipped": (
+        "nodes have no instance ID in their attributes or meta, and are skipped": (
             listed(node.title for node in membership.unidentified)
         ),
         "nodes are down while their instances are in service, and are never chosen": listed(
@@ -39,7 +39,7 @@ def notices(
             if member.node.down and member.instance.stage is Stage.IN_SERVICE
             if member.instance not in membership.written_off
         ),
-        "nodes of the group are outside the pool, so they are no capacity": (
+        "nodes of the group are outside the node filter, so they are no capacity": (
             outside and f"{outside} do not match {settings.node_filter}"
         ),
     }
@@ -48,7 +48,7 @@ def notices(
 def stalled_drains(
     membership: Membership, stalled: Collection[str], progress: Mapping[str, DrainProgress]
 ) -> dict[str, str]:
-    nodes = (each.node for each in membership.draining_nodes if each.node.id in stalled)
+    nodes = (each.node for each in membership.draining if each.node.id in stalled)
     steps = ((node, progress.get(node.id, DrainProgress()).waiting) for node in nodes)
     causes = (f"{node.title}, as {step.why}" for node, step in steps if step)
     return {"nodes are kept past their drain's deadline": listed(causes)}

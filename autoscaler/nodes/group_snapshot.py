@@ -1,4 +1,4 @@
-"""One look at a group and its pool, from which the status and every step are decided."""
+"""One look at a group and its nodes, from which the status and every step are decided."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ from autoscaler.nodes.membership import (
 )
 from autoscaler.nodes.overdue_capacity import find_overdue, is_late, write_off
 from autoscaler.nodes.scale_in_plan import Situation
-from autoscaler.nodes.state import GroupState, LastSnapshot, NodeGroupsState
+from autoscaler.nodes.state import GroupPolicyState, GroupState, LastSnapshot, NodeGroupsState
 from autoscaler.nodes.summaries import Drain
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
@@ -50,7 +50,7 @@ class GroupSnapshot:
 
 @frozen(kw_only=True)
 class ManagedGroup:
-    """A policy's group and pool, with the means to reach both."""
+    """A policy's group and nodes, with the means to reach both."""
 
     config: Config
     settings: GroupSettings
@@ -74,6 +74,10 @@ class ManagedGroup:
     def known(self) -> GroupState:
         return self.groups_state.group(self.group.name)
 
+    @property
+    def own(self) -> GroupPolicyState:
+        return self.groups_state.policy(self.config)
+
     def moment(self) -> Moment:
         return Moment(wall=self.now(), clock=trio.current_time())
 
@@ -92,17 +96,14 @@ class ManagedGroup:
         self.known.read_budget.spend(trio.current_time())
         # Nomad is read last, since what it says goes stale sooner.
         group = await self.group.describe(before_write=before_write)
-        cluster_cache, node_filter = (
-            self.groups_state.cluster_cache(self.nomad),
-            self.settings.node_filter,
-        )
-        visibility = await cluster_cache.visibility(self.nomad)
-        listed = await cluster_cache.nodes(self.nomad)
+        cache, node_filter = self.reader.cache, self.settings.node_filter
+        visibility = await cache.visibility(self.nomad)
+        listed = await cache.nodes(self.nomad)
         near = [node for node in listed if in_filter(node_filter, node) or self._is_marked(node)]
-        membership = self._membership(group, await cluster_cache.in_full(self.nomad, near))
+        membership = self._membership(group, await cache.in_full(self.nomad, near))
         if any(is_late(each.id, self.known, self.settings) for each in membership.absent):
             # Before an instance is said to be no node at all, every node is asked.
-            membership = self._membership(group, await cluster_cache.in_full(self.nomad, listed))
+            membership = self._membership(group, await cache.in_full(self.nomad, listed))
         self._remember(membership, listed)
         overdue = find_overdue(membership, self.known, self.settings)
         self.known.launches.observe(
@@ -112,7 +113,7 @@ class ManagedGroup:
         snapshot = self._read(
             group, evolve(membership, written_off=written_off), overdue, visibility
         )
-        self.groups_state.policy(self.config).last_snapshot = self._last_snapshot(snapshot, halted)
+        self.own.last_snapshot = self._last_snapshot(snapshot, halted)
         return snapshot
 
     def was_just_withdrawn(self, instance: Instance, membership: Membership) -> bool:
@@ -128,7 +129,7 @@ class ManagedGroup:
         overdue: OverdueCapacity,
         visibility: Visibility,
     ) -> GroupSnapshot:
-        now, counted = self.now(), [each for each in membership.draining_nodes if each.weight]
+        now, counted = self.now(), [each for each in membership.draining if each.weight]
         stalled = {e.node.id for e in counted if drain_marks.is_overdue(e.node, e.mark, now)}
         steps = {each.node.id: self.progress(each.node.id).waiting for each in counted}
         parked = stalled | {key for key, step in steps.items() if step and step.only_batch}
@@ -174,7 +175,7 @@ class ManagedGroup:
         if self.groups_state.shares_a_lock and not known.looked:
             known.looked, known.earlier_growth = True, latest_growth(membership, self.now())
         instances = {each.id for each in membership.group.instances}
-        # One that turns out to be a node outside the pool stays late, to be found there again.
+        # One that turns out to be a node outside the filter stays late, to be found there again.
         outside = (
             m.instance
             for m in membership.unusable
@@ -197,19 +198,17 @@ class ManagedGroup:
             ours = {
                 m.node.id for m in (*membership.usable, *membership.unusable, *membership.joining)
             }
-            ours |= {
-                draining.node.id for draining in membership.draining_nodes if draining.instance
-            }
+            ours |= {draining.node.id for draining in membership.draining if draining.instance}
             known.strangers = frozenset(node.id for node in listed) - ours
 
-        # Only what is gone for good is forgotten, since a survey can be older than a write.
+        # Only what is gone for good is forgotten, since a snapshot can be older than a write.
         nodes = {node.id for node in listed}
         known.members = (
             known.members | {m.node.id for m in (*membership.usable, *membership.unusable)}
         ) & nodes
         known.progress = {key: each for key, each in known.progress.items() if key in nodes}
         known.removed = {key: each for key, each in known.removed.items() if key in nodes}
-        for draining in membership.draining_nodes:
+        for draining in membership.draining:
             node, instance = draining.node, draining.instance
             if node.id not in known.progress and not node.drain:
                 # An agent before us may have sent its termination a moment ago.
@@ -231,22 +230,21 @@ class ManagedGroup:
             time=trio.current_time(),
             situation=snapshot.situation,
             unusable=snapshot.status.unusable,
-            leaving=sum(bool(each.weight) for each in membership.draining_nodes),
+            leaving=sum(bool(each.weight) for each in membership.draining),
             missing=snapshot.overdue.total,
             idle=weight(membership.unusable),
             drains_due=min(
-                (_patience_ends(each) for each in membership.draining_nodes if each.weight),
+                (_patience_ends(each) for each in membership.draining if each.weight),
                 default=math.inf,
             ),
             drains=[
                 _shown(each, self.progress(each.node.id).waiting)
-                for each in membership.draining_nodes
+                for each in membership.draining
                 if each.instance
             ],
             unfinished=bool(membership.written_off)
             or any(
-                each.weight or each.mark.purge or not each.node.down
-                for each in membership.draining_nodes
+                each.weight or each.mark.purge or not each.node.down for each in membership.draining
             ),
             warnings=notices(membership, snapshot.overdue, self.settings)
             | stalled_drains(membership, snapshot.situation.stalled, self.known.progress)

@@ -1,4 +1,4 @@
-"""The target for a policy that names no pool: it only grows a group, and asks Nomad nothing."""
+"""The target for a policy with no node filter: it only grows a group, and asks Nomad nothing."""
 
 from attrs import frozen
 
@@ -6,7 +6,7 @@ from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.sdk import Action, Group, PluginError, Refused, Skipped, Stage, Status
 
 _NEVER_SHRINKS = (
-    "the policy names no pool, so no node can be drained; "
+    "the policy has no node filter, so no node can be drained; "
     "set node_class, datacenter or node_pool to let the group shrink"
 )
 

@@ -8,7 +8,7 @@ from attrs import define, field
 from autoscaler.clouds.node_group import COUNTED
 from autoscaler.nodes.membership import Membership, OverdueCapacity
 from autoscaler.sdk import Stage
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 # One failure is bad luck, and is replaced at once.
 _ROUNDS_ALLOWED = 1
@@ -67,7 +67,7 @@ class LaunchBackoff:
             self.failed.discard(key)
             if key in self._on_trial:
                 self._prove(key, timeout, now)
-        # Such as one that is outside the pool: it neither fails nor succeeds.
+        # Such as one that is outside the node filter: it neither fails nor succeeds.
         for key in {each.instance.id for each in membership.unusable} & self._on_trial.keys():
             if self._on_trial[key] is None:
                 del self._on_trial[key]

@@ -39,13 +39,13 @@ class Membership:
     usable: Sequence[Member]
     unusable: Sequence[Member]
     joining: Sequence[Member]
-    draining_nodes: Sequence[DrainingNode]
+    draining: Sequence[DrainingNode]
     absent: Sequence[Instance]
     """Those that no node is known for."""
     unidentified: Sequence[Node]
-    """Live nodes of the pool that do not say which instance they are."""
+    """Live nodes that match the filter that do not say which instance they are."""
     foreign: Collection[str]
-    """The IDs of the pool's nodes that are not the group's."""
+    """The IDs of the nodes that match the filter and are not the group's."""
     suspects: Collection[str]
     """Those of live nodes that could be the group's under a wrong or missing instance ID."""
     last_drain: Event | None
@@ -54,9 +54,7 @@ class Membership:
 
     @property
     def desired(self) -> int:
-        going = sum(each.weight for each in self.draining_nodes) + sum(
-            i.weight for i in self.written_off
-        )
+        going = sum(each.weight for each in self.draining) + sum(i.weight for i in self.written_off)
         return max(self.group.size - going, 0)
 
     @property
@@ -143,7 +141,7 @@ def membership_of(
         usable=usable,
         unusable=unusable,
         joining=joining,
-        draining_nodes=draining_nodes,
+        draining=draining_nodes,
         absent=absent,
         unidentified=[
             n
@@ -262,10 +260,10 @@ def _unsettling(
     settings: GroupSettings,
     parked: Collection[str],
 ) -> Iterator[str]:
-    for draining in membership.draining_nodes:
+    for draining in membership.draining:
         if draining.weight and draining.node.id not in parked:
             yield f"node {draining.node.title} is being removed"
-    # What is overdue is no longer waited for, or it could hold the pool for ever.
+    # What is overdue is no longer waited for, or it could hold the group for ever.
     if membership.unlaunched > overdue.unlaunched:
         yield f"the cloud has yet to launch {membership.unlaunched} of {membership.group.size}"
     for instance in membership.absent:

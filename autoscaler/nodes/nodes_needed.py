@@ -95,7 +95,7 @@ class Demand:
             nodes = usable - sum(each.member.node.usable for each in plan.going)
             return Needed(nodes=nodes, urgent=False, node_plan=self._node_plan(nodes, plan))
         if not self._growth.is_known:
-            raise PluginError("the pool has no node to go by: set node_cpu and node_memory")
+            raise PluginError("the group has no node to go by: set node_cpu and node_memory")
         # Nomad has found no room on the busy nodes, for reasons that we may not see. An empty
         # node has only just come, and like those that are still on their way it is one of the new.
         fresh, empty = self._growth.nodes_for(waiting), 0
@@ -143,7 +143,7 @@ class Demand:
                 elsewhere = self._growth.misfit(work)
                 why = elsewhere or _held_back(evaluation, failures) or self._growth.lacks_room(work)
                 if not why and (evaluation.id, name) in queue.given_up:
-                    why = "it stayed blocked beside an empty node of the pool"
+                    why = "it stayed blocked beside an empty node of the group"
                 yield Blocked(
                     evaluation=evaluation.id,
                     work=work,

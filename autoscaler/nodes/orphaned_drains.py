@@ -1,8 +1,8 @@
 """Undoes the drains whose policy is gone, or now aims elsewhere, or is a dry run."""
 
-import functools
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import trio
 from attrs import define, field, frozen
@@ -28,7 +28,7 @@ Owners = Collection[tuple[str, str]]
 
 @define
 class OrphanSearch:
-    """It outlives reloads, so that a storm of them cannot keep strays from being found."""
+    """It outlives reloads, so that a storm of them cannot keep orphans from being found."""
 
     look_at: float | None = None
     owners: Owners = frozenset()
@@ -66,19 +66,17 @@ class OrphanedDrains:
             self.watch.orphan_since = {node.id: before.get(node.id, now) for _, node, _ in found}
         for client, node, mark in found or ():
             if self._is_safe(node, mark):
-                await self.context.write(mark.group, functools.partial(self._undo, client, node.id))
+                await self.context.write(mark.group, partial(self._undo, client, node.id))
         self.watch.look_at = now + (_LOOK_EVERY if found == [] else _PAUSE)
 
     async def _find(self) -> list[tuple[NodeClient, Node, Mark]]:
         found = []
         for client in self.clients:
-            cluster_cache = self.groups_state.cluster_cache(client)
+            cache = self.groups_state.cluster_cache(client)
             listed = [
-                n
-                for n in await cluster_cache.nodes(client)
-                if self._orphan(n, drain_marks.listed_mark)
+                n for n in await cache.nodes(client) if self._orphan(n, drain_marks.listed_mark)
             ]
-            for node in await cluster_cache.in_full(client, listed):
+            for node in await cache.in_full(client, listed):
                 if mark := self._orphan(node, drain_marks.standing_mark):
                     found.append((client, node, mark))
         return found

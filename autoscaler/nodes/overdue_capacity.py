@@ -26,7 +26,7 @@ def find_overdue(
 ) -> OverdueCapacity:
     late = [each for each in membership.absent if is_late(each.id, known, settings)]
     no_suspect = known.strangers.issuperset(membership.suspects)
-    # With a wrong address, ID or pool, machines that are at work would look just like these.
+    # With a wrong address, ID or node filter, machines that are at work would look just like these.
     sure = known.matched and no_suspect
     may_go = [i for i in late if (sure or not i.launched) and not i.protected]
     waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout

@@ -86,7 +86,7 @@ class NomadSource:
         return float(100 * getattr(used, resource) / getattr(has, resource))
 
     def _own(self, asked: NodeQuery, target: Config) -> GroupPolicyState | None:
-        """What the policy's own target has just found, if the query is about its pool."""
+        """What the policy's own target has just found, if the query is about its group."""
         if asked.node_filter != NodeFilter(
             **{key: target.get(key, "") for key in NODE_FILTER_KEYS}
         ):
@@ -99,9 +99,7 @@ class NomadSource:
         return own if recent else None
 
     async def _demand(self, asked: NodeQuery, query: Query) -> Series:
-        reader = ClusterReader(
-            self.nomad, cluster_cache := self.groups_state.cluster_cache(self.nomad)
-        )
+        reader = ClusterReader(self.nomad, cache := self.groups_state.cluster_cache(self.nomad))
         known, own = (
             self.groups_state.demand((self.nomad.cluster, asked)),
             self._own(asked, query.target),
@@ -120,9 +118,7 @@ class NomadSource:
             snapshot = await reader.cluster(movers, evaluations)
         nodes = [node for node in snapshot.nodes if node.id in ours]
         system_jobs, no_system_job = await self._system_jobs()
-        missing = (
-            missing or no_system_job or (await cluster_cache.visibility(self.nomad)).blind_spot
-        )
+        missing = missing or no_system_job or (await cache.visibility(self.nomad)).blind_spot
 
         held = sum(
             n.status == "ready" and not (n.usable or drain_marks.listed_mark(n)) for n in nodes
@@ -146,7 +142,7 @@ class NomadSource:
             demand = Demand(situation, snapshot, queue, supply)
             return demand, demand.needed() if counts_nodes else None
 
-        # In a thread, since a large pool takes most of a second.
+        # In a thread, since a large group takes most of a second.
         demand, needed = await self.run_blocking(assess)
         _time_what_waits(demand, known)
         _say_what_is_left_out(demand.blocked, known, asked.node_filter)
@@ -193,7 +189,7 @@ class NomadSource:
 
 
 def _as_a_group(node_filter: NodeFilter, nodes: Sequence[Node], now: float) -> Situation:
-    """For a pool that something else drains, and that may well kill batch work as it does."""
+    """For a group that something else drains, and that may well kill batch work as it does."""
     group = Group(size=len(nodes), instances=[Instance(id=node.id) for node in nodes])
     membership = membership_of("", group, nodes, node_filter, lambda node: node.id, {})
     settings = evolve(
@@ -234,7 +230,7 @@ def _say_what_is_left_out(
         if key not in known.said and lines[job := each.work.group[:2]] < _MOST_LINES_FOR_A_JOB:
             lines[job] += 1
             (log.info if each.elsewhere else log.warning)(
-                "blocked work is left out, as more nodes of this pool would not place it",
+                "blocked work is left out, as more nodes of this group would not place it",
                 group="/".join(each.work.group)[:LONGEST_NAME],
                 node_filter=str(node_filter),
                 reason=each.left_out,

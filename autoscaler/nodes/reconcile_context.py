@@ -1,7 +1,7 @@
 """What a pass over a node group's drains is given: its policy, and deadlines and turns to write."""
 
-import functools
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from attrs import frozen
@@ -59,7 +59,7 @@ class ReconcileContext:
         async with self.runtime.writes.turn(target, None, _PATIENCE) as turn:
             # An edit may have come since the pass began.
             if turn and not (self.run and self.run.state.policy.dry_run):
-                await turn.write(functools.partial(write, turn))
+                await turn.write(partial(write, turn))
 
     def warn(self, message: str, cause: str) -> None:
         """Keep a warning standing, or with an empty cause, end it."""

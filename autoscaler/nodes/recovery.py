@@ -1,7 +1,7 @@
 """Terminates, without a drain, instances that are no live Nomad node."""
 
-import functools
 import math
+from functools import partial
 
 import trio
 
@@ -28,9 +28,7 @@ async def clear_away(
     for taken, instance in enumerate(due):
         if taken and not managed.can_spare(1):
             break
-        await context.write(
-            managed.group.name, functools.partial(_clear, managed, request, instance)
-        )
+        await context.write(managed.group.name, partial(_clear, managed, request, instance))
 
 
 def may_terminate(
@@ -39,9 +37,7 @@ def may_terminate(
     """A cloud launches in its emptiest zone, so replacing an instance leaves the zones as even."""
     group = snapshot.membership.group
     sent = {
-        e.mark.instance
-        for e in snapshot.membership.draining_nodes
-        if managed.progress(e.node.id).sent
+        e.mark.instance for e in snapshot.membership.draining if managed.progress(e.node.id).sent
     }
     sent |= {
         each.id for each in group.instances if managed.was_just_withdrawn(each, snapshot.membership)

@@ -52,9 +52,7 @@ async def _take_back(
     """A node that is still draining is the quickest to have. One that lingers after its drain has
     an allocation that will not stop, so it comes back only if no new one can be had."""
     taken = 0
-    for draining in sorted(
-        snapshot.membership.draining_nodes, key=lambda each: not each.node.drain
-    ):
+    for draining in sorted(snapshot.membership.draining, key=lambda each: not each.node.drain):
         known = managed.progress(draining.node.id)
         may = draining.mark.was_eligible and drain_steps.may_put_back(
             draining, known, managed.moment()

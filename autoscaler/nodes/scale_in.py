@@ -50,7 +50,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
         shown_within = QUIET * any(not isinstance(error, Refused) for error in failures)
     finally:
         claimed = (each.member.node.id for each in choice.now)
-        managed.reader.cluster_cache.claim(claimed, trio.current_time() + shown_within)
+        managed.reader.cache.claim(claimed, trio.current_time() + shown_within)
     if any(each.only_if for each in choice.now):
         # If this fails, the next pass of the reconciler looks again, and reports it.
         with contextlib.suppress(PluginError):
@@ -120,7 +120,7 @@ async def _drain(
         blocked_before=choice.blocked,
     )
     managed.known.removed.pop(node.id, None)
-    managed.groups_state.policy(managed.config).reconciled = None
+    managed.own.reconciled = None
     # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
     # agent gone. We force the drain ourselves, once we have seen that there is none.
     await managed.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())

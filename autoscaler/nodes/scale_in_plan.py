@@ -14,7 +14,7 @@ from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nodes.removal_order import RemovalOrder
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 LONG_BATCH = 900.0
 """Batch work that has run for this long may run for much longer, so its node counts as needed."""
@@ -129,9 +129,7 @@ class Planner:
 
     def _order(self) -> RemovalOrder:
         membership, stalled = self._situation.membership, self._situation.stalled
-        gone = {
-            each.mark.instance for each in membership.draining_nodes if each.node.id not in stalled
-        }
+        gone = {each.mark.instance for each in membership.draining if each.node.id not in stalled}
         return RemovalOrder(membership.group, gone)
 
     def _plan(

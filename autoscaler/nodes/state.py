@@ -94,7 +94,7 @@ class GroupPolicyState:
 @define
 class DemandState:
     like: Node | None = None
-    """A node that the pool has or had, which new ones are taken to resemble."""
+    """A node that the group has or had, which new ones are taken to resemble."""
     waiting_since: dict[tuple[str, str], float] = field(factory=dict)
     """By evaluation and task group, for work that is blocked beside an empty node."""
     said: Collection[Hashable] = ()
@@ -107,7 +107,7 @@ class NodeGroupsState:
     shares_a_lock: bool = False
     groups: dict[str, GroupState] = field(factory=dict)
     grow_only: set[str] = field(factory=set)
-    """The IDs of policies that name no pool. They do not finish an earlier version's drains."""
+    """The IDs of policies with no node filter. They do not finish an earlier version's drains."""
     _cluster_caches: dict[Hashable, ClusterCache] = field(factory=dict)
     _policies: dict[Hashable, GroupPolicyState] = field(factory=dict)
     _demands: dict[Hashable, DemandState] = field(factory=dict)

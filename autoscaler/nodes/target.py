@@ -28,7 +28,7 @@ class NodeGroupTarget:
 
     def identify(self, config: Config) -> str:
         name = self.cloud.identify(config)
-        self.groups_state.group(name)  # From now on, its policy's drains are no strays.
+        self.groups_state.group(name)  # From now on, its policy's drains are no orphans.
         return name
 
     async def status(self, config: Config) -> Status | None:
@@ -38,7 +38,7 @@ class NodeGroupTarget:
         return snapshot.status if snapshot.exists else None
 
     async def scale(self, action: Action, config: Config) -> Skipped | None:
-        """A scale-in only begins here. `tend` takes it from there."""
+        """A scale-in only begins here. `reconcile` takes it from there."""
         if action.dry_run:
             return None
         if undrained := self._undrained(config):
@@ -59,7 +59,7 @@ class NodeGroupTarget:
         if await resizing.withdraw(managed, snapshot, action):
             return None
         if not snapshot.status.settled and snapshot.status.shrinking_to is None:
-            why = f"the pool has not settled: {snapshot.status.waiting_for}"
+            why = f"the group has not settled: {snapshot.status.waiting_for}"
             return Skipped(reason=why, expected=True)
         return await scale_in.begin(managed, snapshot, action)
 
@@ -68,9 +68,8 @@ class NodeGroupTarget:
             self.groups_state.grow_only.add(request.run.policy.id)
         else:
             self.groups_state.grow_only.discard(request.run.policy.id)
-            await drain_reconciler.reconcile(
-                managed := self._managed(request.run.policy.target_config), request, context
-            )
+            managed = self._managed(request.run.policy.target_config)
+            await drain_reconciler.reconcile(managed, request, context)
             await drain_choice.show(managed, request, context)
 
     def _undrained(self, config: Config) -> GrowOnlyGroup | None:

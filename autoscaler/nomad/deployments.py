@@ -8,7 +8,7 @@ from attrs import frozen
 
 from autoscaler.nomad import api
 from autoscaler.nomad.job_api import Deployment, GroupProgress
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 END_OWN_AFTER = 30.0
 

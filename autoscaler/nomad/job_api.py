@@ -83,7 +83,7 @@ class _Evaluation:
 
 
 @frozen(kw_only=True)
-class GroupSummary:
+class GroupCounts:
     """A group's allocations by state. The counts outlive garbage collection."""
 
     queued: Any = 0
@@ -95,7 +95,7 @@ class GroupSummary:
 class JobSummary:
     """How many allocations each of a job's groups has in each state."""
 
-    summary: dict[str, GroupSummary] = Factory(dict)
+    summary: dict[str, GroupCounts] = Factory(dict)
     modify_index: int = 0
 
 
@@ -126,7 +126,7 @@ class JobClient:
             self._path("allocations"), self.namespace, VersionedAllocation
         )
 
-    async def summary(self) -> dict[str, GroupSummary]:
+    async def summary(self) -> dict[str, GroupCounts]:
         found = await self.nomad.find(self._path("summary"), self.namespace, JobSummary)
         return found.summary if found else {}
 

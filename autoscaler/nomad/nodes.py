@@ -1,9 +1,10 @@
-import functools
+import math
 import re
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from autoscaler.net.http import Reply, segment
 from autoscaler.nomad import api, paging
@@ -12,10 +13,40 @@ from autoscaler.nomad.job_api import JobSummary
 from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.placement_api import Evaluation, JobPlan, PlacedAllocation
-from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")
+
+_KEPT_UNUSED_FOR = 120.0
+# More than the index, which a restore from a snapshot can reuse.
+_VERSION = ("ModifyIndex", "DesiredStatus", "ClientStatus", "Status", "SchedulingEligibility")
+
+
+@define
+class StubCache(Generic[T]):
+    """A cache of listed nodes or allocations, in two halves so that forgetting needs no search."""
+
+    kind: type[T]
+    _recent: dict[str, T] = field(factory=dict)
+    _older: dict[str, T] = field(factory=dict)
+    _next_turnover: float = -math.inf
+
+    def forget_unused(self, now: float) -> None:
+        if now >= self._next_turnover:
+            self._recent, self._older = {}, self._recent
+            self._next_turnover = now + _KEPT_UNUSED_FOR
+
+    def convert(self, stub: Any) -> T:
+        if not (isinstance(stub, dict) and isinstance(key := stub.get("ID"), str)):
+            return api.structure(stub, self.kind, "list")
+        # As text, which the garbage collector need not visit.
+        version = str([key, *map(stub.get, _VERSION), stub.get("LastDrain")])
+        known = self._recent.get(version) or self._older.get(version)
+        if known is None:
+            known = api.structure(stub, self.kind, f"entry for {key[:8]}")
+        self._recent[version] = known
+        return known
+
 
 _ENDED = ("complete", "failed", "lost")
 # Beyond this many, a filter by node would make the URL too long for some proxies.
@@ -123,7 +154,7 @@ class NodeClient:
     async def _list(
         self, path: str, kind: type[T], params: Mapping[str, str], needs: str
     ) -> list[T]:
-        convert = functools.partial(api.structure, kind=kind, what=f"reply to {path}")
+        convert = partial(api.structure, kind=kind, what=f"reply to {path}")
         return await self._pages(path, convert, params, needs)
 
     async def _pages(

@@ -1,5 +1,5 @@
-import functools
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import structlog
 import trio
@@ -75,7 +75,7 @@ class NomadTarget:
             return None
         if reading.status.stopped:
             return reading.status
-        look = functools.partial(self._job_state, config)
+        look = partial(self._job_state, config)
         return await self.restrictions.added_to(reading.status, key[:2], reading.job_index, look)
 
     async def confirm(self, config: Config) -> Status | None:

@@ -9,7 +9,7 @@ from autoscaler.config.nomad_query import GroupQuery
 from autoscaler.config.problems import suggest
 from autoscaler.nomad.allocations import AllocatedResources, Allocation, Stats, TaskStats
 from autoscaler.sdk import PluginError, Point, Series
-from autoscaler.text.spans import span
+from autoscaler.text.duration import span
 
 # A task has no sample at first, and Nomad reports no CPU use for a busy one's first seconds.
 _FIRST_SAMPLE_WITHIN = 15.0

@@ -5,16 +5,7 @@ from attrs import Factory, frozen
 
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Reply
-from autoscaler.nomad import api
-from autoscaler.nomad.client import (
-    LOCKS,
-    READS,
-    WATCHES,
-    NomadClient,
-    NomadError,
-    blocking_params,
-    index_of,
-)
+from autoscaler.nomad import api, client
 from autoscaler.sdk import PluginError
 from autoscaler.text.duration import format_duration, parse_duration
 
@@ -46,7 +37,7 @@ class _Granted:
 class VariableClient:
     """A client for Nomad's variables and their locks, in one namespace."""
 
-    nomad: NomadClient
+    nomad: client.NomadClient
     namespace: str
 
     async def acquire(
@@ -76,10 +67,10 @@ class VariableClient:
     async def release(self, path: str, lock_id: str, *, stopping: bool = False) -> None:
         """It is no error if the lock is free, or another's."""
         # An agent that is stopping is in a hurry, and its many connections for reading are idle.
-        body, budget = {"Lock": {"ID": lock_id}}, READS if stopping else LOCKS
+        body, budget = {"Lock": {"ID": lock_id}}, client.READS if stopping else client.LOCKS
         try:
             await self._send("PUT", path, {"lock-release": ""}, body, no=(409,), budget=budget)
-        except NomadError as error:
+        except client.NomadError as error:
             if not any(text in str(error) for text in ("doesn't hold a lock", "doesn't exist")):
                 raise
 
@@ -90,13 +81,13 @@ class VariableClient:
         await self._send("DELETE", path, {}, None, no=(204, 404, 409))
 
     async def read(
-        self, path: str, *, after: int = 0, wait: float = 0, budget: Budget = LOCKS
+        self, path: str, *, after: int = 0, wait: float = 0, budget: Budget = client.LOCKS
     ) -> Variable | None:
         try:
             reply = await self._send(
-                "GET", path, blocking_params(after, wait), None, no=(), budget=budget
+                "GET", path, client.blocking_params(after, wait), None, no=(), budget=budget
             )
-        except NomadError as error:
+        except client.NomadError as error:
             # A proxy's 404 does not show that there is no such variable.
             if error.status == 404 and "variable not found" in error.said:
                 return None
@@ -104,16 +95,16 @@ class VariableClient:
         return api.structure(reply.json(), Variable, "variable") if reply else None
 
     async def under(
-        self, prefix: str, *, after: int = 0, wait: float = 0, budget: Budget = WATCHES
+        self, prefix: str, *, after: int = 0, wait: float = 0, budget: Budget = client.WATCHES
     ) -> tuple[list[Variable], int]:
         """The variables under a prefix, without their items, and the list's index."""
-        params = {"prefix": prefix, **blocking_params(after, wait)}
+        params = {"prefix": prefix, **client.blocking_params(after, wait)}
         needs = f'"list" on the variables {prefix}* in namespace {self.namespace}'
         reply = await self.nomad.send(
             "GET", "/v1/vars", self.namespace, budget, params, needs=needs
         )
         found = await api.structure_list(reply.json(), Variable, "list of variables")
-        return found, index_of(reply)
+        return found, client.index_of(reply)
 
     async def _send(
         self,
@@ -123,16 +114,16 @@ class VariableClient:
         body: object,
         *,
         no: tuple[int, ...],
-        budget: Budget = LOCKS,
+        budget: Budget = client.LOCKS,
     ) -> Reply | None:
-        budget = WATCHES if "index" in params else budget
+        budget = client.WATCHES if "index" in params else budget
         capability = {"GET": "read", "DELETE": "destroy"}.get(method, "write")
         needs = f'"{capability}" on the variable {path} in namespace {self.namespace}'
         try:
             return await self.nomad.send(
                 method, f"/v1/var/{path}", self.namespace, budget, params, body, needs=needs
             )
-        except NomadError as error:
+        except client.NomadError as error:
             if error.status in no:
                 return None
             # Only a plain write needs items.

@@ -59,14 +59,13 @@ class Conditions:
     ) -> None:
         """Nothing is emitted until it has lasted for `after`."""
         event = ConditionRaised(message=message, cause=cause, level=level, details=details)
-        self.report_event(key, event, after=after, remind=remind, title=title)
+        self.report_event(key, event, after, remind, title)
 
     def report_event(
         self,
         key: Hashable,
         event: ConditionRaised,
-        *,
-        after: float = 0.0,
+        after: float = 0,
         remind: bool = True,
         title: str = "",
     ) -> None:

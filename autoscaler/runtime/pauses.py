@@ -1,9 +1,9 @@
 """The pauses that the agent knows of. They outlive reloads, and outages of Nomad."""
 
-import functools
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import trio
 from attrs import define, field
@@ -88,7 +88,7 @@ class Pauses:
         if self.ask is None:
             return None
         key = pause_key(policy.origin, policy.name)
-        found = await bounded(_ASK_DEADLINE, functools.partial(self.ask, key))
+        found = await bounded(_ASK_DEADLINE, partial(self.ask, key))
         if not isinstance(found, Failed):
             self._answered.add(policy.id)
         # A token that has never had the right is how an agent is run without pauses.

@@ -3,14 +3,39 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
+import trio
 from attrs import define, field
 
 from autoscaler.decide.policy import Policy
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.ticks import Ticks
-from autoscaler.runtime.waits import Waits
 from autoscaler.runtime.writes import Pace
+
+
+class _Wait:
+    __slots__ = ("_open", "_what")
+
+    def __init__(self, open_waits: dict["_Wait", tuple[str, float]], what: str) -> None:
+        self._open, self._what = open_waits, what
+
+    def __enter__(self) -> None:
+        self._open[self] = self._what, trio.current_time()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        del self._open[self]
+
+
+@define
+class Waits:
+    _open: dict[_Wait, tuple[str, float]] = field(factory=dict)
+
+    def on(self, what: str) -> _Wait:
+        return _Wait(self._open, what)
+
+    def open(self) -> list[tuple[str, float]]:
+        return list(self._open.values())
+
 
 _SLOW_TURN = 5.0
 _STALLED_AFTER = 60.0

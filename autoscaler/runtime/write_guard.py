@@ -1,6 +1,6 @@
 """What can forbid a write: a pause, or a policy that Nomad no longer has."""
 
-import functools
+from functools import partial
 
 from attrs import frozen
 
@@ -36,7 +36,7 @@ class WriteGuard:
         """
         policy, store = self.policy, self.runtime.store
         if confirm := store.confirmers.get(policy.origin):
-            same = await bounded(_CONFIRM_DEADLINE, functools.partial(confirm, policy.id))
+            same = await bounded(_CONFIRM_DEADLINE, partial(confirm, policy.id))
             if isinstance(same, Failed):
                 why = (
                     "nothing is written until Nomad confirms that it has this version of the policy"

@@ -1,5 +1,8 @@
 """What the world sees of the agent, and the hooks by which checkers watch it."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
 from attrs import define, frozen
 
 from autoscaler.sim.nomad.jobs import SimAllocation, SimJob
@@ -16,8 +19,7 @@ class Call:
 
     kind: str
     """Of Nomad: list, events, policy, status, job, allocations, stats, scale, deployment, nodes,
-    drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query, strategy or
-    configure."""
+    drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query or strategy."""
     started: float
     service: str | None = None
     request: Request | None = None
@@ -43,6 +45,8 @@ class Scaling:
 
 
 class Watcher:
+    """The hooks by which checkers and reports follow a run. Each does nothing by default."""
+
     def began(self, call: Call) -> None: ...
 
     def ended(self, call: Call) -> None:
@@ -80,3 +84,24 @@ class Watcher:
 
     def sweep(self) -> None:
         """Called every few seconds, and at the end."""
+
+
+class Watchers:
+    """Has each hook of a `Watcher`, and passes its calls on to the watchers that it was given."""
+
+    def __init__(self) -> None:
+        # Only the hooks that a watcher has written, since some are called for every request.
+        self._hooks: dict[str, list[Callable[..., None]]] = defaultdict(list)
+
+    def replace(self, watchers: Sequence[Watcher]) -> None:
+        for name in (each for each in vars(Watcher) if not each.startswith("_")):
+            own = (w for w in watchers if getattr(type(w), name) is not getattr(Watcher, name))
+            self._hooks[name][:] = (getattr(each, name) for each in own)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        def tell(*arguments: object) -> None:
+            for hook in self._hooks[name]:
+                hook(*arguments)
+
+        setattr(self, name, tell)
+        return tell

@@ -1,11 +1,11 @@
 """The mock clock, a repeatable task order, and the world's timers."""
 
-import functools
 import gc
 import heapq
 import itertools
 import math
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import trio
@@ -44,7 +44,7 @@ def _mock_clock() -> trio.testing.MockClock:
         return 0
 
     clock.deadline_to_sleep_time = jump_to
-    clock.current_time = functools.partial(getattr, clock, "_virtual_base")
+    clock.current_time = partial(getattr, clock, "_virtual_base")
     return cast(trio.testing.MockClock, clock)
 
 

@@ -1,6 +1,6 @@
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 
 import trio
 from attrs import evolve
@@ -37,11 +37,11 @@ class SimCluster:
             self.fleet.scheduler.volumes.setdefault(work.key[0], {}).update(work.csi_volumes)
             self._plan_run(work, 2)
             if work.at:
-                self._state.timers.at(work.at, functools.partial(self._state.register, work.job))
+                self._state.timers.at(work.at, partial(self._state.register, work.job))
             else:
                 self._state.register(work.job, warm=True)
             if work.job["Type"] != "batch" and work.lasts < math.inf:
-                self._state.timers.at(work.at + work.lasts, functools.partial(self._stop, work))
+                self._state.timers.at(work.at + work.lasts, partial(self._stop, work))
 
     def pool_of(self, node_id: str) -> LivePool | None:
         node = self.fleet.nodes.get(node_id)
@@ -91,7 +91,7 @@ class SimCluster:
 
     def _plan_run(self, work: WorkSpec, number: int) -> None:
         if (at := work.at + (number - 1) * work.every) < work.until:
-            self._state.timers.at(at, functools.partial(self._run_again, work, number))
+            self._state.timers.at(at, partial(self._run_again, work, number))
 
     def _run_again(self, work: WorkSpec, number: int) -> None:
         """Each run is a job of its own, so that runs can overlap."""

@@ -10,25 +10,14 @@ from attrs import define, evolve, frozen
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Action, Config, Query, StrategyInput
-from autoscaler.sdk._samples import RepeatsSamples
+from autoscaler.sdk._plugins import RepeatsSamples
 from autoscaler.sim.calls import Call
 from autoscaler.sim.scenario.model import Fault
 
-_NOMAD = (
-    "list",
-    "events",
-    "policy",
-    "status",
-    "job",
-    "allocations",
-    "stats",
-    "scale",
-    "deployment",
-    "nodes",
-    "drain",
-    "lock",
-    "pauses",
-)
+log = structlog.get_logger(module="runtime")
+
+_JOBS = ("list", "events", "policy", "status", "job", "allocations", "stats", "scale", "deployment")
+_NOMAD = (*_JOBS, "nodes", "drain", "lock", "pauses")
 _CLOUD = ("describe", "resize", "terminate")
 _KINDS = {
     "all": (*_NOMAD, *_CLOUD, "query"),
@@ -78,6 +67,8 @@ class Effect:
 
 
 class Faults:
+    """A scenario's faults, and which of them strike a call."""
+
     def __init__(self, scheduled: Sequence[Fault], chance: random.Random) -> None:
         self._scheduled, self._chance = scheduled, chance
         self._by_call = {
@@ -107,8 +98,8 @@ class Faults:
         return fault.rate == 1 or self._chance.random() < fault.rate
 
 
-Intercept = Callable[[str, str, Config | None], Awaitable[None]]
-"""Takes the step, the plugin's name and the target's config. It may hang or raise."""
+Intercept = Callable[[str, str, Config | None, bool], Awaitable[None]]
+"""`World.intercept`, which may hang or raise."""
 
 
 def intercepted(plugins: Plugins, intercept: Intercept) -> Plugins:
@@ -170,15 +161,13 @@ class _Intercepted:
     async def _begin(self, step: str, config: Config | None) -> None:
         try:
             if not self._is_configured:
-                await self._intercept("configure", self._name, None)
+                await self._intercept(step, self._name, config, True)
                 self._is_configured = True
         finally:
             if not (self._is_configured or self._has_complained):
                 self._has_complained = True
-                structlog.get_logger(module="runtime").warning(
-                    "cannot configure a plugin", plugin=self._name
-                )
-        await self._intercept(step, self._name, config)
+                log.warning("cannot configure a plugin", plugin=self._name)
+        await self._intercept(step, self._name, config, False)
 
 
 class _Repeating(_Intercepted):

@@ -2,36 +2,30 @@
 
 from autoscaler.sim.nomad.jobs import SimJob
 from autoscaler.sim.nomad.state import State
-from autoscaler.sim.scenario.model import (
-    DeploymentCommand,
-    JobEvent,
-    RoomChange,
-    ScaleByHand,
-    TaskCrash,
-)
+from autoscaler.sim.scenario import model
 from autoscaler.sim.world import World
 
 
-def apply(event: JobEvent, world: World) -> str:
+def apply(event: model.JobEvent, world: World) -> str:
     """Return what happened, for the timeline."""
     name, state = event.service, world.state
     key = world.services[name].spec.key
     job, group = state.jobs[key[:2]], state.group(key)
     match event:
-        case ScaleByHand():
+        case model.ScaleByHand():
             state.scale(job, group, event.count)
             return f"someone scales {name} to {event.count}"
-        case TaskCrash():
+        case model.TaskCrash():
             struck = [each for each in group.allocations if each.live and each.serving]
             for allocation in struck[: event.count]:
                 state.clients.crash(job, allocation)
             return f"{min(event.count, len(struck))} of the tasks of {name} crash"
-        case RoomChange():
+        case model.RoomChange():
             world.workload.room[key] = event.room
             state.advance(job)
             state.reconciler.reconcile(job, group)
             return f"there is room for {event.room:g} of {name}".replace("for inf", "for all")
-        case DeploymentCommand():
+        case model.DeploymentCommand():
             refusal = _command(event.do, job, state)
             return f"someone asks to {event.do} {name}" + (
                 f", in vain: {refusal}" if refusal else ""

@@ -11,19 +11,7 @@ from autoscaler.sim.disk import SimDisk
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.nomad.server import NODES, VARIABLES
 from autoscaler.sim.process import AgentProcess
-from autoscaler.sim.scenario.model import (
-    CloudChange,
-    Deploy,
-    DeploymentCommand,
-    Event,
-    IndexReset,
-    NodeChange,
-    Reload,
-    Restart,
-    RoomChange,
-    ScaleByHand,
-    TaskCrash,
-)
+from autoscaler.sim.scenario import model
 from autoscaler.sim.world import World
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.text.duration import format_duration
@@ -69,33 +57,38 @@ class Operator:
             self._report("resources", "the agent left connections open when it stopped")
 
     async def _do(
-        self, event: Event, nursery: trio.Nursery, task_status: trio.TaskStatus[None]
+        self, event: model.Event, nursery: trio.Nursery, task_status: trio.TaskStatus[None]
     ) -> None:
         state = self._world.state
         match event:
-            case Deploy():
+            case model.Deploy():
                 self._tell(f"deploy of {', '.join(dict.fromkeys(job['ID'] for job in event.jobs))}")
                 self._knowledge.offer(event.setup)
                 for job in event.jobs:
                     state.register(job, lasts=event.lasts, preserve_counts=event.preserve_counts)
-            case ScaleByHand() | DeploymentCommand() | TaskCrash() | RoomChange():
+            case (
+                model.ScaleByHand()
+                | model.DeploymentCommand()
+                | model.TaskCrash()
+                | model.RoomChange()
+            ):
                 self._tell(job_events.apply(event, self._world))
-            case IndexReset():
+            case model.IndexReset():
                 self._tell("Nomad's indexes start again")
                 self._knowledge.offer(self._knowledge.current)
                 state.reset_indexes()
                 self._world.nomad.variables.renumber()
-            case CloudChange() | NodeChange() if self._world.cluster:
+            case model.CloudChange() | model.NodeChange() if self._world.cluster:
                 self._tell(self._world.cluster.apply(event))
-            case Reload() if not event.broken:
+            case model.Reload() if not event.broken:
                 self._knowledge.offer(event.setup)
         task_status.started()
-        if isinstance(event, Reload):
+        if isinstance(event, model.Reload):
             await self._reload(event)
-        elif isinstance(event, Restart):
+        elif isinstance(event, model.Restart):
             await self._restart(event, nursery)
 
-    async def _restart(self, event: Restart, nursery: trio.Nursery) -> None:
+    async def _restart(self, event: model.Restart, nursery: trio.Nursery) -> None:
         process, alone = self._processes[event.agent - 1], len(self._processes) == 1
         who = "the agent" if alone else f"agent {event.agent}"
         async with self._restarting[event.agent - 1]:
@@ -111,11 +104,11 @@ class Operator:
             async with self._hands:
                 await self._start_again(who, event, nursery)
 
-    async def _start_again(self, who: str, event: Restart, nursery: trio.Nursery) -> None:
+    async def _start_again(self, who: str, event: model.Restart, nursery: trio.Nursery) -> None:
         self._tell(f"{who} starts again{f' with {event.shards} shards' if event.shards else ''}")
         await self._processes[event.agent - 1].start(nursery, event.shards)
 
-    async def _reload(self, event: Reload) -> None:
+    async def _reload(self, event: model.Reload) -> None:
         async with self._hands:
             storm = f", {event.times} times, every {format_duration(event.every)}"
             broken = f" with broken {event.broken}" if event.broken else ""
@@ -127,7 +120,7 @@ class Operator:
             for agent in filter(None, (process.agent for process in self._processes)):
                 agent.request_reload()
 
-    async def _edit_and_reload(self, event: Reload) -> None:
+    async def _edit_and_reload(self, event: model.Reload) -> None:
         disk, good = self._disk, event.broken != "config"
         self._knowledge.reloaded = trio.current_time()
         setup, token = disk.setup, disk.token

@@ -1,10 +1,10 @@
 """A simulated cloud group, whose instances boot and join the simulated Nomad."""
 
-import functools
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, TypeAlias
 
 import trio
@@ -48,9 +48,7 @@ class LivePool(LiveService):
         assert spec.pool is not None
         self.pool, self.cloud, self.size = spec.pool, spec.pool.cloud, spec.count
         self.machines: dict[str, CloudInstance] = {}
-        self.on_terminate: Callable[[CloudInstance | None, float], None] = lambda machine, asked: (
-            None
-        )
+        self.on_terminate: Callable[[CloudInstance | None, float], None] = lambda *_: None
         """Called before it happens, with when it was asked for. None is one that is long gone."""
         self.on_end_another: Callable[[CloudInstance, Why, float], None] = lambda *_: None
         self.rebalancing = False
@@ -186,11 +184,11 @@ class LivePool(LiveService):
             machine.stage = Stage.IN_SERVICE
             self._join(machine, kind, dies_after=0)
             return
-        self._timers.after(self.spec.startup / 2, functools.partial(self._serve, machine))
+        self._timers.after(self.spec.startup / 2, partial(self._serve, machine))
         if self.cloud.never_join:
             self.cloud = evolve(self.cloud, never_join=self.cloud.never_join - 1)
         else:
-            join = functools.partial(self._join, machine, kind, dies_after=self.cloud.dies_after)
+            join = partial(self._join, machine, kind, dies_after=self.cloud.dies_after)
             self._timers.after(self.spec.startup, join)
 
     def _next_to_end(self) -> CloudInstance | None:
@@ -229,7 +227,7 @@ class LivePool(LiveService):
             meta = {} if self.pool.on_premises else {INSTANCE_ID: machine.id}
             machine.node = self._fleet.join(machine.id, kind, meta)
             if dies_after:
-                self._timers.after(dies_after, functools.partial(self._stop_client, machine.node))
+                self._timers.after(dies_after, partial(self._stop_client, machine.node))
             self._fleet.scheduler.on_change()
 
     def _terminate(self, machine: CloudInstance, asked: float) -> None:
@@ -239,9 +237,9 @@ class LivePool(LiveService):
     def _end(self, machine: CloudInstance) -> None:
         if machine.stage is not Stage.LEAVING:
             machine.stage = Stage.LEAVING
-            self._timers.after(_GONE_AFTER, functools.partial(self.machines.pop, machine.id))
+            self._timers.after(_GONE_AFTER, partial(self.machines.pop, machine.id))
             if machine.node:
-                stop = functools.partial(self._stop_client, machine.node)
+                stop = partial(self._stop_client, machine.node)
                 self._timers.after(_CLIENT_STOPS_AFTER, stop)
 
     def _stop_client(self, node: SimNode) -> None:

@@ -1,5 +1,5 @@
-import functools
 import random
+from functools import partial
 
 import structlog
 import trio
@@ -40,9 +40,9 @@ class AgentProcess:
     async def start(self, nursery: trio.Nursery, shards: int | None = None) -> None:
         world, wire = self._world, self._world.wires[self.number - 1]
         breaks_plugins = any(fault.in_plugin for fault in world.scenario.faults)
-        adapt = functools.partial(intercepted, intercept=world.intercept)
+        adapt = partial(intercepted, intercept=world.intercept)
         host = Host(
-            write_log=world.log,
+            write_log=world.watchers.logged,
             subscribers=world.subscribers,
             now=world.now,
             chance=self._chance,
@@ -59,8 +59,7 @@ class AgentProcess:
             self.number, configured
         )
         flags: Layer = {("high_availability", "shards"): Setting(shards, Place("command line"))}
-        for watcher in world.watchers:
-            watcher.restarted(self.number)
+        world.watchers.restarted(self.number)
         self.agent = Agent(Inputs(paths=[CONFIG], flags=flags), host)
         world.status = self.agent.status
         self._alive, self._ended = trio.CancelScope(), trio.Event()

@@ -1,7 +1,7 @@
 """One run of a scenario."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
@@ -61,20 +61,11 @@ def simulate(
     scores and charts are incomplete and its timeline has no log lines.
     """
     timeline = Timeline(emit, with_logs=scored)
-    return run_seeded(
-        functools.partial(_run, scenario, seed, timeline, progress, scored, subscribers), seed
-    )
+    return run_seeded(lambda: _run(World(scenario, seed, subscribers), timeline, progress), seed)
 
 
-async def _run(
-    scenario: Scenario,
-    seed: int,
-    timeline: Timeline,
-    progress: Progress,
-    scored: bool,
-    subscribers: Sequence[Subscriber],
-) -> Outcome:
-    world = World(scenario, seed, subscribers)
+async def _run(world: World, timeline: Timeline, progress: Progress) -> Outcome:
+    scenario, seed, scored = world.scenario, world.seed, timeline.with_logs
     knowledge = Knowledge(world)
     checks = ExpectationChecks(scenario.expectations, world.siblings)
     recorders = {
@@ -82,13 +73,13 @@ async def _run(
         for name, service in world.services.items()
     }
     checkers = [checker(world, knowledge, timeline.violation) for checker in CHECKERS]
-    world.watch([timeline, _CountActions(recorders), checks, *checkers])
+    world.watchers.replace([timeline, _CountActions(recorders), checks, *checkers])
     world.before_counts_change = lambda each: recorders[each.spec.name].advance(trio.current_time())
     world.populate()
     for fault in scenario.faults:
-        world.timers.at(fault.at, functools.partial(timeline.fault, fault, ends=False))
+        world.timers.at(fault.at, partial(timeline.fault, fault, ends=False))
         if fault.until <= scenario.duration:
-            world.timers.at(fault.until, functools.partial(timeline.fault, fault, ends=True))
+            world.timers.at(fault.until, partial(timeline.fault, fault, ends=True))
     operator = Operator(world, knowledge, seed, timeline.event, timeline.violation)
 
     stride = 30 if scenario.faults or scenario.events else 180
@@ -110,7 +101,7 @@ async def _run(
                 progress(trio.current_time(), world)
             events.cancel_scope.cancel()
         # What happens as the agent stops is judged, but is no part of the story.
-        world.watch(checkers)
+        world.watchers.replace(checkers)
         await operator.finish()
         everything.cancel_scope.cancel()
     return Outcome(

@@ -1,6 +1,7 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from autoscaler.sim.scenario.model import Fault, MetricSpec
 from autoscaler.sim.service import LiveService
@@ -51,7 +52,7 @@ class SimPrometheus:
         if (answer := self.answers.get(query) or self._sample_times.get(query)) is None:
             return ""
         service, metric = answer
-        value = functools.partial(self._value, service, metric, spoil, query not in self.answers)
+        value = partial(self._value, service, metric, spoil, query not in self.answers)
         if step != 1:
             # It begins with the run: a week of the first moment's load would teach false calm.
             skipped = max(math.ceil((self._start - first) / step), 0)

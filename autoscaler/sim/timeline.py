@@ -13,16 +13,16 @@ _NOTABLE = ('"@event": "condition.cleared"', '"@module": "pool"', '"@module": "h
 _NOT_SHOWN = ("policy_id", "repeats")
 
 
-@frozen(kw_only=True)
+@frozen
 class TimelineEntry:
     """One thing that happened in a run."""
 
-    time: float
     kind: str
     """action, event, fault, log or violation."""
     text: str
     scaling: Scaling | None = None
     invariant: str | None = None
+    time: float = field(factory=trio.current_time)
 
 
 @define
@@ -34,26 +34,21 @@ class Timeline(Watcher):
     violations: list[TimelineEntry] = field(factory=list)
 
     def event(self, text: str) -> None:
-        self.emit(TimelineEntry(time=trio.current_time(), kind="event", text=text))
+        self.emit(TimelineEntry("event", text))
 
     def fault(self, fault: Fault, *, ends: bool) -> None:
         text = f"{describe_fault(fault)} {'ends' if ends else 'begins'}"
-        self.emit(TimelineEntry(time=trio.current_time(), kind="fault", text=text))
+        self.emit(TimelineEntry("fault", text))
 
     def violation(self, invariant: str, text: str) -> None:
         # For each invariant, since one that fails for a whole crowd would hide the others.
         known = [each.text for each in self.violations if each.invariant == invariant]
         if text not in known and len(known) < _MAX_VIOLATIONS:
-            entry = TimelineEntry(
-                time=trio.current_time(), kind="violation", text=text, invariant=invariant
-            )
-            self.violations.append(entry)
+            self.violations.append(entry := TimelineEntry("violation", text, invariant=invariant))
             self.emit(entry)
 
     def scaled(self, scaling: Scaling) -> None:
-        self.emit(
-            TimelineEntry(time=scaling.time, kind="action", text=scaling.reason, scaling=scaling)
-        )
+        self.emit(TimelineEntry("action", scaling.reason, scaling))
 
     def logged(self, line: str) -> None:
         if not self.with_logs:
@@ -63,7 +58,7 @@ class Timeline(Watcher):
         fields = json.loads(line)
         details = (f"{k}={v}" for k, v in fields.items() if k[0] != "@" and k not in _NOT_SHOWN)
         text = f"{fields['@message']}: {', '.join(details)}"
-        self.emit(TimelineEntry(time=trio.current_time(), kind="log", text=text))
+        self.emit(TimelineEntry("log", text))
 
 
 def describe_fault(fault: Fault) -> str:

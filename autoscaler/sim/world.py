@@ -1,9 +1,9 @@
 """Everything outside the agent: Nomad, metric sources, services, pools and faults."""
 
-import functools
 import itertools
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import trio
 
@@ -12,17 +12,16 @@ from autoscaler.config.agent import AgentConfig
 from autoscaler.runtime.events import AgentEvent, Scaled, Subscriber
 from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
-from autoscaler.sim.calls import WRITES, Call, Scaling, Watcher
+from autoscaler.sim.calls import WRITES, Call, Scaling, Watchers
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import SimCluster
 from autoscaler.sim.faults import Effect, Faults
 from autoscaler.sim.nomad.acl_routes import NAMESPACES_PATH
-from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
+from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, SimNomad, job_route
 from autoscaler.sim.nomad.state import State
-from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
 from autoscaler.sim.stats import allocation_stats
@@ -41,9 +40,9 @@ class World:
     def __init__(
         self, scenario: Scenario, seed: int, subscribers: Sequence[Subscriber] = ()
     ) -> None:
-        self.subscribers = (self._notice, *subscribers)
-        self.scenario, self.timers = scenario, Timers()
-        checks = [check for policy in scenario.every_policy() for check in policy.checks]
+        self.seed, self.subscribers = seed, (self._notice, *subscribers)
+        self.scenario, self.timers, self.watchers = scenario, Timers(), Watchers()
+        checks = [check for policy in scenario.every_policy for check in policy.checks]
         metrics = [metric for spec in scenario.services.values() for metric in spec.metrics]
         horizon = max((check.window + check.offset for check in checks), default=0)
         horizon += max((metric.delay + metric.interval for metric in metrics), default=0) + 600
@@ -65,7 +64,10 @@ class World:
         self.state.workload = self.workload = ScenarioWorkload(scenario)
         self.state.on_counts = self._counts_changed
         self.nomad = SimNomad(self.state, stats=self._stats, on_scale=self._scaled)
-        self.nomad.before_scale, self.nomad.before_fail = self._scaling, self._failing
+        self.nomad.before_scale, self.nomad.before_fail = (
+            self.watchers.scaling,
+            self.watchers.failing,
+        )
         self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
         self.wires = [
@@ -83,7 +85,6 @@ class World:
         self.groups = self.cluster.by_group if self.cluster else {}
         if self.cluster:
             self._connect(self.cluster)
-        self.watch([])
         self.status: StatusProvider | None = None
         """That of the agent that started last."""
         self.bug: Exception | None = None
@@ -91,12 +92,6 @@ class World:
 
     def now(self) -> float:
         return self.scenario.start + trio.current_time()
-
-    def watch(self, watchers: Sequence[Watcher]) -> None:
-        self.watchers = watchers
-        # Most watchers care for few hooks, and these two are called for every request.
-        self._on_began = [w.began for w in watchers if type(w).began is not Watcher.began]
-        self._on_ended = [w.ended for w in watchers if type(w).ended is not Watcher.ended]
 
     def populate(self) -> None:
         if self.cluster:
@@ -109,23 +104,21 @@ class World:
                 groups.append(group | {"Count": service.spec.count} if service else group)
             self.state.register(job | {"TaskGroups": groups}, warm=True)
 
-    async def intercept(self, step: str, plugin: str, config: Config | None) -> None:
-        """Let a fault take over a plugin's call."""
+    async def intercept(self, step: str, plugin: str, config: Config | None, first: bool) -> None:
+        """Let a fault take over a plugin's call, or the configuring before the `first`."""
         service = self.by_key.get(key_of(config or {}))
         call = Call(step, trio.current_time(), service.spec.name if service else None)
-        if kinds := self.faults.on_plugin(call, plugin):
-            self._began(call)
+        if kinds := self.faults.on_plugin(
+            Call("configure", call.started) if first else call, plugin
+        ):
+            self.watchers.began(call)
             try:
                 if "plugin-hangs" in kinds:
                     await trio.sleep_forever()
                 # As the adapter of an installed plugin passes on whatever it raises.
                 raise PluginError("RuntimeError: a simulated bug in a plugin")
             finally:
-                self._ended(call)
-
-    def log(self, line: str) -> None:
-        for watcher in self.watchers:
-            watcher.logged(line)
+                self.watchers.ended(call)
 
     def _notice(self, event: AgentEvent) -> None:
         """A cloud is not told why it is scaled, nor of the count that a scale-in aims at."""
@@ -140,46 +133,31 @@ class World:
                 reason=event.action.reason,
                 dry_run=event.action.dry_run,
             )
-            for watcher in self.watchers:
-                watcher.scaled(scaling)
+            self.watchers.scaled(scaling)
 
     def _connect(self, cluster: SimCluster) -> None:
         def changing(node: SimNode, action: str, request: Request) -> None:
             pool, body = cluster.pool_of(node.id), request.json()
-            assert pool is not None
-            for watcher in self.watchers:
-                watcher.changing(pool, node, action, request)
+            self.watchers.changing(pool, node, action, request)
             node.asked = request.time
             if "autoscaler.aim" in (body.get("Meta") or {}):
                 node.held_by = "agent"
             elif action == "drain" and not node.eligible and not body.get("MarkEligible"):
                 node.held_by = "cordon"
 
-        def terminating(pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
-            for watcher in self.watchers:
-                watcher.terminating(pool, instance, asked)
-
-        def ending_another(pool: LivePool, instance: CloudInstance, why: Why, asked: float) -> None:
-            for watcher in self.watchers:
-                watcher.ending_another(pool, instance, why, asked)
-
         def evicted(node: SimNode, allocation: SimAllocation) -> None:
-            pool = cluster.pool_of(node.id)
-            assert pool is not None
-            for watcher in self.watchers:
-                watcher.evicted(pool, node, allocation)
+            self.watchers.evicted(cluster.pool_of(node.id), node, allocation)
 
         def killed(node: SimNode, _: object) -> None:
-            for watcher in self.watchers if (pool := cluster.pool_of(node.id)) else ():
-                assert pool is not None
-                watcher.killed(pool)
+            if pool := cluster.pool_of(node.id):
+                self.watchers.killed(pool)
 
-        self.nomad.nodes, cluster.fleet.on_killed = NodeRoutes(cluster.fleet, changing), killed
-        cluster.fleet.on_drained = evicted
+        self.nomad.nodes = NodeRoutes(cluster.fleet, changing)
+        cluster.fleet.on_drained, cluster.fleet.on_killed = evicted, killed
         cluster.before_change = lambda pool: self.before_counts_change(pool)
         for pool in cluster.pools.values():
-            pool.on_terminate = functools.partial(terminating, pool)
-            pool.on_end_another = functools.partial(ending_another, pool)
+            pool.on_terminate = partial(self.watchers.terminating, pool)
+            pool.on_end_another = partial(self.watchers.ending_another, pool)
 
     async def _handle(self, request: Request) -> Response:
         try:
@@ -193,7 +171,7 @@ class World:
 
     async def _exchange(self, request: Request) -> Response:
         call, stalls = self._classify(request), False
-        self._began(call)
+        self.watchers.began(call)
         try:
             if self._can_race:
                 await trio.lowlevel.checkpoint()
@@ -203,7 +181,7 @@ class World:
                 response = await self._suffer(effect, call, request)
                 if stalls := effect.ending == "stall":
                     call.abandoned = True  # It can end in no other way.
-                    return wire.stalled(response, functools.partial(self._ended, call))
+                    return wire.stalled(response, partial(self.watchers.ended, call))
             else:
                 response = await self._serve(call, request)
             call.status = response.status_code
@@ -213,7 +191,7 @@ class World:
             raise
         finally:
             if not stalls:
-                self._ended(call)
+                self.watchers.ended(call)
 
     async def _serve(self, call: Call, request: Request, spoil: Fault | None = None) -> Response:
         if call.kind == "query":
@@ -318,14 +296,6 @@ class World:
         """The services of the same job, which share its status."""
         return [name] if name in self.pools else self._siblings[self.services[name].spec.key[:2]]
 
-    def _began(self, call: Call) -> None:
-        for hook in self._on_began:
-            hook(call)
-
-    def _ended(self, call: Call) -> None:
-        for hook in self._on_ended:
-            hook(call)
-
     def _counts_changed(self, group: SimTaskGroup) -> None:
         if service := self.by_key.get(group.key):
             self.before_counts_change(service)
@@ -335,14 +305,6 @@ class World:
         if (service := self.by_key.get(allocation.group.key)) is None:
             return NO_STATS
         return allocation_stats(service, allocation, trio.current_time(), self.now())
-
-    def _scaling(self, job: SimJob) -> None:
-        for watcher in self.watchers:
-            watcher.scaling(job)
-
-    def _failing(self, job: SimJob) -> None:
-        for watcher in self.watchers:
-            watcher.failing(job)
 
     def _scaled(self, group: SimTaskGroup, event: Json) -> None:
         if (service := self.by_key.get(group.key)) is None:
@@ -359,5 +321,4 @@ class World:
             dry_run=dry_run,
             after_release=last_set != event["PreviousCount"],
         )
-        for watcher in self.watchers:
-            watcher.scaled(scaling)
+        self.watchers.scaled(scaling)

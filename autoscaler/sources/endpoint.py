@@ -16,7 +16,7 @@ from autoscaler.sdk import PluginError, Series
 from autoscaler.sources.common_keys import Server
 from autoscaler.sources.limits import LARGEST_REPLY, check_size
 from autoscaler.sources.throttle import Throttle
-from autoscaler.sources.values import Samples
+from autoscaler.sources.values import RawSeries
 from autoscaler.text.masking import LONG, mask_values
 
 
@@ -71,7 +71,7 @@ class Endpoint:
         return reply
 
     async def read(
-        self, reply: Reply, parse: Callable[[Any], list[Samples]], *secrets: str
+        self, reply: Reply, parse: Callable[[Any], list[RawSeries]], *secrets: str
     ) -> list[Series]:
         """`parse` may take the reply's shape for granted."""
         with _masking(*self._server.secrets, *secrets):

@@ -26,7 +26,7 @@ def number(value: object) -> float | None:
 
 
 @frozen
-class Samples:
+class RawSeries:
     """One series as it came. Its times are in milliseconds."""
 
     rows: Sequence[Any] | None

@@ -1,5 +1,6 @@
 """Durations as Go writes them: `1h30m`, `.5s`, `0`."""
 
+import math
 import re
 
 _NANOS = {"ns": 1, "us": 10**3, "\u00b5s": 10**3, "\u03bcs": 10**3, "ms": 10**6, "s": 10**9}
@@ -38,3 +39,15 @@ def _hint(text: str) -> str:
     if re.fullmatch(r"[0-9]{1,6}d", text):
         return f'; there is no unit for days, did you mean "{int(text[:-1]) * 24}h"?'
     return f", not {text[:40]!r}"
+
+
+def span(seconds: float) -> str:
+    """A short duration for a message, rounded up, such as "90s" or "7m"."""
+    whole = math.ceil(round(seconds, 3))
+    if whole % 3600 == 0 and whole:
+        return f"{whole // 3600}h"
+    return (
+        f"{math.ceil(whole / 60)}m"
+        if whole > 300 or (whole % 60 == 0 and whole > 60)
+        else f"{whole}s"
+    )

@@ -1,9 +1,9 @@
 """The settings that a search may change in a policy, and the values worth trying for each."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from attrs import evolve, frozen
@@ -11,8 +11,7 @@ from attrs import evolve, frozen
 from autoscaler.decide import settings
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.text.duration import format_duration
-from autoscaler.tune.strategies import DRIVEN
-from autoscaler.tune.subject import TunedPolicy
+from autoscaler.tune.subject import DRIVEN, TunedPolicy
 
 Value = float | None
 """None leaves a limit out."""
@@ -162,7 +161,7 @@ def _step_limit(subject: TunedPolicy, key: str, values: Sequence[Value]) -> Knob
         return _with_key(check, key, None if value is None else str(value))
 
     def turn(policy: Policy, value: Value) -> Policy:
-        return evolve(policy, checks=tuple(map(functools.partial(limited, value), policy.checks)))
+        return evolve(policy, checks=tuple(map(partial(limited, value), policy.checks)))
 
     return Knob(values=values, turn=turn)
 

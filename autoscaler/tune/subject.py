@@ -15,7 +15,23 @@ from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import group_in
 from autoscaler.sim.scenario.model import MetricSpec, Scenario, Service, target_of
 from autoscaler.sim.world import World
-from autoscaler.tune.strategies import DRIVEN
+
+
+@frozen(kw_only=True)
+class Driven:
+    """What the search may change in a strategy."""
+
+    dial: str | None = None
+    """The key that trades cost for shortage: the higher it is, the fewer instances."""
+    has_step_limits: bool = False
+
+
+DRIVEN: Mapping[str, Driven] = {
+    "fixed-value": Driven(),
+    "pass-through": Driven(has_step_limits=True),
+    "target-value": Driven(dial="target", has_step_limits=True),
+    "threshold": Driven(),
+}
 
 
 class Untunable(Exception):

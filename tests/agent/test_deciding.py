@@ -200,7 +200,7 @@ async def test_a_stopped_job_is_never_scaled(world):
     await trio.sleep(30)
     assert world.wire.seen(is_write) == []
     (state,) = world.agent.state.store.states.values()
-    assert state.decision.hold is Hold.STOPPED
+    assert state.of(CountState).evaluations.latest.hold is Hold.STOPPED
 
 
 async def test_schedules_gate_the_policy_and_each_check(world):

@@ -18,9 +18,9 @@ from autoscaler.nodes.nodes_needed import Demand, Queue, Supply
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
 from autoscaler.nodes.queries import _as_a_group
 from autoscaler.nodes.scale_in_plan import Planner, Slots
+from autoscaler.nomad.nodes import StubCache
 from autoscaler.nomad.paging import PAGE
 from autoscaler.nomad.placement_api import Evaluation, Failures, PlacedAllocation
-from autoscaler.nomad.stub_cache import StubCache
 from autoscaler.tasks import time_slices
 from autoscaler.tasks.threads import in_thread
 from tests.nodes.clusters import a_job, a_node, rule

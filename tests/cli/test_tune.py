@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from autoscaler.cli import main
-from autoscaler.tune import strategies
+from autoscaler.tune import subject
 from tests.tune.cases import TARGET, check, in_a_job, job, scaling, scenario
 
 CALM = 'base = 1500\nnoise { size = 0.05 }\nramp {\nat = "0s"\nover = "1h"\nto = 1000\n}\n'
@@ -126,7 +126,7 @@ def test_what_cannot_be_tuned_is_refused(run, flags, text, error):
 
 
 def test_a_strategy_that_cannot_be_driven_is_refused(run, monkeypatch):
-    monkeypatch.delitem(strategies.DRIVEN, "target-value")
+    monkeypatch.delitem(subject.DRIVEN, "target-value")
     code, _, err = run("tune s.hcl")
     assert code == 1
     assert 'check "load" uses strategy "target-value", and tune drives ' in err

@@ -148,7 +148,7 @@ def test_an_ibm_policy_without_a_pool_grows_and_never_shrinks(agent, start_nomad
         eventually(lambda: cloud.size == 3)
         want(1)
         assert agent.request("PUT", "/v1/agent/reload").status_code == 200
-        eventually(lambda: agent.logged("the policy names no pool"))
+        eventually(lambda: agent.logged("the policy has no node filter"))
         agent.stop()
         assert (cloud.size, cloud.culled, cloud.terminations) == (3, [], [])
     assert agent.logged("the group only grows")

@@ -58,7 +58,7 @@ def membership(nodes, *instances, **group):
 
 
 def steps(found, wall=10, **progress):
-    known = {each.node.id: DrainProgress(**progress) for each in found.draining_nodes}
+    known = {each.node.id: DrainProgress(**progress) for each in found.draining}
     return {
         key: step.do
         for key, step in plan(

@@ -322,7 +322,7 @@ def seeing(monkeypatch, found):
     async def visibility_of(client):
         return found
 
-    monkeypatch.setattr("autoscaler.nodes.cluster_cache.visibility_of", visibility_of)
+    monkeypatch.setattr("autoscaler.nodes.cache.visibility_of", visibility_of)
 
 
 def test_a_token_that_misses_a_namespace_drains_nothing(monkeypatch):

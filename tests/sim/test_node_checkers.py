@@ -66,7 +66,7 @@ def intent_is_kept_in_memory(patch):
 
 
 def nothing_undoes_a_removed_policy(patch):
-    patch.setattr(orphaned_drains.OrphanedDrains, "_stray", lambda *_: None)
+    patch.setattr(orphaned_drains.OrphanedDrains, "_orphan", lambda *_: None)
 
 
 def any_ineligible_node_may_go(patch):
@@ -80,9 +80,9 @@ def every_instance_counts_as_usable(patch):
 def the_count_is_not_checked_again(patch):
     def plan(original, membership, *args):
         draining_nodes = [
-            evolve(each, mark=evolve(each.mark, aim=0)) for each in membership.draining_nodes
+            evolve(each, mark=evolve(each.mark, aim=0)) for each in membership.draining
         ]
-        return original(evolve(membership, draining_nodes=draining_nodes), *args)
+        return original(evolve(membership, draining=draining_nodes), *args)
 
     wrap(patch, drain_steps, "plan", plan)
 

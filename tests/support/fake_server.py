@@ -10,8 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
-from autoscaler.drivers.kit import Kit
-from autoscaler.drivers.state import DriverState
+from autoscaler.drivers.kit import DriverState, Kit
 from autoscaler.net.address import Route
 from autoscaler.net.http import Client
 from autoscaler.sim import wire

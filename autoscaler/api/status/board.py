@@ -3,9 +3,10 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
+import cattrs
 import trio
 from attrs import define, evolve, field
 
@@ -17,11 +18,12 @@ from autoscaler.decide.decision import Hold, cooling_down
 from autoscaler.decide.history import cooldown_end
 from autoscaler.events.decision_log import DecisionLogs
 from autoscaler.horizontal.state import CountState
-from autoscaler.nodes.summaries import GroupSummary, PlanSummary
+from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.pauses import pause_key
 from autoscaler.runtime.state import PolicyState, PolicyStore
 
+T = TypeVar("T")
 # However many people look, judging takes only a few hundredths of a core.
 _ROWS_A_SECOND = 2000
 _ROWS_AT_A_TIME = 250
@@ -34,6 +36,10 @@ class _Row(NamedTuple):
     verdict: ShownState
     listed: ListedPolicy
     state: PolicyState | None
+
+    @property
+    def labels(self) -> tuple[str, str, str, str]:
+        return self.name, self.id, self.listed.origin, self.state.target if self.state else ""
 
 
 @define(kw_only=True)
@@ -54,18 +60,7 @@ class Board:
     async def page(self, search: Search) -> Page:
         rows = await self._sorted()
         counts = Counter(row.verdict.severity for row in rows)
-        found = [
-            row
-            for row in rows
-            if matches(
-                search,
-                row.verdict,
-                row.name,
-                row.id,
-                row.listed.origin,
-                row.state.target if row.state else "",
-            )
-        ]
+        found = [row for row in rows if search.matches(*row.verdict[:2], *row.labels)]
         if search.by_name:
             found.sort(key=lambda row: (row.name, row.id))
         end = search.offset + search.limit
@@ -109,9 +104,9 @@ class Board:
             checks=tuple(reasoning.checks_of(policy, decision)),
             steps=tuple(told or ()),
             troubles=tuple(self._conditions(state)) if active else (),
-            drains=tuple(views.DrainView(**attrs.asdict(each)) for each in group.drains if active),
-            node_plan=_node_plan(group.plan) if active and group.plan else None,
-            history=tuple(views.Happening(**attrs.asdict(each)) for each in decision_log.entries()),
+            drains=tuple(_as(views.DrainView, each) for each in group.drains if active),
+            node_plan=_as(views.NodePlan, group.plan) if active and group.plan else None,
+            history=tuple(_as(views.Happening, each) for each in decision_log.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.
                 times=tuple(math.floor(time * 10) / 10 for time in decision_log.times()),
@@ -173,10 +168,7 @@ class Board:
             return values
         policy, pause = state.policy, self.store.pauses.of(state.policy, now)
         values |= {"target": state.target, "min": policy.min, "max": policy.max}
-        values |= {
-            "dry_run": policy.dry_run,
-            "pause": pause and views.Paused(**attrs.asdict(pause)),
-        }
+        values |= {"dry_run": policy.dry_run, "pause": pause and _as(views.Paused, pause)}
         if row.verdict.state == "standby":
             return values
         values["stalled"] = state.is_stalled(now)
@@ -201,23 +193,6 @@ class Board:
             yield views.Trouble(message=each.title, cause=each.cause, since=since)
 
 
-def matches(
-    search: Search,
-    verdict: ShownState | Summary,
-    name: str,
-    policy_id: str,
-    source: str,
-    target: str,
-) -> bool:
-    text = search.text.casefold()
-    return (
-        (not search.states or verdict.state in search.states)
-        and (not search.severities or verdict.severity in search.severities)
-        and (not search.sources or source in search.sources)
-        and (text in name.casefold() or policy_id.startswith(text) or text in target.casefold())
-    )
-
-
 def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
     """The decision log keeps about seven digits."""
     return tuple(
@@ -225,9 +200,6 @@ def _rounded(values: Iterable[float | None]) -> tuple[float | None, ...]:
     )
 
 
-def _node_plan(node_plan: PlanSummary) -> views.NodePlan:
-    return views.NodePlan(
-        needed=node_plan.needed,
-        jobs=tuple(views.JobView(**attrs.asdict(each)) for each in node_plan.jobs),
-        nodes=tuple(views.NodeView(**attrs.asdict(each)) for each in node_plan.nodes),
-    )
+def _as(view: type[T], value: Any) -> T:
+    """The public form of one of our own values."""
+    return cattrs.structure(attrs.asdict(value), view)

@@ -40,7 +40,7 @@ def of_one_that_does_not_run(listed: ListedPolicy, refusal: str | None) -> Shown
         return ShownState("invalid", "error", errors[0].message)
     if refusal is not None:
         return ShownState("invalid", "error", f"its target refuses it: {refusal}")
-    if why := next((each for each in listed.problems if "is not run" in each.message), None):
+    if why := next((each for each in listed.problems if each.disables), None):
         return ShownState("disabled", "warning", why.message)
     return ShownState("disabled", "off", "its scaling block has no policy")
 

@@ -28,12 +28,8 @@ def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
         ballot = next((each for each in ballots if each.check == check), None)
         vote, reason, value, count = "skipped", _why_skipped(check, policy, decision), None, None
         if isinstance(ballot, Vote):
-            vote, reason, value, count = (
-                ballot.direction,
-                ballot.reason,
-                ballot.metric,
-                ballot.count,
-            )
+            vote, reason = ballot.direction, ballot.reason
+            value, count = ballot.metric, ballot.count
         elif isinstance(ballot, Failure):
             vote, reason = "failed", ballot.reason
         yield CheckView(
@@ -53,51 +49,44 @@ def steps_of(
     policy: Policy, decision: Decision, verdict: ShownState, pause: Pause | None, cooldown: float
 ) -> Iterator[Step]:
     if (status := decision.status) is None:
-        yield Step(stage="status", text=decision.reason)
-        yield Step(stage="result", text="nothing is scaled")
+        yield Step("status", decision.reason)
+        yield Step("result", "nothing is scaled")
         return
     limits = f"min is {policy.min} and max is {policy.max}"
-    yield Step(stage="status", text=f"{status.desired} desired, {status.running} running; {limits}")
+    yield Step("status", f"{status.desired} desired, {status.running} running; {limits}")
     for ballot in decision.ballots:
-        yield Step(stage="check", text=_told(ballot))
+        yield Step("check", _told(ballot))
     wanted = status.desired if decision.wanted is None else decision.wanted
     stage = "votes" if needs_checks(policy, status) else "limits"
     if decision.ballots and not any(isinstance(each, Vote) for each in decision.ballots):
-        yield Step(stage=stage, text="no check has voted")
+        yield Step(stage, "no check has voted")
     elif wanted == status.desired:
-        yield Step(stage=stage, text=decision.choice)
+        yield Step(stage, decision.choice)
     else:
-        yield Step(stage=stage, text=f"{_winner(decision, wanted)}{wanted} is wanted")
+        yield Step(stage, f"{_winner(decision, wanted)}{wanted} is wanted")
     for adjustment in decision.adjustments:
-        yield Step(stage="behavior", text=f"{adjustment.why}, which makes it {adjustment.count}")
+        yield Step("behavior", f"{adjustment.why}, which makes it {adjustment.count}")
     if decision.restores is not None:
         text = f"a release reset the count from {decision.restores} to {status.desired}"
-        yield Step(stage="release", text=f"{text}, and the way back waits for no cooldown")
+        yield Step("release", f"{text}, and the way back waits for no cooldown")
     if status.restriction and decision.hold == status.restriction.state:
-        yield Step(stage="release", text=status.restriction.reason)
+        yield Step("release", status.restriction.reason)
     elif decision.shaped != status.desired:
         if decision.hold is Hold.PAUSED or pause:
-            yield Step(
-                stage="pause", text=decision.reason if decision.hold is Hold.PAUSED else str(pause)
-            )
+            yield Step("pause", decision.reason if decision.hold is Hold.PAUSED else str(pause))
         if not status.settled:
             held = decision.hold is Hold.UNSETTLED
-            yield Step(
-                stage="settling", text=decision.reason if held else "the target has not settled"
-            )
+            yield Step("settling", decision.reason if held else "the target has not settled")
         if decision.hold is Hold.COOLDOWN:
             left = format_duration(math.ceil(cooldown))
-            yield Step(
-                stage="cooldown", text=f"it has {left} left" if cooldown else "it has just ended"
-            )
+            yield Step("cooldown", f"it has {left} left" if cooldown else "it has just ended")
         elif decision.action and decision.restores is None:
             ignored = status.desired < policy.min or (policy.to_zero and status.desired == 0)
             yield Step(
-                stage="cooldown",
-                text=f"it does not apply at {status.desired}" if ignored else "it is over",
+                "cooldown", f"it does not apply at {status.desired}" if ignored else "it is over"
             )
     if decision.hold is Hold.STALE:
-        yield Step(stage="reading", text=decision.reason)
+        yield Step("reading", decision.reason)
     if decision.action is None:
         result = f"stay at {status.desired}"
     elif verdict.state in ("blocked", "scale-failed"):
@@ -107,7 +96,7 @@ def steps_of(
         result = (
             f"{verb} {decision.action.direction} from {status.desired} to {decision.action.count}"
         )
-    yield Step(stage="result", text=result)
+    yield Step("result", result)
 
 
 def _winner(decision: Decision, wanted: int) -> str:

@@ -100,11 +100,11 @@ class CheckView:
     reason: str = ""
 
 
-@frozen(kw_only=True)
+@frozen
 class Step:
-    stage: str = about(
-        "status, check, votes, limits, behavior, release, pause, settling, cooldown or result."
-    )
+    """One line of a decision's reasoning, at a stage such as status, check, votes or result."""
+
+    stage: str
     text: str
 
 
@@ -242,3 +242,11 @@ class Search:
     by_name: bool = False
     offset: int = 0
     limit: int = 100
+
+    def matches(
+        self, state: str, severity: str, name: str, id: str, source: str, target: str
+    ) -> bool:
+        wanted = (state, self.states), (severity, self.severities), (source, self.sources)
+        text = self.text.casefold()
+        named = text in name.casefold() or id.startswith(text) or text in target.casefold()
+        return named and all(not some or each in some for each, some in wanted)

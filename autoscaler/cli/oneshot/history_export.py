@@ -1,7 +1,7 @@
 """Reads a query's history from one of the agent's sources, with no agent running."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
@@ -111,7 +111,7 @@ def _slices(samples: StepMeans, driver: SourceDriver | None) -> list[tuple[int, 
 async def _ask(
     source: Source, query: Query, deadline: float, retries: int, backoff: Backoff
 ) -> Sequence[Series] | Failed:
-    call = functools.partial(bounded, deadline, lambda: source.query(query))
+    call = partial(bounded, deadline, lambda: source.query(query))
     # One that timed out may still be running, and another would add to the source's load.
     while isinstance(found := await call(), Failed) and found.error and retries:
         retries -= 1

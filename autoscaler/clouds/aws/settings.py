@@ -80,8 +80,7 @@ def aws_agent(config: Config) -> AwsAgent:
 
 
 def aws_policy(agent: Config, policy: Config) -> AwsPolicy:
-    if not (name := policy.get("aws_asg_name")):
-        raise settings.required("aws_asg_name")
+    name = settings.text(policy, "aws_asg_name")
     if len(name) > 255 or not name.isprintable():
         raise BadSetting("aws_asg_name", "must be at most 255 printable characters")
     return AwsPolicy(

@@ -5,19 +5,11 @@ from typing import Any
 
 from attrs import field, frozen
 
+from autoscaler.clouds.azure import settings
 from autoscaler.clouds.azure.api import Api, open_client
 from autoscaler.clouds.azure.changes import LONGEST_CHANGE, Changes
 from autoscaler.clouds.azure.scale_set import KnownSet, ScaleSet
-from autoscaler.clouds.azure.settings import (
-    DRIVER,
-    VARIABLES,
-    AzureAgent,
-    azure_agent,
-    azure_policy,
-)
-from autoscaler.clouds.calls import (
-    Calls,
-)
+from autoscaler.clouds.calls import Calls
 from autoscaler.clouds.node_group import AsyncCloud, Capabilities
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.kit import Kit
@@ -32,9 +24,11 @@ def connect(config: Config, kit: Kit) -> AsyncCloud:
 
     The SDK's search for a managed identity reads the process's environment, not the kit's.
     """
-    agent = azure_agent(config, kit.env)
+    agent = settings.azure_agent(config, kit.env)
     if not agent.subscription:
-        raise BadSetting("subscription_id", f"or {VARIABLES['subscription_id']} is required")
+        raise BadSetting(
+            "subscription_id", f"or {settings.VARIABLES['subscription_id']} is required"
+        )
     return _Azure(
         config,
         agent,
@@ -50,15 +44,15 @@ class _KnownSets(dict[str, KnownSet]):
 
 @frozen
 class _Azure(AsyncCloud):
-    GROUP_KEYS, INSTANCE_ATTRIBUTE = DRIVER.group_keys, "unique.platform.azure.name"
+    GROUP_KEYS, INSTANCE_ATTRIBUTE = settings.DRIVER.group_keys, "unique.platform.azure.name"
     config: Config = field(repr=False)
-    agent: AzureAgent
+    agent: settings.AzureAgent
     client: Any = field(repr=False)
     calls: Calls
     known: _KnownSets
 
     def identify(self, config: Config, /) -> str:
-        policy = azure_policy(self.config, config)
+        policy = settings.azure_policy(self.config, config)
         # Azure's names have no case.
         return f"azure-vmss/{self.agent.subscription}/{policy.resource_group}/{policy.name}".lower()
 
@@ -85,6 +79,6 @@ class _Azure(AsyncCloud):
 
     def _scale_set(self, config: Config) -> ScaleSet:
         name = self.identify(config)
-        api = Api(self.client, self.agent, azure_policy(self.config, config))
+        api = Api(self.client, self.agent, settings.azure_policy(self.config, config))
         known = self.known.setdefault(name, KnownSet(Changes(name)))
         return ScaleSet(name, api, self.calls.on(name), known)

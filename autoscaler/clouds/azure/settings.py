@@ -81,8 +81,7 @@ def _authority(text: str) -> str:
 
 
 def _name(config: Config, key: str) -> str:
-    if not (name := config.get(key)):
-        raise settings.required(key)
+    name = settings.text(config, key)
     if not _NAME.fullmatch(name):
         raise BadSetting(key, "must be at most 90 letters, digits or any of _-.(), and end in no .")
     return name

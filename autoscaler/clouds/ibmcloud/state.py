@@ -14,7 +14,7 @@ _MOST_IN_A_LOAD_BALANCER = 50
 
 
 @frozen
-class Membership:
+class IbmMember:
     name: str
     """Its instance's, which is also the default host name."""
     created: datetime
@@ -32,16 +32,14 @@ class InstanceGroup(Group):
     ids_by_name: Mapping[str, str]
 
 
-def memberships(records: Sequence[Record]) -> list[Membership]:
+def memberships(records: Sequence[Record]) -> list[IbmMember]:
     """Oldest first."""
     # By ID, since one can be on two pages of a list that changed meanwhile.
     unique = {each["id"]: _membership(each) for each in records}
     return sorted(unique.values(), key=lambda each: each.created)
 
 
-def group(
-    found: Record, members: Sequence[Membership], managers: Sequence[Record]
-) -> InstanceGroup:
+def group(found: Record, members: Sequence[IbmMember], managers: Sequence[Record]) -> InstanceGroup:
     count, staying = found["membership_count"], [each for each in members if each.stays]
     gave_up = found["status"] == "unhealthy"
     return InstanceGroup(
@@ -58,7 +56,7 @@ def group(
     )
 
 
-def _tie(staying: Sequence[Membership]) -> str:
+def _tie(staying: Sequence[IbmMember]) -> str:
     tied = [each.instance.id for each in staying if each.created == staying[0].created]
     if len(tied) < 2:
         return ""
@@ -68,7 +66,7 @@ def _tie(staying: Sequence[Membership]) -> str:
     )
 
 
-def _membership(record: Record) -> Membership:
+def _membership(record: Record) -> IbmMember:
     machine = record.get("instance") or {}
     instance = Instance(
         id=machine.get("id") or record["id"],
@@ -77,12 +75,12 @@ def _membership(record: Record) -> Membership:
         protected=not record["delete_instance_on_membership_delete"],
         launched=bool(machine.get("id")) and "deleted" not in machine,
     )
-    return Membership(
+    return IbmMember(
         machine.get("name", ""), datetime.fromisoformat(record["created_at"]), instance
     )
 
 
-def _doing(status: str, count: int, members: Sequence[Membership]) -> Iterator[str]:
+def _doing(status: str, count: int, members: Sequence[IbmMember]) -> Iterator[str]:
     # An unhealthy group has stopped trying, so there is nothing to wait for.
     if status not in ("healthy", "unhealthy"):
         yield f"the group is {excerpt(status)}"

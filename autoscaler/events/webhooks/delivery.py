@@ -1,10 +1,10 @@
 """A bounded queue and one sender for each webhook. Both outlive reloads."""
 
-import functools
 import random
 import re
 from collections import deque
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import trio
 from attrs import define, field, frozen
@@ -105,7 +105,7 @@ class Webhooks:
             content = body(notice, endpoint.settings.format, self.agent, dropped, self.redact)
             reply = await bounded(
                 _DEADLINE,
-                functools.partial(
+                partial(
                     endpoint.client.request,
                     "POST",
                     endpoint.path,

@@ -11,7 +11,7 @@ from autoscaler.nodes.placement import resources
 from autoscaler.nodes.placement.matching import Matcher, members
 from autoscaler.nodes.placement.requirements import fact
 from autoscaler.nodes.placement.resources import Vector
-from autoscaler.nodes.placement.tally import Tally
+from autoscaler.nodes.placement.tally import PropertyCounts
 from autoscaler.nodes.placement.work import Limit, Work, work_of
 from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
@@ -119,11 +119,11 @@ class Cluster:
         speeds = (resources.core_speed(self.nodes[each]) for each in members(work.possible))
         return evolve(work, size=resources.asked(group, max(speeds, default=0), self.device_types))
 
-    def tally(self, limit: Limit) -> Tally:
+    def tally(self, limit: Limit) -> PropertyCounts:
         if limit.attribute not in self._values:
             self._values[limit.attribute] = [fact(node, limit.attribute) for node in self.nodes]
         values, nodes = self._values[limit.attribute], self.matcher.alike(fact, limit.attribute)
-        tally = Tally(limit.most, values, nodes)
+        tally = PropertyCounts(limit.most, values, nodes)
         if isinstance(limit.scope, int):
             where = self._ports.get(limit.scope, [])
         else:

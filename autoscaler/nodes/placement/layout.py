@@ -12,7 +12,7 @@ from autoscaler.nodes.placement.cluster import Cluster
 from autoscaler.nodes.placement.guarantee import Others, Rivals
 from autoscaler.nodes.placement.resources import Vector
 from autoscaler.nodes.placement.room import Room
-from autoscaler.nodes.placement.tally import Tally
+from autoscaler.nodes.placement.tally import PropertyCounts
 from autoscaler.nodes.placement.work import Limit, Work, is_wanted
 
 # Among more kinds of work than this, each is not compared with each.
@@ -31,7 +31,7 @@ class Layout:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster, nodes = cluster, cluster.nodes
         self._room, self.work = Room(list(cluster.free)), [list(each) for each in cluster.work]
-        self._tallies: dict[Limit, Tally] = {}
+        self._tallies: dict[Limit, PropertyCounts] = {}
         for work in cluster.nodes_of:
             for limit in work.limits:
                 self.tally(limit)
@@ -51,7 +51,7 @@ class Layout:
         other._counted = other._tallies_by_work()
         return other
 
-    def tally(self, limit: Limit) -> Tally:
+    def tally(self, limit: Limit) -> PropertyCounts:
         if limit not in self._tallies:
             self._tallies[limit] = self.cluster.tally(limit)
         return self._tallies[limit]
@@ -132,7 +132,7 @@ class Layout:
         for tally in self._counted.get(work, ()):
             tally.add(node, number)
 
-    def _tallies_by_work(self) -> dict[Work, list[Tally]]:
+    def _tallies_by_work(self) -> dict[Work, list[PropertyCounts]]:
         found = defaultdict(list)
         for limit, tally in self._tallies.items():
             for work in self.cluster.work_in.get(limit.scope, ()):
@@ -239,7 +239,7 @@ def _spread(work: Work, attribute: str) -> Limit:
     return Limit(work.group, attribute, soft=True)
 
 
-def _as_rivals(number: int, tallies: Sequence[Tally]) -> Rivals:
+def _as_rivals(number: int, tallies: Sequence[PropertyCounts]) -> Rivals:
     def takes(value: Hashable) -> int:
         assert isinstance(value, str)
         return min([tally.most - tally.counts.get(value, 0) for tally in tallies])

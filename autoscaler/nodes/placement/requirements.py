@@ -1,7 +1,7 @@
 """What a task group requires of a node, apart from room."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from autoscaler.decide.settings import parse_bool
@@ -183,7 +183,7 @@ def _cannot_tell(found: object, wanted: object) -> None:
 
 
 def _matches_any(datacenter: str, patterns: Iterable[str]) -> bool:
-    return any(map(functools.partial(operators.glob, text=datacenter), patterns))
+    return any(map(partial(operators.glob, text=datacenter), patterns))
 
 
 def _holds(left: str | None, rest: tuple[str, str]) -> bool | None:

@@ -8,7 +8,7 @@ from attrs import define, field
 
 
 @define
-class Tally:
+class PropertyCounts:
     most: int
     values: Sequence[str | None]
     """Each node's."""

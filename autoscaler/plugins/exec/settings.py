@@ -28,8 +28,7 @@ class Settings:
 
 def parse(kind: str, config: Config) -> Settings:
     for key in _REQUIRED[kind]:
-        if not config.get(key):
-            raise settings.required(key)
+        settings.text(config, key)
     env = {}
     for key, value in config.items():
         if (name := key.removeprefix("env_")) != key:
@@ -46,8 +45,7 @@ def parse(kind: str, config: Config) -> Settings:
 
 def group_in(policy: Config) -> str:
     """A job's author may write it, so it can be neither an option nor a path."""
-    if not (name := policy.get(GROUP_KEY)):
-        raise settings.required(GROUP_KEY)
+    name = settings.text(policy, GROUP_KEY)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,254}", name):
         raise BadSetting(GROUP_KEY, "must be a letter or digit, and then those or any of _.:@-")
     return name

@@ -6,8 +6,8 @@ import structlog
 import trio
 from attrs import define, field
 
+from autoscaler.plugins.go.launch import Spec
 from autoscaler.plugins.go.process import Process
-from autoscaler.plugins.go.spec import Spec
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Meter
 from autoscaler.sdk import PluginError, Refused

@@ -3,18 +3,32 @@
 import contextlib
 import shutil
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 import trio
-from attrs import frozen
+from attrs import field, frozen
 
+from autoscaler.config.origins import Binary
 from autoscaler.plugins.go import handshake
 from autoscaler.plugins.go.channel import Channel
 from autoscaler.plugins.go.output import Output
-from autoscaler.plugins.go.spec import Spec
-from autoscaler.sdk import PluginError
+from autoscaler.sdk import Config, PluginError
 from autoscaler.tasks.bugs import innermost
 from autoscaler.tasks.child_processes import Child, child
+
+
+@frozen(kw_only=True)
+class Spec:
+    """A plugin block. A reload keeps the process for as long as this stays equal."""
+
+    kind: str
+    name: str
+    driver: str
+    binary: Binary
+    args: tuple[str, ...] = field(repr=False)
+    config: Config = field(repr=False)
+    env: Mapping[str, str] = field(repr=False)
+
 
 START_WITHIN = 60.0
 _SHUT_DOWN_WITHIN = 0.5

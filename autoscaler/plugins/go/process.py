@@ -9,8 +9,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.plugins.go import messages
-from autoscaler.plugins.go.launch import Launched, launched
-from autoscaler.plugins.go.spec import Spec
+from autoscaler.plugins.go.launch import Launched, Spec, launched
 from autoscaler.sdk import PluginError, Refused
 from autoscaler.tasks import bugs, fence
 

@@ -6,21 +6,9 @@ from typing import Any, TypeVar
 import trio
 from attrs import AttrsInstance, evolve, field, fields, frozen
 
+from autoscaler import sdk
 from autoscaler.config.origins import Installed
 from autoscaler.plugins.python.calls import Caller, contained
-from autoscaler.sdk import (
-    Action,
-    Config,
-    PluginError,
-    Point,
-    Proposal,
-    Query,
-    Series,
-    Skipped,
-    Status,
-    StrategyInput,
-    _checks,
-)
 from autoscaler.sources.limits import about, check_size
 
 T = TypeVar("T", bound=AttrsInstance)
@@ -34,19 +22,19 @@ _NEEDED = {
 }
 
 
-def build(kind: str, origin: Installed, config: Config) -> Any:
+def build(kind: str, origin: Installed, config: sdk.Config) -> Any:
     """It runs the plugin's own code, so it blocks."""
     with contained():
         plugin = origin.factory(dict(config))
         needed = _NEEDED["cloud" if origin.is_cloud else kind]
         if lacking := [name for name in needed if not getattr(plugin, name, None)]:
-            raise PluginError(f"the plugin lacks {', '.join(lacking)}")
+            raise sdk.PluginError(f"the plugin lacks {', '.join(lacking)}")
         if origin.is_cloud:
             if isinstance(plugin.GROUP_KEYS, str):
-                raise PluginError("the plugin's GROUP_KEYS must be a tuple")
-            for key in _checks.sequence(plugin.GROUP_KEYS, "the plugin's GROUP_KEYS"):
-                _checks.identifier(key, "each of the plugin's GROUP_KEYS")
-            _checks.identifier(plugin.INSTANCE_ATTRIBUTE, "the plugin's INSTANCE_ATTRIBUTE")
+                raise sdk.PluginError("the plugin's GROUP_KEYS must be a tuple")
+            for key in sdk._checks.sequence(plugin.GROUP_KEYS, "the plugin's GROUP_KEYS"):
+                sdk._checks.identifier(key, "each of the plugin's GROUP_KEYS")
+            sdk._checks.identifier(plugin.INSTANCE_ATTRIBUTE, "the plugin's INSTANCE_ATTRIBUTE")
     return plugin
 
 
@@ -57,63 +45,61 @@ class Adapter:
     plugin: Any = field(repr=False)
     caller: Caller
 
-    async def query(self, query: Query) -> Sequence[Series]:
+    async def query(self, query: sdk.Query) -> Sequence[sdk.Series]:
         found = await self.caller.read(
-            about(query),
-            self.plugin.query,
-            evolve(query, target=dict(query.target)),
+            about(query), self.plugin.query, evolve(query, target=dict(query.target))
         )
         if not isinstance(found, list | tuple):
-            raise PluginError(f"query returned a {type(found).__name__}, not a list of Series")
+            raise sdk.PluginError(f"query returned a {type(found).__name__}, not a list of Series")
         check_size([None] * len(found))
-        series = [checked(each, Series, "query") for each in found]
+        series = [checked(each, sdk.Series, "query") for each in found]
         check_size([each.points for each in series])
         return [evolve(each, points=await plain_points(each.points)) for each in series]
 
-    async def run(self, given: StrategyInput) -> Proposal:
+    async def run(self, given: sdk.StrategyInput) -> sdk.Proposal:
         return checked(
             await self.caller.read(
                 (given.check, *given.config.items()),
                 self.plugin.run,
                 evolve(given, config=dict(given.config)),
             ),
-            Proposal,
+            sdk.Proposal,
             "run",
         )
 
-    def identify(self, config: Config) -> str:
+    def identify(self, config: sdk.Config) -> str:
         with contained():
-            return _checks.encodable(str(self.plugin.identify(dict(config))))
+            return sdk._checks.encodable(str(self.plugin.identify(dict(config))))
 
-    async def status(self, config: Config) -> Status | None:
+    async def status(self, config: sdk.Config) -> sdk.Status | None:
         return await self._read(self.plugin.status, config)
 
-    async def confirm(self, config: Config) -> Status | None:
+    async def confirm(self, config: sdk.Config) -> sdk.Status | None:
         return await self._read(getattr(self.plugin, "confirm", self.plugin.status), config)
 
-    async def scale(self, action: Action, config: Config) -> Skipped | None:
+    async def scale(self, action: sdk.Action, config: sdk.Config) -> sdk.Skipped | None:
         # Not left to each author to remember.
         if action.dry_run:
             return None
         result = await self.caller.write(
             self.identify(config), self.plugin.scale, action, dict(config)
         )
-        return checked(result, Skipped, "scale") if isinstance(result, Skipped) else None
+        return checked(result, sdk.Skipped, "scale") if isinstance(result, sdk.Skipped) else None
 
-    async def _read(self, method: Any, config: Config) -> Status | None:
+    async def _read(self, method: Any, config: sdk.Config) -> sdk.Status | None:
         status = await self.caller.read(self.identify(config), method, dict(config))
-        return None if status is None else checked(status, Status, "status")
+        return None if status is None else checked(status, sdk.Status, "status")
 
 
-async def plain_points(points: Sequence[Any]) -> tuple[Point, ...]:
+async def plain_points(points: Sequence[Any]) -> tuple[sdk.Point, ...]:
     """A Point checks nothing itself, since the built-in sources make so many."""
     plain = []
     with contained():
         for number, point in enumerate(points, 1):
-            if not isinstance(point, Point):
-                raise _checks.wrong(point, "a series' points", "Points")
-            time = _checks.time(point.time, "Point.time")
-            plain.append(Point(time, _checks.real(point.value, "Point.value")))
+            if not isinstance(point, sdk.Point):
+                raise sdk._checks.wrong(point, "a series' points", "Points")
+            time = sdk._checks.time(point.time, "Point.time")
+            plain.append(sdk.Point(time, sdk._checks.real(point.value, "Point.value")))
             if number % _POINTS_A_SLICE == 0:
                 await trio.lowlevel.checkpoint()
     return tuple(plain)
@@ -122,6 +108,8 @@ async def plain_points(points: Sequence[Any]) -> tuple[Point, ...]:
 def checked(value: Any, expected: type[T], method: str) -> T:
     """A copy that has passed its checks, which a subclass or a later change could get round."""
     if not isinstance(value, expected):
-        raise PluginError(f"{method} returned a {type(value).__name__}, not a {expected.__name__}")
+        raise sdk.PluginError(
+            f"{method} returned a {type(value).__name__}, not a {expected.__name__}"
+        )
     with contained():
         return expected(**{each.name: getattr(value, each.name) for each in fields(expected)})

@@ -22,8 +22,7 @@ class CloudAdapter(AsyncCloud):
 
     def identify(self, config: Config, /) -> str:
         for key in (keys := self.plugin.GROUP_KEYS):
-            if not config.get(key):
-                raise settings.required(key)
+            settings.text(config, key)
         # The block is part of the name, since two blocks may be two accounts.
         return "/".join([self.caller.name, *(quote(config[key], safe="") for key in keys)])
 

@@ -24,6 +24,6 @@ class Checker(Watcher):
 
     def longest(self, step: str) -> float:
         if step not in self._longest:
-            policies = self.world.scenario.every_policy()
+            policies = self.world.scenario.every_policy
             self._longest[step] = max((policy.deadline(step) for policy in policies), default=0.0)
         return self._longest[step]

@@ -27,7 +27,6 @@ class EveryWaitEnds(Checker):
     def __attrs_post_init__(self) -> None:
         status, query = self.longest("status"), self.longest("query")
         self._limits = {step: self.longest(step) for step in STEPS}
-        self._limits["configure"] = max(self._limits.values())  # It is part of the first call.
         # A write that ends a deployment reads the job and its allocations too.
         scale = self.longest("scale")
         self._limits |= dict.fromkeys(("job", "allocations"), max(status, query, scale))

@@ -37,7 +37,7 @@ class NothingLeaks(Checker):
 
     def __attrs_post_init__(self) -> None:
         scenario = self.world.scenario
-        checks = {policy.id: len(policy.checks) for policy in scenario.every_policy()}
+        checks = {policy.id: len(policy.checks) for policy in scenario.every_policy}
         # A loop, an action and a write; and twice over, each check with its readers of stats.
         per_agent = 40 + sum(3 + 10 * n for n in checks.values())
         self._most_tasks = scenario.agents * per_agent + len(scenario.events)

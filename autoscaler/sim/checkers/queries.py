@@ -38,7 +38,7 @@ class QueriesAreAnswered:
     _offsets: dict[str | None, float] = field(factory=dict)
 
     def __attrs_post_init__(self) -> None:
-        for policy in self.world.scenario.every_policy():
+        for policy in self.world.scenario.every_policy:
             for check in policy.checks:
                 self._offsets[check.query] = max(self._offsets.get(check.query, 0), check.offset)
 
@@ -117,7 +117,4 @@ def _of_a_tick(call: Call) -> dict[str, str] | None:
 
 
 def _within_limits(subject: Subject, count: int) -> bool:
-    for policy in subject.policies:  # noqa: SIM110 (a generator costs more, for each service)
-        if not policy.min <= count <= policy.max:
-            return False
-    return True
+    return all(policy.min <= count <= policy.max for policy in subject.policies)

@@ -4,7 +4,7 @@ import random
 import re
 
 from autoscaler.sim.fuzz import pools, services
-from autoscaler.sim.scenario.writing import block
+from autoscaler.sim.fuzz.writing import block
 
 _TTL = 30
 _WITHIN = 200

@@ -8,7 +8,7 @@ import random
 
 from attrs import define, frozen
 
-from autoscaler.sim.scenario.writing import block
+from autoscaler.sim.fuzz.writing import block
 
 _FEWEST, _MOST = 50, 500
 _MOVERS = "movers"

@@ -5,8 +5,8 @@ import random
 from attrs import define, evolve, field, frozen
 
 from autoscaler.sim.fuzz.services import KINDS
+from autoscaler.sim.fuzz.writing import block, event
 from autoscaler.sim.scenario.timed_blocks import FAULTS
-from autoscaler.sim.scenario.writing import block, event
 
 STORM = 400
 CALM = 1400

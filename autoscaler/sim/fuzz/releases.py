@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from attrs import frozen
 
+from autoscaler.sim.fuzz.writing import block, event
 from autoscaler.sim.scenario.job_events import COMMANDS
-from autoscaler.sim.scenario.writing import block, event
 
 _KINDS = ("release", "release", "release", "command", "task-crash", "room", "partial", "stale")
 

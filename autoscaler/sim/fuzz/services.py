@@ -11,10 +11,10 @@ from autoscaler.config.files import parse_document
 from autoscaler.config.problems import Problems
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.sim.fuzz.releases import Releases
+from autoscaler.sim.fuzz.writing import block
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import scenario_in
 from autoscaler.sim.scenario.timed_blocks import FAULTS, POOL_CALLS
-from autoscaler.sim.scenario.writing import block
 
 STORM = 240
 """Seconds within which every fault ends, and every event and change of load happens."""

@@ -1,8 +1,8 @@
 """What becomes of an allocation once it is placed: it starts, crashes, restarts and ends."""
 
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import trio
@@ -76,7 +76,7 @@ class SimClients:
         if warm:
             self._run(job, group, placed, since=LONG_AGO)
         elif placed:
-            run = functools.partial(self._run, job, group, placed)
+            run = partial(self._run, job, group, placed)
             self._state.timers.after(self._state.workload.startup(group), run)
 
     def stop(self, job: SimJob, allocation: SimAllocation) -> None:
@@ -95,7 +95,7 @@ class SimClients:
         if takes or self._state.room:
             self._publish(job, allocation, "PlanResult")
             if takes < math.inf:
-                self._state.timers.after(takes, functools.partial(self.end, job, allocation))
+                self._state.timers.after(takes, partial(self.end, job, allocation))
         else:
             self.end(job, allocation)
 
@@ -123,7 +123,7 @@ class SimClients:
         self._state.advance(job)
         self._publish(job, allocation, "AllocationUpdated")
         self._state.on_counts(group)
-        again = functools.partial(self._run, job, group, [allocation])
+        again = partial(self._run, job, group, [allocation])
         self._state.timers.after(policy["Delay"] / 1e9, again)
 
     def end(self, job: SimJob, allocation: SimAllocation, status: str = "complete") -> None:
@@ -156,7 +156,7 @@ class SimClients:
                 each.first_started = each.started
             self._publish(job, each, "AllocationUpdated")
             if ending := state.workload.exit(each):
-                leave = functools.partial(self._exit, job, each, each.started, ending.failed)
+                leave = partial(self._exit, job, each, each.started, ending.failed)
                 state.timers.after(ending.after, leave)
         group.serving += len(started)
         state.deployments.watch_health(job, group, started)
@@ -177,7 +177,7 @@ class SimClients:
             longest = policy.get("MaxDelay") or _LONGEST_DELAY
             delay = min(policy["Delay"] * 2 ** min(doublings, 32), longest) / 1e9
             allocation.followup = {"ID": state.new_id(), "WaitUntil": state.now() + delay}
-            again = functools.partial(self._reschedule, job, allocation)
+            again = partial(self._reschedule, job, allocation)
             state.timers.at(trio.current_time() + delay, again)
         self.end(job, allocation, "failed")
         state.deployments.unhealthy(job, allocation)

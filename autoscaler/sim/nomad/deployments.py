@@ -1,8 +1,8 @@
 """Follows deployments: health, deadlines, promotion, pauses, failure and auto_revert."""
 
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
@@ -43,7 +43,7 @@ class DeploymentWatcher:
         self._set(job, "running", description)
         if lasts:
             job.deployment.not_before = trio.current_time() + lasts
-            self._state.timers.after(lasts, functools.partial(self._check, job))
+            self._state.timers.after(lasts, partial(self._check, job))
 
     def record_past(self, job: SimJob, groups: dict[str, DeploymentState]) -> None:
         """For a job that is there from the start."""
@@ -139,7 +139,7 @@ class DeploymentWatcher:
         ]
         if deployment and watched:
             wait = deployment.groups[group.name].update.min_healthy_time
-            judge = functools.partial(self._judge, job, group, deployment, watched)
+            judge = partial(self._judge, job, group, deployment, watched)
             self._state.timers.after(wait, judge)
 
     def unhealthy(self, job: SimJob, allocation: SimAllocation) -> None:
@@ -212,7 +212,7 @@ class DeploymentWatcher:
     def _arm(self, job: SimJob, progress: DeploymentState) -> None:
         assert job.deployment is not None
         progress.deadline_armed = True
-        expire = functools.partial(self._expire, job, job.deployment, progress)
+        expire = partial(self._expire, job, job.deployment, progress)
         self._state.timers.at(progress.progress_by, expire)
 
     def _expire(self, job: SimJob, deployment: SimDeployment, progress: DeploymentState) -> None:

@@ -1,8 +1,8 @@
 """What happens to nodes: they join, are drained, are made eligible, die and are purged."""
 
-import functools
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import trio
 from attrs import define
@@ -58,7 +58,7 @@ class Fleet:
         drain.forced, node.eligible = now + deadline if deadline else math.inf, False
         self.changed(node, f"Node drain strategy {'updated' if updated else 'set'}")
         for wait in (0, max(deadline, 0)):
-            self._state.timers.after(wait + _DRAINER_LAG, functools.partial(self._move_on, node))
+            self._state.timers.after(wait + _DRAINER_LAG, partial(self._move_on, node))
 
     def stop_draining(self, node: SimNode, *, eligible: bool, meta: Mapping[str, str]) -> None:
         """If the drain is over already, this leaves no event and does not change its Meta."""
@@ -76,13 +76,13 @@ class Fleet:
 
     def kill(self, node: SimNode) -> None:
         node.alive = False
-        self._state.timers.after(HEARTBEAT, functools.partial(self._miss_heartbeat, node))
+        self._state.timers.after(HEARTBEAT, partial(self._miss_heartbeat, node))
 
     def purge(self, node: SimNode) -> None:
         node.status = "down"
         self._lose_allocations(node)
         del self.nodes[node.id]
-        self._state.timers.after(HEARTBEAT, functools.partial(self._return_if_alive, node))
+        self._state.timers.after(HEARTBEAT, partial(self._return_if_alive, node))
         self.scheduler.on_change()
 
     def changed(self, node: SimNode, event: str = "") -> None:

@@ -1,8 +1,8 @@
 """The simulated Nomad's variables, as far as locks and pauses use them."""
 
-import functools
 import json
 import math
+from functools import partial
 
 import trio
 from attrs import Factory, define
@@ -118,12 +118,12 @@ class SimVariables:
 
     def _start_timer(self, variable: SimVariable) -> None:
         variable.expires = expires = trio.current_time() + 2 * variable.ttl
-        self.state.timers.at(expires, functools.partial(self._expire, variable, expires))
+        self.state.timers.at(expires, partial(self._expire, variable, expires))
 
     def _expire(self, variable: SimVariable, expires: float) -> None:
         if variable.expires == expires:
             # As in Nomad, this frees whoever holds the lock by then.
-            self.state.timers.after(variable.delay, functools.partial(self._free, variable))
+            self.state.timers.after(variable.delay, partial(self._free, variable))
 
     def _free(self, variable: SimVariable) -> None:
         variable.lock, variable.expires = None, math.inf

@@ -13,23 +13,14 @@ from autoscaler.config.policy_files import policies_in
 from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Policy
 from autoscaler.sim.nomad.jobs import Json
-from autoscaler.sim.scenario.model import (
-    Deploy,
-    Event,
-    JobEvent,
-    Reload,
-    Scenario,
-    Service,
-    Setup,
-    target_of,
-)
+from autoscaler.sim.scenario import model
 
 MAX_SERVICES = 10_000
 
 
 @frozen
 class _Copy:
-    original: Service
+    original: model.Service
     number: int
 
     def named(self, name: str) -> str:
@@ -43,7 +34,7 @@ class _Copy:
     def job_key(self) -> tuple[str, str]:
         return self.original.key[0], self.named(self.original.key[1])
 
-    def service(self) -> Service:
+    def service(self) -> model.Service:
         metrics = [
             evolve(metric, queries=tuple(self._text("query", each) for each in metric.queries))
             for metric in self.original.metrics
@@ -101,27 +92,27 @@ _Copies = Mapping[str, Sequence[_Copy]]
 """By the name of the original, which is not among them."""
 
 
-def with_copies(scenario: Scenario, blocks: Mapping[str, Reader]) -> Scenario:
+def with_copies(scenario: model.Scenario, blocks: Mapping[str, Reader]) -> model.Scenario:
     """Whatever names a service comes to apply to its copies too."""
     if not (copies := _read(scenario, blocks)):
         return scenario
     services = dict(scenario.services)
     services |= {copy.name: copy.service() for each in copies.values() for copy in each}
-    made: list[tuple[Setup, Setup]] = []
+    made: list[tuple[model.Setup, model.Setup]] = []
 
-    def copied(setup: Setup) -> Setup:
+    def copied(setup: model.Setup) -> model.Setup:
         # Most events change no policy.
         if not made or made[-1][0] != setup:
             made.append((setup, _setup(setup, copies)))
         return made[-1][1]
 
-    def happenings(event: Event) -> Iterator[Event]:
-        if isinstance(event, Deploy):
+    def happenings(event: model.Event) -> Iterator[model.Event]:
+        if isinstance(event, model.Deploy):
             event = evolve(event, jobs=[*event.jobs, *_jobs(event.jobs, copies)])
-        if isinstance(event, Deploy | Reload):
+        if isinstance(event, model.Deploy | model.Reload):
             event = evolve(event, setup=copied(event.setup))
         yield event
-        if isinstance(event, JobEvent):
+        if isinstance(event, model.JobEvent):
             yield from (evolve(event, service=copy.name) for copy in copies.get(event.service, ()))
 
     return evolve(
@@ -145,7 +136,7 @@ def with_copies(scenario: Scenario, blocks: Mapping[str, Reader]) -> Scenario:
     )
 
 
-def _read(scenario: Scenario, blocks: Mapping[str, Reader]) -> _Copies:
+def _read(scenario: model.Scenario, blocks: Mapping[str, Reader]) -> _Copies:
     setups, total = scenario.setups, len(scenario.services)
     jobs = {key for setup in setups for key in setup.jobs} | {w.key[:2] for w in scenario.work}
     answered = {q for s in scenario.services.values() for m in s.metrics for q in m.queries}
@@ -176,9 +167,9 @@ def _jobs(jobs: Sequence[Json], copies: _Copies) -> Iterator[Json]:
     return (copy.job(job) for job in jobs for copy in by_job.get((job["Namespace"], job["ID"]), ()))
 
 
-def _setup(setup: Setup, copies: _Copies) -> Setup:
+def _setup(setup: model.Setup, copies: _Copies) -> model.Setup:
     by_target = {each[0].original.key: each for each in copies.values()}
-    of_policy = {policy.id: by_target.get(target_of(policy), ()) for policy in setup.policies}
+    of_policy = {policy.id: by_target.get(model.target_of(policy), ()) for policy in setup.policies}
     files = dict(setup.policy_files)
     for name, document in setup.policy_files.items():
         for index, draft in enumerate(policies_in(document).drafts):

@@ -1,7 +1,8 @@
 """Turns jobspecs into the jobs that Nomad's API takes, keeping what a simulation needs."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 
 from autoscaler.config.document import Body, Unknown, Value
@@ -16,24 +17,23 @@ _NODE_FACTS = ("${node.class}", "${node.datacenter}", "${node.pool}")
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
 _PLAIN_TASK = {"Name": "task", "Resources": _DEFAULT_RESOURCES}
 _REPLACES_A_TASK = ("driver", "user", "config", "env", "meta", "template", "templates")
-# By the API's name: the block's name in HCL, and how each of its keys is read.
+# How each key of these blocks is read.
 _BLOCKS = {
-    "Update": (
-        "update",
-        dict.fromkeys(("max_parallel", "canary"), "integer")
-        | dict.fromkeys(("auto_promote", "auto_revert"), "flag")
-        | dict.fromkeys(("min_healthy_time", "progress_deadline"), "duration"),
-    ),
-    "RestartPolicy": (
-        "restart",
-        {"attempts": "integer", "delay": "duration", "interval": "duration", "mode": "text"},
-    ),
-    "ReschedulePolicy": (
-        "reschedule",
-        {"attempts": "integer", "unlimited": "flag", "delay_function": "text"}
-        | dict.fromkeys(("delay", "max_delay"), "duration"),
-    ),
+    "Update": dict.fromkeys(("MaxParallel", "Canary"), "integer")
+    | dict.fromkeys(("AutoPromote", "AutoRevert"), "flag")
+    | dict.fromkeys(("MinHealthyTime", "ProgressDeadline"), "duration"),
+    "RestartPolicy": {"Attempts": "integer", "Mode": "text"}
+    | dict.fromkeys(("Delay", "Interval"), "duration"),
+    "ReschedulePolicy": {"Attempts": "integer", "Unlimited": "flag", "DelayFunction": "text"}
+    | dict.fromkeys(("Delay", "MaxDelay"), "duration"),
 }
+_IN_HCL = {"TaskGroups": "group", "Tasks": "task", "MemoryMB": "memory", "Operand": "operator"}
+_IN_HCL |= {"RestartPolicy": "restart", "ReschedulePolicy": "reschedule", "LTarget": "attribute"}
+_IN_HCL |= {"ParameterizedJob": "parameterized", "Constraints": "constraint", "RTarget": "value"}
+_OPERANDS = {None: "=", "==": "=", "is": "=", "not": "!="}
+
+_Spelling = Callable[[str], str]
+"""From a key's name in the API to its name in the document."""
 
 
 def plain_group(name: str, count: int) -> Json:
@@ -49,86 +49,68 @@ def group_in(jobs: Mapping[tuple[str, str], Json], key: GroupKey) -> Json | None
 def jobs_in(document: Body, problems: Problems) -> Iterator[Json]:
     """Only what is read here needs a value. The rest of a jobspec is Nomad's to judge."""
     top = Reader(document, problems, Dialect.JSON)
-    for job in top.blocks("job", labelled=True):
-        yield {
-            "Namespace": job.text("namespace") or "default",
-            "ID": job.text("id") or job.label,
-            "Type": job.text("type"),
-            "Periodic": {} if job.has("periodic") else None,
-            "ParameterizedJob": {} if job.has("parameterized") else None,
-            "NodePool": job.text("node_pool"),
-            "Datacenters": job.texts("datacenters"),
-            "Constraints": _constraints(job),
-            "TaskGroups": [_group(job, each) for each in job.blocks("group", labelled=True)],
-        }
-    if not top.has("job"):
-        job = top.block("Job") or top
-        yield {
-            "Namespace": job.text("Namespace") or "default",
-            "ID": job.text("ID") or job.text("Name") or "",
-            "Type": job.text("Type"),
-            **{key: {} if job.has(key) else None for key in ("Periodic", "ParameterizedJob")},
-            "NodePool": job.text("NodePool"),
-            "Datacenters": job.texts("Datacenters"),
-            "Constraints": _api_constraints(job),
-            "TaskGroups": [_api_group(job, each) for each in job.blocks("TaskGroups")],
-        }
+    if top.has("job"):
+        yield from (_job(each, _in_hcl) for each in top.blocks("job", labelled=True))
+    else:
+        yield _job(top.block("Job") or top, str)
 
 
-def _group(job: Reader, group: Reader) -> Json:
-    tasks = [
-        _task(task, task.label, "resources cpu memory cores lifecycle hook sidecar")
-        for task in group.blocks("task", labelled=True)
-    ]
+def _in_hcl(name: str) -> str:
+    return _IN_HCL.get(name) or re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _named(parent: Reader, name: str, key: _Spelling) -> Iterator[tuple[str, Reader]]:
+    """A block's name is its label in HCL, and a key in the API."""
+    for block in parent.blocks(key(name), labelled=key is _in_hcl):
+        yield block.label if key is _in_hcl else block.text("Name") or "", block
+
+
+def _job(job: Reader, key: _Spelling) -> Json:
     return {
-        "Name": group.label,
-        "Count": group.integer("count"),
-        **{name: _settings(key, fields, job, group) for name, (key, fields) in _BLOCKS.items()},
-        "Tasks": tasks or [_PLAIN_TASK],
-        "Constraints": _constraints(group),
-        "Scaling": _scaling(group, "scaling count enabled type min max policy"),
+        "Namespace": job.text(key("Namespace")) or "default",
+        "ID": job.text(key("ID")) or job.label or job.text("Name") or "",
+        **{name: job.text(key(name)) for name in ("Type", "NodePool")},
+        **{name: {} if job.has(key(name)) else None for name in ("Periodic", "ParameterizedJob")},
+        "Datacenters": job.texts(key("Datacenters")),
+        "Constraints": _constraints(job, key),
+        "TaskGroups": [_group(job, *each, key) for each in _named(job, "TaskGroups", key)],
     }
 
 
-def _api_group(job: Reader, group: Reader) -> Json:
-    tasks = [
-        _task(task, task.text("Name"), "Resources CPU MemoryMB Cores Lifecycle Hook Sidecar")
-        for task in group.blocks("Tasks")
-    ]
+def _group(job: Reader, name: str, group: Reader, key: _Spelling) -> Json:
     return {
-        "Name": group.text("Name") or "",
-        "Count": group.integer("Count"),
-        **{name: _settings(name, fields, job, group) for name, (_, fields) in _BLOCKS.items()},
-        "Tasks": tasks or [_PLAIN_TASK],
-        "Constraints": _api_constraints(group),
-        "Scaling": _scaling(group, "Scaling Count Enabled Type Min Max Policy"),
+        "Name": name,
+        "Count": group.integer(key("Count")),
+        **{block: _settings(block, key, job, group) for block in _BLOCKS},
+        "Tasks": [_task(*each, key) for each in _named(group, "Tasks", key)] or [_PLAIN_TASK],
+        "Constraints": _constraints(group, key),
+        "Scaling": _scaling(group, key),
     }
 
 
-def _settings(key: str, fields: Mapping[str, str], *parents: Reader) -> Json:
-    """A group's block over its job's. The API has other spellings, and durations in nanoseconds."""
+def _settings(name: str, key: _Spelling, *parents: Reader) -> Json:
+    """A group's block over its job's. The API has durations in nanoseconds."""
     found: Json = {}
-    for block in (each for parent in parents for each in parent.blocks(key)):
-        for field, kind in fields.items():
-            name = field.title().replace("_", "")
-            if key[0].isupper():
-                value = getattr(block, "integer" if kind == "duration" else kind)(name)
-            elif (value := getattr(block, kind)(field)) and kind == "duration":
+    for block in (each for parent in parents for each in parent.blocks(key(name))):
+        for field, kind in _BLOCKS[name].items():
+            if key is not _in_hcl:
+                value = getattr(block, "integer" if kind == "duration" else kind)(field)
+            elif (value := getattr(block, kind)(key(field))) and kind == "duration":
                 value *= 1e9
-            found |= _known(**{name: value})
+            found |= _known(**{field: value})
     return found
 
 
-def _task(task: Reader, name: str | None, keys: str) -> Json:
-    resources, *sizes, lifecycle, hook, sidecar = keys.split()
-    asked, stage = task.block(resources), task.block(lifecycle)
-    cpu, memory, cores = (asked.integer(key) if asked else None for key in sizes)
+def _task(name: str, task: Reader, key: _Spelling) -> Json:
+    asked, stage = task.block(key("Resources")), task.block(key("Lifecycle"))
+    sizes = {each: asked and asked.integer(key(each)) for each in ("CPU", "MemoryMB", "Cores")}
     runs = (item for item in task.body.items if item.key.lower() in _REPLACES_A_TASK)
+    hook = stage and {"Hook": stage.text(key("Hook")), "Sidecar": bool(stage.flag(key("Sidecar")))}
     return {
         "Name": name,
         "Config": _fingerprint(Body(tuple(runs), task.body.place)),
-        "Resources": _DEFAULT_RESOURCES | _known(CPU=cpu, MemoryMB=memory, Cores=cores),
-        "Lifecycle": stage and {"Hook": stage.text(hook), "Sidecar": bool(stage.flag(sidecar))},
+        "Resources": _DEFAULT_RESOURCES | _known(**sizes),
+        "Lifecycle": hook,
     }
 
 
@@ -140,47 +122,35 @@ def _fingerprint(value: Value) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def _constraints(parent: Reader) -> list[Json]:
-    found: list[Json] = []
-    for block in parent.blocks("constraint"):
-        if block.flag("distinct_hosts") or block.text("operator") == "distinct_hosts":
-            found.append({"Operand": "distinct_hosts"})
-        elif (left := block.text("attribute")) in _NODE_FACTS and (value := block.text("value")):
-            found.append({"LTarget": left, "Operand": block.text("operator"), "RTarget": value})
-    return _simulated(found)
-
-
-def _api_constraints(parent: Reader) -> list[Json]:
-    keys = ("LTarget", "Operand", "RTarget")
-    return _simulated([{k: each.text(k) for k in keys} for each in parent.blocks("Constraints")])
-
-
-def _simulated(constraints: list[Json]) -> list[Json]:
+def _constraints(parent: Reader, key: _Spelling) -> list[Json]:
     """A real jobspec names attributes that the simulated nodes lack, so the rest are left out."""
-    spelt = {None: "=", "==": "=", "is": "=", "not": "!="}
-    found = [c | {"Operand": spelt.get(c["Operand"], c["Operand"])} for c in constraints]
-    return [
-        each
-        for each in found
-        if (each["Operand"] == "distinct_hosts" and each.get("RTarget") != "false")
-        or (each["Operand"] in ("=", "!=") and each["LTarget"] in _NODE_FACTS)
-    ]
+    found: list[Json] = []
+    for block in parent.blocks(key("Constraints")):
+        written = "distinct_hosts" if block.flag("distinct_hosts") else block.text(key("Operand"))
+        if (operand := _OPERANDS.get(written, written)) == "distinct_hosts":
+            found += [{"Operand": operand}] * (block.text("RTarget") != "false")
+        elif (left := block.text(key("LTarget"))) in _NODE_FACTS and operand in ("=", "!="):
+            right = block.text(key("RTarget"))
+            found += [{"LTarget": left, "Operand": operand, "RTarget": right}] * bool(right)
+    return found
 
 
 def _known(**values: object) -> Json:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _scaling(group: Reader, keys: str) -> Json | None:
-    scaling, count, enabled, kind, low, high, policy = keys.split()
-    if (block := group.block(scaling)) is None:
+def _scaling(group: Reader, key: _Spelling) -> Json | None:
+    if (block := group.block(key("Scaling"))) is None:
         return None
-    body = block.block(policy)
+    body, lows = (
+        block.block(key("Policy")),
+        (block.integer(key("Min")), group.integer(key("Count"))),
+    )
     return {
-        "Enabled": block.flag(enabled),
-        "Type": block.text(kind),
-        "Min": next(n for n in (block.integer(low), group.integer(count), 1) if n is not None),
-        "Max": block.integer(high) or 0,
+        "Enabled": block.flag(key("Enabled")),
+        "Type": block.text(key("Type")),
+        "Min": next(n for n in (*lows, 1) if n is not None),
+        "Max": block.integer(key("Max")) or 0,
         "Policy": body and _as_nomad_stores(body.body),
     }
 

@@ -329,12 +329,9 @@ class Scenario:
         """The first, and then that of each reload and deploy."""
         return [self.setup, *(e.setup for e in self.events if isinstance(e, Reload | Deploy))]
 
+    @functools.cached_property
     def every_policy(self) -> Sequence[Policy]:
         """Each version that the run will see."""
-        return self._every_policy
-
-    @functools.cached_property
-    def _every_policy(self) -> Sequence[Policy]:
         return [*{id(p): p for setup in self.setups for p in setup.policies}.values()]
 
 

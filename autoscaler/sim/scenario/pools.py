@@ -11,17 +11,7 @@ from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.size import SimSize
-from autoscaler.sim.scenario.model import (
-    CloudChange,
-    CloudState,
-    NodeChange,
-    Override,
-    PoolSpec,
-    Service,
-    Setup,
-    pool_key,
-    target_of,
-)
+from autoscaler.sim.scenario import model
 from autoscaler.sim.scenario.services import read_load
 
 MAX_NODES = 5000
@@ -35,15 +25,15 @@ _MACHINE_KEYS = (*_OVERRIDDEN, "devices", "drivers", "csi_plugins", "max_allocs"
 _DOINGS = ("drain", "cancel-drain", "disable", "enable", "protect", "fail")
 
 
-def read_pool(block: Reader, setup: Setup) -> Service:
+def read_pool(block: Reader, setup: model.Setup) -> model.Service:
     own = ("group", "count", "startup", "on_premises", "capacity", "load", "metric")
     block.allow(
         (*own, *SimSize._fields, *NODE_FILTER_KEYS, *CLOUD_KEYS, *_ZONE_KEYS, *_MACHINE_KEYS)
     )
     if load := block.block("load"):
         block.require("capacity")
-    key, startup = pool_key(block.text("group") or block.label), block.duration("startup")
-    target = next((p.target_config for p in setup.policies if target_of(p) == key), {})
+    key, startup = model.pool_key(block.text("group") or block.label), block.duration("startup")
+    target = next((p.target_config for p in setup.policies if model.target_of(p) == key), {})
     where = {
         name: text for name in NODE_FILTER_KEYS if (text := block.text(name) or target.get(name))
     }
@@ -52,17 +42,17 @@ def read_pool(block: Reader, setup: Setup) -> Service:
     machine, zones = _machine(block, where), _names(block, "zones") or []
     if block.flag("rebalances") and len(zones) < 2:
         block.error("rebalances", "rebalances needs at least two zones")
-    pool = PoolSpec(
+    pool = model.PoolSpec(
         machine=machine,
         zones=zones,
         rebalances=len(zones) > 1 and block.flag("rebalances") is not False,
         oldest_first=bool(block.flag("oldest_first")),
         overrides=_overrides(block, machine, zones),
-        cloud=CloudState(**_cloud_values(block)),
+        cloud=model.CloudState(**_cloud_values(block)),
         has_load=load is not None,
         on_premises=bool(block.flag("on_premises")),
     )
-    return Service(
+    return model.Service(
         name=block.label,
         key=key,
         capacity=(load and block.number("capacity", least=1e-9)) or 1.0,
@@ -74,7 +64,7 @@ def read_pool(block: Reader, setup: Setup) -> Service:
 
 def read_change(
     block: Reader, at: float, pools: Collection[str]
-) -> CloudChange | NodeChange | None:
+) -> model.CloudChange | model.NodeChange | None:
     if not pools:
         block.error("", "there is no pool for it to happen to")
         return None
@@ -84,10 +74,10 @@ def read_change(
     if block.label == "cloud":
         if not any(map(block.has, CLOUD_KEYS)):
             block.error("", f"it changes nothing; set one of {', '.join(CLOUD_KEYS)}")
-        return CloudChange(at=at, pool=pool, values=_cloud_values(block))
+        return model.CloudChange(at=at, pool=pool, values=_cloud_values(block))
     block.require("do")
     deadline = block.duration("deadline")
-    return NodeChange(
+    return model.NodeChange(
         at=at,
         pool=pool,
         do=block.choice("do", _DOINGS) or "",
@@ -143,7 +133,7 @@ def _overridden(machine: Machine, block: Reader) -> Machine:
     )
 
 
-def _overrides(pool: Reader, machine: Machine, zones: Collection[str]) -> dict[int, Override]:
+def _overrides(pool: Reader, machine: Machine, zones: Collection[str]) -> dict[int, model.Override]:
     found = {}
     for block in pool.blocks("node", labelled=True):
         block.allow((*_OVERRIDDEN, "zone", "protected"))
@@ -155,7 +145,9 @@ def _overrides(pool: Reader, machine: Machine, zones: Collection[str]) -> dict[i
             block.error("zone", "the pool has no zones")
         else:
             own = evolve(_overridden(machine, block), zone=block.choice("zone", zones) or "")
-            found[int(block.label)] = Override(machine=own, protected=bool(block.flag("protected")))
+            found[int(block.label)] = model.Override(
+                machine=own, protected=bool(block.flag("protected"))
+            )
     return found
 
 

@@ -7,17 +7,7 @@ from collections.abc import Collection, Mapping
 from autoscaler.config.agent_lint import MAX_SHARDS
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Reader
-from autoscaler.sim.scenario import job_events, pools, setups
-from autoscaler.sim.scenario.model import (
-    Event,
-    Expectation,
-    ExpectedRange,
-    Fault,
-    IndexReset,
-    Reload,
-    Restart,
-    Service,
-)
+from autoscaler.sim.scenario import job_events, model, pools, setups
 from autoscaler.sim.scenario.setups import Written
 from autoscaler.text.duration import format_duration, parse_duration
 
@@ -57,7 +47,7 @@ _MOMENT = 1e-6
 
 def read_fault(
     block: Reader, services: Collection[str], plugins: Collection[str], end: float, agents: int
-) -> Fault | None:
+) -> model.Fault | None:
     if not _is_one_of(block, FAULTS):
         return None
     places, own_keys = FAULTS[block.label]
@@ -68,7 +58,7 @@ def read_fault(
     at = time_within(block, "at", end) or 0.0
     rate = block.number("rate", most=1)
     lasts = block.duration("lasts")
-    return Fault(
+    return model.Fault(
         kind=block.label,
         on=block.choice("on", places) or places[0],
         at=at,
@@ -83,8 +73,8 @@ def read_fault(
 
 
 def read_event(
-    block: Reader, written: Written, services: Mapping[str, Service], end: float, agents: int
-) -> tuple[Event | None, Written]:
+    block: Reader, written: Written, services: Mapping[str, model.Service], end: float, agents: int
+) -> tuple[model.Event | None, Written]:
     """Also return what stands written after it."""
     if not _is_one_of(block, _EVENTS):
         return None, written
@@ -97,7 +87,7 @@ def read_event(
     services = {name: each for name, each in services.items() if not each.pool}
     if block.label == "reload":
         edited = setups.with_policies(setups.with_config(written, block), block)
-        event = Reload(
+        event = model.Reload(
             at=at,
             setup=setups.settle(edited, block.problems),
             broken=block.choice("broken", ("config", "policies")),
@@ -110,8 +100,8 @@ def read_event(
     if block.label in job_events.KEYS:
         return job_events.read(block, at, written, services)
     if block.label == "index-reset":
-        return IndexReset(at=at), written
-    restart = Restart(
+        return model.IndexReset(at=at), written
+    restart = model.Restart(
         at=at,
         down=block.duration("down") or 0.0,
         crash=block.label == "crash",
@@ -121,7 +111,9 @@ def read_event(
     return restart, written
 
 
-def read_expectation(block: Reader, services: Mapping[str, Service], end: float) -> Expectation:
+def read_expectation(
+    block: Reader, services: Mapping[str, model.Service], end: float
+) -> model.Expectation:
     block.allow(("service", "pool", "at", "from", "until", "logged", *COUNTS, *_TOTALS))
     start, until = time_within(block, "from", end) or 0.0, time_within(block, "until", end)
     if (at := time_within(block, "at", end)) is not None:
@@ -147,7 +139,7 @@ def read_expectation(block: Reader, services: Mapping[str, Service], end: float)
     if name and not services[name].pool:
         for key in filter(block.has, _OF_POOLS):
             block.error(key, f'{key} is about a pool, and "{name}" is a service')
-    return Expectation(
+    return model.Expectation(
         name=block.label,
         service=name,
         start=start,
@@ -170,7 +162,7 @@ def _is_one_of(block: Reader, kinds: Collection[str]) -> bool:
     return block.label in kinds
 
 
-def _wanted(block: Reader, key: str) -> ExpectedRange | None:
+def _wanted(block: Reader, key: str) -> model.ExpectedRange | None:
     if (text := block.text(key)) is None:
         return None
     parse = parse_duration if key == "time_short" else float
@@ -187,4 +179,4 @@ def _wanted(block: Reader, key: str) -> ExpectedRange | None:
         one, two = ("1m", "5m") if key == "time_short" else ("2", "5")
         block.error(key, f'{key} must be like "{one}", "<= {two}", ">= {one}" or "{one}..{two}"')
         return None
-    return ExpectedRange(key, least, most, text)
+    return model.ExpectedRange(key, least, most, text)

@@ -7,12 +7,13 @@ import re
 from attrs import frozen
 
 from autoscaler.clouds.aws.settings import CREDENTIAL_KEYS, AwsAgent, aws_agent
+from autoscaler.decide import settings
 from autoscaler.decide.policy import Check
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
 from autoscaler.sources.common_keys import LOAD_KEYS, Rate, check_length, max_connections, rate
-from autoscaler.text.duration import format_duration, parse_duration
+from autoscaler.text.duration import format_duration
 
 _LONGEST_EXPRESSION = 2048
 # Each takes a thread.
@@ -41,10 +42,7 @@ def parse(config: Config) -> Settings:
 
 
 def _period(config: Config) -> int:
-    try:
-        period = parse_duration(config.get("period") or "1m")
-    except ValueError as error:
-        raise BadSetting("period", str(error)) from None
+    period = settings.duration(config, "period", 60)
     if period not in (1, 5, 10, 20, 30) and (period <= 0 or period % 60):
         raise BadSetting("period", "must be 1s, 5s, 10s, 20s, 30s or a whole number of minutes")
     return int(period)

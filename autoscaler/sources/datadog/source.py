@@ -9,13 +9,10 @@ from attrs import frozen
 from autoscaler.decide.readings import range_for_buckets, whole_buckets
 from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import Config, PluginError, Query, Series
-from autoscaler.sources.datadog.settings import (
-    DRIVER,
-    parse,
-)
+from autoscaler.sources.datadog.settings import DRIVER, parse
 from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import Samples, number, one_line
+from autoscaler.sources.values import RawSeries, number, one_line
 
 _ROLLUP = re.compile(r"\.rollup\(\s*+(?:\w++\s*+,\s*+)?([0-9]{1,7})\s*+\)")
 _LONGEST_INTERVAL = 366 * 86_400
@@ -54,7 +51,7 @@ def _start(query: Query, interval: float) -> int:
     return int(min(query.start, query.end - least))
 
 
-def _series(answer: Any) -> list[Samples]:
+def _series(answer: Any) -> list[RawSeries]:
     # A query that fails may still be answered with 200.
     failure = answer.get("error") or answer.get("errors")
     if failure or answer.get("status", "ok") != "ok":
@@ -62,7 +59,7 @@ def _series(answer: Any) -> list[Samples]:
             f"Datadog could not run the query: {one_line(failure or answer['status'])}"
         )
     series = within_limit(answer.get("series"))
-    return [Samples(each.get("pointlist"), period=_interval(each)) for each in series]
+    return [RawSeries(each.get("pointlist"), period=_interval(each)) for each in series]
 
 
 def _interval(series: Any) -> float:

@@ -3,8 +3,8 @@
 Its errors never quote a reply, since a job's author may have chosen what was fetched.
 """
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 
 from attrs import frozen
 
@@ -13,12 +13,7 @@ from autoscaler.net.http import Reply
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.http.selecting import TooCostly, kind_of, select
-from autoscaler.sources.http.settings import (
-    Selection,
-    Settings,
-    parse,
-    parse_query,
-)
+from autoscaler.sources.http.settings import Selection, Settings, parse, parse_query
 from autoscaler.sources.limits import MOST_SERIES, about
 from autoscaler.sources.values import number
 from autoscaler.tasks.sdk_threads import Threads
@@ -57,7 +52,7 @@ class Http:
         except TooCostly:
             pass
         # Costly queries share one thread, so that they hold up only each other.
-        work = functools.partial(select, selection.expression, document, _STEPS)
+        work = partial(select, selection.expression, document, _STEPS)
         return await self.threads.readers("costly http queries", 1).run(work, about=about(query))
 
 

@@ -18,14 +18,9 @@ from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.influxdb import influxql
 from autoscaler.sources.influxdb.influxql import Plan
-from autoscaler.sources.influxdb.settings import (
-    DRIVER,
-    Settings,
-    check_query,
-    parse,
-)
+from autoscaler.sources.influxdb.settings import DRIVER, Settings, check_query, parse
 from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import Samples, one_line
+from autoscaler.sources.values import RawSeries, one_line
 
 _TOKEN_LIFETIME = 120
 _Pick = Callable[[Sequence[str]], str]
@@ -98,7 +93,7 @@ def _value_column(columns: Sequence[str]) -> str:
     return "value" if "value" in columns else columns[0]
 
 
-def _results(pick: _Pick, answer: Any) -> list[Samples]:
+def _results(pick: _Pick, answer: Any) -> list[RawSeries]:
     results = within_limit(answer.get("results"))
     for part in (answer, *results):
         if part.get("error"):
@@ -107,7 +102,7 @@ def _results(pick: _Pick, answer: Any) -> list[Samples]:
     return [_series(table, result, pick) for table, result in within_limit(tables)]
 
 
-def _series(table: Any, result: Any, pick: _Pick) -> Samples:
+def _series(table: Any, result: Any, pick: _Pick) -> RawSeries:
     columns = table["columns"]
     others = [name for name in columns if name != "time"]
     if "time" not in columns or not others:
@@ -117,4 +112,4 @@ def _series(table: Any, result: Any, pick: _Pick) -> Samples:
     time, value = columns.index("time"), columns.index(pick(others))
     cut = table.get("partial") or result.get("partial")
     missing = "InfluxDB cut the result short at its max-row-limit" if cut else ""
-    return Samples(table.get("values"), (time, value), missing)
+    return RawSeries(table.get("values"), (time, value), missing)

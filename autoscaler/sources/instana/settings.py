@@ -6,28 +6,23 @@ from collections.abc import Mapping
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
-from autoscaler.sources.common_keys import (
-    LOAD_KEYS,
-    TLS_KEYS,
-    Server,
-    check_length,
-    credential,
-    server,
-)
+from autoscaler.sources import common_keys
 
 _FIELDS = {"plugin": str, "metrics": list, "query": str, "snapshotIds": list, "rollup": int}
 _LONGEST_ROLLUP = 86_400
 _KINDS = {str: "a string", list: "a list of strings", int: "a whole number"}
 
 
-def parse(config: Config, env: Mapping[str, str] | None = None) -> Server:
-    token = credential(config, "api_token", env, "INSTANA_API_TOKEN")
-    return server(config, "endpoint", {"Authorization": f"apiToken {token}"}, secrets=(token,))
+def parse(config: Config, env: Mapping[str, str] | None = None) -> common_keys.Server:
+    token = common_keys.credential(config, "api_token", env, "INSTANA_API_TOKEN")
+    return common_keys.server(
+        config, "endpoint", {"Authorization": f"apiToken {token}"}, secrets=(token,)
+    )
 
 
 def parse_query(text: str) -> dict[str, object]:
     """The body of a request, but for its time frame. Other fields are dropped."""
-    check_length(text)
+    common_keys.check_length(text)
     try:
         written = json.loads(text)
     except (ValueError, RecursionError):
@@ -59,7 +54,7 @@ def _is_a(kind: type, value: object) -> bool:
 DRIVER = SourceDriver(
     name="instana",
     module="autoscaler.sources.instana.source",
-    keys=("endpoint", "api_token", *LOAD_KEYS, *TLS_KEYS),
+    keys=("endpoint", "api_token", *common_keys.LOAD_KEYS, *common_keys.TLS_KEYS),
     check_config=parse,
     check_text=parse_query,
     needs_window=True,

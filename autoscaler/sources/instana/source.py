@@ -10,13 +10,9 @@ from autoscaler.decide.readings import range_for_buckets, whole_buckets
 from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import Config, Query, Series
 from autoscaler.sources.endpoint import Endpoint
-from autoscaler.sources.instana.settings import (
-    DRIVER,
-    parse,
-    parse_query,
-)
+from autoscaler.sources.instana.settings import DRIVER, parse, parse_query
 from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import Samples
+from autoscaler.sources.values import RawSeries
 
 _PATH = "/api/infrastructure-monitoring/metrics"
 _ROLLUPS = (1, 5, 60, 300, 3600)
@@ -52,6 +48,6 @@ def connect(config: Config, kit: Kit) -> Instana:
     return Instana(Endpoint.open("Instana", parse(config, kit.env), kit))
 
 
-def _series(answer: Any) -> list[Samples]:
+def _series(answer: Any) -> list[RawSeries]:
     metrics = ((item.get("metrics") or {}).values() for item in within_limit(answer.get("items")))
-    return [Samples(pairs) for pairs in within_limit(itertools.chain.from_iterable(metrics))]
+    return [RawSeries(pairs) for pairs in within_limit(itertools.chain.from_iterable(metrics))]

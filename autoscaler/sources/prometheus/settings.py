@@ -3,11 +3,7 @@
 from autoscaler.decide.policy import Check
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
-from autoscaler.sources.common_keys import (
-    Server,
-    own_headers,
-    server,
-)
+from autoscaler.sources.common_keys import Server, own_headers, server
 
 _KEYS = ("address", "basic_auth_user", "basic_auth_password", "header_*")
 _CONNECTION_KEYS = ("ca_cert", "skip_verify", "max_connections")

@@ -1,8 +1,8 @@
 """The `prometheus` source, for anything that speaks Prometheus's query API."""
 
-import functools
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -12,7 +12,7 @@ from autoscaler.drivers.kit import Kit
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.sdk import Config, PluginError, Query, Series
-from autoscaler.sdk._samples import LOOKBACK
+from autoscaler.sdk._plugins import LOOKBACK
 from autoscaler.sources.limits import LARGEST_REPLY, about, check_size, within_limit
 from autoscaler.sources.prometheus.newest import Labelled, Newest
 from autoscaler.sources.prometheus.promql import sample_times
@@ -82,7 +82,7 @@ class Prometheus:
 
     async def _query(self, query: Query) -> Sequence[Series]:
         if query.newest_only and query.start < query.end and query.step is None:
-            return await self._newest.query(query, functools.partial(self._ask, query))
+            return await self._newest.query(query, partial(self._ask, query))
         return [await each.series() for each in await self._ask(query, query.start)]
 
     async def _from_a_longer_window(self, query: Query) -> list[Series]:
@@ -107,7 +107,7 @@ class Prometheus:
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}"}
             form["step"] = f"{step:.3f}".rstrip("0").rstrip(".")
         path, form["query"] = path + self._search, query.text
-        request = functools.partial(self.http.request, about=about(query), largest=_LARGEST_REPLY)
+        request = partial(self.http.request, about=about(query), largest=_LARGEST_REPLY)
         reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.

@@ -13,7 +13,8 @@ from autoscaler.events.metrics.store import Metrics
 from autoscaler.plugins.go import launch, output, process
 from autoscaler.plugins.go.adapters import BinarySource, BinaryStrategy, BinaryTarget
 from autoscaler.plugins.go.keeper import Keeper
-from autoscaler.plugins.go.spec import Spec
+from autoscaler.plugins.go.launch import Spec
+from autoscaler.runtime.events import subscribed
 from autoscaler.sdk import (
     Action,
     Direction,
@@ -57,7 +58,12 @@ def logs():
 
 
 @pytest.fixture
-async def start(nursery, plugin_dir, controls, logs, monkeypatch):
+def events():
+    return []
+
+
+@pytest.fixture
+async def start(nursery, plugin_dir, controls, logs, events, monkeypatch):
     monkeypatch.setattr(process, "SOUND_AFTER", 0)
 
     def start(kind, path=None, driver=None):
@@ -72,11 +78,16 @@ async def start(nursery, plugin_dir, controls, logs, monkeypatch):
                 env=dict(os.environ),
             )
         )
-        nursery.start_soon(keeper.run, Metrics(lambda: 0), random.Random(0))
+        with subscribed([events.append]):
+            nursery.start_soon(keeper.run, Metrics(lambda: 0), random.Random(0))
         adapters = {"apm": BinarySource, "strategy": BinaryStrategy}
         return adapters[kind](keeper) if kind in adapters else BinaryTarget(keeper, {})
 
     return start
+
+
+def restarts(events):
+    return [each for each in events if each.message == "restarting a plugin"]
 
 
 def logged(logs, event):
@@ -177,7 +188,7 @@ async def test_a_targets_name_holds_none_of_its_secrets(start):
 
 
 @each_kind
-async def test_a_plugin_that_keeps_timing_out_is_replaced(kind, start, controls, logs):
+async def test_a_plugin_that_keeps_timing_out_is_replaced(kind, start, controls, events):
     plugin, (method, call) = start(kind), CALLS[kind]
     await call(plugin)
     controls.set(**{method: "hang"})
@@ -188,7 +199,7 @@ async def test_a_plugin_that_keeps_timing_out_is_replaced(kind, start, controls,
     await call(plugin)
 
     assert [each["pid"] for each in controls.calls("SetConfig")] == controls.pids()
-    assert logged(logs, "restarting a plugin")[0]["error"] == "3 calls in a row timed out"
+    assert restarts(events)[0].cause == "3 calls in a row timed out"
 
 
 async def test_one_policys_timeouts_cost_another_no_answer(start, controls, monkeypatch):
@@ -227,17 +238,17 @@ async def test_calls_that_hang_together_or_between_answers_cause_no_restart(star
 
 @each_kind
 async def test_a_crash_fails_the_call_and_the_plugin_is_configured_again(
-    kind, start, controls, logs
+    kind, start, controls, events
 ):
     plugin, (method, call) = start(kind), CALLS[kind]
     controls.set(**{method: "panic"})
     with pytest.raises(PluginError, match="the plugin has ended"):
         await call(plugin)
     controls.set(**{method: ""})
-    (line,) = await until(lambda: logged(logs, "restarting a plugin"))
+    (restart,) = await until(lambda: restarts(events))
     await call(plugin)
 
-    assert line["error"] == "it exited with status 2: panic: out of cheese"
+    assert restart.cause == "it exited with status 2: panic: out of cheese"
     assert len({each["pid"] for each in controls.calls("SetConfig")}) == 2
 
 
