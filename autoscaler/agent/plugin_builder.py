@@ -39,8 +39,8 @@ from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.nomad.target import NomadTarget
 from autoscaler.plugins.binaries import Binaries
 from autoscaler.plugins.python import adapters
+from autoscaler.plugins.python.adapters import CloudAdapter
 from autoscaler.plugins.python.calls import Caller, GivenUp
-from autoscaler.plugins.python.cloud import CloudAdapter
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
 from autoscaler.sdk import Cloud, PluginError, Proposal, Source, StrategyInput, Target

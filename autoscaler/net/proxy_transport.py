@@ -6,7 +6,7 @@ from typing import Any
 import httpx
 import trio
 
-from autoscaler.net import resolver
+from autoscaler.net import sockets
 from autoscaler.net.address import Route
 from autoscaler.tasks import fence
 
@@ -30,7 +30,7 @@ class ProxyTransport(httpx.AsyncBaseTransport):
         request.extensions["trace"], self._writing = self._trace, request.method != "GET"
         if self._server_name:
             request.extensions["sni_hostname"] = self._server_name
-        resolver.install()
+        sockets.install()
         return await self._stock.handle_async_request(request)
 
     async def aclose(self) -> None:

@@ -8,12 +8,15 @@ import contextlib
 import select
 import socket
 import ssl
+from functools import partial
+from typing import Any
 
 import trio
 from attrs import frozen
 
-from autoscaler.net import resolver
 from autoscaler.net.address import Route
+from autoscaler.tasks.limiter import Limiter
+from autoscaler.tasks.threads import ThreadPool
 
 _AT_ONCE = 64 * 1024
 _MUST_WAIT = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
@@ -71,7 +74,7 @@ async def connect(route: Route, host: str, port: int) -> Connection:
     if route.address.socket:
         stream = await trio.open_unix_socket(route.address.socket)
     else:
-        resolver.install()
+        install()
         stream = await trio.open_tcp_stream(host, port)
     with contextlib.ExitStack() as unless_it_works:
         plain = unless_it_works.enter_context(socket.socket(fileno=stream.socket.detach()))
@@ -85,3 +88,28 @@ async def connect(route: Route, host: str, port: int) -> Connection:
             await connection.shake_hands()
         unless_it_works.pop_all()
     return connection
+
+
+_FOR_EACH_HOST = 32
+_installed = trio.lowlevel.RunVar("resolver installed", default=False)
+
+
+class _Resolver(trio.abc.HostnameResolver):
+    def __init__(self) -> None:
+        self._pools: dict[object, ThreadPool] = {}
+
+    async def getaddrinfo(self, host: bytes | None, *rest: Any) -> Any:
+        if (pool := self._pools.get(host)) is None:
+            what = f"threads that look up {(host or b'').decode()}"
+            pool = self._pools[host] = ThreadPool(Limiter(_FOR_EACH_HOST, what))
+        return await pool.run(partial(socket.getaddrinfo, host, *rest))
+
+    async def getnameinfo(self, sockaddr: Any, flags: int) -> tuple[str, str]:
+        return await trio.to_thread.run_sync(socket.getnameinfo, sockaddr, flags)
+
+
+def install() -> None:
+    """Make trio use this resolver for the rest of its run."""
+    if not _installed.get():
+        _installed.set(True)
+        trio.socket.set_custom_hostname_resolver(_Resolver())

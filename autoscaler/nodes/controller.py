@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import trio
 from attrs import frozen
 
-from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.tasks import bugs
@@ -24,14 +24,11 @@ class NodeGroupController:
             nursery.start_soon(bugs.keep_running, self._reconcile_forever, run, name="drains")
 
     async def rehearse(self, run: PolicyRun, /) -> None:
-        if run.policy.target in self.targets:
-            await self._reconcile(run)
+        """One pass. For a dry run, it only reads."""
+        if target := self.targets.get(run.policy.target):
+            await target.reconcile(ReconcileRequest(run, run.state.wanted))
 
     async def _reconcile_forever(self, run: PolicyRun) -> None:
         while True:
-            await self._reconcile(run)
+            await self.rehearse(run)
             await trio.sleep(min(run.policy.interval, _EVERY))
-
-    async def _reconcile(self, run: PolicyRun) -> None:
-        request = ReconcileRequest(run, run.state.wanted)
-        await self.targets[run.policy.target].reconcile(request, ReconcileContext(run.runtime, run))

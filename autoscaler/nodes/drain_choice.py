@@ -16,7 +16,7 @@ from autoscaler.nodes.membership import DrainingNode, Member
 from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
-from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.client import NomadError
@@ -62,13 +62,13 @@ async def choose(managed: ManagedGroup, group: GroupSnapshot, aim: int) -> Drain
         if (claimed := cache.claimed(began)) <= set(snapshot.leaving):
             break
         snapshot = evolve(snapshot, leaving=claimed)
-    cache.claim((each.member.node.id for each in first), math.inf)
+    cache.claim((each.node.id for each in first), math.inf)
     if began - own.counted >= _FRESH_FOR:
         own.node_plan = plan_summary.of_plan(group.membership, plan), trio.current_time()
     return DrainChoice(plan, first, snapshot, blocked, vetoed=len(first) < len(ready))
 
 
-async def show(managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext) -> None:
+async def show(managed: ManagedGroup, request: ReconcileRequest) -> None:
     """A policy that wants to shrink and does not, as in a dry run, still shows what would go."""
     own = managed.own
 
@@ -83,7 +83,7 @@ async def show(managed: ManagedGroup, request: ReconcileRequest, context: Reconc
 
     situation, aim = own.last_snapshot and own.last_snapshot.situation, request.wanted
     if situation and aim is not None and aim < situation.membership.desired and not is_fresh():
-        await context.read(partial(preview, situation, aim))
+        await request.context.read(partial(preview, situation, aim))
     plan = own.node_plan[0] if own.node_plan and is_fresh() else None
     request.run.state.of(GroupSummary).plan = plan
 
@@ -116,7 +116,7 @@ async def in_place_of(managed: ManagedGroup, group: GroupSnapshot, draining: Dra
     snapshot = evolve(snapshot, nodes=[back if n.id == key else n for n in snapshot.nodes])
     planner, aim = partial(Planner, situation, snapshot), group.membership.desired
     plan = await managed.run_blocking(lambda: planner().shrink_to(aim, by_demand=False))
-    return next((each.member.node.title for each in plan.going if not each.batch), "")
+    return next((each.node.title for each in plan.going if not each.batch), "")
 
 
 async def _read(
@@ -151,7 +151,7 @@ async def _not_vetoed(
 ) -> list[Candidate]:
     """Nomad plans each job as if it alone moved, so its yes proves nothing, but its no does."""
     while chosen and managed.settings.check_fit:
-        node_ids = [each.member.node.id for each in chosen]
+        node_ids = [each.node.id for each in chosen]
         placed = (each for key in node_ids for each in snapshot.allocations.get(key, ()))
         moving = {each.group for each in placed if each.job_type == "service" and not each.stopping}
         if not (vetoed := moving & await _unplaced(managed, {key[:2] for key in moving}, node_ids)):
@@ -159,9 +159,7 @@ async def _not_vetoed(
         if len(chosen) == 1:
             why = "Nomad's own plan finds no place for it"
             managed.reader.cache.do_not_move(vetoed, why, _VETO_LASTS)
-            log.info(
-                "a node is kept", node=chosen[0].member.node.title, job=min(vetoed)[1], reason=why
-            )
+            log.info("a node is kept", node=chosen[0].node.title, job=min(vetoed)[1], reason=why)
         chosen = chosen[: len(chosen) // 2]
     return chosen
 

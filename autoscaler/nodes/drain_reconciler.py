@@ -14,7 +14,7 @@ from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.node_selectors import work_that_landed
 from autoscaler.nodes.placement.cluster import by_node
-from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
@@ -30,11 +30,9 @@ _PAUSE_AFTER_FAILURE = 300.0
 _WRITES = [each for each in DrainAction if each not in (DrainAction.WAIT, DrainAction.NOTHING)]
 
 
-async def reconcile(
-    managed: ManagedGroup, request: ReconcileRequest, context: ReconcileContext
-) -> None:
+async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     own, now = managed.own, trio.current_time()
-    write = partial(context.write, managed.group.name)
+    write = partial(request.context.write, managed.group.name)
     if last_snapshot := own.last_snapshot:
         gauges = {
             "pool.leaving_nodes": last_snapshot.leaving,
@@ -43,10 +41,10 @@ async def reconcile(
             "pool.drain_overdue_seconds": max(managed.now() - last_snapshot.drains_due, 0),
         }
         for name, value in gauges.items():
-            context.runtime.meter.gauge(name, value, policy_id=request.run.policy.id)
+            request.context.runtime.meter.gauge(name, value, policy_id=request.run.policy.id)
         request.run.state.of(GroupSummary).drains = last_snapshot.drains
         for message, cause in last_snapshot.warnings.items():
-            context.warn(message, cause)
+            request.context.warn(message, cause)
     # The policy's own status usually does the looking, but not outside its schedule.
     looked = max(own.reconciled or 0, last_snapshot.time if last_snapshot else 0)
     unfinished = last_snapshot is not None and last_snapshot.unfinished
@@ -58,7 +56,7 @@ async def reconcile(
     elif _spares_the_cloud(managed, now - own.reconciled, now - own.stirred):
         return
     own.reconciled = now
-    found = await context.read(partial(_plan, managed, request))
+    found = await request.context.read(partial(_plan, managed, request))
     if found is None and (unfinished or managed.known.progress):
         # Sparing work needs only Nomad, so it goes on while the cloud cannot be read.
         await write(partial(back_out, managed, list(managed.known.progress)))
@@ -73,7 +71,7 @@ async def reconcile(
         own.stirred = now
         await write(partial(_take_step, managed, request, node_id))
     if found:
-        await recovery.clear_away(managed, found[0], request, context)
+        await recovery.clear_away(managed, found[0], request)
 
 
 def _spares_the_cloud(managed: ManagedGroup, since_look: float, since_step: float) -> bool:

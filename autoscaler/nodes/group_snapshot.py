@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import trio
@@ -176,14 +177,12 @@ class ManagedGroup:
             known.looked, known.earlier_growth = True, latest_growth(membership, self.now())
         instances = {each.id for each in membership.group.instances}
         # One that turns out to be a node outside the filter stays late, to be found there again.
-        outside = (
-            m.instance
-            for m in membership.unusable
-            if not in_filter(self.settings.node_filter, m.node)
+        ours = partial(in_filter, self.settings.node_filter)
+        absent = (
+            *membership.absent,
+            *(m.instance for m in membership.unusable if not ours(m.node)),
         )
-        known.absent_since = {
-            each.id: known.absent_since.get(each.id, now) for each in (*membership.absent, *outside)
-        }
+        known.absent_since = {each.id: known.absent_since.get(each.id, now) for each in absent}
         lifeless = (*membership.absent, *(m.instance for m in membership.unusable if m.node.down))
         known.down_since = {each.id: known.down_since.get(each.id, now) for each in lifeless}
         known.withdrawn = {key: each for key, each in known.withdrawn.items() if key in instances}
@@ -191,21 +190,16 @@ class ManagedGroup:
         if membership.unlaunched > known.unlaunched[0]:
             known.unlaunched = membership.unlaunched, now
         known.unlaunched = membership.unlaunched, known.unlaunched[1]
-        if not membership.absent and all(
-            i.stage is not Stage.ASIDE for i in membership.group.instances
-        ):
+        members = {each.node.id for each in (*membership.usable, *membership.unusable)}
+        aside = any(each.stage is Stage.ASIDE for each in membership.group.instances)
+        if not (membership.absent or aside):
             # Not a member, or losing its ID to a rename would get it terminated undrained.
-            ours = {
-                m.node.id for m in (*membership.usable, *membership.unusable, *membership.joining)
-            }
-            ours |= {draining.node.id for draining in membership.draining if draining.instance}
-            known.strangers = frozenset(node.id for node in listed) - ours
-
+            theirs = members | {each.node.id for each in membership.joining}
+            theirs |= {each.node.id for each in membership.draining if each.instance}
+            known.strangers = frozenset(node.id for node in listed) - theirs
         # Only what is gone for good is forgotten, since a snapshot can be older than a write.
         nodes = {node.id for node in listed}
-        known.members = (
-            known.members | {m.node.id for m in (*membership.usable, *membership.unusable)}
-        ) & nodes
+        known.members = (known.members | members) & nodes
         known.progress = {key: each for key, each in known.progress.items() if key in nodes}
         known.removed = {key: each for key, each in known.removed.items() if key in nodes}
         for draining in membership.draining:
@@ -226,26 +220,18 @@ class ManagedGroup:
 
     def _last_snapshot(self, snapshot: GroupSnapshot, halted: str) -> LastSnapshot:
         membership = snapshot.membership
+        draining, counted = membership.draining, [e for e in membership.draining if e.weight]
+        unfinished = any(each.weight or each.mark.purge or not each.node.down for each in draining)
         return LastSnapshot(
             time=trio.current_time(),
             situation=snapshot.situation,
             unusable=snapshot.status.unusable,
-            leaving=sum(bool(each.weight) for each in membership.draining),
+            leaving=len(counted),
             missing=snapshot.overdue.total,
             idle=weight(membership.unusable),
-            drains_due=min(
-                (_patience_ends(each) for each in membership.draining if each.weight),
-                default=math.inf,
-            ),
-            drains=[
-                _shown(each, self.progress(each.node.id).waiting)
-                for each in membership.draining
-                if each.instance
-            ],
-            unfinished=bool(membership.written_off)
-            or any(
-                each.weight or each.mark.purge or not each.node.down for each in membership.draining
-            ),
+            drains_due=min(map(_patience_ends, counted), default=math.inf),
+            drains=[_shown(e, self.progress(e.node.id).waiting) for e in draining if e.instance],
+            unfinished=unfinished or bool(membership.written_off),
             warnings=notices(membership, snapshot.overdue, self.settings)
             | stalled_drains(membership, snapshot.situation.stalled, self.known.progress)
             | {

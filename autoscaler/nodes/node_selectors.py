@@ -13,8 +13,7 @@ from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.placement.resources import capacity_of
 from autoscaler.nomad.jobspec_api import GroupSpec, JobSpec
 from autoscaler.nomad.node_api import Node
-from autoscaler.nomad.placement_api import PlacedAllocation
-from autoscaler.nomad.sizes import total
+from autoscaler.nomad.placement_api import PlacedAllocation, total
 from autoscaler.sdk import Instance
 
 PROTECTED = "autoscaler.protected"
@@ -35,6 +34,14 @@ class Candidate:
     @property
     def only_if(self) -> str:
         return self.selector if self.selector in _EMPTY else ""
+
+    @property
+    def node(self) -> Node:
+        return self.member.node
+
+    @property
+    def instance(self) -> Instance:
+        return self.member.instance
 
 
 def keeps(node: Node, instance: Instance) -> str:

@@ -92,7 +92,7 @@ class Demand:
         waiting, usable = self._waiting(), self._planner.own.bit_count()
         if not waiting:
             plan = self._planner.spare()
-            nodes = usable - sum(each.member.node.usable for each in plan.going)
+            nodes = usable - sum(each.node.usable for each in plan.going)
             return Needed(nodes=nodes, urgent=False, node_plan=self._node_plan(nodes, plan))
         if not self._growth.is_known:
             raise PluginError("the group has no node to go by: set node_cpu and node_memory")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from autoscaler.config.limits import LONGEST_NAME
 from autoscaler.nodes.membership import Membership
+from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nodes.scale_in_plan import ScaleInPlan
 from autoscaler.nodes.summaries import JobDemand, NodeFate, PlanSummary
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey
@@ -29,18 +30,9 @@ def of_plan(
     needed: int | None = None,
     loads: Iterable[JobLoad] = (),
 ) -> PlanSummary:
-    names = {
-        m.node.id: m.node.name
-        for m in (*membership.usable, *membership.unusable, *membership.joining)
-    }
-    reasons = {
-        each.member.node.id: f'once batch job "{each.batch.job_id}" has finished'
-        if each.batch
-        else "its work can move"
-        if each.working
-        else "it has no work"
-        for each in plan.going
-    }
+    members = (*membership.usable, *membership.unusable, *membership.joining)
+    names = {each.node.id: each.node.name for each in members}
+    reasons = {each.node.id: _why_it_can_go(each) for each in plan.going}
     nodes = (
         NodeFate(node=names[key], node_id=key, goes=goes, reason=why[:_LONGEST_REASON])
         for goes, by_id in ((True, reasons), (False, plan.staying))
@@ -75,3 +67,9 @@ def _largest(loads: Iterable[JobLoad]) -> tuple[JobDemand, ...]:
         )
         for job in ranked[:_MOST_JOBS]
     )
+
+
+def _why_it_can_go(node: Candidate) -> str:
+    if node.batch:
+        return f'once batch job "{node.batch.job_id}" has finished'
+    return "its work can move" if node.working else "it has no work"

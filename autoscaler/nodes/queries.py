@@ -27,8 +27,7 @@ from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
-from autoscaler.nomad.placement_api import Evaluation
-from autoscaler.nomad.sizes import Size, total
+from autoscaler.nomad.placement_api import Evaluation, Size, total
 from autoscaler.sdk import Config, Group, Instance, PluginError, Point, Query, Series
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.tasks.threads import RunBlocking

@@ -44,12 +44,10 @@ class ReconcileContext:
     async def write(self, target: str, call: Callable[[], Awaitable[object]]) -> None:
         """The same, while holding the target. A reload does not cancel it."""
         policy = self.run.policy if self.run else None
+        deadline = policy.deadline("scale") if policy else _WRITE_DEADLINE
 
         async def write(turn: WriteTurn) -> None:
-            result = await turn.bounded(
-                policy.deadline("scale") if policy else _WRITE_DEADLINE, call
-            )
-            if isinstance(result, Failed):
+            if isinstance(result := await turn.bounded(deadline, call), Failed):
                 failed = DrainFailed(message=_FAILED, cause=result.reason, policy=policy)
                 self._conditions.report_event(_FAILED, failed)
             else:
@@ -77,6 +75,10 @@ class ReconcileRequest:
     wanted: int | None
     """The count that it asked for when the pass began."""
 
+    @property
+    def context(self) -> ReconcileContext:
+        return ReconcileContext(self.run.runtime, self.run)
+
     def paused(self) -> bool:
         """Whether scale-in is known to be paused, so that what can be undone is undone."""
         return bool(self.run.guard.paused(Direction.DOWN))
@@ -86,7 +88,7 @@ class ReconcileRequest:
 
         None if that has to wait, because the pause or the policy's version cannot be confirmed.
         """
-        found, run = await self.run.guard.obstacle(Direction.DOWN), self.run
+        found = await self.run.guard.obstacle(Direction.DOWN)
         cause = found.reason if isinstance(found, Failed) else ""
-        ReconcileContext(run.runtime, run).warn("a termination has to wait", cause)
+        self.context.warn("a termination has to wait", cause)
         return None if isinstance(found, Failed) else found is not None

@@ -7,41 +7,31 @@ import trio
 
 from autoscaler.nodes import cloud_writes
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
-from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.removal_order import RemovalOrder
 from autoscaler.runtime.events import DrainAdvanced, DrainStage, emit
 from autoscaler.sdk import Instance
 
 
 async def clear_away(
-    managed: ManagedGroup,
-    snapshot: GroupSnapshot,
-    request: ReconcileRequest,
-    context: ReconcileContext,
+    managed: ManagedGroup, snapshot: GroupSnapshot, request: ReconcileRequest
 ) -> None:
     """The policy orders others in their place, if it still wants them."""
-    due = [
-        each
-        for each in snapshot.membership.written_off
-        if _is_due(managed, snapshot, each, request)
-    ]
+    written_off = snapshot.membership.written_off
+    due = [each for each in written_off if _is_due(managed, snapshot, each, request)]
     for taken, instance in enumerate(due):
         if taken and not managed.can_spare(1):
             break
-        await context.write(managed.group.name, partial(_clear, managed, request, instance))
+        await request.context.write(managed.group.name, partial(_clear, managed, request, instance))
 
 
 def may_terminate(
     managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, *, replacing: bool = False
 ) -> bool:
     """A cloud launches in its emptiest zone, so replacing an instance leaves the zones as even."""
-    group = snapshot.membership.group
-    sent = {
-        e.mark.instance for e in snapshot.membership.draining if managed.progress(e.node.id).sent
-    }
-    sent |= {
-        each.id for each in group.instances if managed.was_just_withdrawn(each, snapshot.membership)
-    }
+    members, group = snapshot.membership, snapshot.membership.group
+    sent = {each.mark.instance for each in members.draining if managed.progress(each.node.id).sent}
+    sent |= {each.id for each in group.instances if managed.was_just_withdrawn(each, members)}
     order = RemovalOrder.at_worst(group, instance, sent)
     out_of_turn = order.objection(instance) and (group.oldest_first or not replacing)
     refused = group.no_changes or group.no_removals or out_of_turn
@@ -78,19 +68,11 @@ def _is_in_the_way(
     managed: ManagedGroup, snapshot: GroupSnapshot, instance: Instance, request: ReconcileRequest
 ) -> bool:
     """Another is wanted now, and max leaves no room for it."""
-    membership, allowed = (
-        snapshot.membership,
-        managed.known.launches.allowance(trio.current_time())[0],
-    )
-    limit = min(
-        request.run.policy.max, math.inf if membership.group.max is None else membership.group.max
-    )
-    wanted = (request.wanted or 0) - membership.desired >= instance.weight
-    return (
-        wanted
-        and membership.group.size <= limit < membership.group.size + instance.weight
-        and allowed >= 1
-    )
+    group = snapshot.membership.group
+    allowed, _ = managed.known.launches.allowance(trio.current_time())
+    limit = min(request.run.policy.max, math.inf if group.max is None else group.max)
+    wanted = (request.wanted or 0) - snapshot.membership.desired >= instance.weight
+    return wanted and group.size <= limit < group.size + instance.weight and allowed >= 1
 
 
 async def _clear(managed: ManagedGroup, request: ReconcileRequest, instance: Instance) -> None:

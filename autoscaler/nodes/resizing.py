@@ -1,6 +1,8 @@
 """Changes of a group's size that drain nothing: growth, and withdrawing what never arrived."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import structlog
 import trio
@@ -24,23 +26,16 @@ async def grow(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) -
     taken_back = await _take_back(managed, snapshot, wanted, room)
     more = int(min(wanted - taken_back, room))
     why = backoff if room == allowed else f"the group may not grow beyond {limit}"
-    if (
-        room != allowed
-        and group.oldest_first
-        and (failed := next(iter(membership.written_off), None))
-    ):
-        why += (
-            f", and the cloud can remove only its oldest instance; delete {failed.id}, which has "
-            "failed, or raise max"
-        )
+    failed = next(iter(membership.written_off), None)
+    if room != allowed and group.oldest_first and failed:
+        fix = f"delete {failed.id}, which has failed, or raise max"
+        why += f", and the cloud can remove only its oldest instance; {fix}"
     if more <= 0:
         return None if taken_back else Skipped(reason=why)
     managed.known.launches.order()
-    try:
+    with _after(taken_back):
         if skipped := await cloud_writes.resize(managed, group.size + more):
             return None if taken_back else skipped
-    except Refused as error:
-        raise (PluginError(str(error)) if taken_back else error) from None
     if taken_back + more < wanted:
         log.warning("growing by less than is wanted", error=why)
     return None
@@ -58,10 +53,8 @@ async def _take_back(
             draining, known, managed.moment()
         )
         if may and 0 < draining.weight <= wanted - taken - (0 if draining.node.drain else room):
-            try:
+            with _after(taken):
                 await put_back(managed.nomad, draining.node, draining.mark, "it is needed again")
-            except Refused as error:
-                raise (PluginError(str(error)) if taken else error) from None
             taken += draining.weight
     return taken
 
@@ -83,18 +76,19 @@ async def withdraw(managed: ManagedGroup, snapshot: GroupSnapshot, action: Actio
         snapshot = await managed.read(before_write=True) if changed else snapshot
         if action.paused():
             break
-        counted = (
-            instance in snapshot.overdue.instances
-            and instance not in snapshot.membership.written_off
-        )
-        if (
-            counted
-            and instance.weight <= excess
-            and recovery.may_terminate(managed, snapshot, instance)
-        ):
-            try:
+        counted = instance in set(snapshot.overdue.instances) - set(snapshot.membership.written_off)
+        fits = counted and instance.weight <= excess
+        if fits and recovery.may_terminate(managed, snapshot, instance):
+            with _after(changed):
                 await recovery.terminate(managed, snapshot, instance, NEVER_JOINED)
-            except Refused as error:
-                raise (PluginError(str(error)) if changed else error) from None
             changed, excess = True, excess - instance.weight
     return changed
+
+
+@contextlib.contextmanager
+def _after(changes: int) -> Iterator[None]:
+    """Refused says that nothing was changed, which is untrue once an earlier step was taken."""
+    try:
+        yield
+    except Refused as error:
+        raise (PluginError(str(error)) if changes else error) from None

@@ -40,7 +40,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
     async def drain(candidate: Candidate) -> None:
         try:
             if await _drain(managed, candidate, choice, action):
-                drained[candidate.member.node.id] = candidate.member.instance.weight
+                drained[candidate.node.id] = candidate.instance.weight
         except PluginError as error:
             failures.append(error)
 
@@ -49,7 +49,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
         await for_each(choice.now, _AT_ONCE, drain)
         shown_within = QUIET * any(not isinstance(error, Refused) for error in failures)
     finally:
-        claimed = (each.member.node.id for each in choice.now)
+        claimed = (each.node.id for each in choice.now)
         managed.reader.cache.claim(claimed, trio.current_time() + shown_within)
     if any(each.only_if for each in choice.now):
         # If this fails, the next pass of the reconciler looks again, and reports it.
@@ -90,7 +90,7 @@ def _obstacle(managed: ManagedGroup, snapshot: GroupSnapshot, aim: int) -> Skipp
 async def _drain(
     managed: ManagedGroup, candidate: Candidate, choice: DrainChoice, action: Action
 ) -> bool:
-    node, settings = candidate.member.node, managed.settings
+    node, settings = candidate.node, managed.settings
     # Nomad has no compare-and-set for drains, so this keeps the gap as short as it can be.
     try:
         latest = await managed.nomad.node(node.id)
@@ -102,7 +102,7 @@ async def _drain(
         agent=managed.groups_state.agent,
         policy=action.policy_id,
         group=managed.group.name,
-        instance=candidate.member.instance.id,
+        instance=candidate.instance.id,
         aim=action.count,
         deadline=settings.deadline,
         grace=settings.grace,

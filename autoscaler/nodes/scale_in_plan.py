@@ -64,11 +64,11 @@ class Planner:
             membership, settings, snapshot, situation.own_allocation, situation.now
         )
         if situation.blind_spot:
-            self._kept |= dict.fromkeys((e.member.node.id for e in found), situation.blind_spot)
+            self._kept |= dict.fromkeys((e.node.id for e in found), situation.blind_spot)
             found = []
         self._candidates = sorted(found, key=lambda each: each.batch is not None)
         # Work is put on the nodes that go last, so that little of it has to move twice.
-        rank = {each.member.node.id: -place for place, each in enumerate(self._candidates)}
+        rank = {each.node.id: -place for place, each in enumerate(self._candidates)}
         cluster = Cluster(snapshot, lambda node: rank.get(node.id, -math.inf))
         self.layout = Layout(cluster)
         self.own = cluster.set_of(each.node.id for each in membership.usable) & self.layout.open
@@ -92,14 +92,14 @@ class Planner:
         order, chosen, (left, working, batch) = self._order(), [], slots
         for each in plan.going:
             fits = left >= 1 and working >= each.working and batch >= bool(each.batch)
-            if fits and not order.objection(each.member.instance):
-                order.remove(each.member.instance)
+            if fits and not order.objection(each.instance):
+                order.remove(each.instance)
                 chosen.append(each)
                 left, working = left - 1, working - each.working
                 batch -= each.working
         index = self.layout.cluster.index
         while chosen and self._situation.settings.check_fit:
-            if self.layout.may_drain_together([index[each.member.node.id] for each in chosen]):
+            if self.layout.may_drain_together([index[each.node.id] for each in chosen]):
                 break
             chosen = chosen[: len(chosen) // 2]
         return chosen
@@ -139,12 +139,12 @@ class Planner:
         layout.land(layout.open)
         lines: dict[str, deque[tuple[int, _Attempt]]] = defaultdict(deque)
         for place, attempt in enumerate(attempts):
-            lines[order.line_of(attempt.candidate.member.instance)].append((place, attempt))
+            lines[order.line_of(attempt.candidate.instance)].append((place, attempt))
         going: dict[str, Candidate] = {}
         staying = dict(self._kept)
         while ready := [lines[each] for each in order.open_lines() if lines[each]]:
             _, (candidate, onto, with_batch) = min(ready, key=lambda line: line[0][0]).popleft()
-            node, instance = candidate.member.node, candidate.member.instance
+            node, instance = candidate.node, candidate.instance
             usable = instance.weight * node.usable
             if node.id in going or instance.weight > excess or usable > max(spare_usable, 0):
                 continue
@@ -159,11 +159,11 @@ class Planner:
             going[node.id] = candidate
             staying.pop(node.id, None)
             excess, spare_usable = excess - instance.weight, spare_usable - usable
-        tried = {attempt.candidate.member.node.id for attempt in attempts}
+        tried = {attempt.candidate.node.id for attempt in attempts}
         for each in self._candidates:
-            if (key := each.member.node.id) not in going and key not in staying:
+            if (key := each.node.id) not in going and key not in staying:
                 why = self._long_batch(each) if key not in tried else ""
                 more = excess > 0 and spare_usable > 0
-                why = why or order.objection(each.member.instance) * more
+                why = why or order.objection(each.instance) * more
                 staying[key] = why or "the count keeps it"
         return ScaleInPlan(list(going.values()), staying)

@@ -9,7 +9,7 @@ from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
 from autoscaler.nodes import drain_choice, drain_reconciler, resizing, scale_in
 from autoscaler.nodes.group_snapshot import ManagedGroup
 from autoscaler.nodes.grow_only import GrowOnlyGroup
-from autoscaler.nodes.reconcile_context import ReconcileContext, ReconcileRequest
+from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Action, Config, PluginError, Refused, Skipped, Status
@@ -63,14 +63,14 @@ class NodeGroupTarget:
             return Skipped(reason=why, expected=True)
         return await scale_in.begin(managed, snapshot, action)
 
-    async def reconcile(self, request: ReconcileRequest, context: ReconcileContext) -> None:
+    async def reconcile(self, request: ReconcileRequest) -> None:
         if self._undrained(request.run.policy.target_config):
             self.groups_state.grow_only.add(request.run.policy.id)
         else:
             self.groups_state.grow_only.discard(request.run.policy.id)
             managed = self._managed(request.run.policy.target_config)
-            await drain_reconciler.reconcile(managed, request, context)
-            await drain_choice.show(managed, request, context)
+            await drain_reconciler.reconcile(managed, request)
+            await drain_choice.show(managed, request)
 
     def _undrained(self, config: Config) -> GrowOnlyGroup | None:
         if self.grows_without_a_filter and not has_a_node_filter(config):

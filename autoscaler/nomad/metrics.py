@@ -8,8 +8,7 @@ from attrs import Factory, frozen
 from autoscaler.config.nomad_query import GroupQuery
 from autoscaler.nomad.allocations import AllocatedResources, Allocation, Stats, list_allocations
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.resource_cache import ResourceCache
-from autoscaler.nomad.stats import StatsReader
+from autoscaler.nomad.stats import ResourceCache, StatsReader
 from autoscaler.nomad.usage import Usage, UsageQuery
 from autoscaler.sdk import PluginError, Series
 from autoscaler.tasks import time_slices

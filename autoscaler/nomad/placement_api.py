@@ -1,6 +1,7 @@
 """What Nomad's scheduler has placed, and what it has failed to place."""
 
 import functools
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from attrs import Factory, frozen
@@ -8,7 +9,37 @@ from attrs import Factory, frozen
 from autoscaler.nomad.api import named, reduce_on_reading
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey, Lifecycle
 from autoscaler.nomad.node_api import Amounts, Port
-from autoscaler.nomad.sizes import Size, at_its_peak
+
+
+class Size(NamedTuple):
+    """An amount of CPU in MHz, memory and disk in MB, and cores."""
+
+    cpu: int = 0
+    memory: int = 0
+    cores: int = 0
+    disk: int = 0
+
+    def __str__(self) -> str:
+        units = ("MHz", "MB", "cores", "MB of disk")
+        return ", ".join(f"{n} {unit}" for n, unit in zip(self, units, strict=True) if n)
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return Size(*map(sum, zip(*sizes, strict=True)))
+
+
+def at_its_peak(tasks: Sequence[tuple[Size, Lifecycle | None]]) -> Size:
+    """Tasks that end before the main ones start, or start after they stop, share their room."""
+    if len(tasks) == 1:
+        return tasks[0][0]
+    phases: dict[str, list[Size]] = {"sidecar": [], "prestart": [], "main": [], "poststop": []}
+    for size, lifecycle in tasks:
+        if lifecycle is None or lifecycle.hook not in ("prestart", "poststop"):
+            phases["main"].append(size)
+        else:
+            phases["sidecar" if lifecycle.sidecar else lifecycle.hook].append(size)
+    sidecars, *in_turn = map(total, phases.values())
+    return total([sidecars, Size(*map(max, *in_turn))])
 
 
 @frozen(kw_only=True)

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from autoscaler.sim.nomad.feasibility import pick_devices
-from autoscaler.sim.nomad.needs import Needs
+from autoscaler.sim.nomad.needs import Needs, SimSize, total
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.size import SimSize, total
 
 
 class _Space(NamedTuple):

@@ -24,7 +24,7 @@ from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, SimNom
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
-from autoscaler.sim.stats import allocation_stats
+from autoscaler.sim.sources import allocation_stats
 from autoscaler.sim.wire import Request, Response, Wire
 from autoscaler.sim.workload import ScenarioWorkload
 

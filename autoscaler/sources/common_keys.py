@@ -12,6 +12,7 @@ from autoscaler.net.address import ConnectionSettings, basic_auth
 from autoscaler.net.tls import Tls
 from autoscaler.sdk import Config
 
+LOGIN_KEYS = ("address", "basic_auth_user", "basic_auth_password", "header_*")
 LOAD_KEYS = ("rate_per_sec", "rate_burst", "max_connections")
 TLS_KEYS = ("ca_cert", "client_cert", "client_key", "skip_verify")
 # Enough for 1,000 policies at 10 s whose queries take 7 s, or for 10,000 at 1 s.

@@ -14,9 +14,8 @@ from autoscaler.net.http import Client, Reply
 from autoscaler.net.retry_after import retry_after
 from autoscaler.sdk import PluginError, Series
 from autoscaler.sources.common_keys import Server
-from autoscaler.sources.limits import LARGEST_REPLY, check_size
 from autoscaler.sources.throttle import Throttle
-from autoscaler.sources.values import RawSeries
+from autoscaler.sources.values import LARGEST_REPLY, RawSeries, check_size
 from autoscaler.text.masking import LONG, mask_values
 
 

@@ -7,10 +7,10 @@ from importlib import resources
 from autoscaler.api import pages
 from autoscaler.sim.recorder import CHART_POINTS
 from autoscaler.tune import output
-from autoscaler.tune.demand import Stretch
 from autoscaler.tune.hcl import as_hcl
 from autoscaler.tune.knobs import settings_of
 from autoscaler.tune.plot import Frame, hours
+from autoscaler.tune.replay import Stretch
 from autoscaler.tune.search import Trial, frontier
 from autoscaler.tune.tuning import Scored, Tuning
 

@@ -9,9 +9,8 @@ from autoscaler.decide.readings import Uses
 from autoscaler.decide.strategies import RULES
 from autoscaler.sim.score import Score
 from autoscaler.text.duration import format_duration
-from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.knobs import dials_of, knobs_of, settings_of
-from autoscaler.tune.replay import Replay, replay
+from autoscaler.tune.replay import Replay, SampledLoad, replay
 from autoscaler.tune.search import SettingsSearch, Trial, shortage
 from autoscaler.tune.subject import TunedPolicy, Untunable
 

@@ -29,10 +29,10 @@ from attrs import define, frozen
 from autoscaler.sim import wire
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import NODES, VARIABLES, SimNomad
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from tests.e2e.processes import Process, free_port
 from tests.support.fake_aws import KEY_ID, SECRET, FakeAws

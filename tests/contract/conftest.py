@@ -16,10 +16,10 @@ from autoscaler.net.http import Client
 from autoscaler.nomad.client import NomadClient
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import NODES, VARIABLES, SimNomad
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.e2e.servers import Nomad

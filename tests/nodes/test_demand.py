@@ -14,10 +14,10 @@ from autoscaler.nomad.client import NomadClient
 from autoscaler.sdk import PluginError, Query
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.fleet import Fleet
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.node_routes import NodeRoutes
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import NODES, SimNomad
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.wire import Wire
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, policy, pool, work

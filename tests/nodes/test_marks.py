@@ -71,7 +71,7 @@ def going(found, aim, allocations=None, own_allocation=""):
     situation = Situation(membership=found, settings=SETTINGS, now=0, own_allocation=own_allocation)
     nodes = [member.node for member in (*found.usable, *found.unusable)]
     planner = Planner(situation, ClusterSnapshot(nodes=nodes, allocations=allocations or {}))
-    return [each.member.node.id for each in planner.shrink_to(aim, by_demand=False).going]
+    return [each.node.id for each in planner.shrink_to(aim, by_demand=False).going]
 
 
 def test_format_1_is_what_is_written_and_read():

@@ -15,9 +15,9 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.clients import Workload
 from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.nomad.jobs import SimJob, SimTaskGroup
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.nodes import Machine
 from autoscaler.sim.nomad.server import VARIABLES, SimNomad
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.nomad.state import State
 
 MIB = 2**20

@@ -4,9 +4,8 @@ import pytest
 from attrs import evolve
 
 from autoscaler.sim.run import simulate
-from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.hcl import as_hcl
-from autoscaler.tune.replay import replay
+from autoscaler.tune.replay import SampledLoad, replay
 from tests.tune import cases
 from tests.tune.cases import check, in_a_job, job, scaling, scenario
 

@@ -3,9 +3,8 @@ import itertools
 import pytest
 from attrs import evolve
 
-from autoscaler.tune.demand import SampledLoad
 from autoscaler.tune.knobs import settings_of
-from autoscaler.tune.replay import replay
+from autoscaler.tune.replay import SampledLoad, replay
 from autoscaler.tune.search import frontier, shortage
 from autoscaler.tune.tuning import tune
 from tests.tune import cases

@@ -26,6 +26,7 @@ from autoscaler.clouds.azure.settings import AzureAgent, AzurePolicy
 from autoscaler.clouds.calls import Forbidden, NotFound, Record
 from autoscaler.net.retry_after import retry_after
 from autoscaler.sdk import Busy, PluginError, Refused
+from autoscaler.text.json_objects import json_object
 
 # The SDK's default is its newest, which the sovereign clouds get later.
 _VERSION = "2024-07-01"
@@ -165,11 +166,7 @@ class Api:
 
 
 def _json(response: Any) -> Record:
-    try:
-        content = response.json()
-    except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict):
+    if (content := json_object(response.content)) is None:
         raise PluginError("Azure's answer is no JSON object")
     return content
 

@@ -1,7 +1,9 @@
 """Describes and changes one virtual machine scale set, uniform or flexible."""
 
+import contextlib
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -12,17 +14,41 @@ from attrs import define, field, frozen
 from autoscaler.clouds.azure import state
 from autoscaler.clouds.azure.api import Api, OverQuota
 from autoscaler.clouds.azure.changes import Changes
-from autoscaler.clouds.azure.holdoff import Holdoff
 from autoscaler.clouds.calls import (
     Calls,
     Forbidden,
+    NotBefore,
     NotFound,
     Record,
     all_pages,
     before_sending,
     complete,
 )
-from autoscaler.sdk import Group, Refused
+from autoscaler.sdk import Busy, Group, Refused
+
+# A wrong header must not stop all scaling for hours.
+_LONGEST = 600.0
+
+
+@define
+class Holdoff:
+    """The time until which Azure has asked not to be sent one kind of request."""
+
+    _until: float = -math.inf
+    _why: str = ""
+
+    @contextlib.contextmanager
+    def honoured(self) -> Iterator[None]:
+        """Around a request. While it lasts, it raises Busy and nothing is sent."""
+        if trio.current_time() < self._until:
+            raise Busy(self._why)
+        try:
+            yield
+        except NotBefore as error:
+            self._until = max(self._until, trio.current_time() + min(error.seconds, _LONGEST))
+            self._why = str(error)
+            raise
+
 
 log = structlog.get_logger(module="azure-vmss")
 

@@ -1,6 +1,5 @@
 """The settings of the `gce-mig` target."""
 
-import json
 from typing import Any
 
 from attrs import field, frozen
@@ -10,6 +9,7 @@ from autoscaler.decide import settings
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import CloudDriver
 from autoscaler.sdk import Config
+from autoscaler.text.json_objects import json_object
 
 # GCE's SDK puts names into URLs as they are, so none may hold a character that means anything.
 GCE_NAME = r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?"
@@ -66,11 +66,7 @@ def gce_policy(agent: Config, policy: Config) -> GcePolicy:
 
 def gce_key(text: str | bytes) -> dict[str, Any]:
     """The content of a credentials file."""
-    try:
-        key = json.loads(text)
-    except (ValueError, RecursionError):
-        key = None
-    if not isinstance(key, dict):
+    if (key := json_object(text)) is None:
         raise BadSetting("credentials", "does not hold a JSON object")
     return key
 

@@ -103,17 +103,8 @@ class Webhooks:
         for _ in range(TRIES):
             endpoint, dropped = outbox.endpoint, outbox.dropped
             content = body(notice, endpoint.settings.format, self.agent, dropped, self.redact)
-            reply = await bounded(
-                _DEADLINE,
-                partial(
-                    endpoint.client.request,
-                    "POST",
-                    endpoint.path,
-                    _BUDGET,
-                    json_body=content,
-                    once=True,
-                ),
-            )
+            post = partial(endpoint.client.request, "POST", endpoint.path, _BUDGET, once=True)
+            reply = await bounded(_DEADLINE, partial(post, json_body=content))
             if not isinstance(reply, Failed) and 200 <= reply.status < 300:
                 outbox.dropped -= dropped
                 outbox.conditions.clear(name, webhook=name)

@@ -4,19 +4,45 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Self
 
-from attrs import evolve, field, frozen
+from attrs import define, evolve, field, frozen
 
 from autoscaler.nodes.placement import resources
 from autoscaler.nodes.placement.matching import Matcher, members
 from autoscaler.nodes.placement.requirements import fact
 from autoscaler.nodes.placement.resources import Vector
-from autoscaler.nodes.placement.tally import PropertyCounts
 from autoscaler.nodes.placement.work import Limit, Work, work_of
 from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
-from autoscaler.nomad.placement_api import PlacedAllocation
-from autoscaler.nomad.sizes import Size
+from autoscaler.nomad.placement_api import PlacedAllocation, Size
+
+
+@define
+class PropertyCounts:
+    most: int
+    values: Sequence[str | None]
+    """Each node's."""
+    nodes: Mapping[str | None, int]
+    """By value."""
+    counts: defaultdict[str | None, int] = field(factory=lambda: defaultdict(int))
+    full: int = field()
+    """The nodes that take no more. Nomad also passes over those that lack the attribute."""
+
+    @full.default
+    def _full_from_the_start(self) -> int:
+        return self.nodes.get(None, 0) if self.most else (1 << len(self.values)) - 1
+
+    def add(self, node: int, number: int) -> None:
+        if (value := self.values[node]) is not None:
+            self.counts[value] = count = self.counts[value] + number
+            if count >= self.most:
+                self.full |= self.nodes[value]
+            elif count - number >= self.most:
+                self.full &= ~self.nodes[value]
+
+    def copy(self) -> Self:
+        return type(self)(self.most, self.values, self.nodes, self.counts.copy(), self.full)
 
 
 @frozen(eq=False)

@@ -17,7 +17,7 @@ from autoscaler.nodes.placement.work import Limit, Need, Work
 from autoscaler.nomad import node_api
 from autoscaler.nomad.jobspec_api import GroupSpec, JobSpec
 from autoscaler.nomad.node_api import Node
-from autoscaler.nomad.sizes import Size
+from autoscaler.nomad.placement_api import Size
 
 NEW = "a new node"
 _USUAL_ZONES = 3

@@ -8,11 +8,10 @@ from typing import NamedTuple, Self
 
 from attrs import evolve
 
-from autoscaler.nodes.placement.cluster import Cluster
+from autoscaler.nodes.placement.cluster import Cluster, PropertyCounts
 from autoscaler.nodes.placement.guarantee import Others, Rivals
 from autoscaler.nodes.placement.resources import Vector
 from autoscaler.nodes.placement.room import Room
-from autoscaler.nodes.placement.tally import PropertyCounts
 from autoscaler.nodes.placement.work import Limit, Work, is_wanted
 
 # Among more kinds of work than this, each is not compared with each.

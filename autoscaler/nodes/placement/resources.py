@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from autoscaler.nomad.jobspec_api import GroupSpec
 from autoscaler.nomad.node_api import Network, Node
-from autoscaler.nomad.placement_api import PlacedAllocation
-from autoscaler.nomad.sizes import Size, at_its_peak, total
+from autoscaler.nomad.placement_api import PlacedAllocation, Size, at_its_peak, total
 
 UNLIMITED = 2**62
 _DYNAMIC_PORTS = (20_000, 32_000)

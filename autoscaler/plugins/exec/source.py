@@ -8,7 +8,7 @@ from autoscaler.drivers.kit import Kit
 from autoscaler.plugins.exec.run import Script
 from autoscaler.plugins.exec.settings import parse
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
-from autoscaler.sources.limits import MOST_POINTS, about
+from autoscaler.sources.values import MOST_POINTS, about
 from autoscaler.tasks import time_slices
 from autoscaler.text.truncation import cut
 

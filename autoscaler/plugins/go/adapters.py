@@ -15,7 +15,7 @@ from autoscaler.plugins.go import messages
 from autoscaler.plugins.go.channel import Aborted
 from autoscaler.plugins.go.keeper import Keeper
 from autoscaler.plugins.go.process import Process
-from autoscaler.sources.limits import check_size
+from autoscaler.sources.values import check_size
 
 _NUMBERS = {sdk.Direction.NONE: 1, sdk.Direction.DOWN: 2, sdk.Direction.UP: 3}
 _DIRECTIONS = {number: direction for direction, number in _NUMBERS.items()}

@@ -1,20 +1,22 @@
 """Starts a plugin's binary, connects to it, and reads its output for as long as it runs."""
 
 import contextlib
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping
+from urllib.parse import quote
 
 import trio
 from attrs import field, frozen
 
 from autoscaler.config.origins import Binary
-from autoscaler.plugins.go import handshake
 from autoscaler.plugins.go.channel import Channel
 from autoscaler.plugins.go.output import Output
 from autoscaler.sdk import Config, PluginError
 from autoscaler.tasks.bugs import innermost
 from autoscaler.tasks.child_processes import Child, child
+from autoscaler.text.truncation import cut
 
 
 @frozen(kw_only=True)
@@ -51,7 +53,7 @@ async def launched(spec: Spec) -> AsyncIterator[Launched]:
     """If the process exits, the block is cancelled and PluginError says how it did."""
     long = len(tempfile.gettempdir()) > _LONGEST_TMPDIR
     sockets = tempfile.mkdtemp(prefix="autoscaler-", dir="/tmp" if long else None)
-    env = {**spec.env, **handshake.ENV, "PLUGIN_UNIX_SOCKET_DIR": sockets}
+    env = {**spec.env, **ENV, "PLUGIN_UNIX_SOCKET_DIR": sockets}
     output, failure = Output(spec.name), None
     try:
         async with (
@@ -62,7 +64,7 @@ async def launched(spec: Spec) -> AsyncIterator[Launched]:
             try:
                 line, rest = await _first_line(started)
                 nursery.start_soon(output.follow, started.stdout, rest, name="stdout")
-                channel = Channel(handshake.target_of(line))
+                channel = Channel(target_of(line))
                 try:
                     nursery.start_soon(channel.follow_prints, output.take, name="prints")
                     yield Launched(started, channel)
@@ -113,3 +115,33 @@ async def _shut_down(started: Child, channel: Channel) -> None:
             with contextlib.suppress(PluginError):
                 await channel.call("Shutdown")
             await started.ending()
+
+
+ENV = {
+    "NOMAD_AUTOSCALER_PLUGIN_MAGIC_COOKIE": (
+        "e082fa04d587a6525d683666fa253d6afda00f20c122c54a80a3ed57fec99ff3"
+    ),
+    "PLUGIN_PROTOCOL_VERSIONS": "1",
+    "PLUGIN_MIN_PORT": "10000",
+    "PLUGIN_MAX_PORT": "25000",
+}
+
+
+def target_of(line: str) -> str:
+    """The address, as gRPC writes it."""
+    parts = line.strip().split("|")
+    if len(parts) < 4:
+        raise PluginError(f"its first line is no handshake: {cut(line, 200)!r}")
+    core, version, network, address, protocol, certificate = [*parts, "", ""][:6]
+    if (core, version) != ("1", "1"):
+        raise PluginError(f"it speaks version {core[:9]}|{version[:9]} of the protocol, not 1|1")
+    if protocol != "grpc":
+        raise PluginError("it does not speak gRPC; rebuild it on nomad-autoscaler 0.3 or later")
+    if certificate:
+        raise PluginError("it asks for TLS, which the protocol does not use")
+    if network == "unix" and address.startswith("/"):
+        return f"unix:{quote(address)}"
+    # Its config holds secrets, and goes there in the clear.
+    if network == "tcp" and re.fullmatch(r"127\.0\.0\.1:[0-9]{1,5}", address):
+        return f"ipv4:{address}"
+    raise PluginError(f"it listens on {address[:200]!r}, which is neither a socket nor loopback")

@@ -9,6 +9,7 @@ import structlog
 import trio
 from attrs import define, field
 
+from autoscaler.text.json_objects import json_object
 from autoscaler.text.truncation import cut
 
 log = structlog.get_logger(module="plugin")
@@ -25,10 +26,7 @@ _PANIC = ("panic:", "fatal error:")
 
 def parse(line: str) -> tuple[str, str, dict[str, object]]:
     """The level, the message and the fields."""
-    try:
-        found = json.loads(line) if line.startswith("{") else {}
-    except (ValueError, RecursionError):
-        found = {}
+    found = (json_object(line) if line.startswith("{") else None) or {}
     if "@message" in found:
         names = [key for key in found if re.fullmatch(r"[\w.-]{1,40}", key)][:_MOST_FIELDS]
         fields = {f"{key}_" if key in _OURS else key: _plain(found[key]) for key in names}

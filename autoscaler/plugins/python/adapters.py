@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import trio
 from attrs import AttrsInstance, evolve, field, fields, frozen
 
 from autoscaler import sdk
+from autoscaler.clouds.node_group import AsyncCloud
 from autoscaler.config.origins import Installed
+from autoscaler.decide import settings
 from autoscaler.plugins.python.calls import Caller, contained
-from autoscaler.sources.limits import about, check_size
+from autoscaler.sdk import Cloud, Config, Group, PluginError
+from autoscaler.sources.values import about, check_size
 
 T = TypeVar("T", bound=AttrsInstance)
 
@@ -57,15 +61,8 @@ class Adapter:
         return [evolve(each, points=await plain_points(each.points)) for each in series]
 
     async def run(self, given: sdk.StrategyInput) -> sdk.Proposal:
-        return checked(
-            await self.caller.read(
-                (given.check, *given.config.items()),
-                self.plugin.run,
-                evolve(given, config=dict(given.config)),
-            ),
-            sdk.Proposal,
-            "run",
-        )
+        key, own = (given.check, *given.config.items()), evolve(given, config=dict(given.config))
+        return checked(await self.caller.read(key, self.plugin.run, own), sdk.Proposal, "run")
 
     def identify(self, config: sdk.Config) -> str:
         with contained():
@@ -113,3 +110,34 @@ def checked(value: Any, expected: type[T], method: str) -> T:
         )
     with contained():
         return expected(**{each.name: getattr(value, each.name) for each in fields(expected)})
+
+
+@frozen
+class CloudAdapter(AsyncCloud):
+    """Any `sdk.Cloud`, with its blocking calls run in threads and its answers checked."""
+
+    plugin: Cloud = field(repr=False)
+    caller: Caller
+    GROUP_KEYS = property(lambda self: self.plugin.GROUP_KEYS)
+    INSTANCE_ATTRIBUTE = property(lambda self: self.plugin.INSTANCE_ATTRIBUTE)
+
+    def identify(self, config: Config, /) -> str:
+        for key in (keys := self.plugin.GROUP_KEYS):
+            settings.text(config, key)
+        # The block is part of the name, since two blocks may be two accounts.
+        return "/".join([self.caller.name, *(quote(config[key], safe="") for key in keys)])
+
+    async def describe(self, config: Config, /, *, before_write: bool = True) -> Group | None:
+        found = await self.caller.read(self.identify(config), self.plugin.describe, dict(config))
+        if found is None:
+            return None
+        group = checked(found, Group, "describe")
+        if len({each.id for each in group.instances}) < len(group.instances):
+            raise PluginError("describe lists an instance twice")
+        return group
+
+    async def resize(self, config: Config, size: int, /) -> None:
+        await self.caller.write(self.identify(config), self.plugin.resize, dict(config), size)
+
+    async def remove(self, config: Config, key: str, /) -> None:
+        await self.caller.write(self.identify(config), self.plugin.remove, dict(config), key)

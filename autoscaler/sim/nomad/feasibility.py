@@ -9,9 +9,8 @@ from attrs import frozen
 
 from autoscaler.sim.nomad import constraints
 from autoscaler.sim.nomad.jobs import SimJob, SimTaskGroup
-from autoscaler.sim.nomad.needs import Needs, SimConstraint
+from autoscaler.sim.nomad.needs import Needs, SimConstraint, SimSize
 from autoscaler.sim.nomad.nodes import Machine, SimNode
-from autoscaler.sim.nomad.size import SimSize
 
 
 @frozen(kw_only=True)

@@ -7,8 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import Factory, define, frozen
 
-from autoscaler.sim.nomad.needs import Needs
-from autoscaler.sim.nomad.size import SimSize
+from autoscaler.sim.nomad.needs import Needs, SimSize
 
 Json: TypeAlias = dict[str, Any]
 GroupKey: TypeAlias = tuple[str, str, str]

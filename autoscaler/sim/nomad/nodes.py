@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from attrs import Factory, define, frozen
 
 from autoscaler.sim.nomad.jobs import Json, SimAllocation
-from autoscaler.sim.nomad.size import SimSize
+from autoscaler.sim.nomad.needs import SimSize
 
 ZONE = "platform.aws.placement.availability-zone"
 _CSI_ZONE = "topology.ebs.csi.aws.com/zone"

@@ -9,9 +9,8 @@ from attrs import Factory, define
 from autoscaler.sim.nomad import feasibility
 from autoscaler.sim.nomad.feasibility import CsiVolume
 from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
-from autoscaler.sim.nomad.needs import Needs
+from autoscaler.sim.nomad.needs import Needs, SimSize, total
 from autoscaler.sim.nomad.nodes import SimNode
-from autoscaler.sim.nomad.size import SimSize, total
 from autoscaler.sim.nomad.state import State
 
 

@@ -45,13 +45,7 @@ _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "summary": job_views.summary,
     "versions": lambda job: {"Versions": [job_views.version(job, each) for each in job.versions]},
 }
-_JOB_WRITES = {
-    "": "submit-job",
-    "scale": "scale-job",
-    "revert": "submit-job",
-    "dispatch": "dispatch-job",
-    "periodic/force": "submit-job",
-}
+_JOB_WRITES = {"": "submit-job", "scale": "scale-job", "revert": "submit-job"}
 _JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan") if each]
 _OF_NO_JOB: Mapping[str, object] = {"allocations": [], "evaluations": [], "deployment": None}
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
@@ -249,10 +243,6 @@ class SimNomad:
             if (version := next((v for v in job.versions if v.number == number), None)) is None:
                 raise _Error(500, f'job "{job.id}" at version {number} not found')
             self.state.revert(job, version)
-        elif action:
-            if not job.is_parent:
-                raise _Error(500, f'job "{job.id}" is neither parameterized nor periodic')
-            return {"DispatchedJobID": self.state.launch_child(job).id}
         else:
             self.state.stop(job, purge=request.params.get("purge") == "true")
         return {"JobModifyIndex": job.newest.index}

@@ -109,15 +109,6 @@ class State:
             job.newest.submit_time = version.submit_time
         self.reconciler.roll_out(job)
 
-    def launch_child(self, parent: SimJob) -> SimJob:
-        """Dispatch a parameterized job, or force a periodic one to run."""
-        seconds = int(self.now())
-        if parent.spec.get("Periodic") is not None:
-            own: Json = {"ID": f"{parent.id}/periodic-{seconds}", "Periodic": None}
-        else:
-            own = {"ID": f"{parent.id}/dispatch-{seconds}-{self.new_id()[:8]}", "Dispatched": True}
-        return self.register(parent.spec | own | {"ParentID": parent.id})
-
     def stop(self, job: SimJob, *, purge: bool) -> None:
         self._add_version(job, job.spec | {"Stop": True}, "stop", stable=job.newest.stable)
         self.reconciler.roll_out(job)

@@ -9,8 +9,8 @@ from attrs import evolve
 from autoscaler.config.node_groups import CLASSLESS, NODE_FILTER_KEYS
 from autoscaler.config.reader import Reader
 from autoscaler.sim.load import Load
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.nodes import Machine
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.scenario import model
 from autoscaler.sim.scenario.services import read_load
 

@@ -111,25 +111,12 @@ def _which_group(block: Reader, setup: Setup) -> GroupKey:
 def read_load(block: Reader) -> Load:
     block.allow(("base", "step", "ramp", "daily", "burst", "noise", "trace"))
     steps = [_part(each, "at", "to") for each in block.blocks("step")]
-    ramps = [_part(each, "at", "over", "to") for each in block.blocks("ramp")]
-    bursts = [
-        _part(each, "at", "lasts", "add", optional=["every"]) for each in block.blocks("burst")
-    ]
+    steps += (_part(each, "at", "over", "to") for each in block.blocks("ramp"))
+    ramps = (Ramp(_time(each, "at"), _time(each, "over"), each.number("to") or 0) for each in steps)
     load = Load(
         base=block.number("base") or 0.0,
-        ramps=sorted(
-            (Ramp(_time(r, "at"), _time(r, "over"), r.number("to") or 0) for r in steps + ramps),
-            key=lambda ramp: ramp.at,
-        ),
-        bursts=[
-            Burst(
-                _time(b, "at"),
-                _time(b, "lasts"),
-                b.number("add") or 0,
-                _time(b, "every") or math.inf,
-            )
-            for b in bursts
-        ],
+        ramps=sorted(ramps, key=lambda ramp: ramp.at),
+        bursts=[_read_burst(each) for each in block.blocks("burst")],
     )
     if daily := block.block("daily"):
         peak = _part(daily, "swing", optional=["peak"]).duration("peak")
@@ -141,6 +128,12 @@ def read_load(block: Reader) -> Load:
     if trace := block.block("trace"):
         load = evolve(load, trace=_read_trace(trace), trace_scale=_scale(trace))
     return load
+
+
+def _read_burst(block: Reader) -> Burst:
+    _part(block, "at", "lasts", "add", optional=["every"])
+    at, lasts, every = (_time(block, key) for key in ("at", "lasts", "every"))
+    return Burst(at, lasts, block.number("add") or 0, every or math.inf)
 
 
 def _part(block: Reader, *required: str, optional: Sequence[str] = ()) -> Reader:

@@ -8,8 +8,8 @@ from autoscaler.config.reader import Reader
 from autoscaler.sim.nomad.constraints import DISTINCT, OPERATORS, UNARY, fault_in
 from autoscaler.sim.nomad.feasibility import CsiVolume
 from autoscaler.sim.nomad.jobs import Json
+from autoscaler.sim.nomad.needs import SimSize
 from autoscaler.sim.nomad.nodes import NODE_FACTS
-from autoscaler.sim.nomad.size import SimSize
 from autoscaler.sim.scenario.model import RUN, WorkSpec
 from autoscaler.sim.scenario.pools import MAX_NODES, read_devices, read_map, read_size
 

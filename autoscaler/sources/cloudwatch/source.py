@@ -16,9 +16,8 @@ from autoscaler.decide.readings import whole_buckets
 from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.sources.cloudwatch.settings import DRIVER, parse, period_of
-from autoscaler.sources.limits import MOST_POINTS, about
 from autoscaler.sources.throttle import Throttle
-from autoscaler.sources.values import one_line
+from autoscaler.sources.values import MOST_POINTS, about, one_line
 from autoscaler.tasks import time_slices
 
 log = structlog.get_logger(module="cloudwatch")

@@ -11,8 +11,7 @@ from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import Config, PluginError, Query, Series
 from autoscaler.sources.datadog.settings import DRIVER, parse
 from autoscaler.sources.endpoint import Endpoint
-from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import RawSeries, number, one_line
+from autoscaler.sources.values import RawSeries, about, number, one_line, within_limit
 
 _ROLLUP = re.compile(r"\.rollup\(\s*+(?:\w++\s*+,\s*+)?([0-9]{1,7})\s*+\)")
 _LONGEST_INTERVAL = 366 * 86_400

@@ -14,6 +14,7 @@ from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
 from autoscaler.sources.common_keys import (
     LOAD_KEYS,
+    LOGIN_KEYS,
     TLS_KEYS,
     Server,
     check_length,
@@ -116,12 +117,7 @@ def _check_functions(node: Any) -> None:
 DRIVER = SourceDriver(
     name="http",
     module="autoscaler.sources.http.source",
-    keys=(
-        *("address", "basic_auth_user", "basic_auth_password", "header_*"),
-        *("allow_paths", "allow_params"),
-        *LOAD_KEYS,
-        *TLS_KEYS,
-    ),
+    keys=(*LOGIN_KEYS, "allow_paths", "allow_params", *LOAD_KEYS, *TLS_KEYS),
     check_config=parse,
     check_text=parse_query,
     # JMESPath is many times slower to parse than the rest of a policy.

@@ -14,8 +14,7 @@ from autoscaler.sdk import Config, PluginError, Point, Query, Series
 from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.http.selecting import TooCostly, kind_of, select
 from autoscaler.sources.http.settings import Selection, Settings, parse, parse_query
-from autoscaler.sources.limits import MOST_SERIES, about
-from autoscaler.sources.values import number
+from autoscaler.sources.values import MOST_SERIES, about, number
 from autoscaler.tasks.sdk_threads import Threads
 
 _STEPS_IN_THE_LOOP = 2_000

@@ -19,8 +19,7 @@ from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.influxdb import influxql
 from autoscaler.sources.influxdb.influxql import Plan
 from autoscaler.sources.influxdb.settings import DRIVER, Settings, check_query, parse
-from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import RawSeries, one_line
+from autoscaler.sources.values import RawSeries, about, one_line, within_limit
 
 _TOKEN_LIFETIME = 120
 _Pick = Callable[[Sequence[str]], str]

@@ -1,12 +1,12 @@
 """The settings and queries of the `instana` source."""
 
-import json
 from collections.abc import Mapping
 
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
 from autoscaler.sources import common_keys
+from autoscaler.text.json_objects import json_object
 
 _FIELDS = {"plugin": str, "metrics": list, "query": str, "snapshotIds": list, "rollup": int}
 _LONGEST_ROLLUP = 86_400
@@ -23,11 +23,7 @@ def parse(config: Config, env: Mapping[str, str] | None = None) -> common_keys.S
 def parse_query(text: str) -> dict[str, object]:
     """The body of a request, but for its time frame. Other fields are dropped."""
     common_keys.check_length(text)
-    try:
-        written = json.loads(text)
-    except (ValueError, RecursionError):
-        written = None
-    if not isinstance(written, dict):
+    if (written := json_object(text)) is None:
         raise BadSetting("query", 'must be a JSON object with "plugin" and "metrics"')
     # The Go agent matches names whatever their case.
     written = {name.lower(): value for name, value in written.items()}

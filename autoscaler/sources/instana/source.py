@@ -11,8 +11,7 @@ from autoscaler.drivers.kit import Kit
 from autoscaler.sdk import Config, Query, Series
 from autoscaler.sources.endpoint import Endpoint
 from autoscaler.sources.instana.settings import DRIVER, parse, parse_query
-from autoscaler.sources.limits import about, within_limit
-from autoscaler.sources.values import RawSeries
+from autoscaler.sources.values import RawSeries, about, within_limit
 
 _PATH = "/api/infrastructure-monitoring/metrics"
 _ROLLUPS = (1, 5, 60, 300, 3600)

@@ -3,9 +3,8 @@
 from autoscaler.decide.policy import Check
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
-from autoscaler.sources.common_keys import Server, own_headers, server
+from autoscaler.sources.common_keys import LOGIN_KEYS, Server, own_headers, server
 
-_KEYS = ("address", "basic_auth_user", "basic_auth_password", "header_*")
 _CONNECTION_KEYS = ("ca_cert", "skip_verify", "max_connections")
 
 
@@ -24,7 +23,7 @@ def _too_few_points(check: Check, config: Config, wanted: int) -> str | None:
 DRIVER = SourceDriver(
     name="prometheus",
     module="autoscaler.sources.prometheus.source",
-    keys=(*_KEYS, *_CONNECTION_KEYS),
+    keys=(*LOGIN_KEYS, *_CONNECTION_KEYS),
     check_config=parse,
     honours_step=True,
     too_few_points=_too_few_points,

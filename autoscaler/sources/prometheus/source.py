@@ -13,11 +13,10 @@ from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Client, Reply
 from autoscaler.sdk import Config, PluginError, Query, Series
 from autoscaler.sdk._plugins import LOOKBACK
-from autoscaler.sources.limits import LARGEST_REPLY, about, check_size, within_limit
 from autoscaler.sources.prometheus.newest import Labelled, Newest
 from autoscaler.sources.prometheus.promql import sample_times
 from autoscaler.sources.prometheus.settings import parse
-from autoscaler.sources.values import one_line
+from autoscaler.sources.values import LARGEST_REPLY, about, check_size, one_line, within_limit
 from autoscaler.text.truncation import cut
 
 log = structlog.get_logger(module="prometheus")

@@ -7,9 +7,8 @@ import pytest
 import trio
 
 from autoscaler.clouds.node_group import NodeGroup
-from autoscaler.plugins.python.adapters import Adapter
+from autoscaler.plugins.python.adapters import Adapter, CloudAdapter
 from autoscaler.plugins.python.calls import Caller, GivenUp
-from autoscaler.plugins.python.cloud import CloudAdapter
 from autoscaler.sdk import (
     Action,
     Busy,
