@@ -16,12 +16,16 @@ Key = tuple[str, Nomad]
 
 
 class WantedStream(NamedTuple):
+    """An event stream that a config needs, with that config's client."""
+
     stream: EventStream
     client: NomadClient
 
 
 @define
 class EventStreams:
+    """The event streams of the config in use."""
+
     running: Mapping[Key, EventStream] = field(factory=dict)
     """Replaced and never changed, since a load reads it from a thread."""
     _scopes: dict[Key, trio.CancelScope] = field(factory=dict)

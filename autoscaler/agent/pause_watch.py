@@ -37,6 +37,8 @@ _DENIED = re.compile(r"(rpc error: )*Permission denied")
 
 @define
 class PauseWatch:
+    """The task that keeps `Pauses` in step with Nomad's variables."""
+
     store: PauseStore
     pauses: Pauses
     conditions: Conditions

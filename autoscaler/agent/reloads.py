@@ -11,6 +11,8 @@ from autoscaler.config.problems import Problem
 
 @define
 class ReloadRequest:
+    """One reload's answer, for all who asked for it."""
+
     _done: trio.Event = field(factory=trio.Event)
     _result: Reloaded | None = None
 

@@ -11,6 +11,8 @@ from attrs import frozen
 
 @frozen
 class Systemd:
+    """A client of systemd's notification socket."""
+
     env: Mapping[str, str]
 
     def notify(self, state: str) -> None:

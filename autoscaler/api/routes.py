@@ -22,6 +22,8 @@ HANDLER_DEADLINE = 150.0
 
 @frozen
 class Reloaded:
+    """The answer to a request for a reload."""
+
     applied: bool
     errors: Sequence[str]
     """Why it was not applied; or, if it was, what is wrong in the policy files."""
@@ -29,6 +31,8 @@ class Reloaded:
 
 @frozen(kw_only=True)
 class Readiness:
+    """The body of `/v1/ready`."""
+
     role: str
     """single, leader or standby."""
     shards: Sequence[int]

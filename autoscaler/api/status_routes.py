@@ -25,6 +25,8 @@ _ASK_FOR_A_TOKEN = {"WWW-Authenticate": "Bearer"}
 
 
 class StatusService(Protocol):
+    """The agent, or the demo, as the status routes see it."""
+
     @property
     def api_token(self) -> str: ...
 

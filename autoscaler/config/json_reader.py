@@ -30,7 +30,8 @@ def read_json(text: str, file: str) -> Body:
         )
     except json.JSONDecodeError as error:
         cause = f"invalid JSON at column {error.colno}: {error.msg.removesuffix(' at').lower()}"
-        if clean[: error.pos].rstrip().endswith(",") and clean[error.pos :][:1] in ("}", "]"):
+        # Python 3.13 points at the comma, and earlier ones at the bracket.
+        if re.match(r",\s*[]}]", clean[clean.rfind(",", 0, error.pos + 1) :]):
             cause = "invalid JSON: a comma comes just before this closing bracket"
         raise UnreadableFile(Place(file, error.lineno), cause) from None
     value = _convert(data, Place(file, 1), iter(key_lines))

@@ -147,10 +147,8 @@ def _read_policy(
     on_error = read_on_error(block, "on_check_error") or OnError.HOLD_DOWN
     checks = read_checks(block, rules, config, on_error)
     if draft.origin == "nomad":
-        tenant, aim = (
-            Tenant(draft.owner, rules, draft.namespace_is_known),
-            draft.owner if config is None else config,
-        )
+        tenant = Tenant(draft.owner, rules, draft.namespace_is_known)
+        aim = draft.owner if config is None else config
         tenant.check_target(target or block, name, aim)
         for check, written in checks:
             tenant.check_query(written, check, aim)

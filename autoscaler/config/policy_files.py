@@ -1,4 +1,4 @@
-"""Finds the policies in policy files."""
+"""Finds the policies in policy files, and tells when those files have changed."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -87,7 +87,7 @@ Stamps = Mapping[str, tuple[int, ...] | None]
 
 
 def stamps(directory: str) -> Stamps:
-    """By path. It blocks."""
+    """By path. It blocks. Unlike inotify, it sees through a swap of links, on any file system."""
     try:
         return {path: _stamp(path) for path in files.list_directory(directory)}
     except UnreadableFile:

@@ -65,12 +65,8 @@ def shape(
         urgent |= panicking
     # Kept without a behavior too, since an edit may add one.
     blind = any(map(is_blind, ballots)) and shaping.count <= shaping.status.desired
-    shaping = evolve(
-        shaping,
-        stabilization=shaping.stabilization.with_recommendation(
-            shaping.count, shaping.now, blind=blind
-        ),
-    )
+    window = shaping.stabilization.with_recommendation(shaping.count, shaping.now, blind=blind)
+    shaping = evolve(shaping, stabilization=window)
     if behavior:
         shaping = _limited(_stabilized(shaping, behavior, urgent=urgent), behavior, changes)
     return _with_zero(shaping, policy, zero, ballots, active=active) if zero else shaping
@@ -79,10 +75,8 @@ def shape(
 def _averaged(shaping: Shaping, panic: Panic, asked: int) -> tuple[Shaping, bool]:
     """Counts are averaged, not metrics: a utilization means less once there are more instances."""
     now, stabilization, status = shaping.now, shaping.stabilization, shaping.status
-    recent = (
-        *(a for a in stabilization.recent if now - a.time < panic.stable_window),
-        Recommendation(now, asked),
-    )
+    earlier = (each for each in stabilization.recent if now - each.time < panic.stable_window)
+    recent = (*earlier, Recommendation(now, asked))
     stable, short = (_mean(recent, each, now) for each in (panic.stable_window, panic.window))
     # Or capacity that cannot arrive would be asked for without end.
     breached = short >= max(panic.threshold * max(status.running, 1), status.desired)
@@ -183,11 +177,8 @@ def _is_known(ballots: Sequence[Ballot]) -> bool:
 
 def _unfilled(stabilization: StabilizationWindow, window: float, now: float) -> str:
     first = stabilization.highs[0]
-    return (
-        _filling(window, first, now)
-        if math.isinf(first.wanted) and now - first.time < window
-        else ""
-    )
+    is_filling = math.isinf(first.wanted) and now - first.time < window
+    return _filling(window, first, now) if is_filling else ""
 
 
 def _filling(window: float, start: Recommendation, now: float) -> str:

@@ -18,7 +18,7 @@ from autoscaler.decide.adaptive.startup import Startup
 from autoscaler.decide.readings import Uses
 from autoscaler.decide.settings import BadSetting
 from autoscaler.sdk import Config, Direction, Proposal, StrategyInput
-from autoscaler.text.duration import format_duration, parse_duration
+from autoscaler.text.duration import format_duration
 
 # Well above the rounding error of a few float operations, and far below any real difference.
 _NOISE = 1e-12
@@ -71,8 +71,7 @@ class TargetValue:
 
     @classmethod
     def parse(cls, config: Config) -> Self:
-        target = settings.number(config, "target")
-        if target is None:
+        if (target := settings.number(config, "target")) is None:
             raise settings.required("target")
         threshold = settings.number(config, "threshold")
         return cls(target, 0.01 if threshold is None else threshold, StepLimits.parse(config))
@@ -192,8 +191,7 @@ class FixedValue:
 
     @classmethod
     def parse(cls, config: Config) -> Self:
-        value = settings.integer(config, "value")
-        if value is None:
+        if (value := settings.integer(config, "value")) is None:
             raise settings.required("value")
         return cls(value)
 
@@ -215,8 +213,7 @@ class Adaptive:
 
     @classmethod
     def parse(cls, config: Config) -> Self:
-        capacity = settings.number(config, "capacity")
-        if capacity is None:
+        if (capacity := settings.number(config, "capacity")) is None:
             raise settings.required("capacity")
         if capacity <= 0:
             raise BadSetting("capacity", f"must be above 0, not {capacity:g}")
@@ -225,10 +222,7 @@ class Adaptive:
         written = re.fullmatch(r"([0-9]+|[0-9]*\.[0-9]+) ?%", text)
         if written is None or not 0.01 <= (shortage := float(written[1])) <= 20:
             raise BadSetting("shortage", f'must be from "0.01%" to "20%", not {text[:40]!r}')
-        try:
-            startup = parse_duration(text) if (text := config.get("startup", "")) else None
-        except ValueError as error:
-            raise BadSetting("startup", str(error)) from None
+        startup = settings.duration(config, "startup", 0) if config.get("startup") else None
         if startup is not None and not 0 <= startup <= LONGEST_STARTUP:
             raise BadSetting("startup", f"must be from 0s to {format_duration(LONGEST_STARTUP)}")
         return cls(capacity, shortage, startup)

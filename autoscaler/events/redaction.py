@@ -15,6 +15,8 @@ _CONFIGS_REMEMBERED = 16
 
 
 class Redactor:
+    """Masks the secrets that it has been told of, in any text that leaves the agent."""
+
     def __init__(self) -> None:
         self._recent: deque[frozenset[str | HeaderValue]] = deque(maxlen=_CONFIGS_REMEMBERED)
         self._of_configs: Sequence[Secret | HeaderValue] = ()

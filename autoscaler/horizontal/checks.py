@@ -82,10 +82,8 @@ class _QueryCalls:
         check, policy, meter = self.first, self.policy, self.run.runtime.meter
         if check.query is None:
             return None
-        end, self._deadline = (
-            self.now - check.offset,
-            trio.current_time() + policy.deadline("query"),
-        )
+        end = self.now - check.offset
+        self._deadline = trio.current_time() + policy.deadline("query")
         query = self._query = Query(
             text=check.query,
             start=end - check.window,

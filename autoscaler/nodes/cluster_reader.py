@@ -18,6 +18,8 @@ _TO_READ_JOBS = 3.0
 
 @frozen
 class ClusterReader:
+    """Reads a cluster's nodes, allocations and jobs through the shared cache."""
+
     nomad: NodeClient
     cache: ClusterCache
 

@@ -35,6 +35,8 @@ _ASK_AGAIN_AFTER = 600.0
 
 
 class DrainChoice(NamedTuple):
+    """A scale-in's plan, and the drains of it that may begin now."""
+
     plan: ScaleInPlan
     now: Sequence[Candidate]
     """Those of the plan's whose drains may begin. The caller must release their claims."""

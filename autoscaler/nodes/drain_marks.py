@@ -22,6 +22,8 @@ _MADE_INELIGIBLE = "Node marked as ineligible for scheduling"
 
 @frozen(kw_only=True)
 class Mark:
+    """The record of a scale-in's intent that the agent writes on each drain."""
+
     agent: str
     policy: str
     group: str

@@ -40,6 +40,8 @@ class DrainAction(enum.Enum):
 
 @frozen
 class DrainStep:
+    """The next action for a draining node, with its reason."""
+
     do: DrainAction
     why: str = ""
     left_behind: Sequence[PlacedAllocation] = ()
@@ -91,6 +93,8 @@ class DrainFindings:
 
 @frozen(kw_only=True)
 class Moment:
+    """One time, as a Unix time and on trio's clock."""
+
     wall: float
     clock: float
 

@@ -39,6 +39,8 @@ _SURELY_SHOWN_AFTER = 600.0
 
 @frozen
 class GroupSnapshot:
+    """A node group and its nodes at one moment, with the status that follows."""
+
     exists: bool
     membership: Membership
     overdue: OverdueCapacity

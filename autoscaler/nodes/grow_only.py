@@ -13,6 +13,8 @@ _NEVER_SHRINKS = (
 
 @frozen
 class GrowOnlyGroup:
+    """A node group whose policy has no node filter, and so never shrinks it."""
+
     group: NodeGroup
 
     async def status(self) -> Status | None:

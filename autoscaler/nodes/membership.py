@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from attrs import evolve, field, frozen
 
@@ -15,6 +16,8 @@ from autoscaler.sdk import Direction, Event, Group, Instance, Stage, Status
 
 @frozen
 class Member:
+    """A Nomad node, and the cloud's instance that it runs on."""
+
     node: Node
     instance: Instance
 
@@ -35,6 +38,8 @@ class DrainingNode:
 
 @frozen(kw_only=True)
 class Membership:
+    """A node group's instances matched to Nomad's nodes, and sorted by their state."""
+
     group: Group
     usable: Sequence[Member]
     unusable: Sequence[Member]
@@ -43,7 +48,7 @@ class Membership:
     absent: Sequence[Instance]
     """Those that no node is known for."""
     unidentified: Sequence[Node]
-    """Live nodes that match the filter that do not say which instance they are."""
+    """Live nodes in the filter that do not say which instance they are."""
     foreign: Collection[str]
     """The IDs of the nodes that match the filter and are not the group's."""
     suspects: Collection[str]
@@ -103,11 +108,12 @@ def membership_of(
 ) -> Membership:
     """`removed` has the marks of nodes that we sent away, since a client that drains itself as it
     shuts down overwrites ours."""
+    matches = partial(in_filter, node_filter)
     on_instance: dict[str | None, list[Node]] = defaultdict(list)
     for node in sorted(nodes, key=lambda each: (each.down, -each.create_index)):
         on_instance[instance_of(node)].append(node)
-    draining_nodes = list(_draining_nodes(name, group, on_instance, removed))
-    leaving = {draining.mark.instance for draining in draining_nodes if draining.instance}
+    going = list(_draining_nodes(name, group, on_instance, removed))
+    leaving = {draining.mark.instance for draining in going if draining.instance}
 
     usable, unusable, joining, absent = [], [], [], []
     for instance in group.instances:
@@ -121,41 +127,32 @@ def membership_of(
         alone = len(found) == 1 or found[1].down
         if instance.stage is Stage.ARRIVING or node.status == "initializing":
             joining.append(member)
-        elif (
-            node.usable
-            and alone
-            and instance.stage is Stage.IN_SERVICE
-            and in_filter(node_filter, node)
-        ):
+        elif node.usable and alone and instance.stage is Stage.IN_SERVICE and matches(node):
             usable.append(member)
         else:
             unusable.append(member if alone else Member(node, evolve(instance, protected=True)))
 
-    ours = {m.node.id for m in (*usable, *unusable, *joining)} | {
-        each.node.id for each in draining_nodes
-    }
+    ours = {m.node.id for m in (*usable, *unusable, *joining)} | {each.node.id for each in going}
     # A mark says which instance a node was. If it now says otherwise, that one looks absent.
-    accounted = ours - {e.node.id for e in draining_nodes if instance_of(e.node) != e.mark.instance}
+    accounted = ours - {e.node.id for e in going if instance_of(e.node) != e.mark.instance}
     return Membership(
         group=group,
         usable=usable,
         unusable=unusable,
         joining=joining,
-        draining=draining_nodes,
+        draining=going,
         absent=absent,
         unidentified=[
-            n
-            for n in on_instance.get(None, ())
-            if in_filter(node_filter, n) and not n.down and n.id not in ours
+            n for n in on_instance.get(None, ()) if matches(n) and not n.down and n.id not in ours
         ],
-        foreign=frozenset(n.id for n in nodes if in_filter(node_filter, n) and n.id not in ours),
+        foreign=frozenset(n.id for n in nodes if matches(n) and n.id not in ours),
         suspects=frozenset(
             node.id
             for instance_id, found in on_instance.items()
             for node in found
             if node.id not in accounted
             and not node.down
-            and (instance_id is None or node.id in ours or in_filter(node_filter, node))
+            and (instance_id is None or node.id in ours or matches(node))
         ),
         last_drain=_last_drain(name, nodes),
     )

@@ -24,6 +24,8 @@ _EMPTY = (Selector.EMPTY, Selector.EMPTY_IGNORE_SYSTEM)
 
 @frozen(kw_only=True)
 class Candidate:
+    """A node that a selector offers for removal."""
+
     member: Member
     selector: Selector
     working: bool

@@ -49,6 +49,8 @@ class Supply:
 
 @frozen(kw_only=True)
 class Blocked:
+    """A task group that Nomad cannot place, and whether new nodes would help."""
+
     evaluation: str
     work: Work
     count: int
@@ -60,6 +62,8 @@ class Blocked:
 
 @frozen(kw_only=True)
 class Needed:
+    """The answer to `nodes_needed`, with the plan behind it."""
+
     nodes: int
     urgent: bool
     """Work is waiting for them."""
@@ -67,6 +71,8 @@ class Needed:
 
 
 class Demand:
+    """Works out how many nodes a group's running and blocked work needs."""
+
     def __init__(
         self, situation: Situation, snapshot: ClusterSnapshot, queue: Queue, supply: Supply
     ) -> None:

@@ -37,6 +37,8 @@ class OrphanSearch:
 
 @frozen(kw_only=True)
 class OrphanedDrains:
+    """The task that undoes this agent's drains whose policy is gone."""
+
     clients: Sequence[NodeClient]
     groups_state: NodeGroupsState
     watch: OrphanSearch

@@ -16,6 +16,8 @@ _LONGEST_REASON = 500
 
 
 class JobLoad(NamedTuple):
+    """One task group's running and blocked work, as a share of a node."""
+
     group: GroupKey
     running: int
     blocked: int

@@ -16,6 +16,7 @@ from autoscaler.config.node_groups import (
 )
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
 from autoscaler.nodes import drain_marks
+from autoscaler.nodes.cluster_cache import ClusterCache
 from autoscaler.nodes.cluster_reader import ClusterReader, counts_across_nodes
 from autoscaler.nodes.membership import in_filter, membership_of
 from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Supply
@@ -44,11 +45,17 @@ _TRY_AGAIN_AFTER = 3600.0
 
 @frozen(kw_only=True)
 class NomadSource:
+    """The `nomad-apm` metric source: queries about task groups, nodes and blocked work."""
+
     groups: NomadMetrics
     nomad: NodeClient
     filters: NodeStateRules
     groups_state: NodeGroupsState
     run_blocking: RunBlocking
+
+    @property
+    def _cache(self) -> ClusterCache:
+        return self.groups_state.cluster_cache(self.nomad)
 
     async def query(self, query: Query) -> Sequence[Series]:
         """Nomad has only the present, so the answer is one point whatever the range."""
@@ -61,7 +68,7 @@ class NomadSource:
         return [] if value is None else [Series(points=(Point(query.end, value),))]
 
     async def _nodes(self, node_filter: NodeFilter) -> list[Node]:
-        listed = await self.groups_state.cluster_cache(self.nomad).nodes(self.nomad)
+        listed = await self._cache.nodes(self.nomad)
         return [node for node in listed if in_filter(node_filter, node)]
 
     async def _allocated(self, asked: NodeQuery) -> float | None:
@@ -75,9 +82,7 @@ class NomadSource:
             return None
         # A draining node is no capacity, and its services are about to need some.
         draining = [node.id for node in ready if node.drain and not self.filters.ignore_drain]
-        placed = await self.groups_state.cluster_cache(self.nomad).allocations(
-            self.nomad, [*counted, *draining]
-        )
+        placed = await self._cache.allocations(self.nomad, [*counted, *draining])
         used = claimed_by(a for a in placed if a.node_id in counted or a.job_type == "service")
         has, resource = total(map(capacity_of, counted.values())), asked.name.rpartition("_")[2]
         if getattr(has, resource) <= 0:
@@ -86,29 +91,22 @@ class NomadSource:
 
     def _own(self, asked: NodeQuery, target: Config) -> GroupPolicyState | None:
         """What the policy's own target has just found, if the query is about its group."""
-        if asked.node_filter != NodeFilter(
-            **{key: target.get(key, "") for key in NODE_FILTER_KEYS}
-        ):
+        its_filter = NodeFilter(**{key: target.get(key, "") for key in NODE_FILTER_KEYS})
+        if asked.node_filter != its_filter:
             return None
-        own = self.groups_state.policy(target)
-        recent = (
-            own.last_snapshot
-            and trio.current_time() - own.last_snapshot.time < _LAST_SNAPSHOT_LASTS
-        )
-        return own if recent else None
+        last = (own := self.groups_state.policy(target)).last_snapshot
+        return own if last and trio.current_time() - last.time < _LAST_SNAPSHOT_LASTS else None
 
     async def _demand(self, asked: NodeQuery, query: Query) -> Series:
-        reader = ClusterReader(self.nomad, cache := self.groups_state.cluster_cache(self.nomad))
-        known, own = (
-            self.groups_state.demand((self.nomad.cluster, asked)),
-            self._own(asked, query.target),
-        )
-        last_snapshot, counts_nodes = own and own.last_snapshot, asked.name == "nodes_needed"
+        reader = ClusterReader(self.nomad, self._cache)
+        known = self.groups_state.demand((self.nomad.cluster, asked))
+        own = self._own(asked, query.target)
+        last, counts_nodes = own and own.last_snapshot, asked.name == "nodes_needed"
         # The blocked come first, so that work that is placed meanwhile is seen, and only once.
         evaluations = await reader.blocked()
         summaries = await self._summaries(evaluations)
         waiting, missing = await reader.blocked_jobs(evaluations)
-        foreign = last_snapshot.situation.membership.foreign if last_snapshot else ()
+        foreign = last.situation.membership.foreign if last else ()
         listed = [node for node in await self._nodes(asked.node_filter) if node.id not in foreign]
         ours = {node.id for node in listed}
         movers = ours if counts_nodes else ()
@@ -117,7 +115,7 @@ class NomadSource:
             snapshot = await reader.cluster(movers, evaluations)
         nodes = [node for node in snapshot.nodes if node.id in ours]
         system_jobs, no_system_job = await self._system_jobs()
-        missing = missing or no_system_job or (await cache.visibility(self.nomad)).blind_spot
+        missing = missing or no_system_job or (await self._cache.visibility(self.nomad)).blind_spot
 
         held = sum(
             n.status == "ready" and not (n.usable or drain_marks.listed_mark(n)) for n in nodes
@@ -126,13 +124,9 @@ class NomadSource:
             shape=asked.shape,
             peers=await self._peers(nodes, listed, known),
             system_jobs=system_jobs,
-            unusable=last_snapshot.unusable if last_snapshot else held,
+            unusable=last.unusable if last else held,
         )
-        situation = (
-            last_snapshot.situation
-            if last_snapshot
-            else _as_a_group(asked.node_filter, nodes, query.end)
-        )
+        situation = last.situation if last else _as_a_group(asked.node_filter, nodes, query.end)
         queue = Queue(
             evaluations=evaluations, summaries=summaries, jobs=waiting, given_up=_given_up(known)
         )
@@ -146,10 +140,8 @@ class NomadSource:
         _time_what_waits(demand, known)
         _say_what_is_left_out(demand.blocked, known, asked.node_filter)
         if own and needed:
-            own.node_plan, own.counted = (
-                (needed.node_plan, trio.current_time()),
-                trio.current_time(),
-            )
+            own.node_plan = (needed.node_plan, trio.current_time())
+            own.counted = trio.current_time()
         value = needed.nodes if needed else _blocked_total(asked.name, demand.blocked)
         urgent = bool(own and needed and needed.urgent)
         return Series(points=(Point(query.end, value),), missing=missing, urgent=urgent)
@@ -160,15 +152,13 @@ class NomadSource:
         """The nodes that a new one is taken to resemble: those there are, or the last there was."""
         live = [node for node in nodes if node.status == "ready"]
         if newest := max(live or listed, key=lambda node: node.create_index, default=None):
-            found = await self.groups_state.cluster_cache(self.nomad).in_full(self.nomad, [newest])
+            found = await self._cache.in_full(self.nomad, [newest])
             known.like = next(iter(found), known.like)
         return live or ([known.like] if known.like else [])
 
     async def _system_jobs(self) -> tuple[list[JobSpec], str]:
         versions = {job.key: job.job_modify_index for job in await self.nomad.system_jobs()}
-        jobs, missing = await self.groups_state.cluster_cache(self.nomad).jobs(
-            self.nomad, versions, "system"
-        )
+        jobs, missing = await self._cache.jobs(self.nomad, versions, "system")
         return [jobs[key] for key in sorted(jobs)], missing
 
     async def _summaries(

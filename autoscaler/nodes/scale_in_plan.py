@@ -36,6 +36,8 @@ class Situation:
 
 @frozen
 class ScaleInPlan:
+    """Which nodes can go, and what keeps the others."""
+
     going: Sequence[Candidate]
     """In an order in which they can."""
     staying: Mapping[str, str]
@@ -58,6 +60,8 @@ class _Attempt(NamedTuple):
 
 
 class Planner:
+    """Works out, on the placement model, which of a group's nodes can go."""
+
     def __init__(self, situation: Situation, snapshot: ClusterSnapshot) -> None:
         self._situation, membership, settings = situation, situation.membership, situation.settings
         found, self._kept = node_selectors.candidates(

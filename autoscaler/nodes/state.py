@@ -1,4 +1,4 @@
-"""What is kept of node pools across reloads. None of it is needed after a crash."""
+"""What is kept of node groups across reloads. None of it is needed after a crash."""
 
 import hashlib
 import math
@@ -63,7 +63,7 @@ class GroupState:
 
 @frozen(kw_only=True)
 class LastSnapshot:
-    """What a policy's latest status found, for its queries and its upkeep."""
+    """What a policy's latest status found, for its queries and its drains."""
 
     time: float
     situation: Situation
@@ -80,6 +80,8 @@ class LastSnapshot:
 
 @define
 class GroupPolicyState:
+    """What one policy has lately seen of its node group, and planned for it."""
+
     last_snapshot: LastSnapshot | None = None
     reconciled: float | None = None
     """When the last pass began. None asks for one at once."""
@@ -93,6 +95,8 @@ class GroupPolicyState:
 
 @define
 class DemandState:
+    """What `nodes_needed` remembers from one query to the next."""
+
     like: Node | None = None
     """A node that the group has or had, which new ones are taken to resemble."""
     waiting_since: dict[tuple[str, str], float] = field(factory=dict)
@@ -102,6 +106,8 @@ class DemandState:
 
 @define
 class NodeGroupsState:
+    """All that is kept of node groups across reloads."""
+
     agent: str
     """Tells this agent's marks from those of another on the same cluster, across restarts."""
     shares_a_lock: bool = False

@@ -18,6 +18,8 @@ from autoscaler.tasks.threads import RunBlocking
 
 @frozen(kw_only=True)
 class NodeGroupTarget:
+    """A cloud as a target: it grows a node group, and drains nodes before they go."""
+
     cloud: AsyncCloud
     nomad: NodeClient
     groups_state: NodeGroupsState

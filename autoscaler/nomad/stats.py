@@ -1,3 +1,5 @@
+"""Reads allocations' stats and resources for `nomad-apm`, and remembers what saves a call."""
+
 from collections import Counter
 from collections.abc import Sequence
 

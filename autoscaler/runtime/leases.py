@@ -57,6 +57,8 @@ class Lease:
 
 
 class Leases:
+    """The agent's lease on each shard, which `ha` grants and policies wait for."""
+
     def __init__(self, shards: int | None, now: Callable[[], float]) -> None:
         self.shards = shards
         """None without high availability."""

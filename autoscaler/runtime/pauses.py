@@ -41,6 +41,8 @@ class Denied(PluginError):
 
 @define
 class Pauses:
+    """The agent's copy of the pause variables, and the check of one before a write."""
+
     by_key: dict[str, Pause] = field(factory=dict)
     readable: bool | None = None
     """None until Nomad has said. False if the token has never had the right, so pausing is off."""

@@ -28,6 +28,8 @@ class _Wait:
 
 @define
 class Waits:
+    """What a policy is waiting for, and since when, for the debug dump."""
+
     _open: dict[_Wait, tuple[str, float]] = field(factory=dict)
 
     def on(self, what: str) -> _Wait:

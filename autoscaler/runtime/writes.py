@@ -41,6 +41,8 @@ class Pace:
 
 @define(eq=False)
 class WriteTurn:
+    """A hold on one target, under which one write may be sent."""
+
     _nursery: trio.Nursery
     _held: contextlib.ExitStack
     _lease: Lease
@@ -86,6 +88,8 @@ class WriteTurn:
 
 
 class Writes:
+    """The queue of writes: one at a time for each target, and a few for each type of policy."""
+
     def __init__(self, nursery: trio.Nursery, leases: Leases, *, forbidden: bool = False) -> None:
         """If writes are `forbidden`, nobody ever gets a turn."""
         self._nursery, self._leases, self._forbidden = nursery, leases, forbidden

@@ -19,11 +19,15 @@ from autoscaler.sdk._values import (
 
 
 class Source(Protocol):
+    """A metric source: it answers queries."""
+
     async def query(self, query: Query, /) -> Sequence[Series]:
         """Return every series that matches. No data is an empty result, never a zero."""
 
 
 class Strategy(Protocol):
+    """Turns a metric into the count that a check votes for."""
+
     async def run(self, given: StrategyInput, /) -> Proposal:
         """Propose a count. The agent applies min, max and the cooldown."""
 
@@ -43,19 +47,27 @@ class Target(Protocol):
 
 @runtime_checkable
 class ConfirmingTarget(Target, Protocol):
+    """A target that has a more thorough status, for just before a write."""
+
     async def confirm(self, config: Config, /) -> Status | None:
         """Stand in for `status` just before a write, where a costlier read is worth it."""
 
 
 class SyncSource(Protocol):
+    """A `Source` that blocks. It is called in a thread."""
+
     def query(self, query: Query, /) -> Sequence[Series]: ...
 
 
 class SyncStrategy(Protocol):
+    """A `Strategy` that blocks. It is called in a thread."""
+
     def run(self, given: StrategyInput, /) -> Proposal: ...
 
 
 class SyncTarget(Protocol):
+    """A `Target` that blocks. It is called in a thread."""
+
     def identify(self, config: Config, /) -> str: ...
 
     def status(self, config: Config, /) -> Status | None: ...

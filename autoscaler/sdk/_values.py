@@ -11,6 +11,8 @@ Config = Mapping[str, str]
 
 
 class Direction(enum.StrEnum):
+    """Which way a count moves."""
+
     DOWN = "down"
     NONE = "none"
     UP = "up"
@@ -23,12 +25,16 @@ class Direction(enum.StrEnum):
 
 
 class Point(NamedTuple):
+    """One sample of a metric."""
+
     time: float
     value: float
 
 
 @frozen(kw_only=True, field_transformer=checked)
 class Series:
+    """The points of one time series, and what is missing from them."""
+
     points: Annotated[tuple[Point, ...], _checks.sequence]
     missing: str = ""
     """What the points leave out, if anything. Partial data may grow a target but not shrink it."""
@@ -45,6 +51,8 @@ class Series:
 
 @frozen(kw_only=True)
 class Query:
+    """What a source is asked: a check's query, over a range of time."""
+
     text: str
     start: float
     end: float
@@ -61,6 +69,8 @@ class Query:
 
 @frozen(kw_only=True)
 class StrategyInput:
+    """What a strategy is given: its keys, the metric and the target's counts."""
+
     config: Config
     points: tuple[Point, ...]
     """Finite values, oldest first. Empty only for a check that has no query."""
@@ -114,6 +124,8 @@ class Restriction(NamedTuple):
 
 @frozen(kw_only=True, field_transformer=checked)
 class Status:
+    """A target's counts, and what it is busy with."""
+
     desired: Count
     running: Count
     """A target that knows one count reports it as both."""
@@ -146,6 +158,8 @@ class Status:
 
 @frozen(kw_only=True)
 class Action:
+    """A change of a target's count that has been decided."""
+
     count: int
     """The absolute count to set."""
     direction: Direction

@@ -1,3 +1,5 @@
+"""The simulated metric sources: Prometheus, and allocations' stats for nomad-apm."""
+
 import functools
 import math
 from collections.abc import Iterable, Mapping

@@ -64,10 +64,8 @@ class World:
         self.state.workload = self.workload = ScenarioWorkload(scenario)
         self.state.on_counts = self._counts_changed
         self.nomad = SimNomad(self.state, stats=self._stats, on_scale=self._scaled)
-        self.nomad.before_scale, self.nomad.before_fail = (
-            self.watchers.scaling,
-            self.watchers.failing,
-        )
+        self.nomad.before_scale = self.watchers.scaling
+        self.nomad.before_fail = self.watchers.failing
         self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
         self.wires = [

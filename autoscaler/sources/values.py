@@ -1,4 +1,4 @@
-"""Reads numbers and messages out of a server's JSON."""
+"""Reads a source's reply, within limits, since that takes CPU from every policy."""
 
 import itertools
 import math

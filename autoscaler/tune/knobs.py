@@ -21,6 +21,8 @@ _STEP_LIMITS = ("max_scale_up", "max_scale_down")
 
 @frozen(kw_only=True)
 class Knob:
+    """A setting that the search may change, with the values to try."""
+
     values: Sequence[Value]
     """The first is the likeliest to do well: up at once, and down in small steps."""
     turn: Callable[[Policy, Value], Policy]

@@ -15,6 +15,8 @@ _GUTTER = 10
 
 @frozen
 class Frame:
+    """The part of the plane of cost and shortage that a chart shows."""
+
     most_short: float
     least_hours: float
     most_hours: float

@@ -32,6 +32,8 @@ class Counts(NamedTuple):
 
 
 class Stretch(NamedTuple):
+    """A span of time in which neither the need nor the counts change."""
+
     time: float
     seconds: float
     needed: int
@@ -64,11 +66,9 @@ class SampledLoad:
             until, (_, desired, running) = min(times[need], changes[have], end), counts[have - 1]
             if until > start:
                 yield Stretch(start, until - start, self._needed[need - 1], desired, running)
-            need, have, start = (
-                need + (times[need] == until),
-                have + (changes[have] == until),
-                until,
-            )
+            need = need + (times[need] == until)
+            have = have + (changes[have] == until)
+            start = until
 
     def score(self, counts: Sequence[Counts], start: float, end: float) -> Score:
         score = Score()

@@ -23,6 +23,8 @@ _RUNNERS_UP = 8
 
 @frozen
 class Trial:
+    """One version of the policy, and its score."""
+
     policy: Policy
     score: Score
     shape: Policy
@@ -58,6 +60,8 @@ class _Spent(Exception):
 
 @define(kw_only=True)
 class SettingsSearch:
+    """A search for the cheapest settings within a budget of shortage."""
+
     run: Callable[[Policy], Score]
     knobs: Sequence[Knob]
     dials: Mapping[int, tuple[str, float]]

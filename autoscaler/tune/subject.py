@@ -49,6 +49,8 @@ class QueryAnswer:
 
 @frozen(kw_only=True)
 class TunedPolicy:
+    """The policy that is tuned, with the scenario and the service that it runs in."""
+
     scenario: Scenario
     seed: int
     policy: Policy

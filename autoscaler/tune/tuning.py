@@ -22,6 +22,8 @@ _FEWEST_TICKS = 10
 
 @frozen(kw_only=True)
 class Scored:
+    """A policy with its scores on the searched part, the held-out part and the whole."""
+
     policy: Policy
     settings: Mapping[str, str]
     replay: Replay
@@ -32,6 +34,8 @@ class Scored:
 
 @frozen(kw_only=True)
 class Tuning:
+    """The result of a search."""
+
     subject: TunedPolicy
     budget: float
     split: float

@@ -209,7 +209,7 @@ async def test_a_write_in_flight_holds_its_target_across_a_reload(world, web):
     await trio.sleep(50)
     assert len(world.wire.seen(is_write)) == 1
     assert world.nomad.counts(web) == [3]
-    assert len(world.logged("scaled up")) == 1
+    assert len(world.emitted("scale.done")) == 1
 
 
 async def test_an_action_not_yet_sent_dies_with_its_generation(world, web):

@@ -53,7 +53,7 @@ async def test_a_policy_that_a_restore_took_away_stops(world, how):
         world.nomad.state.groups_by_policy.pop(job.policy_id).policy = None
     world.metrics["load"] = 0
     await trio.sleep(12)
-    assert (job.desired, len(world.logged("policy stopped"))) == (8, 1)
+    assert (job.desired, len(world.emitted("policy.stopped"))) == (8, 1)
 
 
 async def test_it_holds_for_a_target_other_than_the_policys_own_job(world):
@@ -210,5 +210,5 @@ def test_no_node_is_terminated_while_pauses_cannot_be_read(monkeypatch):
         work("job", type="batch", count=3, memory=3000, lasts="3m", node_class="w"),
         expect("10m", desired=2, running=2),
     )
-    assert story.said("terminated a node's instance")[0].time >= 480
+    assert story.steps("drain.terminated")[0].time >= 480
     assert story.said("a termination has to wait")

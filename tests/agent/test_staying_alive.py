@@ -149,7 +149,7 @@ async def test_a_scale_call_that_never_returns_is_given_up_counted_and_read_back
     assert (world.metric("scale.invoke.error_count"), len(world.wire.seen(is_write))) == (0, 1)
     await trio.sleep(11)
     assert world.metric("scale.invoke.error_count") == 1
-    assert [line["landed"] for line in world.logged("read back an")] == [False]
+    assert [each.landed for each in world.emitted("scale.read_back")] == [False]
     assert world.nomad.counts(job) == [3]
 
 
@@ -163,7 +163,7 @@ async def test_a_write_whose_reply_is_lost_is_not_repeated_and_starts_the_cooldo
     world.metrics["load"] = 5
     world.nomad.forget_events(job)
     await trio.sleep(50)
-    assert [line["landed"] for line in world.logged("read back an")] == [True]
+    assert [each.landed for each in world.emitted("scale.read_back")] == [True]
     assert world.nomad.counts(job) == [3]
     await trio.sleep(20)
     assert world.nomad.counts(job) == [3, 5]

@@ -52,7 +52,7 @@ async def test_a_change_applies_without_a_reload(world, job, write):
     await trio.sleep(20)
     write(world, file_policy("web", high=12))
     await trio.sleep(15)
-    assert (world.nomad.counts(job), world.logged("reloaded")) == ([2, 9], [])
+    assert (world.nomad.counts(job), world.emitted("reload.done")) == ([2, 9], [])
     assert len(world.logged("files have changed")) == 1
 
 
@@ -86,7 +86,7 @@ async def test_a_file_that_is_away_for_a_moment_stops_no_policy(world, job):
     await trio.sleep(0.9)
     world.policy_file("web", file_policy("web", high=15))
     await trio.sleep(5)
-    assert (len(world.logged("policy updated")), world.logged("policy stopped")) == (1, [])
+    assert (len(world.logged("policy updated")), world.emitted("policy.stopped")) == (1, [])
 
 
 async def test_only_the_files_that_have_changed_are_read_again(world, job, monkeypatch):

@@ -55,7 +55,7 @@ async def test_once_there_is_a_token_a_stranger_reloads_nothing(world, stranger,
     await start(world, TOKEN)
     assert (await reload(world, path, **stranger))[0] == 401
     await trio.sleep(5)
-    assert not world.logged("reloaded")
+    assert not world.emitted("reload.done")
 
 
 @pytest.mark.parametrize("caller", [{}, {"origin": "http://localhost:8080"}, WITH_TOKEN])

@@ -11,10 +11,10 @@ from autoscaler.sim.fuzz import agents as fuzz_agents
 from autoscaler.sim.fuzz import services
 from autoscaler.sim.nomad.variables import SimVariables
 from autoscaler.sim.run import simulate
-from autoscaler.sim.world import World
 from tests.sim.pools import Story, event, expect, fault, policy, pool, work
 from tests.sim.scenarios import block, run, service
 from tests.sim.test_checkers import wrap
+from tests.support.calls import watch_calls
 from tests.support.world import file_policy
 
 FAILOVER = 2 * 60 + 30
@@ -56,10 +56,8 @@ def leads(story):
 
 @pytest.fixture
 def calls(monkeypatch):
-    seen, began = [], World._began
-    monkeypatch.setattr(
-        World, "_began", lambda world, call: (seen.append(call), began(world, call))
-    )
+    seen = []
+    watch_calls(monkeypatch, "began", seen.append)
     return seen
 
 

@@ -34,6 +34,6 @@ def test_a_drained_node_is_terminated_only_once_nomad_confirms_the_jobspecs_poli
         fault("error", on="policies", at="30s", lasts="270s"),
         expect("7m", desired=2, running=2, ineligible=0),
     )
-    assert [each.time < 30 for each in story.said("draining a node")] == [True]
+    assert [each.time < 30 for each in story.steps("drain.began")] == [True]
     assert story.said("a termination has to wait")
-    assert [each.time >= 300 for each in story.said("terminated a node's instance")] == [True]
+    assert [each.time >= 300 for each in story.steps("drain.terminated")] == [True]

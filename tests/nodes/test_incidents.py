@@ -19,7 +19,7 @@ def test_the_next_agent_finishes_a_drain_and_adopts_no_operators():
         expect(until="7m", terminations=0),
         expect("9m", desired=3, running=2, ineligible=1),
     )
-    assert story.nodes("terminated a node") == ["w-3"]
+    assert story.nodes("drain.terminated") == ["w-3"]
     assert story.world.pools["w"].nodes[-1].last_drain.meta == {"drained_by": "an operator"}
 
 
@@ -143,7 +143,7 @@ def test_a_node_whose_termination_fails_is_made_eligible(status):
         expect("4m", until="5m", desired=3, running=3, drains=0),
         expect("10m", desired=2, running=2),
     )
-    assert len(story.said("put a node back")) == 1
+    assert len(story.steps("drain.put_back")) == 1
 
 
 def test_policies_for_one_class_in_two_datacenters_see_only_their_own_nodes():

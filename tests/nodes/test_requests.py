@@ -2,20 +2,19 @@
 
 from collections import Counter
 
-from autoscaler.sim.world import World
 from tests.sim.pools import Story, policy, pool, work
+from tests.support.calls import watch_calls
 
 CHECK = 'query = "percentage-allocated_cpu"\nstrategy "target-value" { target = 50 }'
 
 
 def test_a_steady_pool_of_1000_nodes_takes_as_many_requests_as_one_of_10(monkeypatch):
-    paths, began = Counter(), World._began
+    paths = Counter()
 
-    def count(world, call):
+    def count(call):
         # The first evaluation reads each node in full.
         if call.request and call.started > 15:
             paths[call.request.path] += 1
-        began(world, call)
 
     def requests(nodes):
         paths.clear()
@@ -23,7 +22,7 @@ def test_a_steady_pool_of_1000_nodes_takes_as_many_requests_as_one_of_10(monkeyp
         Story(policy(check=CHECK, low=nodes, high=nodes), pool(nodes), busy, duration="45s")
         return dict(paths)
 
-    monkeypatch.setattr(World, "_began", count)
+    watch_calls(monkeypatch, "began", count)
     few = requests(10)
     assert few["/v1/allocations"] >= 2
     assert requests(1000) == few

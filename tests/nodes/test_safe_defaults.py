@@ -228,7 +228,7 @@ def test_a_cordoned_node_and_a_protected_instance_are_left_alone():
         event("node", "0s", do="disable", node=1),
         duration="2m",
     )
-    assert (story.left(), story.nodes("draining a node")) == (["w-1", "w-2"], ["w-3"])
+    assert (story.left(), story.nodes("drain.began")) == (["w-1", "w-2"], ["w-3"])
 
 
 def test_two_groups_do_not_each_count_on_the_others_room():
@@ -314,15 +314,15 @@ def test_a_node_whose_deletion_may_be_queued_is_not_put_back(monkeypatch, interr
         event(interruption, "40s"),
         duration="7m",
     )
-    assert story.nodes("draining a node") == ["w-2"]
-    assert not story.said("put a node back")
+    assert story.nodes("drain.began") == ["w-2"]
+    assert not story.steps("drain.put_back")
 
 
 def seeing(monkeypatch, found):
     async def visibility_of(client):
         return found
 
-    monkeypatch.setattr("autoscaler.nodes.cache.visibility_of", visibility_of)
+    monkeypatch.setattr("autoscaler.nodes.cluster_cache.visibility_of", visibility_of)
 
 
 def test_a_token_that_misses_a_namespace_drains_nothing(monkeypatch):
@@ -373,7 +373,7 @@ def test_a_drain_that_the_first_release_began_is_finished_or_undone(monkeypatch,
         expect("6m", desired=left, ineligible=0, blocked=0),
         duration="7m",
     )
-    assert story.said("put a node back" if left == 2 else "terminated a node")
+    assert story.steps("drain.put_back" if left == 2 else "drain.terminated")
 
 
 @pytest.mark.parametrize("dry_run", ["true", "false"])

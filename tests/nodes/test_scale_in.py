@@ -8,6 +8,7 @@ from autoscaler.agent import agent
 from autoscaler.sim.scenario.model import NodeChange
 from autoscaler.sim.world import World
 from tests.sim.pools import Story, edit, event, expect, fault, policy, pool, work
+from tests.support.calls import watch_calls
 
 LONG = {"memory": 3000, "type": "batch", "lasts": "10m"}
 NEWEST = {"node_selector_strategy": "newest_create_index"}
@@ -16,10 +17,8 @@ NEWEST = {"node_selector_strategy": "newest_create_index"}
 @pytest.fixture
 def calls(monkeypatch):
     """Every call that the agent makes, as the world sees it."""
-    seen, began = [], World._began
-    monkeypatch.setattr(
-        World, "_began", lambda world, call: (seen.append(call), began(world, call))
-    )
+    seen = []
+    watch_calls(monkeypatch, "began", seen.append)
     return seen
 
 
@@ -43,7 +42,7 @@ def test_selectors(selector, chosen):
         work("small", memory=1000),
         duration="7m",
     )
-    assert story.nodes("draining a node") == chosen
+    assert story.nodes("drain.began") == chosen
     assert not story.said("scaling is blocked")
 
 
@@ -55,7 +54,7 @@ def test_least_busy_counts_pending_work_and_both_resources():
         work("b", memory=2000, cpu=3900),
         work("c", memory=2050, cpu=1000),
     )
-    assert story.nodes("draining a node") == ["w-1"]
+    assert story.nodes("drain.began") == ["w-1"]
 
 
 def test_a_protected_node_stays_even_if_it_is_protected_during_its_drain():
@@ -66,7 +65,7 @@ def test_a_protected_node_stays_even_if_it_is_protected_during_its_drain():
         event("node", "0s", do="protect", node=3),
         event("node", "2m", do="protect", node=2),
     )
-    assert (story.nodes("put a node back"), story.left()) == (["w-2"], ["w-2", "w-3"])
+    assert (story.nodes("drain.put_back"), story.left()) == (["w-2"], ["w-2", "w-3"])
 
 
 def test_no_more_than_the_cap_drain_at_once():
@@ -117,7 +116,7 @@ def test_a_node_that_was_enabled_and_later_disabled_is_not_taken_for_ours():
         expect("2m", ineligible=1, terminations=0),
         duration="30m",
     )
-    assert story.nodes("draining a node") == ["w-3"]
+    assert story.nodes("drain.began") == ["w-3"]
 
 
 def test_drains_of_nomad_autoscaler_are_reported_and_left_alone():
@@ -198,7 +197,7 @@ def test_a_node_is_put_back_if_another_dies_during_its_drain():
         expect("3m", running=2),
         expect(terminations=1),
     )
-    assert "only 1 usable would be left, not 2" in story.said("put a node back")[0].text
+    assert "only 1 usable would be left, not 2" in story.steps("drain.put_back")[0].reason
 
 
 @pytest.mark.parametrize(
@@ -238,7 +237,7 @@ def test_an_ineligible_node_that_is_put_back_stays_ineligible():
         fault("error", on="terminate", status=403),
         expect("1s", ineligible=1, running=2),
     )
-    assert story.nodes("put a node back") == ["w-3"]
+    assert story.nodes("drain.put_back") == ["w-3"]
 
 
 def test_a_termination_whose_reply_is_lost_is_not_repeated(calls):
@@ -253,7 +252,7 @@ def test_throttling_is_waited_out():
         fault("error", on="terminate", status=429, lasts="1m"),
         expect("80s", desired=2),
     )
-    assert not story.said("put a node back")
+    assert not story.steps("drain.put_back")
 
 
 def test_a_node_is_purged_only_once_it_cannot_come_back():

@@ -44,7 +44,7 @@ def throttled(reads):
 def test_a_long_drain_stays_within_a_ration_of_12_reads_a_minute(reads):
     story = Story(policy(), *LONG_DRAIN)
 
-    (drained,), (ended,) = story.said("draining a node"), story.said("terminated a node")
+    (drained,), (ended,) = story.steps("drain.began"), story.steps("drain.terminated")
     assert ended.time - drained.time > 480
     assert 30 < sum(180 <= time < 480 for time in reads) <= 5 * 12
 
@@ -58,13 +58,13 @@ def test_a_large_scale_in_stays_within_the_ration_and_ends(reads, staggered):
     large = policy(high=50, node_drain_max_parallel=50, node_purge="true")
     story = Story(large, pool(31, 1), *jobs, duration="20m")
     assert (throttled(reads), len(story.left())) == ([], 1)
-    assert len(story.said("purged a node")) == 30
+    assert len(story.steps("drain.purged")) == 30
 
 
 def test_withdrawing_many_instances_stays_within_the_ration(reads):
     large = policy(high=50, launch_timeout="5m")
     story = Story(large, pool(1, {"0s": 46, "2m": 1}, never_join=45), duration="20m")
-    assert (throttled(reads), len(story.said("never joined Nomad"))) == ([], 45)
+    assert (throttled(reads), len(story.steps("drain.written_off"))) == ([], 45)
 
 
 def test_a_scale_in_ends_even_if_the_status_takes_the_whole_ration(reads):
@@ -118,4 +118,4 @@ def test_a_policy_that_drops_its_pool_leaves_no_drain_behind(monkeypatch):
     monkeypatch.setattr(model, "has_a_node_filter", lambda config: True)
     grow_only = policy(low=2).replace('node_class = "w"', "")
     story = Story(policy(), *LONG_DRAIN, edit("2m", grow_only), expect("5m", desired=2, running=2))
-    assert story.nodes("no longer scales its group") == story.nodes("draining a node") != []
+    assert story.nodes("no longer scales its group") == story.nodes("drain.began") != []

@@ -56,8 +56,8 @@ def test_nor_is_a_node_that_loses_its_id_while_it_drains(monkeypatch, new_id, la
         pool(2, 1),
         work("job", count=2, memory=3000, type="batch", lasts="40m"),
     )
-    assert story.nodes("draining a node") == ["w-2"]
-    assert story.said("draining a node")[0].time < 60
+    assert story.nodes("drain.began") == ["w-2"]
+    assert story.steps("drain.began")[0].time < 60
     assert story.left() == ["w-1", "w-2"]
 
 

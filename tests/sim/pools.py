@@ -1,5 +1,10 @@
 """Small scenarios with node pools, as text."""
 
+from types import SimpleNamespace
+
+import attrs
+import trio
+
 from autoscaler.sim.run import simulate
 from tests.sim.scenarios import block, read
 
@@ -65,15 +70,27 @@ class Story:
         self._look, self._meddle, self.seen = look, meddle, None
         scenario, problems = read(f'duration = "{duration}"' + "".join(parts))
         assert scenario, problems
-        self.timeline, self.events, self.world = [], [], None
+        self.timeline, self.events, self._times, self.world = [], [], [], None
         outcome = simulate(
-            scenario, seed, self.timeline.append, self._keep, subscribers=[self.events.append]
+            scenario, seed, self.timeline.append, self._keep, subscribers=[self._note]
         )
         failures = [v for v in outcome.verdicts if v.failures]
         failures += (each for each in outcome.violations if each.invariant != unchecked)
         assert not failures, "\n".join(
             [str(failures), *(f"{e.time:.1f} {e.text}" for e in self.timeline)]
         )
+
+    def _note(self, event):
+        self.events.append(event)
+        self._times.append(trio.current_time())
+
+    def steps(self, name):
+        """The events of this name, such as "drain.began", each with its time."""
+        return [
+            SimpleNamespace(time=time, **attrs.asdict(event, recurse=False))
+            for time, event in zip(self._times, self.events, strict=True)
+            if event.name == name
+        ]
 
     def _keep(self, time, world):
         self.world = world
@@ -85,9 +102,9 @@ class Story:
     def said(self, text):
         return [entry for entry in self.timeline if text in entry.text]
 
-    def nodes(self, text):
-        """The names of the nodes in the lines that have this text."""
-        return sorted(entry.text.split("node=")[1].split()[0] for entry in self.said(text))
+    def nodes(self, name):
+        """The names of the nodes in these events."""
+        return sorted(each.node.split()[0] for each in self.steps(name))
 
     def left(self, pool="w"):
         return [node.name for node in self.world.pools[pool].nodes]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from autoscaler.sim.world import World
 from tests.sim.scenarios import block, read, run, service, web
 from tests.sim.test_checkers import IN_JOBSPEC
+from tests.support.calls import watch_calls
 from tests.support.world import file_policy
 
 NAMES = ["web", "web-2", "web-3"]
@@ -30,14 +30,13 @@ def test_each_copy_is_scaled_by_a_policy_of_its_own(text):
 
 @pytest.mark.parametrize("text", [IN_A_FILE, IN_A_JOB], ids=["file", "job"])
 def test_each_copy_asks_a_query_of_its_own(monkeypatch, text):
-    asked, began = {}, World._began
+    asked = {}
 
-    def note(world, call):
+    def note(call):
         if call.kind == "query":
             asked[call.request.form["query"]] = call.service
-        began(world, call)
 
-    monkeypatch.setattr(World, "_began", note)
+    watch_calls(monkeypatch, "began", note)
     run(copied(text))
     assert sorted(asked.values()) == NAMES
 

@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from autoscaler.sim.scenario.timed_blocks import FAULTS
-from autoscaler.sim.world import World
 from tests.sim import pools
 from tests.sim.scenarios import actions, block, run, web
+from tests.support.calls import watch_calls
 
 
 def fault(kind, **keys):
@@ -19,11 +19,10 @@ def fault(kind, **keys):
 def first_call(monkeypatch):
     """Runs a scenario. Gives how long the first call of a kind lasted, its status, and whether it
     brought data; then the timeline."""
-    calls, ended = [], World._ended
+    calls = []
 
-    def note(world, call):
+    def note(call):
         calls.append((call, round(trio.current_time() - call.started, 3)))
-        ended(world, call)
 
     def first(kind, faults):
         calls.clear()
@@ -32,7 +31,7 @@ def first_call(monkeypatch):
         call, lasted = next(each for each in calls if each[0].kind == kind)
         return (lasted, call.status, call.has_data and call.status == 200), timeline
 
-    monkeypatch.setattr(World, "_ended", note)
+    watch_calls(monkeypatch, "ended", note)
     return first
 
 

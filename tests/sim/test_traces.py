@@ -37,6 +37,9 @@ FORMS = {
     "clean": CLEAN,
     "bom-crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16-tabs": CLEAN.replace(",", "\t").encode("utf-16"),
+    "ragged-tabs-with-decimal-commas": table(
+        "time\tvalue\thost\tnote", ISO, ("1234,5\ta\tdeploy", "7,0\ta", "0,25\ta\tx"), "\t"
+    ),
     "windows-1252": f"Requêtes\n{CLEAN}".encode("cp1252"),
     "windows-1252-thousands": table("t;v", ISO, ["1\u00a0234,5", "7", "0,25"], ";").encode(
         "cp1252"

@@ -50,7 +50,7 @@ class World:
         self.nomad, self.prometheus = Nomad(nursery, self.now), FakePrometheus()
         self.metrics = self.prometheus.values
         self.wire = Wire({NOMAD: self.nomad, PROMETHEUS: self.prometheus})
-        self.lines = []
+        self.lines, self.events = [], []
         self.agent = None
         self.stopped = trio.Event()
         self.policies = directory / "policies"
@@ -69,6 +69,7 @@ class World:
     def host(self, *, env=None, run_blocking=inline):
         return Host(
             write_log=self.lines.append,
+            subscribers=[self.events.append],
             now=self.now,
             chance=random.Random(0),
             connect=self.wire.connect,
@@ -100,6 +101,9 @@ class World:
     def logged(self, text="", *, levels=("info", "warn", "error")):
         lines = (json.loads(line) for line in self.lines if text in line)
         return [line for line in lines if line["@level"] in levels]
+
+    def emitted(self, name):
+        return [event for event in self.events if event.name == name]
 
     def complaints(self, text=""):
         return self.logged(text, levels=("warn", "error"))

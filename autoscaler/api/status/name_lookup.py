@@ -12,7 +12,7 @@ _SHORTEST_ID = 8
 
 
 class NoSuchPolicy(PluginError):
-    pass
+    """Nothing has the name that an operator gave."""
 
 
 class Named(Protocol):

@@ -48,6 +48,8 @@ def about(text: str, default: object = NOTHING) -> Any:
 
 @frozen(kw_only=True)
 class Paused:
+    """An operator's pause."""
+
     since: float | None
     until: float | None = about("Null until it is resumed.")
     only: str | None = about("scale-in, scale-out, or null for both.")
@@ -57,6 +59,8 @@ class Paused:
 
 @frozen(kw_only=True)
 class Summary:
+    """A policy's row in the list."""
+
     id: str
     name: str
     source: str = about("nomad or file.")
@@ -89,6 +93,8 @@ class Summary:
 
 @frozen(kw_only=True)
 class CheckView:
+    """One check, as of the latest evaluation."""
+
     name: str
     group: str
     source: str | None
@@ -102,7 +108,8 @@ class CheckView:
 
 @frozen
 class Step:
-    """One line of a decision's reasoning, at a stage such as status, check, votes or result."""
+    """One line of a decision's reasoning. Its stage is status, check, votes, limits, behavior,
+    release, pause, settling, cooldown, reading or result."""
 
     stage: str
     text: str
@@ -110,6 +117,8 @@ class Step:
 
 @frozen(kw_only=True)
 class Trouble:
+    """A condition: a fault or warning that stands."""
+
     message: str
     cause: str
     since: float
@@ -117,6 +126,8 @@ class Trouble:
 
 @frozen(kw_only=True)
 class DrainView:
+    """A node that is being removed."""
+
     node: str
     node_id: str
     instance: str
@@ -127,6 +138,8 @@ class DrainView:
 
 @frozen(kw_only=True)
 class JobView:
+    """How many nodes one job's work amounts to."""
+
     job: str = about("Its namespace and ID.")
     running: int = about("Its allocations on the group's usable nodes.")
     blocked: int
@@ -136,6 +149,8 @@ class JobView:
 
 @frozen(kw_only=True)
 class NodeView:
+    """Whether a node would go in a scale-in, and why."""
+
     node: str
     node_id: str
     goes: bool
@@ -144,6 +159,8 @@ class NodeView:
 
 @frozen(kw_only=True)
 class NodePlan:
+    """What a node group's work needs, and which nodes would go."""
+
     needed: int | None = about("The value of nodes_needed, if the policy asks for it.")
     jobs: tuple[JobView, ...] = about("The 20 that weigh most in it, the blocked ones first.")
     nodes: tuple[NodeView, ...] = about("Those that would go, in order, and then the others.")
@@ -151,6 +168,8 @@ class NodePlan:
 
 @frozen(kw_only=True)
 class Happening:
+    """An entry of the decision log."""
+
     time: float
     kind: str = about("scaled, would-scale, failed, held, or observed for someone else's change.")
     reason: str
@@ -162,6 +181,8 @@ class Happening:
 
 @frozen(kw_only=True)
 class Metric:
+    """One check's values, at the times of the samples."""
+
     check: str
     values: tuple[float | None, ...]
 
@@ -179,6 +200,8 @@ class Samples:
 
 @frozen(kw_only=True)
 class Comparison:
+    """How a shadow's decisions compare with the real changes."""
+
     would_scale: int = about("How often the shadow would have scaled.")
     agreed: int = about("Real changes to the count that it would have chosen.")
     differed: int = about("Real changes to another.")
@@ -186,6 +209,8 @@ class Comparison:
 
 @frozen(kw_only=True)
 class Detail(Summary):
+    """One policy in depth."""
+
     warnings: tuple[str, ...] = about("About its newest version.", ())
     interval: float | None = None
     checks: tuple[CheckView, ...] = about("As of the latest evaluation.", ())
@@ -200,6 +225,8 @@ class Detail(Summary):
 
 @frozen(kw_only=True)
 class AgentView:
+    """The agent as a whole."""
+
     version: str
     time: float = about("The agent's clock.")
     role: str = about("single, leader, standby or shadow.")
@@ -211,6 +238,8 @@ class AgentView:
 
 @frozen(kw_only=True)
 class Tally:
+    """The number of policies of each severity."""
+
     error: int
     warning: int
     ok: int
@@ -219,6 +248,8 @@ class Tally:
 
 @frozen(kw_only=True)
 class Page:
+    """A page of the list of policies."""
+
     agent: AgentView
     severities: Tally = about("Of all policies, whatever the filters.")
     matched: int
@@ -228,12 +259,16 @@ class Page:
 
 @frozen(kw_only=True)
 class One:
+    """The reply about one policy."""
+
     agent: AgentView
     policy: Detail
 
 
 @frozen(kw_only=True)
 class Search:
+    """The filters and the page that a request for the list asks for."""
+
     text: str = ""
     """Part of a name or a target, or the start of an ID."""
     states: tuple[str, ...] = ()

@@ -14,6 +14,8 @@ _AT_ONCE = 1000
 
 
 class LogWriter:
+    """A bounded queue of log lines, and the thread that writes them."""
+
     def __init__(self, descriptor: int, backlog: int = _BACKLOG) -> None:
         self._descriptor = descriptor
         self._lines: queue.Queue[str | threading.Event] = queue.Queue(backlog)

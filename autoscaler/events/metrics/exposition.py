@@ -35,6 +35,8 @@ _JSON_LISTS = {
 
 @frozen
 class Exposition:
+    """The metrics, under the names that the telemetry settings give them."""
+
     metrics: Metrics
     settings: Telemetry
     hostname: str

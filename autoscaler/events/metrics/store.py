@@ -19,6 +19,8 @@ Labels = tuple[tuple[str, str], ...]
 
 
 class MetricKind(enum.Enum):
+    """Whether a metric is counted, set or timed."""
+
     COUNTER = enum.auto()
     GAUGE = enum.auto()
     TIMER = enum.auto()
@@ -26,6 +28,8 @@ class MetricKind(enum.Enum):
 
 @define(weakref_slot=False)
 class MetricSeries:
+    """One metric with one set of labels."""
+
     kind: MetricKind
     label_names: tuple[str, ...]
     key: tuple[str, ...]

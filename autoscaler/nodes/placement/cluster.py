@@ -20,6 +20,8 @@ from autoscaler.nomad.placement_api import PlacedAllocation, Size
 
 @define
 class PropertyCounts:
+    """How much of some work runs at each value of a node attribute, against a limit."""
+
     most: int
     values: Sequence[str | None]
     """Each node's."""
@@ -59,6 +61,8 @@ class AllocationKind:
 
 @frozen(kw_only=True)
 class ClusterSnapshot:
+    """A cluster's nodes, allocations and jobs, as Nomad gave them."""
+
     nodes: Sequence[Node]
     allocations: Mapping[str, Sequence[PlacedAllocation]]
     """By node."""

@@ -20,6 +20,8 @@ _STEPS_TO_COMPILE = 1000
 
 
 class Match(NamedTuple):
+    """The nodes that surely meet a requirement, and those that may. Each is a bit set."""
+
     sure: int
     possible: int
     """It includes the sure."""
@@ -27,6 +29,8 @@ class Match(NamedTuple):
 
 @define
 class Matcher:
+    """Finds the nodes that meet each requirement, and remembers them."""
+
     nodes: Sequence[Node]
     _alike: dict[Hashable, dict[Any, int]] = field(factory=dict)
     _matches: dict[Requirement, Match] = field(factory=dict)

@@ -11,6 +11,8 @@ from autoscaler.nodes.placement.resources import Vector
 
 @define
 class Room:
+    """The resources that each node has free."""
+
     _free: list[Vector]
     # The nodes that are known to lack an amount. Many sizes share their CPU or their memory.
     _lack_cpu: dict[int, int] = field(factory=dict)

@@ -42,6 +42,8 @@ class Limit(NamedTuple):
 
 
 class Need(NamedTuple):
+    """One requirement of some work, and the nodes that meet it."""
+
     requirement: Requirement
     match: Match
 
@@ -51,6 +53,8 @@ class Need(NamedTuple):
 
 @frozen(eq=False, kw_only=True)
 class Work:
+    """One allocation of a task group, in the model's terms."""
+
     group: GroupKey
     size: Vector
     batch: bool = False

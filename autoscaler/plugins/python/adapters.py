@@ -1,4 +1,4 @@
-"""An installed plugin as a source, a strategy or a target."""
+"""An installed plugin as a source, a strategy, a target or a cloud."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

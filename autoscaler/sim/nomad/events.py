@@ -12,6 +12,8 @@ HEARTBEAT = 30.0
 
 @frozen
 class StreamEvent:
+    """One event on Nomad's event stream."""
+
     index: int
     topic: str
     type: str
@@ -38,6 +40,8 @@ class StreamEvent:
 
 @define
 class StreamEvents:
+    """The recent events, which streams and blocking queries wait on."""
+
     recent: deque[StreamEvent] = field(factory=lambda: deque(maxlen=100))
     published: int = 0
     _arrived: trio.Event = field(factory=trio.Event)
@@ -60,6 +64,8 @@ class Refusal:
 
 
 class Subscription:
+    """One client's open event stream."""
+
     def __init__(
         self,
         changes: StreamEvents,

@@ -15,6 +15,8 @@ from autoscaler.sim.nomad.nodes import Machine, SimNode
 
 @frozen(kw_only=True)
 class CsiVolume:
+    """A registered CSI volume."""
+
     plugin: str
     zone: str = ""
     """Without one, every node that has the plugin can reach it."""

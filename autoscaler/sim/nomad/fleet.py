@@ -19,6 +19,8 @@ _DRAINER_LAG = 0.1
 
 @define
 class Fleet:
+    """The simulated nodes, and what can happen to them."""
+
     scheduler: Scheduler
     on_killed: Callable[[SimNode, SimAllocation], None] = lambda node, allocation: None
     """Batch work that was stopped before its end."""

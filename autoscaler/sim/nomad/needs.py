@@ -9,6 +9,8 @@ from autoscaler.sim.nomad.constraints import DISTINCT
 
 
 class SimSize(NamedTuple):
+    """Amounts of resources. The simulator has its own, so that it can judge the agent's."""
+
     cpu: int = 0
     memory: int = 0
     cores: int = 0
@@ -47,6 +49,8 @@ _PHASES = {"prestart": "before", "poststop": "after"}
 
 
 class SimConstraint(NamedTuple):
+    """A constraint of a job, a group or a task."""
+
     left: str
     operand: str
     right: str
@@ -55,6 +59,8 @@ class SimConstraint(NamedTuple):
 
 @frozen(kw_only=True, eq=False)
 class Needs:
+    """What one allocation of a task group asks of a node."""
+
     node_pool: str
     datacenters: Sequence[str]
     """Patterns. Without any, every datacenter will do."""

@@ -17,6 +17,8 @@ LISTS = ("/v1/nodes", "/v1/allocations", "/v1/evaluations")
 
 @define
 class NodeRoutes:
+    """The simulated Nomad's routes for nodes, and its lists of allocations and evaluations."""
+
     fleet: Fleet
     before_write: Callable[[SimNode, str, Request], None] = lambda node, action, request: None
 

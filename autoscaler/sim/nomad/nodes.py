@@ -20,6 +20,8 @@ NODE_FACTS = ("class", "datacenter", "pool", "unique.id", "unique.name")
 
 @frozen(kw_only=True)
 class Machine:
+    """What a simulated node offers, and what constraints can ask about it."""
+
     size: SimSize
     node_class: str = ""
     datacenter: str = "dc1"
@@ -83,6 +85,8 @@ class Machine:
 
 @define
 class SimDrain:
+    """A node's latest drain."""
+
     meta: Mapping[str, str]
     started: float
     updated: float
@@ -96,6 +100,8 @@ class SimDrain:
 
 @define(eq=False, kw_only=True)
 class SimNode:
+    """A client node of the simulated Nomad."""
+
     id: str
     name: str
     machine: Machine

@@ -16,6 +16,8 @@ from autoscaler.sim.nomad.state import State
 
 @define
 class Scheduler:
+    """Places allocations on the simulated nodes."""
+
     state: State
     nodes: dict[str, SimNode] = Factory(dict)
     volumes: dict[str, dict[str, CsiVolume]] = Factory(dict)

@@ -45,7 +45,7 @@ _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "summary": job_views.summary,
     "versions": lambda job: {"Versions": [job_views.version(job, each) for each in job.versions]},
 }
-_JOB_WRITES = {"": "submit-job", "scale": "scale-job", "revert": "submit-job"}
+_JOB_WRITES = {"": "submit-job", "scale": "scale-job"}
 _JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan") if each]
 _OF_NO_JOB: Mapping[str, object] = {"allocations": [], "evaluations": [], "deployment": None}
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
@@ -72,6 +72,8 @@ def _capabilities_in(rule: str) -> frozenset[str]:
 
 @define
 class SimNomad:
+    """The simulated Nomad's HTTP API."""
+
     state: State
     tokens: dict[str, Mapping[str, str]] = Factory(dict)
     """For each secret, its ACL policy ("scale", "read" or "write") by namespace, "*" or NODES, and
@@ -236,15 +238,7 @@ class SimNomad:
     def _change_job(self, request: Request, job: SimJob, action: str) -> Json:
         if action == "scale":
             return self._scale(job, request.json())
-        if action == "revert":
-            number = request.json()["JobVersion"]
-            if number == job.newest.number:
-                raise _Error(500, "can't revert to current version")
-            if (version := next((v for v in job.versions if v.number == number), None)) is None:
-                raise _Error(500, f'job "{job.id}" at version {number} not found')
-            self.state.revert(job, version)
-        else:
-            self.state.stop(job, purge=request.params.get("purge") == "true")
+        self.state.stop(job, purge=request.params.get("purge") == "true")
         return {"JobModifyIndex": job.newest.index}
 
     def _allocation(self, request: Request, allocation_id: str) -> Json:

@@ -42,6 +42,8 @@ class SimVariable:
 
 @define
 class SimVariables:
+    """The simulated Nomad's variables and locks."""
+
     state: State
     stored: dict[tuple[str, str], SimVariable] = Factory(dict)
     index: int = 1

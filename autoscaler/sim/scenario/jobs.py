@@ -142,10 +142,8 @@ def _known(**values: object) -> Json:
 def _scaling(group: Reader, key: _Spelling) -> Json | None:
     if (block := group.block(key("Scaling"))) is None:
         return None
-    body, lows = (
-        block.block(key("Policy")),
-        (block.integer(key("Min")), group.integer(key("Count"))),
-    )
+    body = block.block(key("Policy"))
+    lows = (block.integer(key("Min")), group.integer(key("Count")))
     return {
         "Enabled": block.flag(key("Enabled")),
         "Type": block.text(key("Type")),

@@ -120,6 +120,8 @@ def _delimiter(text: str) -> str:
     sample = "\n".join([line for line in lines if line[-1].isdigit()] or lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = [each for each in _DELIMITERS if each in _BEFORE_DATA.findall(sample)]
+    if {*sniffer.preferred} & {*"\t|"}.intersection(*sample.split("\n")):
+        return sniffer.preferred[0]  # Rows may be ragged, which would make decimal commas win.
     try:
         return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
     except csv.Error:

@@ -57,7 +57,7 @@ class Prometheus:
             found = await self._query(query)
             if not found and query.step is None and 0 < query.end - query.start < _SHORT_WINDOW:
                 return await self._from_a_longer_window(query)
-        except (TypeError, ValueError, OverflowError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             cause = cut(str(error), 300)
             raise PluginError(f"{self.http.route.address} sent no query result: {cause}") from None
         return found

@@ -229,7 +229,7 @@ def test_a_pause_after_an_unanswered_termination_strands_no_node():
         expect("4m", desired=3, running=3, ineligible=0),
         meddle=pausing_at(15),
     )
-    assert story.said("put a node back")
+    assert story.steps("drain.put_back")
 
 
 @pytest.mark.slow
@@ -244,8 +244,8 @@ def test_nothing_begins_after_a_pause_however_slow_the_cloud_is_to_read(when):
         meddle=pausing_at(when),
     )
     # A termination is told when its answer comes, one delay after it was sent.
-    assert all(each.time <= when + 1 for each in story.said("draining a node"))
-    assert all(each.time <= when + 7 for each in story.said("terminated a node's instance"))
+    assert all(each.time <= when + 1 for each in story.steps("drain.began"))
+    assert all(each.time <= when + 7 for each in story.steps("drain.terminated"))
 
 
 def test_a_pause_that_only_the_last_look_finds_puts_the_node_back(monkeypatch):
@@ -260,7 +260,7 @@ def test_a_pause_that_only_the_last_look_finds_puts_the_node_back(monkeypatch):
         expect("6m", desired=3, running=3, ineligible=0),
         meddle=pausing_at(60),
     )
-    assert story.said("put a node back")
+    assert story.steps("drain.put_back")
 
 
 async def test_a_pause_that_comes_while_the_watch_is_failing_holds(world):

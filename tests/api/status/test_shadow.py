@@ -76,7 +76,7 @@ async def test_a_real_change_is_set_beside_what_it_would_have_done(
     (seen,) = (each for each in shown["history"] if each["kind"] == "observed")
     assert (seen["before"], seen["count"], seen["wanted"]) == (3, real, 6)
     assert (shown["shadow"][outcome], world.metric(f"shadow.{outcome}_count")) == (1, 1)
-    assert world.logged("someone else scaled")[0]["wanted"] == 6
+    assert world.emitted("scale.observed")[0].wanted == 6
 
 
 async def test_what_it_would_have_done_stands_for_as_long_as_its_cooldown(world):
@@ -88,7 +88,7 @@ async def test_what_it_would_have_done_stands_for_as_long_as_its_cooldown(world)
     await trio.sleep(20)
     world.nomad.scale(job, 5)
     await trio.sleep(10)
-    assert world.logged("someone else scaled")[0]["wanted"] == 4
+    assert world.emitted("scale.observed")[0].wanted == 4
 
 
 async def test_a_shadow_that_cannot_read_the_metric_neither_agrees_nor_differs(world):
