@@ -234,11 +234,10 @@ class Agent:
     ) -> Sequence[Problem]:
         """Return the errors in the policy files."""
         self.adopt(loaded)
-        self.state.plugins.driver_state = loaded.driver_state
-        self.state.plugins.binaries.switch_to(
-            loaded.keepers, lasting, self.state.metrics, runtime.chance
-        )
-        self.state.plugins.event_streams.switch_to(loaded.streams, lasting)
+        plugins = self.state.plugins
+        plugins.driver_state = loaded.driver_state
+        plugins.binaries.switch_to(loaded.keepers, lasting, self.state.metrics, runtime.chance)
+        plugins.event_streams.switch_to(loaded.streams, lasting)
         self.state.webhooks.switch_to(loaded.webhooks, lasting)
         self.state.health.refused_reload = ""
         supervisor, errors = start_generation(

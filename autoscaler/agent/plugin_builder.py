@@ -108,16 +108,12 @@ class PluginBuilder:
         for name, settings in self.merged.config.webhook.items():
             address, path = webhooks.split(settings.url)
             tls = Tls(ca_cert=settings.ca_cert)
+            connection = ConnectionSettings(address=address, tls=tls, headers=settings.headers)
             try:
-                client = self.connector.client(
-                    ConnectionSettings(address=address, tls=tls, headers=settings.headers)
-                )
+                endpoints[name] = WebhookEndpoint(settings, self.connector.client(connection), path)
             except TlsError as error:
-                self.problems.error(
-                    self.merged.place("webhook", name), f'webhook "{name}": {error}'
-                )
-            else:
-                endpoints[name] = WebhookEndpoint(settings, client, path)
+                place = self.merged.place("webhook", name)
+                self.problems.error(place, f'webhook "{name}": {error}')
         return endpoints
 
     def plugins(self) -> Plugins:

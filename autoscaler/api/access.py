@@ -14,17 +14,11 @@ def refusal(request: Request, token: str) -> tuple[int, str] | None:
     """The status and the reason, unless the caller may see policies and tasks."""
     if token:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(
-            given.strip().encode(), token.encode()
-        ):
-            return None
-        return 401, "this needs the agent's http.api_token, as a bearer token"
-    if is_local(request):
-        return None
-    return (
-        403,
-        "without http.api_token, this is served only to loopback clients, by a loopback name",
-    )
+        matches = hmac.compare_digest(given.strip().encode(), token.encode())
+        why = "this needs the agent's http.api_token, as a bearer token"
+        return None if scheme.lower() == "bearer" and matches else (401, why)
+    why = "without http.api_token, this is served only to loopback clients, by a loopback name"
+    return None if is_local(request) else (403, why)
 
 
 def is_local(request: Request) -> bool:

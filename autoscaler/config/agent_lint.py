@@ -17,6 +17,7 @@ LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 MAX_SHARDS = 64
 # Nomad allows 128 characters, and sharding adds up to 36.
 _LONGEST_PATH = {False: 128, True: 92}
+_PAUSE_PATH = re.compile(r"(?=.{1,40}$)(?!nomad/|nomad$)[\w~-]+(/[\w~-]+)*", re.A)
 _WHY_UNUSED = {
     "dynamic_application_sizing": "dynamic_application_sizing is not supported",
     "telemetry": "Circonus is not supported",
@@ -24,37 +25,33 @@ _WHY_UNUSED = {
 
 
 def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
-    config = merged.config
+    config, policy = merged.config, merged.config.policy
+
+    def note(block: str, key: str, cause: str, *, is_error: bool = True) -> None:
+        problems.add(Problem(merged.place(block, key), f"{block}: {key} {cause}", is_error))
+
     if config.log_level.strip().lower() not in LOG_LEVELS:
         hint = suggest(config.log_level, LOG_LEVELS)
         message = f"log_level {config.log_level[:40]!r} is unknown, so info is used{hint}"
         problems.warn(merged.place("log_level"), message)
     if not _is_host(config.http.bind_address):
-        message = "http: bind_address must be an IP address or a host name, with no port"
-        problems.error(merged.place("http", "bind_address"), message)
+        note("http", "bind_address", "must be an IP address or a host name, with no port")
     try:
         connections.nomad_connection(config.nomad)
     except BadSetting as error:
         problems.error(merged.place("nomad", error.key), f"nomad: {error}")
-    for kind, slots in config.policy_eval.slots.items():
-        if slots == 0:
-            message = f"policy_eval: workers has {kind} = 0, so {kind} policies never scale"
-            problems.warn(merged.place("policy_eval", "workers", kind), message)
+    for kind in (kind for kind, slots in config.policy_eval.slots.items() if slots == 0):
+        message = f"policy_eval: workers has {kind} = 0, so {kind} policies never scale"
+        problems.warn(merged.place("policy_eval", "workers", kind), message)
     if not re.fullmatch(r"[!-~]*", config.http.api_token.strip()):
-        message = "http: api_token must be printable ASCII, without spaces"
-        problems.error(merged.place("http", "api_token"), message)
-    if config.policy.pause_path and not re.fullmatch(
-        r"(?=.{1,40}$)(?!nomad/|nomad$)[\w~-]+(/[\w~-]+)*", config.policy.pause_path, re.A
-    ):
-        message = (
-            "policy: pause_path must be at most 40 letters, digits and - _ ~ /, outside nomad/"
-        )
-        problems.error(merged.place("policy", "pause_path"), message)
-    if "*" in config.policy.pause_namespace:
-        message = "policy: pause_namespace must name one namespace"
-        problems.error(merged.place("policy", "pause_namespace"), message)
-    if config.policy.watch and not config.policy.dir:
-        problems.warn(merged.place("policy", "watch"), "policy: watch has no effect without dir")
+        note("http", "api_token", "must be printable ASCII, without spaces")
+    if policy.pause_path and not _PAUSE_PATH.fullmatch(policy.pause_path):
+        form = "at most 40 letters, digits and - _ ~ /, outside nomad/"
+        note("policy", "pause_path", f"must be {form}")
+    if "*" in policy.pause_namespace:
+        note("policy", "pause_namespace", "must name one namespace")
+    if policy.watch and not policy.dir:
+        note("policy", "watch", "has no effect without dir", is_error=False)
     _warn_of_unused_keys(merged, problems)
     _warn_of_idle_grants(merged, problems)
     for key in (key for key in connections.SINKS if getattr(config.telemetry, key)):
@@ -63,8 +60,7 @@ def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
         except BadSetting as error:
             problems.warn(merged.place("telemetry", key), f"telemetry: {error}; nothing is sent")
     for key, cause in faults_in(config.high_availability):
-        report = problems.error if config.high_availability.enabled else problems.warn
-        report(merged.place("high_availability", key), f"high_availability: {key} {cause}")
+        note("high_availability", key, cause, is_error=config.high_availability.enabled)
     for kind in PLUGIN_KINDS:
         for name, plugin in config.plugins(kind).items():
             origin = rules.origins.get((kind, name))

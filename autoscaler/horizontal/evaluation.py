@@ -1,6 +1,7 @@
 """One evaluation: status, then checks, then the decision."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import structlog
 from attrs import evolve, frozen
@@ -101,17 +102,9 @@ class Evaluator:
         else:
             wanted, reason = None, "the count was changed by someone else"
         self.own.scaled_by_others()
-        emit(
-            ScaledByOthers(
-                policy=self.run.policy,
-                target=self.run.state.target,
-                before=known.desired,
-                count=status.desired,
-                reason=reason,
-                shadow=shadow,
-                wanted=wanted,
-            )
-        )
+        event = partial(ScaledByOthers, policy=self.run.policy, target=self.run.state.target)
+        before, count = known.desired, status.desired
+        emit(event(before=before, count=count, reason=reason, shadow=shadow, wanted=wanted))
 
     async def _in_its_place(self, known: History) -> tuple[int | None, str]:
         """What a shadow would have done from the old count, had its tick come first."""

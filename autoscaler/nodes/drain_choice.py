@@ -132,9 +132,7 @@ async def _read(
 def _slots(managed: ManagedGroup, group: GroupSnapshot, snapshot: ClusterSnapshot) -> Slots:
     membership, settings = group.membership, managed.settings
     others = sum(member.node.drain for member in membership.unusable)
-    ours = {each.node.id for each in membership.draining if each.weight} - set(
-        group.situation.stalled
-    )
+    ours = {e.node.id for e in membership.draining if e.weight} - set(group.situation.stalled)
     # A node that only waits for batch work holds up none but others that would.
     parked = len(ours - group.in_progress)
     if (most := settings.max_parallel) is not None:

@@ -34,14 +34,11 @@ async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     own, now = managed.own, trio.current_time()
     write = partial(request.context.write, managed.group.name)
     if last_snapshot := own.last_snapshot:
-        gauges = {
-            "pool.leaving_nodes": last_snapshot.leaving,
-            "pool.missing_capacity": last_snapshot.missing,
-            "pool.unusable_capacity": last_snapshot.idle,
-            "pool.drain_overdue_seconds": max(managed.now() - last_snapshot.drains_due, 0),
-        }
-        for name, value in gauges.items():
-            request.context.runtime.meter.gauge(name, value, policy_id=request.run.policy.id)
+        gauge = partial(request.run.runtime.meter.gauge, policy_id=request.run.policy.id)
+        gauge("pool.leaving_nodes", last_snapshot.leaving)
+        gauge("pool.missing_capacity", last_snapshot.missing)
+        gauge("pool.unusable_capacity", last_snapshot.idle)
+        gauge("pool.drain_overdue_seconds", max(managed.now() - last_snapshot.drains_due, 0))
         request.run.state.of(GroupSummary).drains = last_snapshot.drains
         for message, cause in last_snapshot.warnings.items():
             request.context.warn(message, cause)
@@ -106,11 +103,8 @@ async def put_back(nomad: NodeClient, node: Node, mark: Mark, why: str) -> None:
     else:
         # Only another drain can change the Meta of one that is complete.
         await nomad.drain(node.id, 0, mark.ignore_system, meta)
-    emit(
-        DrainAdvanced(
-            stage=DrainStage.PUT_BACK, node=node.title, instance=mark.instance, reason=why
-        )
-    )
+    step = partial(DrainAdvanced, stage=DrainStage.PUT_BACK, reason=why)
+    emit(step(node=node.title, instance=mark.instance))
 
 
 async def _plan(
@@ -119,15 +113,8 @@ async def _plan(
     snapshot = await managed.read(before_write=True)
     membership, found = snapshot.membership, await findings(managed, snapshot)
     progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining}
-    plan = drain_steps.plan(
-        membership,
-        request.run.policy.id,
-        request.run.policy.min,
-        found,
-        progress,
-        managed.moment(),
-        request.paused(),
-    )
+    policy, now, paused = request.run.policy, managed.moment(), request.paused()
+    plan = drain_steps.plan(membership, policy.id, policy.min, found, progress, now, paused)
     for node_id, step in plan.items():
         managed.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
     return snapshot, plan

@@ -163,15 +163,9 @@ class ManagedGroup:
         def instance_of(node: Node) -> str | None:
             return self.group.instance_of(node.meta | node.attributes)
 
-        name, node_filter = self.group.name, self.settings.node_filter
-        return membership_of(
-            name,
-            group or Group(size=0, instances=()),
-            nodes,
-            node_filter,
-            instance_of,
-            self.known.removed,
-        )
+        found, node_filter = group or Group(size=0, instances=()), self.settings.node_filter
+        name, removed = self.group.name, self.known.removed
+        return membership_of(name, found, nodes, node_filter, instance_of, removed)
 
     def _remember(self, membership: Membership, listed: Sequence[Node]) -> None:
         known, now = self.known, trio.current_time()

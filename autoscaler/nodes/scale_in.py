@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 import trio
@@ -124,12 +125,8 @@ async def _drain(
     # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
     # agent gone. We force the drain ourselves, once we have seen that there is none.
     await managed.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
-    chosen_by = {"selector": candidate.selector}
-    emit(
-        DrainAdvanced(
-            stage=DrainStage.BEGAN, node=node.title, instance=mark.instance, details=chosen_by
-        )
-    )
+    began = partial(DrainAdvanced, stage=DrainStage.BEGAN, details={"selector": candidate.selector})
+    emit(began(node=node.title, instance=mark.instance))
     return True
 
 

@@ -1,6 +1,7 @@
 """The calls that we make to Nomad."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from attrs import frozen
@@ -154,17 +155,8 @@ class NomadClient:
 
         async def request(token: str | None) -> Reply:
             header = ("X-Nomad-Token", token) if token else None
-            return await self.http.request(
-                method,
-                path,
-                budget,
-                params=query,
-                json_body=body,
-                about=about,
-                once=once,
-                header=header,
-                listen=listen,
-            )
+            call = partial(self.http.request, method, path, budget, params=query, json_body=body)
+            return await call(about=about, once=once, header=header, listen=listen)
 
         file = self.token_file
         reply = await request(token := await file.current() if file else None)

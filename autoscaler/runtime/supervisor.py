@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Hashable, Sequence
 
 import structlog
 import trio
@@ -161,26 +161,22 @@ class SourceFeed:
         return state.ticks.due if state and not state.ticks.owed else -math.inf
 
     def failed(self, error: BaseException) -> None:
-        runtime = self._supervisor.runtime
-        runtime.store.readable[self._origin] = False
-        runtime.meter.count("policy.source.error_count", policy_source=self._origin)
-        runtime.store.conditions.report(
-            self._origin,
-            "cannot read policies; retrying",
-            bugs.explain(error),
-            level="error",
-            source=self._origin,
-        )
+        self._supervisor.runtime.store.readable[self._origin] = False
+        cause = bugs.explain(error) or type(error).__name__
+        self._report(self._origin, "cannot read policies; retrying", cause)
 
     def unreadable(self, cause: str) -> None:
-        runtime, key = self._supervisor.runtime, (self._origin, "one")
-        if not cause:
-            runtime.store.conditions.clear(key, source=self._origin)
-            return
-        runtime.meter.count("policy.source.error_count", policy_source=self._origin)
-        message = "cannot read a policy; retrying"
-        runtime.store.conditions.report(key, message, cause, level="error", source=self._origin)
+        self._report((self._origin, "one"), "cannot read a policy; retrying", cause)
 
     def recovered(self) -> None:
         self._supervisor.runtime.store.readable[self._origin] = True
-        self._supervisor.runtime.store.conditions.clear(self._origin, source=self._origin)
+        self._report(self._origin)
+
+    def _report(self, key: Hashable, message: str = "", cause: str = "") -> None:
+        """With no cause, the condition ends."""
+        runtime, source = self._supervisor.runtime, self._origin
+        if cause:
+            runtime.meter.count("policy.source.error_count", policy_source=source)
+            runtime.store.conditions.report(key, message, cause, level="error", source=source)
+        else:
+            runtime.store.conditions.clear(key, source=source)

@@ -36,19 +36,11 @@ class ExpectationCheck:
     _was_logged: bool = False
     _of_pool: Counter[str] = field(factory=Counter)
 
-    def add(
-        self,
-        start: float,
-        end: float,
-        needed: int,
-        desired: int,
-        running: int,
-        levels: Mapping[str, int],
-    ) -> None:
+    def add(self, start: float, end: float, needed: int, levels: Mapping[str, int]) -> None:
         overlap = min(end, self.expectation.end) - max(start, self.expectation.start)
         if overlap > 0:
-            self._score.add(overlap, needed, desired, running)
-            for name, count in (("desired", desired), ("running", running), *levels.items()):
+            self._score.add(overlap, needed, levels["desired"], levels["running"])
+            for name, count in levels.items():
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
                 self._ranges[name] = min(least, count), max(most, count)
 

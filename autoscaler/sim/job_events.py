@@ -25,11 +25,9 @@ def apply(event: model.JobEvent, world: World) -> str:
             state.advance(job)
             state.reconciler.reconcile(job, group)
             return f"there is room for {event.room:g} of {name}".replace("for inf", "for all")
-        case model.DeploymentCommand():
-            refusal = _command(event.do, job, state)
-            return f"someone asks to {event.do} {name}" + (
-                f", in vain: {refusal}" if refusal else ""
-            )
+    assert isinstance(event, model.DeploymentCommand)
+    refusal = _command(event.do, job, state)
+    return f"someone asks to {event.do} {name}" + f", in vain: {refusal}" * bool(refusal)
 
 
 def _command(do: str, job: SimJob, state: State) -> str:

@@ -1,18 +1,16 @@
 import itertools
 import math
-from collections.abc import Callable
 
 import trio
 
 from autoscaler.agent.agent import Agent
 from autoscaler.sim import job_events
-from autoscaler.sim.checkers.base import Report
 from autoscaler.sim.disk import SimDisk
 from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.nomad.server import NODES, VARIABLES
 from autoscaler.sim.process import AgentProcess
 from autoscaler.sim.scenario import model
-from autoscaler.sim.world import World
+from autoscaler.sim.timeline import Timeline
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.text.duration import format_duration
 
@@ -23,19 +21,14 @@ _JOB_RIGHTS = {"*": "scale fail-deployment"}
 class Operator:
     """The simulated person who runs the agents and carries out the scenario's events."""
 
-    def __init__(
-        self,
-        world: World,
-        knowledge: Knowledge,
-        seed: int,
-        tell: Callable[[str], None],
-        report: Report,
-    ) -> None:
-        self._world, self._knowledge, self._tell, self._report = world, knowledge, tell, report
+    def __init__(self, knowledge: Knowledge, timeline: Timeline) -> None:
+        world, report = knowledge.world, timeline.violation
+        self._world, self._knowledge = world, knowledge
+        self._tell, self._report = timeline.event, report
         self._tokens = (f"simulated-token-{number}" for number in itertools.count())
         self._disk = SimDisk(world.scenario.setup, self._new_token(accepted=True))
         numbers = range(1, world.scenario.agents + 1)
-        self._processes = [AgentProcess(n, self._disk, knowledge, seed, report) for n in numbers]
+        self._processes = [AgentProcess(n, self._disk, knowledge, report) for n in numbers]
         self._restarting = [trio.StrictFIFOLock() for _ in numbers]
         # One edit or restart at a time, so that it is clear which files the agent read.
         self._hands = trio.StrictFIFOLock()
@@ -66,12 +59,7 @@ class Operator:
                 self._knowledge.offer(event.setup)
                 for job in event.jobs:
                     state.register(job, lasts=event.lasts, preserve_counts=event.preserve_counts)
-            case (
-                model.ScaleByHand()
-                | model.DeploymentCommand()
-                | model.TaskCrash()
-                | model.RoomChange()
-            ):
+            case model.JobEvent():
                 self._tell(job_events.apply(event, self._world))
             case model.IndexReset():
                 self._tell("Nomad's indexes start again")

@@ -72,12 +72,8 @@ class JsonOutput:
     _separator: str = ""
 
     def begin(self, scenario: Scenario, seed: int) -> None:
-        head = {
-            "scenario": scenario.name,
-            "seed": seed,
-            "start": scenario.start,
-            "duration": scenario.duration,
-        }
+        head = {"scenario": scenario.name, "seed": seed}
+        head |= {"start": scenario.start, "duration": scenario.duration}
         self.write(json.dumps(head)[:-1] + ', "timeline": [')
 
     def entry(self, entry: TimelineEntry) -> None:
@@ -98,11 +94,7 @@ class JsonOutput:
 
 
 def entry_as_json(entry: TimelineEntry) -> dict[str, object]:
-    fields: dict[str, object] = {
-        "time": round(entry.time, 3),
-        "kind": entry.kind,
-        "text": entry.text,
-    }
+    fields = {"time": round(entry.time, 3), "kind": entry.kind, "text": entry.text}
     if scaling := entry.scaling:
         fields |= {"service": scaling.service, "from": scaling.before, "to": scaling.count}
         fields["dry_run"] = scaling.dry_run

@@ -24,12 +24,10 @@ STOP_WITHIN = 5.0
 class AgentProcess:
     """One of the simulated agents, which can be started, stopped and killed."""
 
-    def __init__(
-        self, number: int, disk: SimDisk, knowledge: Knowledge, seed: int, report: Report
-    ) -> None:
+    def __init__(self, number: int, disk: SimDisk, knowledge: Knowledge, report: Report) -> None:
         self.number, self._disk, self._knowledge, self._report = number, disk, knowledge, report
         self.agent: Agent | None = None
-        self._chance = random.Random(f"{seed}/agent{number if number > 1 else ''}")
+        self._chance = random.Random(f"{knowledge.world.seed}/agent{number if number > 1 else ''}")
         self._alive, self._ended = trio.CancelScope(), trio.Event()
         self._ended.set()
 
@@ -55,9 +53,8 @@ class AgentProcess:
             hostname=f"simulated-{self.number}",
         )
         configured = world.scenario.setup.config.high_availability.shards
-        shards = self._knowledge.shards[self.number] = shards or self._knowledge.shards.get(
-            self.number, configured
-        )
+        shards = shards or self._knowledge.shards.get(self.number, configured)
+        self._knowledge.shards[self.number] = shards
         flags: Layer = {("high_availability", "shards"): Setting(shards, Place("command line"))}
         world.watchers.restarted(self.number)
         self.agent = Agent(Inputs(paths=[CONFIG], flags=flags), host)

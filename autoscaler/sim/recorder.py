@@ -44,6 +44,7 @@ class Recorder:
         """Account for the time up to `to`, over which the counts have not changed."""
         service, to = self._service, min(to, self._duration)
         desired, running = service.desired, service.running
+        levels = {"desired": desired, "running": running, **service.levels}
         while (start := self._time) < to:
             sample = math.floor(start / SAMPLE_EVERY) * SAMPLE_EVERY
             self._time = end = min(sample + SAMPLE_EVERY, to)
@@ -51,7 +52,7 @@ class Recorder:
             needed = instances_for(load, service.spec.capacity)
             self.score.add(end - start, needed, desired, running)
             for check in self._checks:
-                check.add(start, end, needed, desired, running, service.levels)
+                check.add(start, end, needed, levels)
             if (index := int(start / self._slice)) != self._slices:
                 self._slices = index
                 self.chart.append(RecordedMoment(start, load, needed, desired, running))

@@ -8,6 +8,7 @@ from attrs import define, field
 from autoscaler.api import pages
 from autoscaler.sim.output import clock, describe, score_rows
 from autoscaler.sim.run import Outcome
+from autoscaler.sim.scenario.model import Fault, Scenario
 from autoscaler.sim.timeline import TimelineEntry, describe_fault
 from autoscaler.text.duration import format_duration
 
@@ -47,15 +48,7 @@ class HtmlReport:
                     if each.kind in ("event", "violation")
                     or (each.scaling and each.scaling.service == name)
                 ],
-                "bands": [
-                    {
-                        "from": f.at,
-                        "until": min(f.until, scenario.duration),
-                        "text": describe_fault(f),
-                    }
-                    for f in scenario.faults
-                    if f.service in (None, name)
-                ],
+                "bands": [_band(f, scenario) for f in scenario.faults if f.service in (None, name)],
             }
             for name, moments in outcome.charts.items()
         ]
@@ -92,10 +85,8 @@ def _heading(outcome: Outcome) -> Iterator[str]:
 
 
 def _check(passed: bool, text: str) -> str:
-    tag = (
-        '<span class="tag passed">ok</span>' if passed else '<span class="tag failed">failed</span>'
-    )
-    return f"<li>{tag} {escape(text)}"
+    tone, tag = ("passed", "ok") if passed else ("failed", "failed")
+    return f'<li><span class="tag {tone}">{tag}</span> {escape(text)}'
 
 
 def _services(outcome: Outcome) -> Iterator[str]:
@@ -106,6 +97,11 @@ def _services(outcome: Outcome) -> Iterator[str]:
             yield f"<div><dt>{label}<dd>{figure} <small>{note}</small></div>"
         yield '</dl><div class="charts"><noscript>The charts need JavaScript.</noscript></div>'
         yield "</section>"
+
+
+def _band(fault: Fault, scenario: Scenario) -> dict[str, object]:
+    until = min(fault.until, scenario.duration)
+    return {"from": fault.at, "until": until, "text": describe_fault(fault)}
 
 
 def _mark(entry: TimelineEntry) -> str:

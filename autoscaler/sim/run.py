@@ -80,7 +80,7 @@ async def _run(world: World, timeline: Timeline, progress: Progress) -> Outcome:
         world.timers.at(fault.at, partial(timeline.fault, fault, ends=False))
         if fault.until <= scenario.duration:
             world.timers.at(fault.until, partial(timeline.fault, fault, ends=True))
-    operator = Operator(world, knowledge, seed, timeline.event, timeline.violation)
+    operator = Operator(knowledge, timeline)
 
     stride = 30 if scenario.faults or scenario.events else 180
     async with trio.open_nursery() as everything:

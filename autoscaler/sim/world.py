@@ -73,13 +73,8 @@ class World:
             for number in range(1, scenario.agents + 1)
         ]
         # With one check and nothing going wrong, letting other tasks in would only cost time.
-        self._can_race = bool(
-            scenario.faults
-            or scenario.events
-            or len(checks) > 1
-            or self.pools
-            or scenario.agents > 1
-        )
+        several = max(len(checks), scenario.agents) > 1
+        self._can_race = bool(scenario.faults or scenario.events or self.pools or several)
         self.groups = self.cluster.by_group if self.cluster else {}
         if self.cluster:
             self._connect(self.cluster)

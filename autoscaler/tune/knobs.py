@@ -16,6 +16,8 @@ from autoscaler.tune.subject import DRIVEN, TunedPolicy
 Value = float | None
 """None leaves a limit out."""
 
+# It trades cost for shortage: the higher it is, the fewer instances.
+_DIALS = ("target",)
 _STEP_LIMITS = ("max_scale_up", "max_scale_down")
 
 
@@ -33,7 +35,7 @@ def knobs_of(subject: TunedPolicy, typical: float) -> list[Knob]:
     policy, found = subject.policy, []
     if policy.behavior and not policy.behavior.down.disabled:
         found.append(_window("down", (900, 120, 300, 600, 1800, 3600)))
-    if any(DRIVEN[subject.drivers[check.strategy]].has_step_limits for check in policy.checks):
+    if any(_tuned(subject, check, _STEP_LIMITS) for check in policy.checks):
         down = _counts(typical, 0.05, 0, 0.1, 0.2, 0.4)
         found.append(_step_limit(subject, "max_scale_down", [*down, None]))
         found.append(_step_limit(subject, "max_scale_up", [None, *_counts(typical, 1, 0.4, 0.15)]))
@@ -48,12 +50,10 @@ def knobs_of(subject: TunedPolicy, typical: float) -> list[Knob]:
 
 def dials_of(subject: TunedPolicy) -> dict[int, tuple[str, float]]:
     """By the index of the check, the key and its value as written."""
-    found = {}
-    for index, check in enumerate(subject.policy.checks):
-        key = DRIVEN[subject.drivers[check.strategy]].dial
-        if key and (value := settings.number(check.strategy_config, key) or 0) > 0:
-            found[index] = key, value
-    return found
+    checks = enumerate(subject.policy.checks)
+    dials = ((n, key, check) for n, check in checks for key in _tuned(subject, check, _DIALS))
+    written = {n: (key, settings.number(c.strategy_config, key) or 0) for n, key, c in dials}
+    return {n: dial for n, dial in written.items() if dial[1] > 0}
 
 
 def dialled(policy: Policy, dials: Mapping[int, tuple[str, float]], factor: float) -> Policy:
@@ -91,11 +91,9 @@ def settings_as_json(subject: TunedPolicy, policy: Policy) -> dict[str, object]:
     def of_check(check: Check) -> dict[str, object]:
         driver, config = subject.drivers[check.strategy], check.strategy_config
         found: dict[str, object] = {"name": check.name, "strategy": driver}
-        if dial := DRIVEN[driver].dial:
-            found[dial] = settings.number(config, dial)
-        if DRIVEN[driver].has_step_limits:
-            found |= {key: settings.integer(config, key) for key in _STEP_LIMITS}
-        return found
+        found |= {key: settings.number(config, key) for key in _tuned(subject, check, _DIALS)}
+        limits = _tuned(subject, check, _STEP_LIMITS)
+        return found | {key: settings.integer(config, key) for key in limits}
 
     behavior = None
     if policy.behavior:
@@ -116,17 +114,19 @@ def settings_of(subject: TunedPolicy, policy: Policy) -> dict[str, str]:
 
 def _settings(subject: TunedPolicy, policy: Policy) -> Iterator[tuple[str, str]]:
     for number, check in enumerate(policy.checks, 1):
-        driven = DRIVEN[subject.drivers[check.strategy]]
         alike = sum(each.name == check.name for each in policy.checks) > 1
         prefix = f"{check.name}{f' ({number})' * alike}: " * (len(policy.checks) > 1)
-        limits = _STEP_LIMITS if driven.has_step_limits else ()
-        for key in filter(None, (driven.dial, *limits)):
+        for key in _tuned(subject, check, (*_DIALS, *_STEP_LIMITS)):
             yield prefix + key, check.strategy_config.get(key) or "none"
     yield "cooldown", format_duration(policy.cooldown)
     yield "cooldown_on_scale_up", format_duration(policy.cooldown_on_scale_up)
     if policy.behavior:
         yield "scale_up window", format_duration(policy.behavior.up.window)
         yield "scale_down window", format_duration(policy.behavior.down.window)
+
+
+def _tuned(subject: TunedPolicy, check: Check, keys: Sequence[str]) -> list[str]:
+    return [key for key in keys if key in DRIVEN[subject.drivers[check.strategy]]]
 
 
 def _counts(typical: float, *shares: float) -> list[Value]:
@@ -158,7 +158,7 @@ def _step_limit(subject: TunedPolicy, key: str, values: Sequence[Value]) -> Knob
     def limited(value: Value, check: Check) -> Check:
         # A limit of 0 forbids that direction, which is no matter of cost.
         forbidden = settings.integer(check.strategy_config, key) == 0
-        if forbidden or not DRIVEN[subject.drivers[check.strategy]].has_step_limits:
+        if forbidden or not _tuned(subject, check, _STEP_LIMITS):
             return check
         return _with_key(check, key, None if value is None else str(value))
 

@@ -9,6 +9,7 @@ from autoscaler.config.policy import job_policy_name
 from autoscaler.config.policy_files import policies_in, policy_id
 from autoscaler.config.problems import suggest
 from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.strategies import RULES, Adaptive
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.sim.clock import run_seeded
 from autoscaler.sim.nomad.jobs import Json
@@ -16,22 +17,8 @@ from autoscaler.sim.scenario.jobs import group_in
 from autoscaler.sim.scenario.model import MetricSpec, Scenario, Service, target_of
 from autoscaler.sim.world import World
 
-
-@frozen(kw_only=True)
-class Driven:
-    """What the search may change in a strategy."""
-
-    dial: str | None = None
-    """The key that trades cost for shortage: the higher it is, the fewer instances."""
-    has_step_limits: bool = False
-
-
-DRIVEN: Mapping[str, Driven] = {
-    "fixed-value": Driven(),
-    "pass-through": Driven(has_step_limits=True),
-    "target-value": Driven(dial="target", has_step_limits=True),
-    "threshold": Driven(),
-}
+DRIVEN = {name: rule.KEYS for name, rule in RULES.items() if rule is not Adaptive}
+"""The strategies that a replay can drive, with their keys."""
 
 
 class Untunable(Exception):

@@ -20,7 +20,7 @@ _TRIALS = (30, 300)
 _FEWEST_TICKS = 10
 
 
-@frozen(kw_only=True)
+@frozen
 class Scored:
     """A policy with its scores on the searched part, the held-out part and the whole."""
 
@@ -90,14 +90,8 @@ def tune(
 
     def scored(candidate: Policy) -> Scored:
         whole = replay(subject, demand, candidate, end)
-        return Scored(
-            policy=candidate,
-            settings=settings_of(subject, candidate),
-            replay=whole,
-            first=whole.score(0, split),
-            rest=whole.score(split, end),
-            whole=whole.score(0, end),
-        )
+        scores = whole.score(0, split), whole.score(split, end), whole.score(0, end)
+        return Scored(candidate, settings_of(subject, candidate), whole, *scores)
 
     typical = sum(each.seconds * min(each.needed, policy.max) for each in at_max) / split
     search = SettingsSearch(

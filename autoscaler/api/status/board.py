@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import attrs
 import cattrs
 import trio
-from attrs import define, evolve, field
+from attrs import define, evolve, field, fields_dict
 
 from autoscaler.api.status import policy_status, reasoning, views
 from autoscaler.api.status.policy_status import ShownState
@@ -98,6 +98,7 @@ class Board:
         )
         desired, running, wanted, *metrics = map(_rounded, decision_log.columns())
         compared = decision_log.compared or Counter()
+        shadow = views.Comparison(**{key: compared[key] for key in fields_dict(views.Comparison)})
         return evolve(
             detail,
             interval=policy.interval,
@@ -118,11 +119,7 @@ class Board:
                     for name, values in zip(decision_log.checks, metrics, strict=True)
                 ),
             ),
-            shadow=views.Comparison(
-                **{each.name: compared[each.name] for each in attrs.fields(views.Comparison)}
-            )
-            if self.agent().role == "shadow"
-            else None,
+            shadow=shadow if self.agent().role == "shadow" else None,
         )
 
     async def _sorted(self) -> list[_Row]:
@@ -148,9 +145,8 @@ class Board:
                 listed, state, log, pauses, leased=leased, now=now
             )
         else:
-            verdict = policy_status.of_one_that_does_not_run(
-                listed, self.store.refused.get(listed.id)
-            )
+            refusal = self.store.refused.get(listed.id)
+            verdict = policy_status.of_one_that_does_not_run(listed, refusal)
         rank = SEVERITIES.index(verdict.severity)
         return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, state)
 

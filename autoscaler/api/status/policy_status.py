@@ -69,15 +69,12 @@ def of_one_that_runs(
         return ShownState(state, "error", reason, note)
     if not leased:
         return ShownState(state, "off", reason)
-    if failure := next(
-        (ballot for ballot in map(as_found, ballots) if isinstance(ballot, Failure)), None
-    ):
+    if failure := next((b for b in map(as_found, ballots) if isinstance(b, Failure)), None):
         note = f'check "{failure.check.name}" failed: {failure.reason}'
         return ShownState(state, "error", reason, note)
     if running.is_stalled(now):
-        return ShownState(
-            state, "error", reason, "it has stalled: no evaluation has been clean lately"
-        )
+        note = "it has stalled: no evaluation has been clean lately"
+        return ShownState(state, "error", reason, note)
     short = state == "bounds" and any(
         isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
         for vote in ballots

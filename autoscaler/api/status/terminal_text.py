@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from autoscaler.api.status.views import AgentView, Detail, Happening, NodePlan, Summary
+from autoscaler.api.status.views import AgentView, CheckView, Detail, Happening, NodePlan, Summary
 from autoscaler.decide.pause import Pause
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
@@ -26,15 +26,8 @@ def table(
         yield "No policy matches." if filtered else none
         return
     rows = [
-        (
-            _MARKS[each.severity],
-            each.name,
-            each.id[:8],
-            each.state,
-            *_counts(each),
-            each.note or each.reason,
-        )
-        for each in policies
+        (_MARKS[p.severity], p.name, p.id[:8], p.state, *_counts(p), p.note or p.reason)
+        for p in policies
     ]
     head = ("", "POLICY", "ID", "STATE", "RUNNING", "LIMITS", "WHY")
     for line in aligned([head, *rows], widest=_WIDEST):
@@ -78,20 +71,7 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
     last_good = "" if policy.target is None else " (its last good version runs)"
     yield from _section(f"Errors{last_good}", [("", each) for each in policy.errors], width)
     yield from _section("Warnings", [("", each) for each in policy.warnings], width)
-    checks = [
-        (
-            each.name,
-            "-" if each.value is None else f"{each.value:.6g}",
-            each.vote + (f" to {each.count}" if each.vote in ("up", "down") else ""),
-            each.reason
-            if each.vote == "skipped"
-            else f"{each.source}: {each.query}"
-            if each.source
-            else "",
-        )
-        for each in policy.checks
-    ]
-    if checks:
+    if checks := [_check(each) for each in policy.checks]:
         yield from ("", *aligned([("CHECK", "VALUE", "VOTE", "QUERY"), *checks], widest=_WIDEST))
     yield from _section("Reasoning", [(step.stage, step.text) for step in policy.steps], width)
     if policy.node_plan:
@@ -101,6 +81,13 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
         for each in policy.drains
     ]
     yield from _section("Nodes that are leaving", drains, width)
+
+
+def _check(check: CheckView) -> tuple[str, ...]:
+    value = "-" if check.value is None else f"{check.value:.6g}"
+    vote = check.vote + (f" to {check.count}" if check.vote in ("up", "down") else "")
+    query = f"{check.source}: {check.query}" if check.source else ""
+    return check.name, value, vote, check.reason if check.vote == "skipped" else query
 
 
 def _node_plan(plan: NodePlan, width: int | None) -> Iterator[str]:

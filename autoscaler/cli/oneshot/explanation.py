@@ -43,11 +43,8 @@ async def explain(
         if await host.run_blocking(Path(subject).is_file):
             drafts = await host.run_blocking(lambda: policy_lookup.in_file(subject, variables))
         else:
-            drafts = [
-                await policy_lookup.by_name(
-                    subject, loaded.config, loaded.policy_files, loaded.nomad
-                )
-            ]
+            known = loaded.config, loaded.policy_files, loaded.nomad
+            drafts = [await policy_lookup.by_name(subject, *known)]
         for problem in variables.undeclared():
             raise PluginError(f"{problem.place}: {problem.message}")
         return await _evaluate(drafts, loaded, state)

@@ -72,14 +72,9 @@ class _Aws(AsyncCloud):
             await self.calls.on(policy).write_once(self._set_desired(policy, removal.desired))
         if removal.terminate:
             # If this is refused, a raised desired capacity has still left the size as it was.
-            await self.calls.on(policy).write(
-                partial(
-                    self.api.call,
-                    "terminate_instance_in_auto_scaling_group",
-                    InstanceId=instance_id,
-                    ShouldDecrementDesiredCapacity=True,
-                )
-            )
+            terminate = partial(self.api.call, "terminate_instance_in_auto_scaling_group")
+            send = partial(terminate, InstanceId=instance_id, ShouldDecrementDesiredCapacity=True)
+            await self.calls.on(policy).write(send)
 
     async def _plan_removal(self, policy: AwsPolicy, instance_id: str) -> Removal:
         """AWS finds the group from the instance, and would end any group's, protected or not."""
@@ -101,12 +96,8 @@ class _Aws(AsyncCloud):
 
     def _set_desired(self, policy: AwsPolicy, size: int) -> Callable[[], object]:
         # SetDesiredCapacity would do, but IAM policies written for the Go agent lack it.
-        return partial(
-            self.api.call,
-            "update_auto_scaling_group",
-            AutoScalingGroupName=policy.name,
-            DesiredCapacity=size,
-        )
+        update = partial(self.api.call, "update_auto_scaling_group")
+        return partial(update, AutoScalingGroupName=policy.name, DesiredCapacity=size)
 
     async def _find(self, policy: AwsPolicy, read: _Read | None = None) -> Record | None:
         groups = await self._list(

@@ -113,10 +113,8 @@ def _is_parked(machine: Record, scale_set: Record) -> bool:
 
 def _is_spot(machine: Record, scale_set: Record) -> bool:
     profile = _properties(scale_set).get("virtualMachineProfile") or {}
-    return str(_properties(machine).get("priority", profile.get("priority"))).lower() in (
-        "spot",
-        "low",
-    )
+    priority = _properties(machine).get("priority", profile.get("priority"))
+    return str(priority).lower() in ("spot", "low")
 
 
 def _found_no_host(machine: Record) -> bool:

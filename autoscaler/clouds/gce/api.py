@@ -28,20 +28,9 @@ class Clients:
 
     @classmethod
     def open(cls, endpoint: str, session: Session, *, regional: bool) -> "Clients":
-        kinds = (
-            (
-                compute_v1.RegionInstanceGroupManagersClient,
-                compute_v1.RegionOperationsClient,
-                compute_v1.RegionAutoscalersClient,
-            )
-            if regional
-            else (
-                compute_v1.InstanceGroupManagersClient,
-                compute_v1.ZoneOperationsClient,
-                compute_v1.AutoscalersClient,
-            )
-        )
-        return cls(*(_client(kind, endpoint, session) for kind in kinds))
+        prefix, scope = ("Region", "Region") if regional else ("", "Zone")
+        names = f"{prefix}InstanceGroupManagers", f"{scope}Operations", f"{prefix}Autoscalers"
+        return cls(*(_client(getattr(compute_v1, f"{n}Client"), endpoint, session) for n in names))
 
 
 @frozen

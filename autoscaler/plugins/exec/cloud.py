@@ -9,18 +9,9 @@ from autoscaler.plugins.exec.run import Script
 from autoscaler.plugins.exec.settings import GROUP_KEY, group_in, parse
 from autoscaler.sdk import Config, Group, Instance, PluginError, Stage
 
-_GROUP = {
-    "size": int,
-    "instances": list,
-    "min": int,
-    "max": int,
-    "busy": str,
-    "launch_error": str,
-    "no_changes": str,
-    "no_removals": str,
-    "balanced_zones": list,
-    "oldest_first": bool,
-}
+_GROUP: dict[str, type] = {"size": int, "instances": list, "min": int, "max": int}
+_GROUP |= dict.fromkeys(("busy", "launch_error", "no_changes", "no_removals"), str)
+_GROUP |= {"balanced_zones": list, "oldest_first": bool}
 _INSTANCE = {"id": str, "stage": str, "weight": int, "protected": bool, "zone": str}
 _NAMES = {int: "a whole number", list: "a list", str: "a string", bool: "true or false"}
 

@@ -1,5 +1,6 @@
 """What one allocation of a task group asks of a node, read once from its job's spec."""
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,20 +18,10 @@ class SimSize(NamedTuple):
     disk: int = 0
 
     def minus(self, other: "SimSize") -> "SimSize":
-        return SimSize(
-            self.cpu - other.cpu,
-            self.memory - other.memory,
-            self.cores - other.cores,
-            self.disk - other.disk,
-        )
+        return SimSize(*map(operator.sub, self, other))
 
     def holds(self, other: "SimSize") -> bool:
-        return (
-            self.cpu >= other.cpu
-            and self.memory >= other.memory
-            and self.cores >= other.cores
-            and self.disk >= other.disk
-        )
+        return all(map(operator.ge, self, other))
 
     def share_of(self, whole: "SimSize") -> float:
         """In the resource of which it has most. Nomad does not rank nodes by disk."""

@@ -23,17 +23,11 @@ EVENTS_PATH = "/v1/event/stream"
 LIST_PATH = "/v1/scaling/policies"
 NO_STATS: Json = {"ResourceUsage": {"CpuStats": {}, "MemoryStats": {}}, "Timestamp": 0}
 
-_SCALE = {
-    "list-scaling-policies",
-    "read-scaling-policy",
-    "read-job-scaling",
-    "scale-job",
-    "read-job",
-}
+_READ = {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job"}
 _CAPABILITIES = {
-    "scale": _SCALE,
-    "read": _SCALE - {"scale-job"} | {"list-jobs"},
-    "write": _SCALE | {"list-jobs", "submit-job", "dispatch-job"},
+    "scale": _READ | {"scale-job"},
+    "read": _READ | {"list-jobs"},
+    "write": _READ | {"scale-job", "list-jobs", "submit-job"},
 }
 _WITHOUT_ACLS = {"*": "write", NODES: "write", VARIABLES: "read write list destroy"}
 _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {

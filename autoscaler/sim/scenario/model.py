@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from attrs import Factory, frozen
 
@@ -181,10 +181,23 @@ class Fault:
 
 
 @frozen(kw_only=True)
-class Reload:
-    """An event: a SIGHUP, perhaps after an edit of the files."""
+class Event:
+    """An `event` block."""
 
     at: float
+
+
+@frozen(kw_only=True)
+class JobEvent(Event):
+    """An event that happens to one service's job."""
+
+    service: str
+
+
+@frozen(kw_only=True)
+class Reload(Event):
+    """An event: a SIGHUP, perhaps after an edit of the files."""
+
     setup: Setup
     broken: str | None = None
     """What is unreadable for this one reload: the "config" or the "policies" files."""
@@ -193,10 +206,9 @@ class Reload:
 
 
 @frozen(kw_only=True)
-class Deploy:
+class Deploy(Event):
     """An event: jobs are submitted to Nomad."""
 
-    at: float
     setup: Setup
     jobs: Sequence[Json]
     lasts: float = 0.0
@@ -204,46 +216,37 @@ class Deploy:
 
 
 @frozen(kw_only=True)
-class DeploymentCommand:
+class DeploymentCommand(JobEvent):
     """An event: `nomad deployment <do>`, or `nomad job revert` to the last stable release."""
 
-    at: float
-    service: str
     do: str
 
 
 @frozen(kw_only=True)
-class TaskCrash:
+class TaskCrash(JobEvent):
     """An event: the main tasks of `count` allocations exit with an error, once."""
 
-    at: float
-    service: str
     count: int
 
 
 @frozen(kw_only=True)
-class RoomChange:
+class RoomChange(JobEvent):
     """An event: from now on, only `room` of a service's allocations can be placed."""
 
-    at: float
-    service: str
     room: float
 
 
 @frozen(kw_only=True)
-class ScaleByHand:
+class ScaleByHand(JobEvent):
     """An event: someone runs `nomad job scale`."""
 
-    at: float
-    service: str
     count: int
 
 
 @frozen(kw_only=True)
-class Restart:
+class Restart(Event):
     """An event: an agent stops or crashes, and starts again after `down` seconds."""
 
-    at: float
     down: float
     crash: bool
     agent: int = 1
@@ -251,35 +254,27 @@ class Restart:
 
 
 @frozen(kw_only=True)
-class IndexReset:
+class IndexReset(Event):
     """An event: Nomad's indexes go back, as after a restore from a snapshot."""
-
-    at: float
 
 
 @frozen(kw_only=True)
-class CloudChange:
+class CloudChange(Event):
     """An event: a node group's `CloudState` changes."""
 
-    at: float
     pool: str
     values: Mapping[str, Any]
 
 
 @frozen(kw_only=True)
-class NodeChange:
+class NodeChange(Event):
     """An event: someone drains, disables, enables or protects a node, or it fails."""
 
-    at: float
     pool: str
     do: str
     node: int | None
     deadline: float
     by: str
-
-
-JobEvent: TypeAlias = ScaleByHand | DeploymentCommand | TaskCrash | RoomChange
-Event: TypeAlias = Reload | Deploy | JobEvent | Restart | IndexReset | CloudChange | NodeChange
 
 
 @frozen

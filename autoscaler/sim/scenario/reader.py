@@ -96,9 +96,8 @@ def scenario_in(
     if len(problems.errors) > errors:
         return None
     start = _read_start(top, services)
-    services = {
-        name: _aligned(each, start, top.duration("duration")) for name, each in services.items()
-    }
+    written_duration = top.duration("duration")
+    services = {name: _aligned(each, start, written_duration) for name, each in services.items()}
     duration = _read_duration(top, services)
     services = {
         name: _with_count(each, blocks[name], setup, start) for name, each in services.items()

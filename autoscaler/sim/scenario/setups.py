@@ -154,10 +154,8 @@ def _simulated_config(written: Written) -> AgentConfig:
     away = {key: {"nomad_region": "elsewhere"} for key in Rules.of(config, BUILT_IN, {}).elsewhere}
     sources = {name: plugin.driver for name, plugin in config.apm.items()}
     if not any(path[0] == "apm" for path in written.layer):
-        sources = (
-            dict.fromkeys((*_sources_named(written), *written.later_sources), "prometheus")
-            | sources
-        )
+        named = (*_sources_named(written), *written.later_sources)
+        sources = dict.fromkeys(named, "prometheus") | sources
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     apm = {k: Plugin(driver="prometheus") for k in sources} | {
         name: Plugin(

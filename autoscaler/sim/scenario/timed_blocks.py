@@ -131,11 +131,8 @@ def read_expectation(
         )
     name = block.choice("pool", [name for name, each in services.items() if each.pool]) or ""
     if not block.has("pool"):
-        name = (
-            job_events.service_in(block, services)
-            if wanted
-            else block.choice("service", services) or ""
-        )
+        name = job_events.service_in(block, services) if wanted else ""
+        name = name or block.choice("service", services) or ""
     if name and not services[name].pool:
         for key in filter(block.has, _OF_POOLS):
             block.error(key, f'{key} is about a pool, and "{name}" is a service')

@@ -8,6 +8,8 @@ from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
 from autoscaler.sources.common_keys import TLS_KEYS, Server, check_length, credential, server
 
+_KEYS = ("dd_api_key", "dd_app_key", "site", "endpoint", "dd_api_rate_per_sec", "rate_burst")
+
 
 def parse(config: Config, env: Mapping[str, str] | None = None) -> Server:
     site = config.get("site", "").strip() or "datadoghq.com"
@@ -29,11 +31,7 @@ def parse(config: Config, env: Mapping[str, str] | None = None) -> Server:
 DRIVER = SourceDriver(
     name="datadog",
     module="autoscaler.sources.datadog.source",
-    keys=(
-        *("dd_api_key", "dd_app_key", "site", "endpoint", "dd_api_rate_per_sec", "rate_burst"),
-        "max_connections",
-        *TLS_KEYS,
-    ),
+    keys=(*_KEYS, "max_connections", *TLS_KEYS),
     check_config=parse,
     check_text=check_length,
     needs_window=True,

@@ -11,6 +11,7 @@ from autoscaler.net.address import basic_auth
 from autoscaler.sdk import Config
 from autoscaler.sources.common_keys import LOAD_KEYS, TLS_KEYS, Server, check_length, server
 
+_KEYS = ("database", "db", "version", "username", "password", "shared_secret")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _LEADING = re.compile(r"(?:\s|--[^\r\n]*|/\*.*?\*/)*", re.S)
 _PIECE = re.compile(
@@ -38,8 +39,7 @@ class Settings:
 
 def parse(config: Config) -> Settings:
     database, alias, version, username, password, secret = (
-        config.get(key, "").strip()
-        for key in ("database", "db", "version", "username", "password", "shared_secret")
+        config.get(key, "").strip() for key in _KEYS
     )
     if password and secret:
         raise BadSetting("shared_secret", "and password cannot both be set")
@@ -96,11 +96,7 @@ def _check_text(text: str) -> None:
 DRIVER = SourceDriver(
     name="influxdb",
     module="autoscaler.sources.influxdb.source",
-    keys=(
-        *("address", "database", "db", "version", "username", "password", "shared_secret"),
-        *LOAD_KEYS,
-        *TLS_KEYS,
-    ),
+    keys=("address", *_KEYS, *LOAD_KEYS, *TLS_KEYS),
     check_config=parse,
     check_text=_check_text,
     needs_window=True,
