@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -74,6 +75,12 @@ def pytest_collection_modifyitems(items):
         # pytest-trio finds a clock only among a test's own arguments.
         if "world" in item.fixturenames:
             item.add_marker(pytest.mark.trio(run=_run_on_mock_clock), append=False)
+
+
+def pytest_collection_finish():
+    # Or every full collection would go through the clouds' SDKs and thousands of tests.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -17,6 +17,8 @@ from tests.support.world import (
     to_prometheus,
 )
 
+pytestmark = pytest.mark.slow
+
 RATED = "http://127.0.0.1:9999"
 
 
@@ -62,7 +64,6 @@ def _read_on_every_tick(monkeypatch):
     monkeypatch.setattr("autoscaler.nomad.status_cache.FEWEST_JOBS", 10**6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "takes", "config"),
     [
@@ -89,7 +90,6 @@ async def test_all_are_answered_within_two_intervals_of_a_hang(world, server, ta
     await assert_no_tick_is_missed(world, jobs, 20, late=3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", [hang, stall])
 @pytest.mark.parametrize("config", ["", limited(60)], ids=["default", "limited"])
 async def test_queries_that_hang_for_good_delay_no_other_even_across_reloads(world, fault, config):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 SDKS = {"azure", "boto3", "botocore", "google.auth", "google.protobuf", "grpc", "ibm_vpc"}
 SIMULATOR = {"autoscaler.sim", "autoscaler.tune"}

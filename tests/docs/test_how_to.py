@@ -9,6 +9,7 @@ from tests.support.manual import DOCS, blocks, save_files
 
 
 @pytest.mark.parametrize("page", sorted(DOCS.glob("how-to/*.md")), ids=lambda page: page.stem)
+@pytest.mark.slow
 def test_its_commands_succeed(page, tmp_path, monkeypatch, capsys):
     save_files(page, tmp_path)
     monkeypatch.chdir(tmp_path)

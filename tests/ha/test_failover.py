@@ -17,6 +17,8 @@ from tests.sim.test_checkers import wrap
 from tests.support.calls import watch_calls
 from tests.support.world import file_policy
 
+pytestmark = pytest.mark.slow
+
 FAILOVER = 2 * 60 + 30
 RISING = "base = 100\n" + block("ramp", at="0s", over="15m", to=1900)
 
@@ -312,7 +314,6 @@ BUSY = (
 )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "text", "message"),
     [
@@ -350,7 +351,6 @@ def passes(seed):
     return simulate(services.fuzzed(seed, fuzz_agents.scenario_text), seed).passed
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("first", [1, 21])
 def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
     assert [seed for seed in range(first, first + 20) if not passes(seed)] == []

@@ -118,4 +118,5 @@ def test_a_policy_that_drops_its_pool_leaves_no_drain_behind(monkeypatch):
     monkeypatch.setattr(model, "has_a_node_filter", lambda config: True)
     grow_only = policy(low=2).replace('node_class = "w"', "")
     story = Story(policy(), *LONG_DRAIN, edit("2m", grow_only), expect("5m", desired=2, running=2))
-    assert story.nodes("no longer scales its group") == story.nodes("drain.began") != []
+    assert story.nodes("drain.put_back") == story.nodes("drain.began") != []
+    assert all("no longer scales its group" in e.reason for e in story.steps("drain.put_back"))

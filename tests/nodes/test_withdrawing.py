@@ -12,6 +12,8 @@ from tests.sim import pools
 from tests.sim.pools import NODES_NEEDED, Story, edit, event, expect, fault, pool, work
 from tests.sim.test_checkers import wrap
 
+pytestmark = pytest.mark.slow
+
 BY_METRIC = 'source = "prometheus"\nquery = "w"\nstrategy "target-value" { target = 70 }'
 ONE_MISSING = pool(3, {"0s": 4, "2m": 1}, never_join=1)
 policy = functools.partial(pools.policy, launch_timeout="5m")

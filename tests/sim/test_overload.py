@@ -15,6 +15,8 @@ from tests.sim.scenarios import block, run, service, web
 from tests.sim.test_checkers import wrap
 from tests.support.world import file_policy
 
+pytestmark = pytest.mark.slow
+
 
 def crowd(name, copies):
     """Policies at 10 s, each at the count that it needs."""
@@ -174,7 +176,6 @@ def fuzzed_crowd(seed):
     return simulate(services.fuzzed(seed, fuzz_crowd.scenario_text), seed, scored=False)
 
 
-@pytest.mark.slow
 def test_a_few_fuzzed_crowds_are_clean():
     assert [seed for seed in (1, 2, 7, 9, 10, 11) if not fuzzed_crowd(seed).passed] == []
 

@@ -10,6 +10,8 @@ from autoscaler.tune.tuning import tune
 from tests.tune import cases
 from tests.tune.cases import check, scaling, scenario
 
+pytestmark = pytest.mark.slow
+
 SMOOTH = "base = 2000\ndaily { swing = 0.5 }\nnoise { size = 0.08 }\n"
 SPLIT = 3 * 3600
 
@@ -31,7 +33,6 @@ def cheapest_on_a_grid(subject):
     return min(costs)
 
 
-@pytest.mark.slow
 def test_it_beats_a_grid_with_more_trials_on_average(tmp_path):
     """Not on each: in noise, a grid can land on one lucky target between two that fall short."""
     ratios = []
