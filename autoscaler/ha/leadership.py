@@ -1,3 +1,5 @@
+"""Runs an election for as long as the agent does. `lock.py` takes and renews each lock."""
+
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -221,7 +221,7 @@ def _say_what_is_left_out(
             (log.info if each.elsewhere else log.warning)(
                 "blocked work is left out, as more nodes of this group would not place it",
                 group="/".join(each.work.group)[:LONGEST_NAME],
-                node_filter=str(node_filter),
+                pool=str(node_filter),
                 reason=each.left_out,
             )
     known.said = left_out.keys()

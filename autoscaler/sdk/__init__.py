@@ -1,6 +1,8 @@
 """The public Python API: the values and Protocols that plugins are written against.
 
 Times are Unix seconds. Construct values with keywords: later releases may add fields with defaults.
+
+Imports nothing else of ours.
 """
 
 from autoscaler.sdk._errors import Busy, NotReady, PluginError, Refused

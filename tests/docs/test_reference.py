@@ -63,12 +63,26 @@ def test_the_table_for_node_groups_has_exactly_the_keys_that_clouds_share(driver
     assert table("node-groups.md", "## Keys of the target block") == shared
 
 
+def test_the_table_of_drivers_has_exactly_the_built_in_ones(drivers):
+    after = (DOCS / "plugins.md").read_text().partition("## Built-in drivers")[2]
+    rows = re.search(r"^\|---.*\n((?:\|.*\n)+)", after, re.MULTILINE)[1].splitlines()
+    assert code_in("\n".join(row.split("|")[2] for row in rows)) == {e["driver"] for e in drivers}
+
+
 def test_every_key_of_every_driver_is_documented(drivers):
-    pages = ("sources.md", "clouds.md", "plugins.md", "policies.md", "node-groups.md", "deploys.md")
-    documented = code_in("".join(prose(DOCS / page) for page in pages))
-    documented |= {f"nomad_{key.replace('_', '-')}" for key in keys_of(agent.Nomad) | {"*"}}
-    keys = {key for each in drivers for key in each["config_keys"] + each["policy_keys"]}
-    assert keys - documented == set()
+    pages = ("clouds.md", "plugins.md", "policies.md", "node-groups.md", "deploys.md")
+    elsewhere = code_in("".join(prose(DOCS / page) for page in pages))
+    elsewhere |= {f"nomad_{key.replace('_', '-')}" for key in keys_of(agent.Nomad) | {"*"}}
+    # A source's keys count only in its own section, and in those that are about all sources.
+    parts = dict(each.split("\n", 1) for each in prose(DOCS / "sources.md").split("\n## "))
+    names = {each["driver"] for each in drivers}
+    common = "".join(text for title, text in parts.items() if title not in names)
+    aws = {key for key in elsewhere if key.startswith("aws_")}
+    for each in drivers:
+        own = parts.get(each["driver"])
+        documented = elsewhere if own is None else code_in(own + common) | aws
+        lacking = {*each["config_keys"], *each["policy_keys"]} - documented
+        assert not lacking, f"the docs of {each['driver']} lack these keys"
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,12 @@ FORMS = {
     "ragged-tabs-with-decimal-commas": table(
         "time\tvalue\thost\tnote", ISO, ("1234,5\ta\tdeploy", "7,0\ta", "0,25\ta\tx"), "\t"
     ),
+    **{
+        f"text-with-a-{name}": table(
+            "time,load,host", EPOCHS, [f"{n},web{mark}1" for n in (1234.5, 7, 0.25)]
+        )
+        for name, mark in (("bar", "|"), ("semicolon", ";"))
+    },
     "windows-1252": f"Requêtes\n{CLEAN}".encode("cp1252"),
     "windows-1252-thousands": table("t;v", ISO, ["1\u00a0234,5", "7", "0,25"], ";").encode(
         "cp1252"

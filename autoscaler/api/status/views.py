@@ -108,11 +108,12 @@ class CheckView:
 
 @frozen
 class Step:
-    """One line of a decision's reasoning. Its stage is status, check, votes, limits, behavior,
-    release, pause, settling, cooldown, reading or result."""
+    """One line of a decision's reasoning."""
 
-    stage: str
-    text: str
+    stage: str = about(
+        "status, check, votes, limits, behavior, release, pause, settling, cooldown or result."
+    )
+    text: str = about("What happened at that stage.")
 
 
 @frozen(kw_only=True)

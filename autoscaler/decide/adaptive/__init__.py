@@ -1,1 +1,4 @@
-"""What the `adaptive` strategy learns. Loads are in instances, and time is in whole steps."""
+"""What the `adaptive` strategy learns. Loads are in instances, and time is in whole steps.
+
+Imports what `decide` may.
+"""

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Self
 
@@ -155,7 +155,8 @@ class Cluster:
         values, nodes = self._values[limit.attribute], self.matcher.alike(fact, limit.attribute)
         tally = PropertyCounts(limit.most, values, nodes)
         if isinstance(limit.scope, int):
-            where = self._ports.get(limit.scope, [])
+            held = ((node, ports) for node, ports in enumerate(self._ports) if limit.scope in ports)
+            where = [node for node, ports in held for _ in range(ports[limit.scope])]
         else:
             where = [n for work in self.work_in.get(limit.scope, ()) for n in self.nodes_of[work]]
         for node in where:
@@ -181,13 +182,10 @@ class Cluster:
         return dict(found)
 
     @functools.cached_property
-    def _ports(self) -> Mapping[Hashable, list[int]]:
-        found: dict[Hashable, list[int]] = defaultdict(list)
-        for index, node in enumerate(self.nodes):
-            for each in self.snapshot.allocations.get(node.id, ()):
-                for port in each.held.ports:
-                    found[port].append(index)
-        return found
+    def _ports(self) -> Sequence[Counter[Hashable]]:
+        """By node, how many allocations hold each."""
+        placed = (self.snapshot.allocations.get(node.id, ()) for node in self.nodes)
+        return [Counter([port for each in on for port in each.held.ports]) for on in placed]
 
     def _work_of(self, kind: AllocationKind, node: Node, held: Vector) -> Work | None:
         placed, key = kind.example, kind.example.group

@@ -1,4 +1,7 @@
-"""Judges the agent's guarantees from the world's side, without looking into the agent."""
+"""Judges the agent's guarantees from the world's side, without looking into the agent.
+
+Imports the simulated world, and the agent's config and values.
+"""
 
 from autoscaler.sim.checkers import (
     behavior,

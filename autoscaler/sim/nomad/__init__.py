@@ -1,1 +1,4 @@
-"""Internal. A simulated Nomad. tests/contract holds it to the real one."""
+"""A simulated Nomad. tests/contract holds it to the real one.
+
+Imports `sim`'s clock and network, and none of the agent's Nomad client.
+"""

@@ -18,11 +18,11 @@ _GAPS = {"", "-", "--", "\u2013", "\u2014", "null", "none", "nan", "na", "n/a", 
 _AMOUNT = re.compile(r"([+-]?[.,]?\d[\d.,' \u2019]*?(?:e[+-]?\d+)?)\s*([^\d.,\s][^\d]*)?", re.I)
 _UNITS = {"s": 1, "m": 60, "h": 3600}
 
-DATE_START = (
+_DATE_START = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d|\d{8}T\d|\d\d?/\d\d?/\d\d|\d\d?-\d\d?-\d\d|\d\d?\. ?\d\d?\. ?\d\d"
     rf"|(?:[a-z]+,? )?(?:\d\d?[a-z]*[ -])?{_MONTH}[ .,-]+\d)"
 )
-DATE = re.compile(rf"'?{DATE_START}.*", re.I)
+DATE = re.compile(rf"'?{_DATE_START}.*", re.I)
 CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?\s*([ap]m)?", re.I)
 EPOCH = re.compile(r"\d{9,19}([.,]\d+)?")
 ELAPSED = re.compile(r"\d[\d.,]*([eE]\+?\d+)?")
@@ -40,6 +40,10 @@ class BadCell(Exception):
 
 def is_gap(cell: str) -> bool:
     return cell.lower() in _GAPS
+
+
+def is_datum(cell: str) -> bool:
+    return is_moment(cell) or bool(NUMBER.fullmatch(plain(cell[:100])))
 
 
 def is_moment(cell: str) -> bool:

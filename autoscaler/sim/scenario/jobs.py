@@ -131,7 +131,8 @@ def _constraints(parent: Reader, key: _Spelling) -> list[Json]:
             found += [{"Operand": operand}] * (block.text("RTarget") != "false")
         elif (left := block.text(key("LTarget"))) in _NODE_FACTS and operand in ("=", "!="):
             right = block.text(key("RTarget"))
-            found += [{"LTarget": left, "Operand": operand, "RTarget": right}] * bool(right)
+            if right or key is not _in_hcl:
+                found.append({"LTarget": left, "Operand": operand, "RTarget": right})
     return found
 
 

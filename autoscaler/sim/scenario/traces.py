@@ -19,9 +19,7 @@ from autoscaler.sim.scenario.cells import BadCell
 MAX_TRACE_BYTES = 16 * 2**20
 # Excel on Windows saves windows-1252. Any bytes are valid latin-1, so nothing is left to a guess.
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
-# In order of preference: a comma in every row may be a decimal one.
-_DELIMITERS = "\t;|,"
-_BEFORE_DATA = re.compile(rf"[{_DELIMITERS}](?=[ \u00a0+.-]*\d| ?{cells.DATE_START})", re.I)
+_DELIMITERS = ";\t|,"
 _SAMPLE = 50
 _MOST_COLUMNS = 256
 
@@ -112,24 +110,19 @@ def _first_data_row(rows: Sequence[Sequence[str]]) -> tuple[int, int] | None:
     return None
 
 
-def _delimiter(text: str) -> str:
-    # The sniffer is very slow on runs of quotes, and is misled by titles, gaps and notes.
-    unquoted = re.sub(r"\"[^\"\n]*\"|[\"']", "0", text[: 2**16])
-    lines = [line for line in unquoted.splitlines() if _BEFORE_DATA.search(line)][:_SAMPLE]
-    lines = lines[len(lines) // 2 :]
-    sample = "\n".join([line for line in lines if line[-1].isdigit()] or lines)
-    sniffer = csv.Sniffer()
-    sniffer.preferred = [each for each in _DELIMITERS if each in _BEFORE_DATA.findall(sample)]
-    if {*sniffer.preferred} & {*"\t|"}.intersection(*sample.split("\n")):
-        return sniffer.preferred[0]  # Rows may be ragged, which would make decimal commas win.
-    try:
-        return sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
-    except csv.Error:
-        return next(iter(sniffer.preferred), ",")
+def _fit(head: str, delimiter: str, path: str) -> float:
+    """How many rows have a time and a value. `csv.Sniffer` is misled by titles, notes and text."""
+    rows = [row for _, row in _rows(head, delimiter, path)]
+    if (first := _first_data_row(rows)) is None:
+        return 0
+    fitting = sum(sum(map(cells.is_datum, row)) > 1 for row in rows[first[0] :]) + 0.1
+    # A decimal comma makes "," split every row too, so it has to do better than the others.
+    return fitting / 2 if delimiter == "," else fitting
 
 
 def _read_table(text: str, path: str) -> _Table:
-    delimiter = _delimiter(text)
+    head = "".join(text[: 2**16].splitlines(keepends=True)[: 4 * _SAMPLE])
+    delimiter = max(_DELIMITERS, key=lambda each: _fit(head, each, path))
     rows = _rows(text, delimiter, path)
     if (found := _first_data_row([row for _, row in rows[:_SAMPLE]])) is None:
         cause = "no row has a time and a value, separated by a comma, a semicolon or a tab"
