@@ -352,6 +352,29 @@ def test_a_new_node_is_no_help_where_all_share_a_value_that_is_used_up():
     assert "distinct_property" in wanted(found, job, 1)
 
 
+@pytest.mark.parametrize("asked_before_the_move", [False, True])
+@pytest.mark.parametrize(("leaves", "lands", "nodes"), [("1", "2", 1), ("2", "1", 0)])
+def test_a_limit_that_only_waiting_work_has_counts_the_work_that_moves(
+    leaves, lands, nodes, asked_before_the_move
+):
+    """The job has gained the limit since it was placed. New nodes would be in rack 1."""
+    pool, peers = NodeFilter(node_class="big"), [rack("a", "1"), rack("b", "1")]
+    others = [rack("from", leaves, Drain=True), rack("to", lands)]
+    listed = [*peers, *others, new_node(pool, Shape(), peers)]
+    layout = Layout(Cluster(snapshot_of(listed, on("from", a_job()))))
+    found, job = Growth(layout, pool, ["a", "b"], ()), a_job(**BY_RACK)
+    work = found.work_for(job, job.task_groups[0])
+    if asked_before_the_move:
+        found.misfit(work)
+    before = layout.copy()
+
+    assert not layout.land(layout.cluster.set_of(["to"]))
+
+    assert found.nodes_for({work: 1}) == nodes
+    assert not layout.might_take(work, layout.cluster.set_of(["to"]))
+    assert before.might_take(work, layout.cluster.set_of(["to"]))
+
+
 def test_a_system_jobs_port_is_taken_on_a_new_node():
     found = growth([a_node("a")], system=[a_job("proxy", group=PORT, Type="system")])
     assert "port 80" in wanted(found, a_job(group=PORT), 1)

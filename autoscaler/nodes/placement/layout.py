@@ -31,12 +31,14 @@ class Layout:
         self.cluster, nodes = cluster, cluster.nodes
         self._room, self.work = Room(list(cluster.free)), [list(each) for each in cluster.work]
         self._tallies: dict[Limit, PropertyCounts] = {}
+        self._counts_in: dict[Work, tuple[Limit, ...]] = {}
+        self._moved: dict[Work, list[tuple[int, int]]] = {}
+        """Each node that it has left (-1) or come to (1), for the tallies that are made later."""
         for work in cluster.nodes_of:
             for limit in work.limits:
                 self.tally(limit)
             for spread in work.spreads:
                 self.tally(_spread(work, spread.attribute))
-        self._counted = self._tallies_by_work()
         claimed = cluster.snapshot.leaving
         draining = [i for i, node in enumerate(nodes) if node.drain or node.id in claimed]
         self.open = cluster.set_of(n.id for n in nodes if n.usable and n.id not in claimed)
@@ -47,12 +49,18 @@ class Layout:
         other = copy.copy(self)
         other._room, other.work = self._room.copy(), [list(each) for each in self.work]
         other._tallies = {limit: tally.copy() for limit, tally in self._tallies.items()}
-        other._counted = other._tallies_by_work()
+        other._counts_in = dict(self._counts_in)
+        other._moved = {work: list(moves) for work, moves in self._moved.items()}
         return other
 
     def tally(self, limit: Limit) -> PropertyCounts:
+        """It counts work where it is now, and follows every later move."""
         if limit not in self._tallies:
-            self._tallies[limit] = self.cluster.tally(limit)
+            self._tallies[limit] = tally = self.cluster.tally(limit)
+            for work in self.cluster.work_in.get(limit.scope, ()):
+                self._counts_in[work] = (*self._counts_in.get(work, ()), limit)
+                for node, number in self._moved.get(work, ()):
+                    tally.add(node, number)
         return self._tallies[limit]
 
     def land(self, onto: int) -> list[Work]:
@@ -107,8 +115,7 @@ class Layout:
     def _lift(self, nodes: Iterable[int], *, with_batch: bool) -> list[Move]:
         lifted = [(w, n) for n in nodes for w in self.work[n] if with_batch or not w.batch]
         for work, node in lifted:
-            if work in self._counted:
-                self._count(work, node, -1)
+            self._count(work, node, -1)
         replaced: set[Hashable] = set()
         return [
             Move(work, self._bound(work, node, replaced) if work.spreads else work)
@@ -128,15 +135,9 @@ class Layout:
         return evolve(work, limits=(*work.limits, *limits)) if limits else work
 
     def _count(self, work: Work, node: int, number: int) -> None:
-        for tally in self._counted.get(work, ()):
-            tally.add(node, number)
-
-    def _tallies_by_work(self) -> dict[Work, list[PropertyCounts]]:
-        found = defaultdict(list)
-        for limit, tally in self._tallies.items():
-            for work in self.cluster.work_in.get(limit.scope, ()):
-                found[work].append(tally)
-        return found
+        self._moved.setdefault(work, []).append((node, number))
+        for limit in self._counts_in.get(work, ()):
+            self._tallies[limit].add(node, number)
 
     def _place(self, move: Move, onto: int) -> bool:
         if (node := self._room.take(move.work.size, self._hosts(move.bound, onto))) is None:
