@@ -33,7 +33,7 @@ def read_pool(block: Reader, setup: model.Setup) -> model.Service:
     if load := block.block("load"):
         block.require("capacity")
     key, startup = model.pool_key(block.text("group") or block.label), block.duration("startup")
-    target = next((p.target_config for p in setup.policies if model.target_of(p) == key), {})
+    target = next((p.target_config for p in setup.by_target.get(key, ())), {})
     where = {
         name: text for name in NODE_FILTER_KEYS if (text := block.text(name) or target.get(name))
     }

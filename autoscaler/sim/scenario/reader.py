@@ -77,7 +77,7 @@ def scenario_in(
     written = setups.with_policies(setups.with_config(written, top), top)
     written, _ = setups.with_jobs(written, top)
     timed = top.blocks("event", labelled=True)
-    written = setups.with_later_sources(written, timed)
+    written = setups.with_later_drafts(written, timed)
     setup = setups.settle(written, problems)
     if agents > 1 and not setup.config.high_availability.enabled:
         top.error(
@@ -210,9 +210,8 @@ def _with_count(service: Service, block: Reader, setup: Setup, start: float) -> 
     count = block.integer("count", most=most)
     if count is None and (count := (group_in(setup.jobs, service.key) or {}).get("Count")) is None:
         count = instances_for(evolve(service.load, noise=0).at(0, start, ""), service.capacity)
-        for policy in setup.policies:
-            if target_of(policy) == service.key:
-                count = max(policy.min, min(count, policy.max))
+        for policy in setup.by_target.get(service.key, ()):
+            count = max(policy.min, min(count, policy.max))
     return evolve(service, count=min(count, most))
 
 
@@ -261,7 +260,7 @@ def _check_it_can_be_simulated(
                 top.warn("policies", f'policy "{policy.name}" has wider limits than its job: {why}')
     for name, service in services.items():
         # A pool without a policy is somebody else's nodes.
-        scaled = any(target_of(p) == service.key for setup in every for p in setup.policies)
+        scaled = any(service.key in setup.by_target for setup in every)
         if not scaled and not service.pool:
             why = "it has no enabled policy on nomad-target"
             top.warn("service", f'nothing scales service "{name}": {why}')

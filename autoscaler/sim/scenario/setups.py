@@ -1,6 +1,6 @@
 """Reads the config, policies and jobspecs that a scenario, or one of its events, supplies."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from attrs import Factory, evolve, frozen
@@ -40,11 +40,10 @@ class Written:
     layer: Layer = Factory(dict)
     policy_files: Mapping[str, _PolicyFile] = Factory(dict)
     jobs: Mapping[tuple[str, str], Json] = Factory(dict)
-    later_sources: tuple[str, ...] = ()
-    """Those that events' policies name. A deploy brings no new config to define them."""
+    later_drafts: Sequence[PolicyDraft] = ()
+    """Events' policies. A deploy brings no new config to define the plugins that they name."""
     with_locks: bool = False
     """Whether `high_availability` applies, which it does once a scenario says how many agents."""
-    later_targets: tuple[str, ...] = ()
     job_drafts: Mapping[tuple[str, str], list[PolicyDraft]] = Factory(dict)
     variables: JobspecVariables = Factory(JobspecVariables)
 
@@ -104,15 +103,13 @@ def with_jobs(written: Written, block: Reader) -> tuple[Written, list[Json]]:
     return evolve(written, jobs=jobs, job_drafts=drafts), supplied
 
 
-def with_later_sources(written: Written, events: Iterable[Reader]) -> Written:
-    sources: list[str] = []
-    targets: list[str] = []
+def with_later_drafts(written: Written, events: Iterable[Reader]) -> Written:
+    drafts: list[PolicyDraft] = []
     for event in events:
         quiet = evolve(event, problems=Problems())
         later = with_jobs(with_policies(Written(variables=written.variables), quiet), quiet)[0]
-        sources += _sources_named(later)
-        targets += _targets_named(later)
-    return evolve(written, later_sources=tuple(sources), later_targets=tuple(targets))
+        drafts += later.drafts()
+    return evolve(written, later_drafts=drafts)
 
 
 def settle(written: Written, problems: Problems) -> Setup:
@@ -154,7 +151,7 @@ def _simulated_config(written: Written) -> AgentConfig:
     away = {key: {"nomad_region": "elsewhere"} for key in Rules.of(config, BUILT_IN, {}).elsewhere}
     sources = {name: plugin.driver for name, plugin in config.apm.items()}
     if not any(path[0] == "apm" for path in written.layer):
-        named = (*_sources_named(written), *written.later_sources)
+        named = filter(None, (check.text("source") for check in _in_policies(written, "check")))
         sources = dict.fromkeys(named, "prometheus") | sources
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     apm = {k: Plugin(driver="prometheus") for k in sources} | {
@@ -167,7 +164,8 @@ def _simulated_config(written: Written) -> AgentConfig:
     }
     targets = {name: each.driver for name, each in config.target.items()}
     if not any(path[0] == "target" for path in written.layer):
-        targets |= {name: name for name in (*_targets_named(written), *written.later_targets)}
+        labels = (each.label for each in _in_policies(written, "target"))
+        targets |= {name: name for name in labels if name in BUILT_IN.clouds}
     stand_ins = {name: each.stand_in_config for name, each in BUILT_IN.clouds.items()}
     return AgentConfig(
         nomad=evolve(
@@ -194,16 +192,8 @@ def _only(config: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
     return {key: config[key] for key in keys if key in config}
 
 
-def _sources_named(written: Written) -> Iterator[str]:
-    return filter(None, (check.text("source") for check in _in_policies(written, "check")))
-
-
-def _targets_named(written: Written) -> Iterator[str]:
-    return (each.label for each in _in_policies(written, "target") if each.label in BUILT_IN.clouds)
-
-
 def _in_policies(written: Written, key: str) -> Iterator[Reader]:
-    for draft in written.drafts():
+    for draft in (*written.drafts(), *written.later_drafts):
         for policy in Reader(draft.body, Problems(), draft.dialect).blocks("policy"):
             yield from policy.blocks(key, labelled=True)
 
