@@ -32,9 +32,8 @@ class ExpectationCheck:
     expectation: Expectation
     _score: Score = field(factory=Score)
     _ranges: dict[str, tuple[float, float]] = field(factory=dict)
-    _status_reads: int = 0
     _was_logged: bool = False
-    _of_pool: Counter[str] = field(factory=Counter)
+    _counts: Counter[str] = field(factory=Counter)
 
     def add(self, start: float, end: float, needed: int, levels: Mapping[str, int]) -> None:
         overlap = min(end, self.expectation.end) - max(start, self.expectation.start)
@@ -44,14 +43,8 @@ class ExpectationCheck:
                 least, most = self._ranges.get(name, (math.inf, -math.inf))
                 self._ranges[name] = min(least, count), max(most, count)
 
-    def read(self) -> None:
-        self._status_reads += self._is_on()
-
-    def scaled(self) -> None:
-        self._score.actions += self._is_on()
-
     def count(self, what: str) -> None:
-        self._of_pool[what] += self._is_on()
+        self._counts[what] += self._is_on()
 
     def logged(self, line: str) -> None:
         if (text := self.expectation.logged) and not self._was_logged and self._is_on():
@@ -70,15 +63,11 @@ class ExpectationCheck:
 
     def _judge(self, wanted: ExpectedRange) -> Iterator[str]:
         totals = {
-            "actions": self._score.actions,
-            "status_reads": self._status_reads,
             "time_short": round(self._score.short, 3),
             "instance_hours": round(self._score.instance_seconds / 3600, 6),
         }
-        seen = self._ranges.get(wanted.measure) or (
-            totals.get(wanted.measure, self._of_pool[wanted.measure]),
-        )
-        for value in dict.fromkeys(seen):
+        total = totals.get(wanted.measure, self._counts[wanted.measure])
+        for value in dict.fromkeys(self._ranges.get(wanted.measure, [total])):
             if not wanted.least <= value <= wanted.most:
                 shown = format_duration(value) if wanted.measure == "time_short" else f"{value:g}"
                 yield f"{wanted.measure} was {shown}, and must be {wanted.text}"
@@ -102,27 +91,25 @@ class ExpectationChecks(Watcher):
     def began(self, call: Call) -> None:
         if call.kind in ("status", "describe") and call.service:
             for name in self._siblings(call.service):
-                for check in self.of(name):
-                    check.read()
+                self._count("status_reads", name)
 
     def scaled(self, scaling: Scaling) -> None:
-        for check in self.of(scaling.service):
-            check.scaled()
+        self._count("actions", scaling.service)
 
     def changing(self, pool: LivePool, node: SimNode, action: str, request: Request) -> None:
         if "autoscaler.aim" in (request.json().get("Meta") or {}) and node.held_by != "agent":
-            self._count("drains", pool)
+            self._count("drains", pool.spec.name)
 
     def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
-        self._count("terminations", pool)
+        self._count("terminations", pool.spec.name)
 
     def killed(self, pool: LivePool) -> None:
-        self._count("killed", pool)
+        self._count("killed", pool.spec.name)
 
     def logged(self, line: str) -> None:
         for check in self._of_logs:
             check.logged(line)
 
-    def _count(self, what: str, pool: LivePool) -> None:
-        for check in self.of(pool.spec.name):
+    def _count(self, what: str, service: str) -> None:
+        for check in self.of(service):
             check.count(what)
