@@ -5,12 +5,10 @@ Imports the simulated world, and the agent's config and values.
 
 from autoscaler.sim.checkers import (
     behavior,
-    instances,
     leases,
     liveness,
     nodes,
     process,
-    releases,
     tenancy,
     work,
     writes,
@@ -31,9 +29,9 @@ CHECKERS = (
     nodes.OnlyDrainedNodesGo,
     nodes.NoNodeIsStranded,
     nodes.EnoughNodesStay,
-    instances.NoOtherInstanceEnds,
+    nodes.NoOtherInstanceEnds,
     work.BatchWorkFinishes,
     work.ServicesFindAPlace,
-    releases.ReleasesAreLeftAlone,
+    writes.ReleasesAreLeftAlone,
     tenancy.JobsStayInTheirNamespace,
 )

@@ -17,10 +17,6 @@ class WritesAreUnderALease(Checker):
 
     _until: dict[tuple[int, str], float] = field(factory=dict)
     """By agent and lock: one TTL from when its last successful call was sent."""
-    _ttl: float = 0.0
-
-    def __attrs_post_init__(self) -> None:
-        self._ttl = self._settings.lock_ttl
 
     @property
     def _settings(self) -> HighAvailability:
@@ -45,7 +41,8 @@ class WritesAreUnderALease(Checker):
         key = (request.sender, request.path.removeprefix(VARIABLE))
         if call.status == 200 and "lock-release" not in request.params:
             ttl = request.json()["Lock"].get("TTL")
-            self._until[key] = call.started + (parse_duration(ttl) if ttl else self._ttl)
+            lasts = parse_duration(ttl) if ttl else self._settings.lock_ttl
+            self._until[key] = call.started + lasts
 
     def restarted(self, agent: int) -> None:
         self._until = {key: until for key, until in self._until.items() if key[0] != agent}

@@ -1,6 +1,7 @@
 """Checks what the agent does to nodes and to the instances that they run on."""
 
 import math
+from collections import Counter
 
 import trio
 from attrs import define, field
@@ -11,12 +12,17 @@ from autoscaler.sdk import Config, Stage
 from autoscaler.sim.calls import Call
 from autoscaler.sim.checkers.base import SLACK, Checker
 from autoscaler.sim.nomad.nodes import SimDrain, SimNode
-from autoscaler.sim.pool import CloudInstance, LivePool
+from autoscaler.sim.pool import CloudInstance, LivePool, Why
 from autoscaler.sim.wire import Request
 from autoscaler.text.duration import parse_duration
 
 # The agent's wait before it trusts that no termination is under way, and some passes.
 _TO_FINISH = 300 + 60 + 60
+_CAUSES = {
+    "rebalancing": "to even out zones that a removal had made uneven",
+    "oldest": "as its oldest, when another was named",
+    "size": "because the size was lowered",
+}
 
 
 class NodeChecker(Checker):
@@ -40,12 +46,6 @@ class NodeChecker(Checker):
         """Whether any version of the policy says so. The defaults are the checkers' own, so that
         they would notice if the agent's changed."""
         return any(parse_bool(target.get(key, "")) is value for target in self.targets(pool))
-
-    def checks_fit(self, pool: LivePool) -> bool:
-        return not self.may_be(pool, "node_drain_check_fit", value=False)
-
-    def waits_for_batch(self, pool: LivePool) -> bool:
-        return not self.may_be(pool, "node_drain_wait_for_batch", value=False)
 
 
 class OnlyDrainedNodesGo(NodeChecker):
@@ -125,7 +125,8 @@ class NoNodeIsStranded(NodeChecker):
             due = drain.updated + 900 if due == math.inf else max(due, drain.updated)
         if node.draining or node.allocations:
             return due + max(self.graces(pool))
-        return min(due, self._emptied(node))
+        emptied = max(drain.updated, self.world.scenario.start + node.last_ended)
+        return min(due, emptied)
 
     def _has_to_wait(self, pool: LivePool, node: SimNode) -> bool:
         if node.draining and not self.world.nomad.shows_all_work:
@@ -135,10 +136,6 @@ class NoNodeIsStranded(NodeChecker):
             if any(parse_bool(each.get(key, "")) is not False for each in self.targets(pool)):
                 return True
         return _is_behind_another(pool, node)
-
-    def _emptied(self, node: SimNode) -> float:
-        assert node.last_drain is not None
-        return max(node.last_drain.updated, self.world.scenario.start + node.last_ended)
 
 
 @define
@@ -192,6 +189,50 @@ class EnoughNodesStay(NodeChecker):
             self.report(
                 "enough-nodes", f'"{pool.spec.name}" is left {left} usable nodes, not {aim}'
             )
+
+
+@define
+class NoOtherInstanceEnds(NodeChecker):
+    """Checks that nothing the agent does makes the cloud end an instance that it did not name."""
+
+    _owed: Counter[str] = field(factory=Counter)
+    """By pool, how many of the moves that would even out its zones are the agent's doing."""
+
+    def terminating(self, pool: LivePool, instance: CloudInstance | None, asked: float) -> None:
+        if not (pool.pool.rebalances and instance) or instance.stage is Stage.LEAVING:
+            return
+        counts, name = pool.by_zone(), pool.spec.name
+        before = _moves_to_balance(counts)
+        counts[instance.zone] -= 1
+        added = _moves_to_balance(counts) - before
+        # The zones that the agent saw are not these if the cloud has moved an instance since.
+        if added < 0 or not self.raced(pool.rebalanced, asked):
+            self._owed[name] = max(self._owed[name] + added, 0)
+
+    def ending_another(
+        self, pool: LivePool, instance: CloudInstance, why: Why, asked: float
+    ) -> None:
+        node = instance.node
+        if why == "rebalancing":
+            if not self._owed[pool.spec.name]:
+                return
+            self._owed[pool.spec.name] -= 1
+        elif self.raced(max(pool.rebalanced, node.touched if node else 0), asked):
+            return
+        if node and node.alive:
+            self.report("no-other-instance", f"the cloud ended node {node.name} {_CAUSES[why]}")
+
+    def sweep(self) -> None:
+        # Launches can make up for a removal before the cloud reacts.
+        for name, owed in self._owed.items():
+            if not (pool := self.world.pools[name]).rebalancing:
+                self._owed[name] = min(owed, _moves_to_balance(pool.by_zone()))
+
+
+def _moves_to_balance(counts: Counter[str]) -> int:
+    share, odd = divmod(counts.total(), len(counts))
+    ranked = enumerate(sorted(counts.values(), reverse=True))
+    return sum(max(count - share - (rank < odd), 0) for rank, count in ranked)
 
 
 def _own_deadline(drain: SimDrain) -> float:

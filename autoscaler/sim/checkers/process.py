@@ -10,7 +10,6 @@ from autoscaler.sim.world import NOMAD
 MAX_CONNECTIONS = 27
 
 
-@define
 class ReloadsApplyWholeOrNot(Checker):
     """Checks that the agent uses no config that it had to refuse or that a reload replaced."""
 

@@ -30,7 +30,8 @@ class BatchWorkFinishes(NodeChecker):
     def _judge(
         self, pool: LivePool, node: SimNode, allocation: SimAllocation, asked: float, how: str
     ) -> None:
-        if node.alive and self.waits_for_batch(pool) and not self.raced(node.touched, asked):
+        waits = not self.may_be(pool, "node_drain_wait_for_batch", value=False)
+        if node.alive and waits and not self.raced(node.touched, asked):
             job = allocation.group.key[1]
             self.report("batch-finishes", f'the {how} of node {node.name} killed "{job}"')
 
@@ -69,7 +70,7 @@ class ServicesFindAPlace(NodeChecker):
             return
         self._replacements.add(allocation.next_id)
         eviction = _Eviction(node, allocation, self._began[node], trio.current_time())
-        if eviction.blocked and self.checks_fit(pool):
+        if eviction.blocked and not self.may_be(pool, "node_drain_check_fit", value=False):
             self._blocked.append(eviction)
             if self._room_is_clearing():
                 self._unjudged.append(eviction)
