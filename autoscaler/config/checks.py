@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from autoscaler.config import policy_lint, threshold_lint
 from autoscaler.config.agent import APPLICATION_SIZING
 from autoscaler.config.behavior import read_fallback
-from autoscaler.config.nomad_query import GroupQuery, parse_query
+from autoscaler.config.nomad_query import GroupQuery, parse_query, query_if_valid
 from autoscaler.config.origins import Installed
 from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Dialect, Reader
@@ -15,7 +15,6 @@ from autoscaler.config.rules import Rules
 from autoscaler.decide.cron import Cron
 from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
 from autoscaler.decide.schedule import Schedule
-from autoscaler.decide.settings import BadSetting
 from autoscaler.decide.strategies import RULES, Threshold
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config, PluginError
@@ -159,9 +158,7 @@ def _never_warms_up(driver: str, query: str | None, target: Config | None) -> st
         return "a check without a query"
     if driver != "nomad-apm":
         return "this source"
-    try:
-        asked = parse_query(query, target or {})
-    except PluginError:
+    if (asked := query_if_valid(query, target or {})) is None:
         return ""  # That is reported already, or depends on a target that is not known.
     if not isinstance(asked, GroupQuery):
         return "a node query"
@@ -189,10 +186,7 @@ def _read_query(block: Reader, driver: SourceDriver | None, target: Config | Non
             default = "" if block.has("source") else " (the default source)"
             block.error("query", f"query for nomad-apm{default}: {error}")
     elif query and driver:
-        try:
-            driver.check_query(query, instant=block.text("query_window") == "instant")
-        except BadSetting as error:
-            block.error(error.key, str(error))
+        block.attempt(driver.check_query, query, instant=block.text("query_window") == "instant")
     return query or ""
 
 
@@ -211,10 +205,6 @@ def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:
     policy_lint.refuse_stray_dry_run(block)
     if any(block.has(key) and key not in check.strategy_config for key in kind.KEYS):
         return  # Already reported as wrong or unknown.
-    try:
-        rule = kind.parse(check.strategy_config)
-    except BadSetting as error:
-        block.error(error.key, str(error))
-        return
+    rule = block.attempt(kind.parse, check.strategy_config)
     if isinstance(rule, Threshold):
         threshold_lint.lint_threshold(rule, check, block, rules)

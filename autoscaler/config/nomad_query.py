@@ -66,6 +66,14 @@ def parse_query(text: str, target: Config) -> GroupQuery | NodeQuery:
     return _group_query(head.removeprefix("taskgroup_"), namespace, job, group)
 
 
+def query_if_valid(text: str, target: Config) -> GroupQuery | NodeQuery | None:
+    """For a lint, which leaves it to the reading of the check to say what is wrong."""
+    try:
+        return parse_query(text, target)
+    except PluginError:
+        return None
+
+
 def _group_query(head: str, namespace: str, job: str, group: str) -> GroupQuery:
     # Nomad allows no slash in a task's name, so this takes any task and changes no other query.
     name, colon, task = head.partition(":")

@@ -1,19 +1,17 @@
 """Traps: policies that are well formed and do not do what their author meant."""
 
-import contextlib
 import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 
 from attrs import evolve
 
-from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
+from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, query_if_valid
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.sdk import PluginError
 
 _DRY_RUN = re.compile(r"dry[-_ .]*runs?", re.IGNORECASE)
 # By a number of its letters: any so many of them, in order.
@@ -64,7 +62,8 @@ def keep_one_node(policy: Policy, block: Reader, rules: Rules) -> Policy:
     """With no nodes nomad-apm can measure only demand, so the node group would stay empty."""
     if not (policy.type == "cluster" and policy.min == 0 < policy.max):
         return policy
-    if demand := list(_demand_queries(policy, rules)):
+    queries = (_nomad_query(check, policy, rules) for check in policy.checks)
+    if demand := [q for q in queries if isinstance(q, NodeQuery) and q.name in DEMAND_QUERIES]:
         if any(asked.name == "nodes_needed" and not asked.shape.cpu for asked in demand):
             block.warn(
                 "target", "set node_cpu and node_memory, or nodes_needed may fail at 0 nodes"
@@ -89,21 +88,16 @@ def warn_of_a_zero_for_good(policy: Policy, block: Reader, rules: Rules) -> None
 
 
 def _measures_its_target(check: Check, policy: Policy, rules: Rules) -> bool:
-    if check.query and rules.driver("apm", check.source) == "nomad-apm" and not check.fallback:
-        with contextlib.suppress(PluginError):
-            asked, own = (parse_query(q, policy.target_config) for q in (check.query, "avg_cpu"))
-            if isinstance(asked, GroupQuery):
-                return own == evolve(asked, operation="avg", metric="cpu", task="")
-    return False
+    if check.fallback or not isinstance(asked := _nomad_query(check, policy, rules), GroupQuery):
+        return False
+    own = query_if_valid("avg_cpu", policy.target_config)
+    return own == evolve(asked, operation="avg", metric="cpu", task="")
 
 
-def _demand_queries(policy: Policy, rules: Rules) -> Iterator[NodeQuery]:
-    for check in policy.checks:
-        if check.query and rules.driver("apm", check.source) == "nomad-apm":
-            with contextlib.suppress(PluginError):
-                asked = parse_query(check.query, policy.target_config)
-                if isinstance(asked, NodeQuery) and asked.name in DEMAND_QUERIES:
-                    yield asked
+def _nomad_query(check: Check, policy: Policy, rules: Rules) -> GroupQuery | NodeQuery | None:
+    if check.query and rules.driver("apm", check.source) == "nomad-apm":
+        return query_if_valid(check.query, policy.target_config)
+    return None
 
 
 def refuse_averages_for_adaptive(checks: Sequence[tuple[Check, Reader]], rules: Rules) -> None:

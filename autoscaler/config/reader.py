@@ -1,8 +1,9 @@
 """Typed access to a block, which notes each problem and carries on."""
 
 import enum
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from decimal import Decimal
+from typing import ParamSpec, TypeVar
 
 from attrs import evolve, frozen
 
@@ -10,7 +11,9 @@ from autoscaler.config.document import Body, Item, Unknown, Value, as_text
 from autoscaler.config.problems import Place, Problem, Problems, suggest
 from autoscaler.decide import settings
 from autoscaler.decide.settings import parse_bool, parse_int
-from autoscaler.text.duration import parse_duration
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Dialect(enum.Enum):
@@ -42,6 +45,14 @@ class Reader:
     def disable(self, key: str, why: str) -> None:
         message = self._within(f"the policy is not run: {why}")
         self.problems.add(Problem(self.body.place_of(key), message, is_error=False, disables=True))
+
+    def attempt(self, parse: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """Call a parser of settings, and note the BadSetting that it may raise."""
+        try:
+            return parse(*args, **kwargs)
+        except settings.BadSetting as error:
+            self.error(error.key, str(error))
+            return None
 
     def has(self, key: str) -> bool:
         return (item := self.body.get(key)) is not None and item.value is not None
@@ -109,11 +120,7 @@ class Reader:
         return None
 
     def number(self, key: str, *, least: float = 0, most: float = 1e15) -> float | None:
-        try:
-            value = settings.number({key: self.text(key) or ""}, key)
-        except settings.BadSetting as error:
-            self.error(key, str(error))
-            return None
+        value = self.attempt(settings.number, {key: self.text(key) or ""}, key)
         if value is not None and not least <= value <= most:
             self.error(key, f"{key} must be between {least:g} and {most:g}, not {value:g}")
             return None
@@ -122,12 +129,8 @@ class Reader:
     def duration(self, key: str) -> float | None:
         if not (text := self.text(key)):
             return None
-        try:
-            seconds = parse_duration(text)
-        except ValueError as error:
-            self.error(key, f"{key} {error}")
-            return None
-        if seconds < 0:
+        seconds = self.attempt(settings.duration, {key: text}, key, 0.0)
+        if seconds is not None and seconds < 0:
             self.error(key, f"{key} must not be negative")
             return None
         return seconds

@@ -11,7 +11,7 @@ from autoscaler.config.document import as_text
 from autoscaler.config.origins import Installed
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
-from autoscaler.decide.settings import BadSetting, parse_bool, required
+from autoscaler.decide.settings import parse_bool, required
 from autoscaler.drivers.descriptors import CloudDriver
 from autoscaler.sdk import Config
 
@@ -44,7 +44,7 @@ def read_target(target: Reader, owner: Config, rules: Rules) -> Config | None:
         for key in ("Job", "Group"):
             if config.get(key) == "" or not (key in config or target.has(key)):
                 target.error(key, f"{key} is required")
-        _report(target, written, partial(driver.check_policy, agent or {}))
+        target.attempt(driver.check_policy, agent or {}, written)
     elif isinstance(origin := rules.origins.get(("target", target.label)), Installed):
         if origin.is_cloud:
             _check_installed_cloud(target, origin, written)
@@ -91,15 +91,8 @@ def _check_node_group(target: Reader, config: Config, own: Sequence[str], *check
     if config.get("node_purge") and parse_bool(config["node_purge"]) is None:
         target.warn("node_purge", "node_purge is neither true nor false, so nothing is purged")
     for check in checks:
-        _report(target, config, check)
+        target.attempt(check, config)
 
 
 def _allow(target: Reader, keys: Sequence[str]) -> None:
     target.allow(policy_lint.with_dry_runs((*keys, *COMMON_KEYS), target), strict=False)
-
-
-def _report(target: Reader, config: Config, check: _Check) -> None:
-    try:
-        check(config)
-    except BadSetting as error:
-        target.error(error.key, str(error))

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from attrs import frozen
 
 from autoscaler.config.agent import ANY, Grant
-from autoscaler.config.nomad_query import GroupQuery, parse_query
+from autoscaler.config.nomad_query import GroupQuery, query_if_valid
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.policy import Check
-from autoscaler.sdk import Config, PluginError
+from autoscaler.sdk import Config
 
 _LONGEST_NAME = 128  # Of a namespace, in Nomad.
 
@@ -52,9 +52,7 @@ class Tenant:
         if ("apm", check.source) in self.rules.elsewhere:
             deed = f"use apm {_quoted(check.source)}, which may reach another Nomad"
             self._need(block, "source", deed, "sources", check.source)
-        try:
-            asked = parse_query(check.query, target)
-        except PluginError:
+        if (asked := query_if_valid(check.query, target)) is None:
             return  # The source parses it the same way, and reads nothing.
         if isinstance(asked, GroupQuery):
             self._need_namespace(block, "query", "read", asked.namespace)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lark import Lark, Token, Tree
-from lark.exceptions import UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark.exceptions import UnexpectedInput, UnexpectedToken
 from lark.lark import PostLex
 
 from autoscaler.config.document import MAX_DEPTH, TOO_DEEP
@@ -129,10 +129,6 @@ def _explain(error: UnexpectedInput, text: str) -> str:
             return 'expected "=" or "{" before the end of the line'
         return "the line ends too soon"
     found = repr(rest[:1]) if re.match(r"[^\w\s]", rest) else "text"
-    hint = ""
-    if (
-        isinstance(error, UnexpectedCharacters | UnexpectedToken)
-        and rest[:1] in "'\u201c\u201d\u2018"
-    ):
-        hint = '; strings take plain double quotes (")'
+    is_a_quote = rest[:1] in "'\u201c\u201d\u2018"
+    hint = '; strings take plain double quotes (")' if is_a_quote else ""
     return f"unexpected {found} at column {error.column}{hint}"

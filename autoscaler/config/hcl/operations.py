@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 
 from autoscaler.config.document import Body, Unknown, Value, as_number, as_text
 
@@ -134,5 +133,4 @@ def to_json(value: Value) -> str:
         return "[" + ",".join(map(to_json, value)) + "]"
     if isinstance(value, Decimal):
         return text(value)
-    plain: Any = value
-    return json.dumps(plain, ensure_ascii=False).translate(_HTML_SAFE)
+    return json.dumps(value, ensure_ascii=False).translate(_HTML_SAFE)
