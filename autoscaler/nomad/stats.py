@@ -1,7 +1,7 @@
 """Reads allocations' stats and resources for `nomad-apm`, and remembers what saves a call."""
 
-from collections import Counter
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 import trio
 from attrs import define, field
@@ -31,8 +31,8 @@ class StatsReader:
 
     # Taken before the clock starts, so that waiting for a connection is not blamed on the node.
     _slots: Limiter = field(factory=lambda: Limiter(STATS.size, "connections to Nomad for stats"))
-    _per_node: dict[str, Limiter] = field(factory=dict)
-    _readers: Counter[str] = field(factory=Counter)
+    _per_node: WeakValueDictionary[str, Limiter] = field(factory=WeakValueDictionary)
+    """Each lasts only while a read holds it or waits for it."""
     _silent_until: dict[str, float] = field(factory=dict)
 
     async def read(
@@ -40,20 +40,14 @@ class StatsReader:
     ) -> Stats | None:
         node = allocation.node_id or allocation.id
         self._check_not_silent(node)
-        if node not in self._per_node:
-            self._per_node[node] = Limiter(_PER_NODE, f"connections to node {node[:8]}")
-        self._readers[node] += 1
-        try:
-            with await self._per_node[node].acquire():
-                self._check_not_silent(node)
-                with trio.CancelScope() as answer, await self._slots.acquire(node):
-                    answer.relative_deadline = _ANSWER_WITHIN
-                    return await read_stats(client, namespace, allocation.id)
-                self._leave_alone(node)
-        finally:
-            self._readers[node] -= 1
-            if not self._readers[node]:
-                del self._readers[node], self._per_node[node]
+        if (of_node := self._per_node.get(node)) is None:
+            of_node = self._per_node[node] = Limiter(_PER_NODE, f"connections to node {node[:8]}")
+        with await of_node.acquire():
+            self._check_not_silent(node)
+            with trio.CancelScope() as answer, await self._slots.acquire(node):
+                answer.relative_deadline = _ANSWER_WITHIN
+                return await read_stats(client, namespace, allocation.id)
+            self._leave_alone(node)
         raise _silent(node)
 
     def _check_not_silent(self, node: str) -> None:

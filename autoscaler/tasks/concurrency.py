@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import trio
 from attrs import define, field
@@ -24,26 +25,15 @@ async def for_each(items: Sequence[T], at_once: int, call: Callable[[T], Awaitab
 
 
 @define
-class _CountedSemaphore:
-    semaphore: trio.Semaphore
-    users: int = 0
-
-
-@define
 class Semaphores:
     """A semaphore for each key, kept only while someone holds it or waits for it."""
 
     size: int
-    _in_use: dict[Hashable, _CountedSemaphore] = field(factory=dict)
+    _in_use: WeakValueDictionary[Hashable, trio.Semaphore] = field(factory=WeakValueDictionary)
 
     @contextlib.contextmanager
     def using(self, key: Hashable) -> Iterator[trio.Semaphore]:
         """The caller acquires and releases it, within this block."""
-        shared = self._in_use.setdefault(key, _CountedSemaphore(trio.Semaphore(self.size)))
-        shared.users += 1
-        try:
-            yield shared.semaphore
-        finally:
-            shared.users -= 1
-            if shared.users == 0:
-                del self._in_use[key]
+        # The name keeps it alive until the block ends.
+        semaphore = self._in_use.setdefault(key, trio.Semaphore(self.size))
+        yield semaphore
