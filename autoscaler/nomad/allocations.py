@@ -1,6 +1,6 @@
 """A job's allocations, their resources and their stats, as far as `nomad-apm` reads them."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 
 from attrs import Factory, frozen
 
@@ -8,9 +8,7 @@ from autoscaler.net.http import segment
 from autoscaler.nomad.api import named
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.nomad.jobspec_api import Lifecycle
-from autoscaler.nomad.node_api import Amounts
-
-_NEVER = datetime.min.replace(tzinfo=UTC)
+from autoscaler.nomad.node_api import UNKNOWN_TIME, Amounts
 
 
 @frozen(kw_only=True)
@@ -20,7 +18,7 @@ class TaskState:
     state: str = "pending"
     failed: bool = False
     restarts: int = 0
-    started_at: datetime = _NEVER
+    started_at: datetime = UNKNOWN_TIME
     """Its latest start, by the client's clock."""
 
     @property
@@ -30,7 +28,7 @@ class TaskState:
     @property
     def is_down(self) -> bool:
         """It has failed or awaits a restart, as opposed to having finished or yet to start."""
-        was_tried = self.restarts > 0 or self.started_at != _NEVER
+        was_tried = self.restarts > 0 or self.started_at != UNKNOWN_TIME
         return self.failed or (self.state == "pending" and was_tried)
 
 
@@ -41,7 +39,7 @@ class AllocDeploymentStatus:
     canary: bool = False
     """Promotion clears it."""
     healthy: bool | None = None
-    timestamp: datetime = _NEVER
+    timestamp: datetime = UNKNOWN_TIME
     """When its health was judged. Only the next deployment judges it again."""
 
 

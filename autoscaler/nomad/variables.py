@@ -75,7 +75,7 @@ class VariableClient:
                 raise
 
     async def put(self, path: str, items: Mapping[str, str]) -> None:
-        await self._send("PUT", path, {}, {"Path": path, "Items": items}, no=())
+        await self._send("PUT", path, {}, {"Path": path, "Items": items})
 
     async def delete(self, path: str) -> None:
         await self._send("DELETE", path, {}, None, no=(204, 404, 409))
@@ -85,7 +85,7 @@ class VariableClient:
     ) -> Variable | None:
         try:
             reply = await self._send(
-                "GET", path, client.blocking_params(after, wait), None, no=(), budget=budget
+                "GET", path, client.blocking_params(after, wait), None, budget=budget
             )
         except client.NomadError as error:
             # A proxy's 404 does not show that there is no such variable.
@@ -113,7 +113,7 @@ class VariableClient:
         params: Mapping[str, str],
         body: object,
         *,
-        no: tuple[int, ...],
+        no: tuple[int, ...] = (),
         budget: Budget = client.LOCKS,
     ) -> Reply | None:
         budget = client.WATCHES if "index" in params else budget

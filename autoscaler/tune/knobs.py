@@ -109,20 +109,18 @@ def settings_as_json(subject: TunedPolicy, policy: Policy) -> dict[str, object]:
 
 def settings_of(subject: TunedPolicy, policy: Policy) -> dict[str, str]:
     """What the search may have changed, for a reader."""
-    return dict(_settings(subject, policy))
-
-
-def _settings(subject: TunedPolicy, policy: Policy) -> Iterator[tuple[str, str]]:
+    found = {}
     for number, check in enumerate(policy.checks, 1):
         alike = sum(each.name == check.name for each in policy.checks) > 1
         prefix = f"{check.name}{f' ({number})' * alike}: " * (len(policy.checks) > 1)
         for key in _tuned(subject, check, (*_DIALS, *_STEP_LIMITS)):
-            yield prefix + key, check.strategy_config.get(key) or "none"
-    yield "cooldown", format_duration(policy.cooldown)
-    yield "cooldown_on_scale_up", format_duration(policy.cooldown_on_scale_up)
+            found[prefix + key] = check.strategy_config.get(key) or "none"
+    found["cooldown"] = format_duration(policy.cooldown)
+    found["cooldown_on_scale_up"] = format_duration(policy.cooldown_on_scale_up)
     if policy.behavior:
-        yield "scale_up window", format_duration(policy.behavior.up.window)
-        yield "scale_down window", format_duration(policy.behavior.down.window)
+        found["scale_up window"] = format_duration(policy.behavior.up.window)
+        found["scale_down window"] = format_duration(policy.behavior.down.window)
+    return found
 
 
 def _tuned(subject: TunedPolicy, check: Check, keys: Sequence[str]) -> list[str]:

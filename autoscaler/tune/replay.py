@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from autoscaler.decide.decision import decide, needs_checks
 from autoscaler.decide.freshness import last_change
@@ -70,12 +70,6 @@ class SampledLoad:
             have = have + (changes[have] == until)
             start = until
 
-    def score(self, counts: Sequence[Counts], start: float, end: float) -> Score:
-        score = Score()
-        for _, seconds, needed, desired, running in self.stretches(counts, start, end):
-            score.add(seconds, needed, desired, running)
-        return score
-
     def steady(self, count: int, end: float) -> list[Stretch]:
         """As if so many always ran."""
         return list(self.stretches([Counts(0, count, count)], 0, end))
@@ -96,8 +90,10 @@ class Replay:
     moves: Sequence[CountChange]
 
     def score(self, start: float, end: float) -> Score:
-        actions = sum(start <= each.time < end for each in self.moves)
-        return evolve(self.demand.score(self.counts, start, end), actions=actions)
+        score = Score(actions=sum(start <= each.time < end for each in self.moves))
+        for _, seconds, needed, desired, running in self.demand.stretches(self.counts, start, end):
+            score.add(seconds, needed, desired, running)
+        return score
 
 
 def replay(subject: TunedPolicy, demand: SampledLoad, policy: Policy, until: float) -> Replay:

@@ -62,8 +62,7 @@ def connect(config: Config, kit: Kit) -> Http:
 
 def _document(reply: Reply) -> object:
     if not 200 <= reply.status < 300:
-        moved = " (redirects are not followed)" if 300 <= reply.status < 400 else ""
-        raise PluginError(f"{reply.sender} answered {reply.status}{moved}")
+        raise PluginError(reply.describe_status())
     try:
         return reply.json()
     except PluginError:
