@@ -17,8 +17,6 @@ from autoscaler.sdk import Config, Group, PluginError, Refused, Stage
 
 log = structlog.get_logger(module="aws-asg")
 
-_Read = Callable[[Callable[[], Record]], Awaitable[Record]]
-
 _MOST_PAGES = 10
 
 
@@ -78,9 +76,7 @@ class _Aws(AsyncCloud):
 
     async def _plan_removal(self, policy: AwsPolicy, instance_id: str) -> Removal:
         """AWS finds the group from the instance, and would end any group's, protected or not."""
-        found = (
-            await self._find(policy, partial(self.calls.on(policy).read, part_of_write=True)) or {}
-        )
+        found = await self._find(policy, part_of_write=True) or {}
         members = state.instances(found, protection=policy.scale_in_protection)
         doomed = next((each for each in members if each.id == instance_id), None)
         if doomed is None or doomed.stage is Stage.ASIDE:
@@ -99,9 +95,9 @@ class _Aws(AsyncCloud):
         update = partial(self.api.call, "update_auto_scaling_group")
         return partial(update, AutoScalingGroupName=policy.name, DesiredCapacity=size)
 
-    async def _find(self, policy: AwsPolicy, read: _Read | None = None) -> Record | None:
+    async def _find(self, policy: AwsPolicy, *, part_of_write: bool = False) -> Record | None:
         groups = await self._list(
-            read or self.calls.on(policy).read,
+            partial(self.calls.on(policy).read, part_of_write=part_of_write),
             "describe_auto_scaling_groups",
             "AutoScalingGroups",
             AutoScalingGroupNames=[policy.name],
@@ -144,7 +140,7 @@ class _Aws(AsyncCloud):
 
     async def _list(
         self,
-        read: _Read,
+        read: Callable[[Callable[[], Record]], Awaitable[Record]],
         operation: str,
         key: str,
         enough: Callable[[Record], bool] = lambda _: True,

@@ -43,7 +43,9 @@ def gce_agent(config: Config) -> GceAgent:
     credentials = config.get("credentials", "").strip()
     if credentials.startswith("{"):
         gce_key(credentials)
-    return GceAgent(credentials=credentials, endpoint=_gce_endpoint(config))
+    endpoint = url(config, "endpoint", "https://compute.googleapis.com")
+    # Google's other tools want this path in an endpoint, but the SDK adds it.
+    return GceAgent(credentials=credentials, endpoint=endpoint.removesuffix("/compute/v1"))
 
 
 def gce_policy(agent: Config, policy: Config) -> GcePolicy:
@@ -69,11 +71,6 @@ def gce_key(text: str | bytes) -> dict[str, Any]:
     if (key := json_object(text)) is None:
         raise BadSetting("credentials", "does not hold a JSON object")
     return key
-
-
-def _gce_endpoint(config: Config) -> str:
-    # Google's other tools want this path in an endpoint, but the SDK adds it.
-    return url(config, "endpoint", "https://compute.googleapis.com").removesuffix("/compute/v1")
 
 
 def _gce_project(config: Config) -> str:

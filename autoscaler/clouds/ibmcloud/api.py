@@ -1,5 +1,6 @@
 """Single, blocking requests to IBM Cloud's VPC API."""
 
+import functools
 import threading
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -24,15 +25,12 @@ class Clients:
     def __init__(self, agent: IbmAgent) -> None:
         self._agent = agent
         self._lock = threading.Lock()
-        self._by_key: dict[str, Any] = {}
+        # Policies bring their own keys, so the least recently used give way.
+        self._open_once = functools.lru_cache(_MOST_CLIENTS)(self._open)
 
     def of(self, api_key: str) -> Any:
         with self._lock:
-            # Policies bring their own keys, so the least recently used give way.
-            self._by_key[api_key] = client = self._by_key.pop(api_key, None) or self._open(api_key)
-            if len(self._by_key) > _MOST_CLIENTS:
-                del self._by_key[next(iter(self._by_key))]
-            return client
+            return self._open_once(api_key)
 
     def _open(self, api_key: str) -> Any:
         # Unlike `new_instance`, this reads no settings from outside, which could turn on retries.

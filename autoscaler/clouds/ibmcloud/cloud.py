@@ -64,8 +64,7 @@ class _Ibm(AsyncCloud):
         with complete("IBM Cloud"):
             has_managers = before_write and found["managers"]
             managers = await _list(api, calls, "managers") if has_managers else []
-            members = state.memberships(await _list(api, calls, "memberships"))
-            group = state.group(found, members, managers)
+            group = state.group(found, await _list(api, calls, "memberships"), managers)
             count = found["membership_count"]
         self._given_up[api.policy.group_id] = count if count > group.size else None
         return group
@@ -115,7 +114,7 @@ async def _look(api: Api, calls: Calls) -> Group:
     with before_sending(), complete("IBM Cloud"):
         found = await calls.read(api.group, part_of_write=True)
         listed = await _list(api, calls, "memberships", part_of_write=True)
-        return state.group(found, state.memberships(listed), [])
+        return state.group(found, listed, [])
 
 
 async def _list(api: Api, calls: Calls, kind: str, *, part_of_write: bool = False) -> list[Record]:

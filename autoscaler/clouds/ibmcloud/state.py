@@ -32,14 +32,11 @@ class InstanceGroup(Group):
     ids_by_name: Mapping[str, str]
 
 
-def memberships(records: Sequence[Record]) -> list[IbmMember]:
-    """Oldest first."""
+def group(found: Record, listed: Sequence[Record], managers: Sequence[Record]) -> InstanceGroup:
+    """`listed` are its memberships. Their instances come oldest first."""
     # By ID, since one can be on two pages of a list that changed meanwhile.
-    unique = {each["id"]: _membership(each) for each in records}
-    return sorted(unique.values(), key=lambda each: each.created)
-
-
-def group(found: Record, members: Sequence[IbmMember], managers: Sequence[Record]) -> InstanceGroup:
+    unique = {each["id"]: _membership(each) for each in listed}
+    members = sorted(unique.values(), key=lambda each: each.created)
     count, staying = found["membership_count"], [each for each in members if each.stays]
     gave_up = found["status"] == "unhealthy"
     return InstanceGroup(
