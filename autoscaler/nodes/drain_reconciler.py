@@ -188,7 +188,7 @@ async def _terminate(managed: ManagedGroup, draining: DrainingNode, step: DrainS
     managed.update(
         node.id, sent=True, quiet_until=now + drain_steps.QUIET, attempts=before.attempts + 1
     )
-    managed.update(node.id, queued_until=now + managed.removal_may_wait)
+    managed.update(node.id, queued_until=now + managed.group.capabilities.removal_may_wait)
     managed.known.removed[node.id] = mark
     try:
         await cloud_writes.remove(managed, mark.instance)

@@ -31,7 +31,7 @@ from autoscaler.nodes.summaries import Drain
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
-from autoscaler.sdk import Config, Group, Instance, Stage, Status
+from autoscaler.sdk import Group, Instance, Stage, Status
 from autoscaler.tasks.threads import RunBlocking
 
 _SURELY_SHOWN_AFTER = 600.0
@@ -55,7 +55,6 @@ class GroupSnapshot:
 class ManagedGroup:
     """A policy's group and nodes, with the means to reach both."""
 
-    config: Config
     settings: GroupSettings
     group: NodeGroup
     nomad: NodeClient
@@ -70,16 +69,12 @@ class ManagedGroup:
         return ClusterReader(self.nomad, self.groups_state.cluster_cache(self.nomad))
 
     @property
-    def removal_may_wait(self) -> float:
-        return self.group.capabilities.removal_may_wait
-
-    @property
     def known(self) -> GroupState:
         return self.groups_state.group(self.group.name)
 
     @property
     def own(self) -> GroupPolicyState:
-        return self.groups_state.policy(self.config)
+        return self.groups_state.policy(self.group.config)
 
     def moment(self) -> Moment:
         return Moment(wall=self.now(), clock=trio.current_time())
@@ -113,7 +108,7 @@ class ManagedGroup:
             membership, overdue, self.settings.launch_timeout, trio.current_time()
         )
         written_off, halted = write_off(self.known, self.settings, membership, overdue, listed)
-        snapshot = self._read(
+        snapshot = self._build_snapshot(
             group, evolve(membership, written_off=written_off), overdue, visibility
         )
         self.own.last_snapshot = self._last_snapshot(snapshot, halted)
@@ -125,7 +120,7 @@ class ManagedGroup:
         patience = QUIET if size == membership.group.size else _SURELY_SHOWN_AFTER
         return trio.current_time() - sent < patience
 
-    def _read(
+    def _build_snapshot(
         self,
         group: Group | None,
         membership: Membership,
@@ -173,11 +168,9 @@ class ManagedGroup:
             known.looked, known.earlier_growth = True, latest_growth(membership, self.now())
         instances = {each.id for each in membership.group.instances}
         # One that turns out to be a node outside the filter stays late, to be found there again.
-        ours = partial(in_filter, self.settings.node_filter)
-        absent = (
-            *membership.absent,
-            *(m.instance for m in membership.unusable if not ours(m.node)),
-        )
+        matches_filter = partial(in_filter, self.settings.node_filter)
+        outside = (m.instance for m in membership.unusable if not matches_filter(m.node))
+        absent = (*membership.absent, *outside)
         known.absent_since = {each.id: known.absent_since.get(each.id, now) for each in absent}
         lifeless = (*membership.absent, *(m.instance for m in membership.unusable if m.node.down))
         known.down_since = {each.id: known.down_since.get(each.id, now) for each in lifeless}
@@ -190,9 +183,9 @@ class ManagedGroup:
         aside = any(each.stage is Stage.ASIDE for each in membership.group.instances)
         if not (membership.absent or aside):
             # Not a member, or losing its ID to a rename would get it terminated undrained.
-            theirs = members | {each.node.id for each in membership.joining}
-            theirs |= {each.node.id for each in membership.draining if each.instance}
-            known.strangers = frozenset(node.id for node in listed) - theirs
+            in_group = members | {each.node.id for each in membership.joining}
+            in_group |= {each.node.id for each in membership.draining if each.instance}
+            known.strangers = frozenset(node.id for node in listed) - in_group
         # Only what is gone for good is forgotten, since a snapshot can be older than a write.
         nodes = {node.id for node in listed}
         known.members = (known.members | members) & nodes
@@ -202,7 +195,7 @@ class ManagedGroup:
             node, instance = draining.node, draining.instance
             if node.id not in known.progress and not node.drain:
                 # An agent before us may have sent its termination a moment ago.
-                queued_until = now + self.removal_may_wait
+                queued_until = now + self.group.capabilities.removal_may_wait
                 self.update(node.id, quiet_until=now + QUIET, queued_until=queued_until)
             if instance is None or instance.stage is Stage.LEAVING:
                 # The cloud shows it now, and so would also show that it had failed.

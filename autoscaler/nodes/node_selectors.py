@@ -22,11 +22,10 @@ SPARED_FOR = 3600.0
 _EMPTY = (Selector.EMPTY, Selector.EMPTY_IGNORE_SYSTEM)
 
 
-@frozen(kw_only=True)
-class Candidate:
+@frozen
+class Candidate(Member):
     """A node that a selector offers for removal."""
 
-    member: Member
     selector: Selector
     working: bool
     """It runs more than system jobs."""
@@ -36,14 +35,6 @@ class Candidate:
     @property
     def only_if(self) -> str:
         return self.selector if self.selector in _EMPTY else ""
-
-    @property
-    def node(self) -> Node:
-        return self.member.node
-
-    @property
-    def instance(self) -> Instance:
-        return self.member.instance
 
 
 def keeps(node: Node, instance: Instance) -> str:
@@ -112,7 +103,7 @@ def candidates(
             placed = snapshot.allocations.get(member.node.id, ())
             working = any(not (each.system or each.stopping) for each in placed)
             batch = oldest_batch(placed)
-            found.append(Candidate(member=member, selector=selector, working=working, batch=batch))
+            found.append(Candidate(member.node, member.instance, selector, working, batch))
             del free[member.node.id], kept[member.node.id]
     return found, kept
 

@@ -11,6 +11,7 @@ from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.placement.growth import Growth, new_node
 from autoscaler.nodes.placement.matching import members
 from autoscaler.nodes.placement.work import Work
+from autoscaler.nodes.plan_summary import JobLoad
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
 from autoscaler.nodes.summaries import PlanSummary
 from autoscaler.nomad.job_api import JobSummary
@@ -88,11 +89,8 @@ class Demand:
         self._homeless = self._layout.land(self._layout.open)
         own, work = self._planner.own, self._layout.work
         self._empty = sum(1 << node for node in members(own) if not work[node])
+        self.has_an_empty_node = bool(self._empty)
         self.blocked = list(self._blocked(queue))
-
-    @property
-    def has_an_empty_node(self) -> bool:
-        return bool(self._empty)
 
     def needed(self) -> Needed:
         waiting, usable = self._waiting(), self._planner.own.bit_count()
@@ -161,13 +159,9 @@ class Demand:
     def _node_plan(self, nodes: int, plan: ScaleInPlan) -> PlanSummary:
         cluster = self._layout.cluster
         running = Counter(each for n in members(self._planner.own) for each in cluster.work[n])
-        loads = [
-            plan_summary.JobLoad(w.group, n, 0, self._growth.share(w)) for w, n in running.items()
-        ]
+        loads = [JobLoad(w.group, n, 0, self._growth.share(w)) for w, n in running.items()]
         loads += (
-            plan_summary.JobLoad(
-                each.work.group, 0, each.count, self._growth.share(each.work), each.left_out
-            )
+            JobLoad(each.work.group, 0, each.count, self._growth.share(each.work), each.left_out)
             for each in self.blocked
             if not each.elsewhere
         )

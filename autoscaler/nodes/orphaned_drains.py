@@ -87,10 +87,8 @@ class OrphanedDrains:
         mark = read(node)
         if mark is None or node.down:
             return None
-        if (
-            mark.policy,
-            mark.group,
-        ) in self.owners() and mark.policy not in self.groups_state.grow_only:
+        has_owner = (mark.policy, mark.group) in self.owners()
+        if has_owner and mark.policy not in self.groups_state.grow_only:
             return None
         if mark.agent == self.groups_state.agent:
             return mark
@@ -111,11 +109,8 @@ class OrphanedDrains:
 
     async def _undo(self, client: NodeClient, node_id: str) -> None:
         node = await client.node(node_id)
-        if (
-            node
-            and (mark := self._orphan(node, drain_marks.standing_mark))
-            and self._is_safe(node, mark)
-        ):
+        mark = node and self._orphan(node, drain_marks.standing_mark)
+        if node and mark and self._is_safe(node, mark):
             why = "the policy that drained it no longer scales its group"
             await put_back(client, node, mark, why)
             self.groups_state.group(mark.group).removed.pop(node_id, None)

@@ -80,9 +80,8 @@ async def _clear(managed: ManagedGroup, request: ReconcileRequest, instance: Ins
     if await request.paused_in_nomad() is not False:
         return
     snapshot = await managed.read(before_write=True)
-    if (why := snapshot.membership.written_off.get(instance)) and _is_due(
-        managed, snapshot, instance, request
-    ):
+    why = snapshot.membership.written_off.get(instance)
+    if why and _is_due(managed, snapshot, instance, request):
         group = snapshot.membership.group
         unbalances = not may_terminate(managed, snapshot, instance)
         await terminate(managed, snapshot, instance, why)

@@ -111,7 +111,7 @@ async def _drain(
         purge=settings.purge,
         only_if=candidate.only_if,
         was_eligible=node.eligible,
-        removal_may_wait=managed.removal_may_wait,
+        removal_may_wait=managed.group.capabilities.removal_may_wait,
     )
     placed = choice.snapshot.allocations.get(node.id, ())
     managed.known.progress[node.id] = DrainProgress(

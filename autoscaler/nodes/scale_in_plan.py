@@ -126,10 +126,8 @@ class Planner:
             return ""
         if not self._situation.settings.wait_for_batch:
             return f'a drain could kill batch job "{batch.job_id}"'
-        age = self._situation.now - batch.create_time / 1e9
-        return f'batch job "{batch.job_id}" has run for over {span(LONG_BATCH)}' * (
-            age >= LONG_BATCH
-        )
+        is_long = self._situation.now - batch.create_time / 1e9 >= LONG_BATCH
+        return f'batch job "{batch.job_id}" has run for over {span(LONG_BATCH)}' if is_long else ""
 
     def _order(self) -> RemovalOrder:
         membership, stalled = self._situation.membership, self._situation.stalled

@@ -6,9 +6,8 @@ from attrs import frozen
 
 from autoscaler.clouds.node_group import AsyncCloud, NodeGroup
 from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
-from autoscaler.nodes import drain_choice, drain_reconciler, resizing, scale_in
+from autoscaler.nodes import drain_choice, drain_reconciler, grow_only, resizing, scale_in
 from autoscaler.nodes.group_snapshot import ManagedGroup
-from autoscaler.nodes.grow_only import GrowOnlyGroup
 from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nomad.nodes import NodeClient
@@ -34,8 +33,8 @@ class NodeGroupTarget:
         return name
 
     async def status(self, config: Config) -> Status | None:
-        if undrained := self._undrained(config):
-            return await undrained.status()
+        if self._only_grows(config):
+            return await grow_only.status(NodeGroup(self.cloud, config))
         snapshot = await self._managed(config).read(before_write=False)
         return snapshot.status if snapshot.exists else None
 
@@ -43,8 +42,8 @@ class NodeGroupTarget:
         """A scale-in only begins here. `reconcile` takes it from there."""
         if action.dry_run:
             return None
-        if undrained := self._undrained(config):
-            return await undrained.scale(action)
+        if self._only_grows(config):
+            return await grow_only.scale(NodeGroup(self.cloud, config), action)
         managed = self._managed(config)
         try:
             snapshot = await managed.read(before_write=True)
@@ -66,7 +65,7 @@ class NodeGroupTarget:
         return await scale_in.begin(managed, snapshot, action)
 
     async def reconcile(self, request: ReconcileRequest) -> None:
-        if self._undrained(request.run.policy.target_config):
+        if self._only_grows(request.run.policy.target_config):
             self.groups_state.grow_only.add(request.run.policy.id)
         else:
             self.groups_state.grow_only.discard(request.run.policy.id)
@@ -74,14 +73,11 @@ class NodeGroupTarget:
             await drain_reconciler.reconcile(managed, request)
             await drain_choice.show(managed, request)
 
-    def _undrained(self, config: Config) -> GrowOnlyGroup | None:
-        if self.grows_without_a_filter and not has_a_node_filter(config):
-            return GrowOnlyGroup(NodeGroup(self.cloud, config))
-        return None
+    def _only_grows(self, config: Config) -> bool:
+        return self.grows_without_a_filter and not has_a_node_filter(config)
 
     def _managed(self, config: Config) -> ManagedGroup:
         return ManagedGroup(
-            config=config,
             settings=GroupSettings.parse(config),
             group=NodeGroup(self.cloud, config),
             nomad=self.nomad,

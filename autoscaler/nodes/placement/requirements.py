@@ -1,7 +1,7 @@
 """What a task group requires of a node, apart from room."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
+from operator import eq
 from typing import Any, NamedTuple
 
 from autoscaler.decide.settings import parse_bool
@@ -63,7 +63,7 @@ def differs_on_each_node(target: str) -> bool:
 
 def of_job(job: JobSpec) -> Iterator[Requirement]:
     if (pool := job.node_pool or "default") != "all":
-        yield Requirement(f'node pool "{pool}"', fact, "${node.pool}", _equals, pool)
+        yield Requirement(f'node pool "{pool}"', fact, "${node.pool}", eq, pool)
     if patterns := job.datacenters:
         text = f"one of the datacenters {', '.join(patterns)}"
         yield Requirement(text, fact, "${node.datacenter}", _matches_any, patterns)
@@ -76,17 +76,17 @@ def of_group(group: GroupSpec, origin: Node | None, index: str | None) -> Iterat
     for task in group.tasks:
         yield from _constraints(task.constraints)
         if task.driver:
-            yield Requirement(f'the driver "{task.driver}"', _driver, task.driver, _equals, True)
+            yield Requirement(f'the driver "{task.driver}"', _driver, task.driver, eq, True)
         for each in task.resources.devices:
             yield Requirement(f'the device "{each.name}"', device_list, None, devices.suit, each)
         if task.resources.numa.affinity == "require":
             yield _not_modelled("cores of one NUMA node")
     for network in networks_of(group):
         if (mode := network.mode or "host") not in ("host", "none"):
-            yield Requirement(f'the network mode "{mode}"', _network_mode, mode, _equals, True)
+            yield Requirement(f'the network mode "{mode}"', _network_mode, mode, eq, True)
         for port in (*network.reserved_ports, *network.dynamic_ports):
             if (alias := port.host_network or "default") != "default":
-                yield Requirement(f'the host network "{alias}"', _alias, alias, _equals, True)
+                yield Requirement(f'the host network "{alias}"', _alias, alias, eq, True)
         for port in network.reserved_ports:
             yield Requirement(f"port {port.value}", _reserved_ports, None, _omits, port.value)
     for volume in group.volumes.values():
@@ -174,16 +174,12 @@ def _csi_plugins(node: Node, _: None) -> frozenset[Hashable]:
     )
 
 
-def _equals(found: object, wanted: object) -> bool:
-    return found == wanted
-
-
 def _cannot_tell(found: object, wanted: object) -> None:
     return None
 
 
 def _matches_any(datacenter: str, patterns: Iterable[str]) -> bool:
-    return any(map(partial(operators.glob, text=datacenter), patterns))
+    return any(operators.glob(pattern, datacenter) for pattern in patterns)
 
 
 def _holds(left: str | None, rest: tuple[str, str]) -> bool | None:
