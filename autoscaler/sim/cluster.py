@@ -28,11 +28,9 @@ class SimCluster:
         self.before_change: Callable[[LivePool], None] = lambda pool: None
         self.fleet.scheduler.on_change = self._observe
 
-    def start_nodes(self) -> None:
+    def populate(self) -> None:
         for pool in self.pools.values():
             pool.launch(warm=True)
-
-    def submit_work(self) -> None:
         for work in sorted(self._scenario.work, key=lambda each: each.job["Type"] != "system"):
             self.fleet.scheduler.volumes.setdefault(work.key[0], {}).update(work.csi_volumes)
             self._plan_run(work, 2)

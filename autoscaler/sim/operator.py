@@ -4,13 +4,15 @@ import math
 import trio
 
 from autoscaler.agent.agent import Agent
-from autoscaler.sim import job_events
 from autoscaler.sim.disk import SimDisk
 from autoscaler.sim.knowledge import Knowledge
+from autoscaler.sim.nomad.jobs import SimJob
 from autoscaler.sim.nomad.server import NODES, VARIABLES
+from autoscaler.sim.nomad.state import State
 from autoscaler.sim.process import AgentProcess
 from autoscaler.sim.scenario import model
 from autoscaler.sim.timeline import Timeline
+from autoscaler.sim.world import World
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.text.duration import format_duration
 
@@ -33,7 +35,7 @@ class Operator:
         # One edit or restart at a time, so that it is clear which files the agent read.
         self._hands = trio.StrictFIFOLock()
         knowledge.offer(world.scenario.setup)
-        world.state.on_revert = lambda job, _: knowledge.reverted(job)
+        world.state.on_revert = knowledge.reverted
 
     async def run(self, events: trio.Nursery, nursery: trio.Nursery) -> None:
         """The agent runs in `nursery`, so that it outlasts the events."""
@@ -60,7 +62,7 @@ class Operator:
                 for job in event.jobs:
                     state.register(job, lasts=event.lasts, preserve_counts=event.preserve_counts)
             case model.JobEvent():
-                self._tell(job_events.apply(event, self._world))
+                self._tell(_apply_to_job(event, self._world))
             case model.IndexReset():
                 self._tell("Nomad's indexes start again")
                 self._knowledge.offer(self._knowledge.current)
@@ -139,3 +141,43 @@ class Operator:
         if accepted:
             self._knowledge.tokens[token] = math.inf
         return token
+
+
+def _apply_to_job(event: model.JobEvent, world: World) -> str:
+    """Do what the event says. Return what happened, for the timeline."""
+    name, state = event.service, world.state
+    key = world.services[name].spec.key
+    job, group = state.jobs[key[:2]], state.group(key)
+    match event:
+        case model.ScaleByHand():
+            state.scale(job, group, event.count)
+            return f"someone scales {name} to {event.count}"
+        case model.TaskCrash():
+            struck = [each for each in group.allocations if each.live and each.serving]
+            for allocation in struck[: event.count]:
+                state.clients.crash(job, allocation)
+            return f"{min(event.count, len(struck))} of the tasks of {name} crash"
+        case model.RoomChange():
+            world.workload.room[key] = event.room
+            state.advance(job)
+            state.reconciler.reconcile(job, group)
+            return f"there is room for {event.room:g} of {name}".replace("for inf", "for all")
+    assert isinstance(event, model.DeploymentCommand)
+    refusal = _command(event.do, job, state)
+    return f"someone asks to {event.do} {name}" + f", in vain: {refusal}" * bool(refusal)
+
+
+def _command(do: str, job: SimJob, state: State) -> str:
+    if do == "revert":
+        if (stable := next((each for each in job.versions[1:] if each.stable), None)) is None:
+            return "Nomad has no earlier stable version"
+        state.revert(job, stable)
+    elif not job.deploying:
+        return "no deployment is active"
+    elif do == "promote":
+        return state.deployments.promote(job)
+    elif do == "fail":
+        state.deployments.fail(job)
+    else:
+        state.deployments.pause(job, paused=do == "pause")
+    return ""

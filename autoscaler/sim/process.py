@@ -14,7 +14,6 @@ from autoscaler.sim.cloud import SimulatedCloud
 from autoscaler.sim.disk import CONFIG, SimDisk
 from autoscaler.sim.faults import intercepted
 from autoscaler.sim.knowledge import Knowledge
-from autoscaler.sim.world import World
 from autoscaler.tasks import threads
 from autoscaler.tasks.bugs import describe
 
@@ -26,14 +25,11 @@ class AgentProcess:
 
     def __init__(self, number: int, disk: SimDisk, knowledge: Knowledge, report: Report) -> None:
         self.number, self._disk, self._knowledge, self._report = number, disk, knowledge, report
+        self._world = knowledge.world
         self.agent: Agent | None = None
         self._chance = random.Random(f"{knowledge.world.seed}/agent{number if number > 1 else ''}")
         self._alive, self._ended = trio.CancelScope(), trio.Event()
         self._ended.set()
-
-    @property
-    def _world(self) -> World:
-        return self._knowledge.world
 
     async def start(self, nursery: trio.Nursery, shards: int | None = None) -> None:
         world, wire = self._world, self._world.wires[self.number - 1]

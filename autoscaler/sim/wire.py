@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Protocol, TypeAlias
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, unquote, unquote_plus
 
 import httpx
 import trio
@@ -161,6 +161,4 @@ def _split(target: bytes) -> tuple[str, tuple[tuple[str, str], ...]]:
     return unquote(path), tuple(parse_qsl(query, keep_blank_values=True))
 
 
-@functools.lru_cache(maxsize=4096)
-def _unquote_form(text: str) -> str:
-    return unquote(text.replace("+", " "))
+_unquote_form = functools.lru_cache(maxsize=4096)(unquote_plus)

@@ -16,11 +16,11 @@ from autoscaler.sim.calls import WRITES, Call, Scaling, Watchers
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.cluster import SimCluster
 from autoscaler.sim.faults import Effect, Faults
-from autoscaler.sim.nomad.acl_routes import NAMESPACES_PATH
+from autoscaler.sim.nomad import server
 from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import SimNode
-from autoscaler.sim.nomad.server import EVENTS_PATH, LIST_PATH, NO_STATS, SimNomad, job_route
+from autoscaler.sim.nomad.server import NO_STATS, SimNomad, job_route
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
@@ -30,7 +30,7 @@ from autoscaler.sim.workload import ScenarioWorkload
 
 NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
-_OF_THE_CLUSTER = (*LISTS, "/v1/jobs", NAMESPACES_PATH)
+_OF_THE_CLUSTER = (*LISTS, "/v1/jobs", server.NAMESPACES_PATH)
 _JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes"}
 
 
@@ -69,7 +69,7 @@ class World:
         self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
         self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
         self.wires = [
-            Wire(self._handle, lambda server, n: server != NOMAD or self.nomad.admits(n), number)
+            Wire(self._handle, lambda to, n: to != NOMAD or self.nomad.admits(n), number)
             for number in range(1, scenario.agents + 1)
         ]
         # With one check and nothing going wrong, letting other tasks in would only cost time.
@@ -88,8 +88,7 @@ class World:
 
     def populate(self) -> None:
         if self.cluster:
-            self.cluster.start_nodes()
-            self.cluster.submit_work()
+            self.cluster.populate()
         for job in self.scenario.setup.jobs.values():
             groups = []
             for group in job["TaskGroups"]:
@@ -141,7 +140,7 @@ class World:
         def evicted(node: SimNode, allocation: SimAllocation) -> None:
             self.watchers.evicted(cluster.pool_of(node.id), node, allocation)
 
-        def killed(node: SimNode, _: object) -> None:
+        def killed(node: SimNode) -> None:
             if pool := cluster.pool_of(node.id):
                 self.watchers.killed(pool)
 
@@ -259,7 +258,7 @@ class World:
         elif path.startswith("/v1/allocation/"):
             kind, service = "job", self._service_of(path.split("/")[3])
         elif path.startswith("/v1/deployment/"):
-            job = self.nomad.job_deploying(path.rpartition("/")[2])
+            job = self.state.deployments.jobs.get(path.rpartition("/")[2])
             kind, service = "deployment", self._by_job.get((job.namespace, job.id)) if job else None
         elif path in _OF_THE_CLUSTER or path.startswith(("/v1/node/", "/v1/acl/polic")):
             kind = "nodes" if request.method == "GET" else "drain"
@@ -267,9 +266,9 @@ class World:
                 service = self.cluster.pool_of(path.split("/")[3])
         elif path.startswith("/v1/var"):
             kind = "pauses" if PAUSES in request.params.get("prefix", path) else "lock"
-        elif path == EVENTS_PATH:
+        elif path == server.EVENTS_PATH:
             kind = "events"
-        elif path == LIST_PATH:
+        elif path == server.LIST_PATH:
             kind = "list"
         else:
             kind, service = "policy", self._owner_of(path.rpartition("/")[2])

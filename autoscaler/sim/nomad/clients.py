@@ -99,11 +99,6 @@ class SimClients:
         else:
             self.end(job, allocation)
 
-    def forget(self, allocation: SimAllocation) -> None:
-        """It has given up its place in its group, and is only listed for a while."""
-        if not allocation.stopping:
-            allocation.group.stopped.append(allocation)
-
     def crash(self, job: SimJob, allocation: SimAllocation) -> None:
         """Its main task exits with an error."""
         if not (allocation.live and allocation.serving):

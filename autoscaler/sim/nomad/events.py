@@ -5,48 +5,22 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 import trio
-from attrs import define, field, frozen
+from attrs import define, field
+
+from autoscaler.sim.nomad.jobs import Json
 
 HEARTBEAT = 30.0
-
-
-@frozen
-class StreamEvent:
-    """One event on Nomad's event stream."""
-
-    index: int
-    topic: str
-    type: str
-    key: str
-    namespace: str
-    filter_keys: tuple[str, ...]
-    payload: dict[str, object]
-
-    def matches(self, topic: str) -> bool:
-        name, _, key = topic.partition(":")
-        return name in ("*", self.topic) and key in ("", "*", self.key, *self.filter_keys)
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "Index": self.index,
-            "Topic": self.topic,
-            "Type": self.type,
-            "Key": self.key,
-            "Namespace": self.namespace,
-            "FilterKeys": self.filter_keys or None,
-            "Payload": {self.topic: self.payload},
-        }
 
 
 @define
 class StreamEvents:
     """The recent events, which streams and blocking queries wait on."""
 
-    recent: deque[StreamEvent] = field(factory=lambda: deque(maxlen=100))
+    recent: deque[Json] = field(factory=lambda: deque(maxlen=100))
     published: int = 0
     _arrived: trio.Event = field(factory=trio.Event)
 
-    def publish(self, change: StreamEvent) -> None:
+    def publish(self, change: Json) -> None:
         self.recent.append(change)
         self.published += 1
         self._arrived.set()
@@ -75,8 +49,8 @@ class Subscription:
     ) -> None:
         self._changes, self._topics, self._visible = changes, topics, visible
         # Without an index, a stream starts at the newest change.
-        index = index or (changes.recent[-1].index if changes.recent else 0)
-        self._position = changes.published - sum(c.index >= index for c in changes.recent)
+        index = index or (changes.recent[-1]["Index"] if changes.recent else 0)
+        self._position = changes.published - sum(c["Index"] >= index for c in changes.recent)
         self._heartbeat = trio.current_time()
 
     async def next(self) -> bytes:
@@ -89,9 +63,16 @@ class Subscription:
                         return b""  # Nomad drops a subscriber that has fallen behind.
                     change = recent[-behind]
                     self._position += 1
-                    if self._visible(change.namespace) and any(map(change.matches, self._topics)):
-                        line = {"Index": change.index, "Events": [change.as_json()]}
+                    if self._wants(change):
+                        line = {"Index": change["Index"], "Events": [change]}
                         return json.dumps(line).encode() + b"\n"
                 await self._changes.wait()
         self._heartbeat = trio.current_time() + HEARTBEAT
         return b"{}\n"
+
+    def _wants(self, change: Json) -> bool:
+        keys = ("", "*", change["Key"], *(change["FilterKeys"] or ()))
+        return self._visible(change["Namespace"]) and any(
+            name in ("*", change["Topic"]) and key in keys
+            for name, _, key in (topic.partition(":") for topic in self._topics)
+        )

@@ -22,8 +22,8 @@ class Fleet:
     """The simulated nodes, and what can happen to them."""
 
     scheduler: Scheduler
-    on_killed: Callable[[SimNode, SimAllocation], None] = lambda node, allocation: None
-    """Batch work that was stopped before its end."""
+    on_killed: Callable[[SimNode], None] = lambda node: None
+    """Batch work on it was stopped before its end."""
     on_drained: Callable[[SimNode, SimAllocation], None] = lambda node, allocation: None
     """A drain has stopped it, and a new place for it has been looked for."""
 
@@ -122,7 +122,7 @@ class Fleet:
     def _evict(self, node: SimNode, allocation: SimAllocation, *, lost: bool = False) -> None:
         was_running = not allocation.stopping
         if allocation.type == "batch" and was_running:
-            self.on_killed(node, allocation)
+            self.on_killed(node)
         self.scheduler.evict(allocation, lost=lost)
         if was_running and not lost:
             self.on_drained(node, allocation)

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from attrs import Factory, define, frozen
 
@@ -12,7 +12,6 @@ from autoscaler.sim.nomad.needs import Needs, SimSize
 Json: TypeAlias = dict[str, Any]
 GroupKey: TypeAlias = tuple[str, str, str]
 """Namespace, job and group."""
-Cause: TypeAlias = Literal["register", "scale", "revert", "stop"]
 
 _TRACKED_EVENTS = 20
 _TRACKED_VERSIONS = 6
@@ -56,10 +55,8 @@ class SimJobVersion:
     submit_time: int
     """Unix nanoseconds."""
     stable: bool
-    cause: Cause
-    """For the checkers. Nomad does not record what made a version."""
     scale_meta: Json | None = None
-    """For the checkers too: the Meta of the scale call that made it."""
+    """For the checkers: the Meta of the scale call that made it, which Nomad does not record."""
 
 
 @define(eq=False, kw_only=True)

@@ -209,7 +209,5 @@ def device_named(model: str) -> Json:
     return dict(zip(("Vendor", "Type", "Name"), model.split("/", 2), strict=True))
 
 
-def rfc3339(unix: float) -> str | None:
-    if unix == math.inf:
-        return None
+def rfc3339(unix: float) -> str:
     return datetime.fromtimestamp(unix, UTC).isoformat().replace("+00:00", "Z")

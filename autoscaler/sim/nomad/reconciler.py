@@ -132,8 +132,10 @@ class Reconciler:
         # Batch work that ended under an earlier version no longer counts, so it runs again.
         kept, batch = [], job.type == "batch"
         for each in group.allocations:
-            if each.stopping or (batch and each.ended):
-                self._state.clients.forget(each)
+            if each.stopping:
+                continue
+            if batch and each.ended:
+                group.stopped.append(each)  # It is only listed for a while.
             else:
                 kept.append(each)
         group.allocations, wanted = kept, self._wanted(job, group)

@@ -2,12 +2,12 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import trio
 from attrs import Factory, define
 
-from autoscaler.sim.nomad import acl_routes, job_views
+from autoscaler.sim.nomad import job_views
 from autoscaler.sim.nomad.events import Refusal, Subscription
 from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
@@ -21,6 +21,7 @@ JOB_MAX_COUNT = 50_000
 NODES, VARIABLES = "(nodes)", "(variables)"
 EVENTS_PATH = "/v1/event/stream"
 LIST_PATH = "/v1/scaling/policies"
+NAMESPACES_PATH = "/v1/namespaces"
 NO_STATS: Json = {"ResourceUsage": {"CpuStats": {}, "MemoryStats": {}}, "Timestamp": 0}
 
 _READ = {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job"}
@@ -29,6 +30,7 @@ _CAPABILITIES = {
     "read": _READ | {"list-jobs"},
     "write": _READ | {"scale-job", "list-jobs", "submit-job"},
 }
+_ACL_POLICY = "of-this-token"
 _WITHOUT_ACLS = {"*": "write", NODES: "write", VARIABLES: "read write list destroy"}
 _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "": lambda job: job_views.version(job, job.newest),
@@ -102,13 +104,12 @@ class SimNomad:
         if request.path == LIST_PATH and (after := int(request.params.get("index", 0))):
             wait = parse_duration(request.params.get("wait", "5m"))
             until = trio.current_time() + wait * (1 + self.state.chance.random() / 16)
-            waiting = (until, after)
             try:
                 with trio.move_on_at(until):
                     while self.state.policy_index <= after:
                         await self.state.changes.wait()
             except trio.Cancelled:
-                self._abandoned.append(waiting)
+                self._abandoned.append((until, after))
                 raise
         elif request.path.startswith("/v1/var") and "index" in request.params:
             await self.variables.wait(request)
@@ -132,7 +133,7 @@ class SimNomad:
             return self._job(request, namespace, *job_route(path))
         if path == LIST_PATH:
             visible = self._visible(request, namespace, "list-scaling-policies")
-            found = (p for p in self._policies() if visible(p["Target"]["Namespace"]))
+            found = (g.policy for g in self._groups() if g.policy and visible(g.key[0]))
             stubs = [{key: policy[key] for key in _STUB_KEYS} for policy in found]
             return reply(200, json.dumps(stubs), {"X-Nomad-Index": str(self.state.policy_index)})
         if path.startswith("/v1/scaling/policy/"):
@@ -156,13 +157,15 @@ class SimNomad:
             return self.nodes.answer(
                 request, node_policy, self._visible(request, asked, "read-job")
             )
-        if path == acl_routes.NAMESPACES_PATH:
+        if path == NAMESPACES_PATH:
             known = (each for each in sorted(self._namespaces()) if self._rights(request, each))
             return json_reply([{"Name": each} for each in known])
         if path.startswith("/v1/acl/polic"):
-            rules = {k: v for k, v in self._grants(request).items() if k not in (NODES, VARIABLES)}
-            return acl_routes.answer(path, rules if self.tokens else None)
+            return self._acl_policy(request)
         raise _Error(404, "the simulated Nomad has no such route")
+
+    def _groups(self) -> Iterator[SimTaskGroup]:
+        return (group for job in self.state.jobs.values() for group in job.groups.values())
 
     def _namespaces(self) -> set[str]:
         return {"default", *(key[0] for key in self.state.jobs)}
@@ -188,8 +191,20 @@ class SimNomad:
             self._require(request, asked, capability)
         return lambda each: asked in ("*", each) and self._may(request, each, capability)
 
-    def _policies(self) -> list[Json]:
-        return [g.policy for j in self.state.jobs.values() for g in j.groups.values() if g.policy]
+    def _acl_policy(self, request: Request) -> Response:
+        """How a token finds out what it may see. Its rules make up one policy."""
+        if not self.tokens:
+            raise _Error(400, "ACL support disabled")
+        rules = [
+            {"Name": name, "Policy": text.partition(" ")[0]}
+            for name, text in self._grants(request).items()
+            if name not in (NODES, VARIABLES)
+        ]
+        if request.path == "/v1/acl/policies":
+            return json_reply([{"Name": _ACL_POLICY}] if rules else [])
+        if request.path != f"/v1/acl/policy/{_ACL_POLICY}" or not rules:
+            raise _Error(403, "Permission denied")
+        return json_reply({"Name": _ACL_POLICY, "RulesJSON": {"Namespaces": rules}})
 
     def _jobs(self, request: Request, namespace: str) -> Response:
         if request.method == "GET":
@@ -223,35 +238,27 @@ class SimNomad:
             if action in _OF_NO_JOB:
                 return json_reply(_OF_NO_JOB[action])
             raise _Error(404, "job not found")
+        if writes and action == "scale":
+            return json_reply(self._scale(job, request.json()))
         if writes:
-            return json_reply(self._change_job(request, job, action))
+            self.state.stop(job, purge=request.params.get("purge") == "true")
+            return json_reply({"JobModifyIndex": job.newest.index})
         if action not in job.replies:
             job.replies[action] = json.dumps(_JOB_READS[action](job)).encode()
         return reply(200, job.replies[action])
 
-    def _change_job(self, request: Request, job: SimJob, action: str) -> Json:
-        if action == "scale":
-            return self._scale(job, request.json())
-        self.state.stop(job, purge=request.params.get("purge") == "true")
-        return {"JobModifyIndex": job.newest.index}
-
     def _allocation(self, request: Request, allocation_id: str) -> Json:
-        groups = (group for job in self.state.jobs.values() for group in job.groups.values())
-        ended = (each for group in groups for each in group.listed() if each.id == allocation_id)
+        ended = (each for g in self._groups() for each in g.listed() if each.id == allocation_id)
         allocation = self.state.allocations.get(allocation_id) or next(ended, None)
         if allocation is None or (job := self.state.jobs.get(allocation.group.key[:2])) is None:
             raise _Error(404, "alloc not found")
         self._require(request, job.namespace, "read-job")
         return job_views.allocation_in_full(job, allocation)
 
-    def job_deploying(self, deployment_id: str) -> SimJob | None:
-        """The job that has had this deployment."""
-        return self.state.deployments.jobs.get(deployment_id)
-
     def _change_deployment(self, request: Request, action: str, deployment_id: str = "") -> Json:
         if action not in ("fail", "pause", "promote"):
             raise _Error(404, "the simulated Nomad has no such route")
-        if (job := self.job_deploying(deployment_id)) is None:
+        if (job := self.state.deployments.jobs.get(deployment_id)) is None:
             raise _Error(500, "deployment not found")
         if not self._may(request, job.namespace, f"{action}-deployment"):
             self._require(request, job.namespace, "submit-job")

@@ -3,16 +3,15 @@
 import random
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from attrs import Factory, define
 
 from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.clients import LONG_AGO, SimClients, Workload
 from autoscaler.sim.nomad.deployments import DeploymentWatcher
-from autoscaler.sim.nomad.events import StreamEvent, StreamEvents
+from autoscaler.sim.nomad.events import StreamEvents
 from autoscaler.sim.nomad.jobs import (
-    Cause,
     GroupKey,
     Json,
     SimAllocation,
@@ -22,16 +21,10 @@ from autoscaler.sim.nomad.jobs import (
 )
 from autoscaler.sim.nomad.reconciler import Reconciler
 
+if TYPE_CHECKING:
+    from autoscaler.sim.nomad.scheduler import Scheduler
 
-class Placement(Protocol):
-    """Where allocations run."""
-
-    def take(self, job: SimJob, group: SimTaskGroup, allocation: SimAllocation) -> bool: ...
-
-    def release(self, allocation: SimAllocation) -> None:
-        """It has ended."""
-
-    def settled(self, job: SimJob, *, anew: bool) -> None: ...
+_Cause: TypeAlias = Literal["register", "scale", "revert", "stop"]
 
 
 @define
@@ -43,8 +36,8 @@ class State:
     chance: random.Random
     workload: Workload = Factory(Workload)
     on_counts: Callable[[SimTaskGroup], None] = lambda group: None
-    on_revert: Callable[[SimJob, SimJobVersion], None] = lambda job, version: None
-    """Called before the job goes back to that version."""
+    on_revert: Callable[[SimJob], None] = lambda job: None
+    """Called before the job goes back to an earlier version."""
     jobs: dict[tuple[str, str], SimJob] = Factory(dict)
     allocations: dict[str, SimAllocation] = Factory(dict)
     """Those that have not ended."""
@@ -52,7 +45,7 @@ class State:
     changes: StreamEvents = Factory(StreamEvents)
     index: int = 10
     policy_index: int = 1
-    room: Placement | None = None
+    room: "Scheduler | None" = None
     """Without it there is room for all, and no nodes."""
     reconciler: Reconciler = Factory(Reconciler, takes_self=True)
     clients: SimClients = Factory(SimClients, takes_self=True)
@@ -103,7 +96,7 @@ class State:
 
     def revert(self, job: SimJob, version: SimJobVersion, *, automatic: bool = False) -> None:
         """The counts go back too."""
-        self.on_revert(job, version)
+        self.on_revert(job)
         self._add_version(job, version.spec, "revert", stable=automatic)
         if automatic:
             job.newest.submit_time = version.submit_time
@@ -149,19 +142,24 @@ class State:
 
     def publish(self, job: SimJob, topic: str, kind: str, key: str, payload: Json) -> None:
         job.replies.clear()
-        filter_keys = () if topic == "Job" else (job.id,)
-        self.changes.publish(
-            StreamEvent(self.index, topic, kind, key, job.namespace, filter_keys, payload)
-        )
+        event = {
+            "Index": self.index,
+            "Topic": topic,
+            "Type": kind,
+            "Key": key,
+            "Namespace": job.namespace,
+            "FilterKeys": None if topic == "Job" else [job.id],
+            "Payload": {topic: payload},
+        }
+        self.changes.publish(event)
 
-    def _add_version(self, job: SimJob, spec: Json, cause: Cause, *, stable: bool) -> None:
+    def _add_version(self, job: SimJob, spec: Json, cause: _Cause, *, stable: bool) -> None:
         version = SimJobVersion(
             number=job.newest.number + 1 if job.versions else 0,
             index=self.index + 1,
             spec=spec,
             submit_time=self._submit_time(job),
             stable=stable,
-            cause=cause,
         )
         job.keep(version)
         self.modify(job, "JobDeregistered" if cause == "stop" else "JobRegistered")
