@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import trio
 
 from autoscaler.agent.loading import Loaded
-from autoscaler.agent.pause_watch import PauseWatch
+from autoscaler.agent.pause_watch import PauseWatch, wake_for_pins
 from autoscaler.agent.policy_file_watch import watch_policies
 from autoscaler.agent.state import AgentState
 from autoscaler.config.agent import AgentConfig
@@ -76,6 +76,7 @@ def start_generation(
         runtime.store.pauses.ask = pauses.ask
         wait = config.nomad.block_query_wait_time
         nursery.start_soon(keep_running, pauses.run, wait, runtime.chance, name="pauses")
+        nursery.start_soon(keep_running, wake_for_pins, supervisor, name="pins")
     else:
         runtime.store.pauses = Pauses(readable=False)
     if loaded.webhooks:

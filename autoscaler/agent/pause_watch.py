@@ -1,6 +1,7 @@
-"""Follows the pauses in Nomad, with one blocking query for all of them."""
+"""Follows the pauses and pins in Nomad, with one blocking query for all of them."""
 
 import contextlib
+import math
 import random
 import re
 from collections.abc import Awaitable, Callable, Iterator
@@ -11,14 +12,15 @@ import structlog
 import trio
 from attrs import define, field
 
-from autoscaler.decide.pause import Pause
+from autoscaler.decide.pause import Order, Pin
 from autoscaler.nomad.client import READS, NomadError
 from autoscaler.nomad.pauses import PauseStore
 from autoscaler.runtime.conditions import Conditions
-from autoscaler.runtime.pauses import Denied, Pauses
+from autoscaler.runtime.pauses import Denied, Pauses, pause_key
+from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.backoff import Backoff
-from autoscaler.tasks.bugs import contained, explain
+from autoscaler.tasks.bugs import explain
 from autoscaler.tasks.deadline import Failed, bounded
 
 log = structlog.get_logger(module="pause")
@@ -67,7 +69,7 @@ class PauseWatch:
                 backoff.reset()
                 await trio.sleep(_PACE if self.pauses.readable else _ASK_AGAIN_AFTER)
 
-    async def ask(self, key: str) -> Pause | None:
+    async def ask(self, key: str) -> Order | None:
         with _telling_denials():
             return await self.store.read(key, budget=READS)
 
@@ -105,11 +107,7 @@ class PauseWatch:
             if isinstance(pause, Failed):
                 self._unread[key] = pause.reason
                 continue
-            before = self.pauses.by_key.pop(key, None)
-            self.pauses.by_key |= {key: pause} if pause else {}
-            with contained():
-                if pause != before:
-                    log.info(str(pause) if pause else "resumed", variable=self.store.path(key))
+            self.pauses.put(key, pause)
         self._versions = {key: each for key, each in listed.items() if key not in self._unread}
 
     def _warn(self, message: str, cause: str) -> None:
@@ -121,6 +119,28 @@ class PauseWatch:
             where = f"in namespace {self.store.variables.namespace}"
             log.info(f"pausing is off: the token needs {needs} {where}")
         self.pauses.readable = False
+
+
+async def wake_for_pins(supervisor: Supervisor) -> None:
+    """Evaluate a policy as its pin begins, changes or ends, and not an interval later."""
+    store, now = supervisor.runtime.store, supervisor.runtime.now
+
+    def pins() -> dict[str, Pin]:
+        return {key: each for key, each in store.pauses.by_key.items() if isinstance(each, Pin)}
+
+    def active() -> set[tuple[str, Pin]]:
+        return {(key, pin) for key, pin in pins().items() if pin.is_active(now())}
+
+    known = active()
+    while True:
+        edges = (edge - now() for pin in pins().values() for edge in (pin.since, pin.until))
+        with trio.move_on_after(min((each for each in edges if each > 0), default=math.inf)):
+            await store.pauses.pins_changed.wait()
+        before, known = known, active()
+        if keys := {key for key, _ in before ^ known}:
+            for state in supervisor.states():
+                if pause_key(state.policy.origin, state.policy.name) in keys:
+                    supervisor.wake(state.policy.id)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from autoscaler.config.problems import suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
 from autoscaler.decide.cron import Cron
-from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
+from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError, ScheduledMin
 from autoscaler.decide.schedule import Schedule
 from autoscaler.decide.strategies import RULES, Threshold
 from autoscaler.drivers.descriptors import SourceDriver
@@ -57,10 +57,35 @@ def read_on_error(block: Reader, key: str) -> OnError | None:
 
 
 def read_schedule(parent: Reader) -> Schedule | None:
-    if (block := parent.block("schedule")) is None:
-        return None
+    block = parent.block("schedule")
+    return _read_window(block) if block else None
+
+
+def read_policy_schedules(
+    parent: Reader, low: int, high: int
+) -> tuple[Schedule | None, tuple[ScheduledMin, ...]]:
+    """One without a `min` says when the policy runs. Each of the others raises its min."""
+    blocks, mins = parent.blocks("schedule"), []
+    plain = [block for block in blocks if not block.has("min")]
+    for block in plain[1:]:
+        first = f"the first is at {plain[0].body.place}"
+        block.error("", f"only one schedule block without a min is allowed; {first}")
+    for block in (block for block in blocks if block.has("min")):
+        schedule, count = _read_window(block, "min"), block.integer("min")
+        if count is not None and count > high:
+            block.error("min", f"min ({count}) is greater than the policy's max ({high})")
+        elif count is not None and count <= low:
+            block.warn(
+                "min", f"min ({count}) is not above the policy's ({low}), so it does nothing"
+            )
+        elif schedule and count:
+            mins.append(ScheduledMin(schedule, count))
+    return _read_window(plain[0]) if plain else None, tuple(mins)
+
+
+def _read_window(block: Reader, *more_keys: str) -> Schedule | None:
     # Even in a jobspec: a misspelt or unknown key would move the window without a word.
-    block.allow(("start", "end", "duration", "timezone"), strict=True)
+    block.allow(("start", "end", "duration", "timezone", *more_keys), strict=True)
     block.require("start")
     start, end = _read_cron(block, "start"), _read_cron(block, "end")
     duration = block.duration("duration")

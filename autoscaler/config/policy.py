@@ -5,7 +5,7 @@ from attrs import evolve, field, frozen
 from autoscaler.config import policy_lint, threshold_lint
 from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.behavior import read_behavior, read_to_zero, warn_of_idle_thresholds
-from autoscaler.config.checks import read_checks, read_on_error, read_schedule
+from autoscaler.config.checks import read_checks, read_on_error, read_policy_schedules
 from autoscaler.config.document import Body, Packed
 from autoscaler.config.limits import MOST_PROBLEMS
 from autoscaler.config.origins import Binary
@@ -155,6 +155,7 @@ def _read_policy(
     timeouts = rules.policy.timeouts
     if is_binary := isinstance(rules.origins.get(("target", name)), Binary):
         timeouts = with_time_to_drain(timeouts, config or {})
+    schedule, scheduled_mins = read_policy_schedules(block, low, high)
     policy = Policy(
         id=draft.id,
         name=draft.name,
@@ -169,7 +170,8 @@ def _read_policy(
         target_config=config or {},
         checks=tuple(check for check, _ in checks),
         **(read_common_keys(target) if target else {}),
-        schedule=read_schedule(block),
+        schedule=schedule,
+        scheduled_mins=scheduled_mins,
         timeouts=read_timeouts(block, timeouts),
         behavior=behavior,
         to_zero=read_to_zero(block, low),

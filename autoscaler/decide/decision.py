@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.decide import votes
 from autoscaler.decide.fallback import with_fallbacks
@@ -19,6 +19,12 @@ from autoscaler.text.duration import span
 
 # Each call makes a version of the job, and one whose deployment fails at once must not loop.
 _REPEAT_AFTER = 30.0
+EVIDENCE = {
+    "check": "nomad_autoscaler.check",
+    "check_value": "nomad_autoscaler.check.value",
+    "check_target": "nomad_autoscaler.check.target",
+}
+"""What won the vote: by its field in the log line, its key in an action's `meta`."""
 
 
 class Hold(enum.StrEnum):
@@ -54,6 +60,9 @@ class Decision:
 
     time: float
     reason: str
+    policy: Policy = field(eq=False, repr=False)
+    """As it was in force, so with the limits that a pin or a schedule gave it."""
+    pause: Pause | None = None
     status: Status | None = None
     ballots: tuple[Ballot, ...] = ()
     action: Action | None = None
@@ -75,6 +84,14 @@ class Decision:
         return self.hold in (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PARTIAL)
 
     @property
+    def shortfall(self) -> int:
+        """How many more than max a check asks for, while the count is at max."""
+        if self.status is None or self.status.stopped or self.status.desired < self.policy.max:
+            return 0
+        asked = (b.uncapped.count for b in self.ballots if isinstance(b, Vote) and b.uncapped)
+        return max(max(asked, default=0) - self.status.desired, 0)
+
+    @property
     def shaped(self) -> int | None:
         return self.adjustments[-1].count if self.adjustments else self.wanted
 
@@ -93,8 +110,9 @@ class _Wanted:
     restores: int | None = None
 
 
-def outside_schedule(now: float) -> Decision:
-    return Decision(time=now, hold=Hold.SCHEDULE, reason="the policy is outside its schedule")
+def outside_schedule(policy: Policy, now: float) -> Decision:
+    reason = "the policy is outside its schedule"
+    return Decision(time=now, policy=policy, hold=Hold.SCHEDULE, reason=reason)
 
 
 def needs_checks(policy: Policy, status: Status) -> bool:
@@ -112,8 +130,9 @@ def decide(
     pause: Pause | None = None,
     stabilization: StabilizationWindow | None = None,
 ) -> Decision:
+    """`policy` is the one in force at `now`."""
     if not policy.is_active(now):
-        return outside_schedule(now)
+        return outside_schedule(policy, now)
     stabilization = (
         resumed(stabilization, policy, status, history, now) if policy.stabilizes else None
     )
@@ -145,6 +164,8 @@ def decide(
         result = _when_it_is_time(policy, status, result, ballots, history, now)
     return Decision(
         time=now,
+        policy=policy,
+        pause=pause,
         status=status,
         ballots=tuple(ballots),
         reason=result.reason,
@@ -217,8 +238,13 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     count = status.desired
     if status.stopped:
         return _Held(Hold.STOPPED, "the target is stopped")
+    if limit := _pinned_limit(policy, status):
+        way = Direction.between(count, limit.count)
+        return evolve(limit, reason=f"scaling {way} because {limit.reason}")
     if count < policy.min:
         why = f"current count {count} is lower than policy min value of {policy.min}"
+        if policy.raised_by and policy.raised_by.min == policy.min:
+            why = f'the schedule "{policy.raised_by.schedule.start}" raises min to {policy.min}'
         return _Wanted(policy.min, f"scaling up because {why}")
     if count > policy.max_for(status):
         why = f"current count {count} is greater than policy max value of {policy.max}"
@@ -230,6 +256,17 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
         why = f"all {count} are lost, and policy min value is {policy.min}"
         return _Wanted(count + more, f"scaling up because {why}")
     return chosen
+
+
+def _pinned_limit(policy: Policy, status: Status) -> _Wanted | None:
+    """The limit that a pin has set and the count is past, if any."""
+    if (pin := policy.pin) is None:
+        return None
+    if status.desired < policy.min and pin.min is not None and pin.min >= policy.min:
+        return _Wanted(policy.min, str(pin))
+    if status.desired > policy.max_for(status) and pin.max is not None:
+        return _Wanted(policy.max, str(pin))
+    return None
 
 
 def _count_ballots(status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:
@@ -326,7 +363,8 @@ def _wait_for_cooldown(
     # A dry run never gets the count up to min, so only the first one skips the cooldown.
     rehearsed = policy.dry_run and history.write and history.write.count == wanted.count
     waking = policy.to_zero and status.desired == 0
-    if (status.desired < policy.min or waking or wanted.restores is not None) and not rehearsed:
+    is_urgent = status.desired < policy.min or waking or _pinned_limit(policy, status)
+    if (is_urgent or wanted.restores is not None) and not rehearsed:
         return wanted
     left = cooldown_end(policy, history, status) - now
     if left <= 0:
@@ -359,6 +397,8 @@ def cooling_down(wanted: int, left: float) -> str:
 
 def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
     meta = {**(wanted.vote.meta if wanted.vote else {}), "nomad_policy_id": policy.id}
+    if wanted.vote:
+        meta |= _evidence(wanted.vote)
     if wanted.vote and (uncapped := wanted.vote.uncapped):
         meta["nomad_autoscaler.count.capped"] = True
         meta["nomad_autoscaler.count.original"] = uncapped.count
@@ -377,6 +417,16 @@ def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
         meta=meta,
         max=policy.max,
     )
+
+
+def _evidence(vote: Vote) -> dict[str, object]:
+    """For Nomad's scaling event, which outlasts the agent and its decision log."""
+    config = vote.check.strategy_config
+    bounds = (f"{key} {config[key]}" for key in ("lower_bound", "upper_bound") if key in config)
+    found = vote.check.name, vote.metric, config.get("target") or ", ".join(bounds) or None
+    return {
+        key: each for key, each in zip(EVIDENCE.values(), found, strict=True) if each is not None
+    }
 
 
 def _wants(vote: Vote) -> str:

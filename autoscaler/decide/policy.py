@@ -2,9 +2,10 @@
 
 import enum
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.decide.behavior import Behavior, Fallback, ToZero
+from autoscaler.decide.pause import Pin
 from autoscaler.decide.schedule import Schedule
 from autoscaler.sdk import Config, Direction, Status
 
@@ -56,6 +57,14 @@ class Check:
         return self.schedule is None or self.schedule.is_open(now)
 
 
+@frozen
+class ScheduledMin:
+    """A `schedule` block with a `min`: a higher floor for a recurring peak."""
+
+    schedule: Schedule
+    min: int
+
+
 @frozen(kw_only=True)
 class Policy:
     """How to size one target: its limits and its checks."""
@@ -79,6 +88,32 @@ class Policy:
     timeouts: Timeouts = field(factory=Timeouts)
     behavior: Behavior | None = None
     to_zero: ToZero | None = None
+    scheduled_mins: tuple[ScheduledMin, ...] = ()
+    pin: Pin | None = None
+    raised_by: ScheduledMin | None = None
+    """These two say what has narrowed the limits. Only `in_force` sets them."""
+
+    def in_force(self, now: float, pin: Pin | None = None) -> "Policy":
+        """With its limits narrowed by its open schedules, and then by an active pin.
+
+        All that follows from min and max then holds for a pin too. It never widens them.
+        """
+        if not (pin or self.scheduled_mins):
+            return self
+        floors = (each for each in self.scheduled_mins if each.schedule.is_open(now))
+        raised_by = max(floors, key=lambda each: each.min, default=None)
+        low, high = max(self.min, raised_by.min if raised_by else 0), self.max
+        if pin and pin.max is not None:
+            high = max(self.min, min(pin.max, high))
+        if pin and pin.min is not None:
+            low = max(low, pin.min)
+        low = min(low, high)
+        to_zero = None if low else self.to_zero
+        policy = evolve(self, min=low, max=high, to_zero=to_zero, pin=pin, raised_by=raised_by)
+        # A pin acts outside the policy's schedule too, where its checks still have no say.
+        return (
+            evolve(policy, schedule=None, checks=()) if pin and not self.is_active(now) else policy
+        )
 
     @property
     def stabilizes(self) -> bool:

@@ -53,7 +53,7 @@ class Actor:
             self._unblocked()
             self.own.actions.error = ""
 
-    async def is_blocked_in_advance(self) -> bool:
+    async def is_blocked_in_advance(self, decision: Decision) -> bool:
         """Whether a write would have to wait, as far as that shows without trying one."""
         policy, obstacle = self.run.policy, None
         if not self.run.runtime.writes.has_slots(policy.type):
@@ -63,17 +63,17 @@ class Actor:
             # A token that may scale a job may not see its deployments.
             obstacle = None if isinstance(found, Failed) else found
         if obstacle:
-            self._blocked(obstacle)
+            self._blocked(decision, obstacle)
         return bool(obstacle)
 
     async def _act(self, decision: Decision) -> None:
         policy, state, runtime = self.run.policy, self.run.state, self.run.runtime
         asked = trio.current_time()
-        if await self.is_blocked_in_advance():
+        if await self.is_blocked_in_advance(decision):
             return
         if runtime.shadow and decision.action:
             self.own.actions.pretended = decision.action
-            self._succeeded(decision.action)
+            self._succeeded(decision, decision.action)
             return
         async with contextlib.AsyncExitStack() as stack:
             with state.waits.on("its turn at the target"):
@@ -82,7 +82,9 @@ class Actor:
                 )
                 turn = await stack.enter_async_context(waiting)
             if turn is None:
-                self._blocked("other writes hold the target, or all of policy_eval.workers")
+                self._blocked(
+                    decision, "other writes hold the target, or all of policy_eval.workers"
+                )
                 return
             fresh = trio.current_time() - asked <= _VOTES_STAY_FRESH
             decision = await self.evaluator.confirm(decision if fresh else None)
@@ -90,27 +92,27 @@ class Actor:
                 log.debug("action withdrawn", reason=decision.reason)
                 return
             with state.waits.on("Nomad's word on its version and its pause"):
-                found = await self.run.guard.obstacle(decision.action.direction)
+                found = await self.run.guard(decision.policy).obstacle(decision.action.direction)
             if found:
-                self._blocked(found.reason if isinstance(found, Failed) else str(found))
+                self._blocked(decision, found.reason if isinstance(found, Failed) else str(found))
                 return
-            await turn.write(partial(self._write, turn, decision.action))
+            await turn.write(partial(self._write, turn, decision, decision.action))
 
-    async def _write(self, turn: WriteTurn, action: Action) -> None:
+    async def _write(self, turn: WriteTurn, decision: Decision, action: Action) -> None:
         """Runs in the agent's nursery, so it may end after its generation has."""
         self.run.state.ticks.settle()
         self.own.actions.writing = True
         with bugs.contained() as bug:
-            await self._scale(turn, action)
+            await self._scale(turn, decision, action)
         # Not in a `finally`: a write that a stop abandons may yet land.
         self.own.actions.writing = False
         self.own.actions.error = bug.error or self.own.actions.error
 
-    async def _scale(self, turn: WriteTurn, action: Action) -> None:
+    async def _scale(self, turn: WriteTurn, decision: Decision, action: Action) -> None:
         policy, state, runtime = self.run.policy, self.run.state, self.run.runtime
         labels = {"policy_id": policy.id, "target_name": policy.target}
         target, now = self.run.plugins.targets[policy.target], trio.current_time()
-        sent = self._as_sent(action)
+        sent = self._as_sent(decision, action)
         with (
             Timer(runtime.meter, "scale.invoke_ms", **labels),
             Timer(
@@ -123,17 +125,17 @@ class Actor:
             )
         count_failure(runtime.meter, policy.id, "scale", result)
         if isinstance(result, Skipped):
-            blockage = self._blocked(result.reason, expected=result.expected)
+            blockage = self._blocked(decision, result.reason, expected=result.expected)
             if result.obstacle not in sent.waited:
                 blockage.obstacle = (result.obstacle, now) if result.obstacle else None
         elif isinstance(result, Failed):
-            self._failed(action, result)
+            self._failed(decision, action, result)
         else:
-            self._succeeded(action)
+            self._succeeded(decision, action)
         if policy.id not in runtime.store.states or not runtime.leases.of(state.target):
             runtime.meter.forget(policy.id)
 
-    def _as_sent(self, action: Action) -> Action:
+    def _as_sent(self, decision: Decision, action: Action) -> Action:
         # A source's error page may be quoted here, and a job's author can read the scaling event.
         # The keys and the policy's ID stay whole, since they are read back.
         redact, policy_id = self.run.runtime.redact, self.run.policy.id
@@ -146,18 +148,19 @@ class Actor:
             meta=meta | {"nomad_policy_id": policy_id},
             waited={obstacle[0]: trio.current_time() - obstacle[1]} if obstacle else {},
             policy_id=policy_id,
-            paused=partial(self.run.guard.paused, action.direction),
+            paused=partial(self.run.guard(decision.policy).paused, action.direction),
         )
 
-    def _succeeded(self, action: Action) -> None:
+    def _succeeded(self, decision: Decision, action: Action) -> None:
         policy, state, runtime = self.run.policy, self.run.state, self.run.runtime
         self._unblocked()
         self.own.actions.error = ""
         self.own.wrote(Write.of(action, policy, runtime.now()), confirmed=True)
         state.conditions.clear("scale")
-        emit(Scaled(policy=policy, target=state.target, action=action, shadow=runtime.shadow))
+        scaled = partial(Scaled, policy=policy, target=state.target, decision=decision)
+        emit(scaled(action=action, shadow=runtime.shadow))
 
-    def _failed(self, action: Action, failed: Failed) -> None:
+    def _failed(self, decision: Decision, action: Action, failed: Failed) -> None:
         policy, state = self.run.policy, self.run.state
         self._unblocked()
         self.own.actions.error = failed.reason
@@ -169,6 +172,7 @@ class Actor:
         event = ScaleFailed(
             policy=policy,
             target=state.target,
+            decision=decision,
             action=action,
             outcome=outcome,
             message=_FAILURES[outcome],
@@ -181,16 +185,13 @@ class Actor:
         else:
             state.conditions.report_event("scale", event)
 
-    def _blocked(self, why: str, *, expected: bool = False) -> Blockage:
+    def _blocked(self, decision: Decision, why: str, *, expected: bool = False) -> Blockage:
         policy, state, earlier = self.run.policy, self.run.state, self.own.actions.blockage
         blockage = self.own.actions.blockage = earlier or Blockage(trio.current_time())
         blockage.reason, blockage.expected = why, expected
         lasted, again = trio.current_time() - blockage.since, earlier is not None
-        emit(
-            ScaleBlocked(
-                policy=policy, target=state.target, reason=why, seconds=lasted, is_repeat=again
-            )
-        )
+        blocked = partial(ScaleBlocked, policy=policy, target=state.target, decision=decision)
+        emit(blocked(reason=why, seconds=lasted, is_repeat=again))
         if lasted >= BLOCKED_WARNING_AFTER and not expected:
             since = format_duration(round(lasted))
             state.conditions.report("blocked", "scaling is blocked", why, lasted=since)

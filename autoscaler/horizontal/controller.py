@@ -50,5 +50,5 @@ class CountController:
     async def rehearse(self, run: PolicyRun, /) -> None:
         own = run.state.of(CountState)
         evaluator = Evaluator(run, own)
-        if (await evaluator.evaluate()).action:
-            await Actor(run, own, evaluator).is_blocked_in_advance()
+        if (decision := await evaluator.evaluate()).action:
+            await Actor(run, own, evaluator).is_blocked_in_advance(decision)

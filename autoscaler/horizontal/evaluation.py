@@ -58,15 +58,15 @@ class Evaluator:
         return await self._decide(before_write=True, earlier=earlier)
 
     async def _decide(self, *, before_write: bool, earlier: Decision | None) -> Decision:
-        run, own, policy, now = self.run, self.own, self.run.policy, self.run.runtime.now
+        run, own, policy, now = self.run, self.own, self.run.in_force(), self.run.runtime.now
         if not policy.is_active(now()):
-            return outside_schedule(now())
+            return outside_schedule(policy, now())
         known, writing = own.history, own.actions.writing
         timed = _hurried(policy) if run.state.ticks.starving else policy
         status = await self._status(timed, before_write)
         if isinstance(status, Failed):
             hold = Hold.UNSETTLED if self._may_yet_settle(status) else Hold.NO_STATUS
-            return Decision(time=now(), hold=hold, reason=status.reason)
+            return Decision(time=now(), policy=policy, hold=hold, reason=status.reason)
         # A status that overlapped a write, or that a later one overtook, may be out of date.
         current = own.history is known and not (writing or own.actions.writing)
         if current and known.desired not in (None, status.desired):
@@ -77,7 +77,11 @@ class Evaluator:
         history = own.history
 
         ballots: Sequence[Ballot] = ()
-        if earlier and earlier.ballots and _counts(earlier.status) == _counts(status):
+        if (
+            earlier
+            and earlier.ballots
+            and _basis(earlier.policy, earlier.status) == _basis(policy, status)
+        ):
             ballots = earlier.ballots
         elif needs_checks(policy, status):
             ballots = await run_checks(run, timed, status, history, now())
@@ -87,7 +91,7 @@ class Evaluator:
         # A tick that is decided again must not count twice.
         again = earlier is not None and past.stabilization is earlier.stabilization
         window = past.earlier_stabilization if again else past.stabilization
-        return decide(policy, status, ballots, history, now(), run.guard.pause(), window)
+        return decide(policy, status, ballots, history, now(), run.pause(), window)
 
     @property
     def _is_a_node_group(self) -> bool:
@@ -117,7 +121,7 @@ class Evaluator:
         ballots: Sequence[Ballot] = ()
         if needs_checks(policy, status):
             ballots = await run_checks(self.run, policy, status, known, now)
-        pause = self.run.guard.pause()
+        pause = self.run.pause()
         decision = decide(policy, status, ballots, known, now, pause, past.stabilization)
         count = decision.action.count if decision.action else status.desired
         return None if decision.hold is Hold.FAILED_CHECK else count, decision.reason
@@ -217,5 +221,6 @@ def _hurried(policy: Policy) -> Policy:
     return evolve(policy, timeouts=evolve(policy.timeouts, **shorter))
 
 
-def _counts(status: Status | None) -> tuple[int, int] | None:
-    return (status.desired, status.running) if status else None
+def _basis(policy: Policy, status: Status | None) -> tuple[int, ...] | None:
+    """What votes depend on, besides the metrics."""
+    return (status.desired, status.running, policy.min, policy.max) if status else None

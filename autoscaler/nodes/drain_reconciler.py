@@ -34,7 +34,7 @@ async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     own, now = managed.own, trio.current_time()
     write = partial(request.context.write, managed.group.name)
     if last_snapshot := own.last_snapshot:
-        gauge = partial(request.run.runtime.meter.gauge, policy_id=request.run.policy.id)
+        gauge = partial(request.run.runtime.meter.gauge, policy_id=request.policy.id)
         gauge("pool.leaving_nodes", last_snapshot.leaving)
         gauge("pool.missing_capacity", last_snapshot.missing)
         gauge("pool.unusable_capacity", last_snapshot.idle)
@@ -46,7 +46,7 @@ async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     looked = max(own.reconciled or 0, last_snapshot.time if last_snapshot else 0)
     unfinished = last_snapshot is not None and last_snapshot.unfinished
     is_idle = own.reconciled is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
-    if request.run.policy.dry_run or is_idle:
+    if request.policy.dry_run or is_idle:
         return
     if own.reconciled is None:
         own.stirred = now
@@ -113,7 +113,7 @@ async def _plan(
     snapshot = await managed.read(before_write=True)
     membership, found = snapshot.membership, await findings(managed, snapshot)
     progress = {each.node.id: managed.progress(each.node.id) for each in membership.draining}
-    policy, now, paused = request.run.policy, managed.moment(), request.paused()
+    policy, now, paused = request.policy, managed.moment(), request.paused()
     plan = drain_steps.plan(membership, policy.id, policy.min, found, progress, now, paused)
     for node_id, step in plan.items():
         managed.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)

@@ -4,8 +4,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 
+from autoscaler.decide.policy import Policy
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.controller import PolicyRun
@@ -74,6 +75,8 @@ class ReconcileRequest:
     run: PolicyRun
     wanted: int | None
     """The count that it asked for when the pass began."""
+    policy: Policy = Factory(lambda self: self.run.in_force(), takes_self=True)
+    """With the limits that it had then."""
 
     @property
     def context(self) -> ReconcileContext:
@@ -81,14 +84,14 @@ class ReconcileRequest:
 
     def paused(self) -> bool:
         """Whether scale-in is known to be paused, so that what can be undone is undone."""
-        return bool(self.run.guard.paused(Direction.DOWN))
+        return bool(self.run.guard(self.policy).paused(Direction.DOWN))
 
     async def paused_in_nomad(self) -> bool | None:
         """The same, read just before a termination.
 
         None if that has to wait, because the pause or the policy's version cannot be confirmed.
         """
-        found = await self.run.guard.obstacle(Direction.DOWN)
+        found = await self.run.guard(self.policy).obstacle(Direction.DOWN)
         cause = found.reason if isinstance(found, Failed) else ""
         self.context.warn("a termination has to wait", cause)
         return None if isinstance(found, Failed) else found is not None

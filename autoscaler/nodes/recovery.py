@@ -57,9 +57,7 @@ def _is_due(
 ) -> bool:
     replacing = _is_in_the_way(managed, snapshot, instance, request)
     # Where the size would fall below min, its replacement comes first if there is room.
-    keeps_min = (
-        replacing or snapshot.membership.group.size - instance.weight >= request.run.policy.min
-    )
+    keeps_min = replacing or snapshot.membership.group.size - instance.weight >= request.policy.min
     may = may_terminate(managed, snapshot, instance, replacing=replacing)
     return keeps_min and may and not request.paused()
 
@@ -70,7 +68,7 @@ def _is_in_the_way(
     """Another is wanted now, and max leaves no room for it."""
     group = snapshot.membership.group
     allowed, _ = managed.known.launches.allowance(trio.current_time())
-    limit = min(request.run.policy.max, math.inf if group.max is None else group.max)
+    limit = min(request.policy.max, math.inf if group.max is None else group.max)
     wanted = (request.wanted or 0) - snapshot.membership.desired >= instance.weight
     return wanted and group.size <= limit < group.size + instance.weight and allowed >= 1
 

@@ -65,11 +65,11 @@ class NodeGroupTarget:
         return await scale_in.begin(managed, snapshot, action)
 
     async def reconcile(self, request: ReconcileRequest) -> None:
-        if self._only_grows(request.run.policy.target_config):
-            self.groups_state.grow_only.add(request.run.policy.id)
+        if self._only_grows(request.policy.target_config):
+            self.groups_state.grow_only.add(request.policy.id)
         else:
-            self.groups_state.grow_only.discard(request.run.policy.id)
-            managed = self._managed(request.run.policy.target_config)
+            self.groups_state.grow_only.discard(request.policy.id)
+            managed = self._managed(request.policy.target_config)
             await drain_reconciler.reconcile(managed, request)
             await drain_choice.show(managed, request)
 

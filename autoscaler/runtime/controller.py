@@ -6,6 +6,7 @@ from typing import Protocol
 import trio
 from attrs import frozen
 
+from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import Policy
 from autoscaler.runtime.context import Plugins, Runtime
 from autoscaler.runtime.state import PolicyState
@@ -25,9 +26,17 @@ class PolicyRun:
     runtime: Runtime
     scheduler: TickScheduler
 
-    @property
-    def guard(self) -> WriteGuard:
-        return WriteGuard(self.policy, self.runtime)
+    def in_force(self) -> Policy:
+        """With the limits that a pin or a schedule gives it now."""
+        return self.runtime.store.pauses.applied_to(self.policy, self.runtime.now())
+
+    def pause(self) -> Pause | None:
+        """As the watch last saw it."""
+        return self.runtime.store.pauses.of(self.policy, self.runtime.now())
+
+    def guard(self, in_force: Policy) -> WriteGuard:
+        """For a write that was decided on this result of `in_force`."""
+        return WriteGuard(self.policy, in_force.pin, self.runtime)
 
     async def next_tick(self) -> None:
         with self.state.waits.on("its next tick"):

@@ -13,6 +13,7 @@ from attrs import field, frozen
 
 from autoscaler.config.problems import Problem
 from autoscaler.decide.decision import Decision
+from autoscaler.decide.pause import Order
 from autoscaler.decide.policy import Policy
 from autoscaler.sdk import Action
 from autoscaler.tasks import bugs
@@ -82,6 +83,7 @@ class Scaled(PolicyEvent):
     """The target took a count, or in a dry run would have been given it."""
 
     NAME = "scale.done"
+    decision: Decision
     action: Action
     shadow: bool
 
@@ -97,6 +99,7 @@ class ScaleBlocked(PolicyEvent):
     """A change is wanted, and something is in the way. It comes again on each attempt."""
 
     NAME = "scale.blocked"
+    decision: Decision
     reason: str
     seconds: float
     is_repeat: bool
@@ -161,6 +164,7 @@ class ScaleFailed(ConditionRaised):
 
     policy: Policy
     target: str
+    decision: Decision
     action: Action
     outcome: Literal["refused", "unknown", "overwrote"]
 
@@ -205,6 +209,15 @@ class DrainFailed(ConditionRaised):
     NAME = "drain.failed"
     policy: Policy | None
     """None for a drain whose policy is gone."""
+
+
+@frozen(kw_only=True)
+class OrderChanged(AgentEvent):
+    """A pause or a pin has been stored, or with no `order`, removed."""
+
+    NAME = "order.changed"
+    key: str
+    order: Order | None
 
 
 @frozen(kw_only=True)

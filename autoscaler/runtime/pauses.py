@@ -1,4 +1,4 @@
-"""The pauses that the agent knows of. They outlive reloads, and outages of Nomad."""
+"""The pauses and pins that the agent knows of. They outlive reloads, and outages of Nomad."""
 
 import hashlib
 import re
@@ -8,8 +8,9 @@ from functools import partial
 import trio
 from attrs import define, field
 
-from autoscaler.decide.pause import Pause
+from autoscaler.decide.pause import Order, Pause, Pin
 from autoscaler.decide.policy import Policy
+from autoscaler.runtime.events import OrderChanged, emit
 from autoscaler.sdk import Direction, PluginError
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -43,19 +44,38 @@ class Denied(PluginError):
 class Pauses:
     """The agent's copy of the pause variables, and the check of one before a write."""
 
-    by_key: dict[str, Pause] = field(factory=dict)
+    by_key: dict[str, Order] = field(factory=dict)
     readable: bool | None = None
     """None until Nomad has said. False if the token has never had the right, so pausing is off."""
-    ask: Callable[[str], Awaitable[Pause | None]] | None = None
+    ask: Callable[[str], Awaitable[Order | None]] | None = None
     """Reads one from Nomad. None if the config turns pausing off."""
+    pins_changed: trio.Event = field(factory=trio.Event)
     _answered: set[str] = field(factory=set)
     """The IDs of the policies whose own pause has been read: a token may cover only some."""
     _first_failure: float | None = None
 
+    def put(self, key: str, order: Order | None) -> None:
+        if (before := self.by_key.pop(key, None)) != order:
+            emit(OrderChanged(key=key, order=order))
+        self.by_key |= {key: order} if order else {}
+        if before != order and (isinstance(before, Pin) or isinstance(order, Pin)):
+            self.pins_changed.set()
+            self.pins_changed = trio.Event()
+
+    def stored(self, policy: Policy) -> Order | None:
+        """As the watch last saw it, even if it has ended or has yet to begin."""
+        return self.by_key.get(pause_key(policy.origin, policy.name)) if self.by_key else None
+
     def of(self, policy: Policy, now: float) -> Pause | None:
-        """As the watch last saw it."""
-        pause = self.by_key.get(pause_key(policy.origin, policy.name)) if self.by_key else None
-        return pause if pause and pause.is_active(now) else None
+        order = self.stored(policy)
+        return order if isinstance(order, Pause) and order.is_active(now) else None
+
+    def pin_of(self, policy: Policy, now: float) -> Pin | None:
+        order = self.stored(policy)
+        return order if isinstance(order, Pin) and order.is_active(now) else None
+
+    def applied_to(self, policy: Policy, now: float) -> Policy:
+        return policy.in_force(now, self.pin_of(policy, now))
 
     async def afresh(
         self, policy: Policy, direction: Direction, now: Callable[[], float]
@@ -86,13 +106,17 @@ class Pauses:
     def forget(self, policy_id: str) -> None:
         self._answered.discard(policy_id)
 
-    async def _read(self, policy: Policy) -> Pause | Failed | None:
+    async def _read(self, policy: Policy) -> Order | Failed | None:
         if self.ask is None:
             return None
-        key = pause_key(policy.origin, policy.name)
+        key, known = pause_key(policy.origin, policy.name), self.stored(policy)
         found = await bounded(_ASK_DEADLINE, partial(self.ask, key))
         if not isinstance(found, Failed):
             self._answered.add(policy.id)
+            # A pin acts, so it cannot wait for a watch that may be dead. One that the watch has
+            # changed meanwhile is at least as new as this answer.
+            if Pin in (type(found), type(known)) and self.stored(policy) is known:
+                self.put(key, found)
         # A token that has never had the right is how an agent is run without pauses.
         elif isinstance(found.error, Denied) and not (self.readable or policy.id in self._answered):
             return None

@@ -55,12 +55,13 @@ class Supervisor:
         if policy is None:
             self._remove(policy_id)
         elif running is None or running.policy != policy:
-            self._stop(policy_id)
-            with structlog.contextvars.bound_contextvars(policy=policy.name, policy_id=policy.id):
-                try:
-                    self._start(policy)
-                except Exception as error:
-                    self._refuse(policy, bugs.explain(error))
+            self._restart(policy)
+
+    def wake(self, policy_id: str) -> None:
+        """Rebuild its nursery, as a reload would, with a tick owed at once."""
+        if running := self._running.get(policy_id):
+            running.state.ticks.begin()
+            self._restart(running.policy)
 
     def retain(self, origin: str, policy_ids: Collection[str]) -> None:
         for key, its_origin in list(self.runtime.store.origins.items()):
@@ -69,6 +70,14 @@ class Supervisor:
 
     def is_starving(self) -> bool:
         return any(each.state.ticks.starving for each in self._running.values())
+
+    def _restart(self, policy: Policy) -> None:
+        self._stop(policy.id)
+        with structlog.contextvars.bound_contextvars(policy=policy.name, policy_id=policy.id):
+            try:
+                self._start(policy)
+            except Exception as error:
+                self._refuse(policy, bugs.explain(error))
 
     def _start(self, policy: Policy) -> None:
         self.runtime.on_policy(policy)

@@ -1,32 +1,34 @@
-"""What can forbid a write: a pause, or a policy that Nomad no longer has."""
+"""What can forbid a write: a pause, a new pin, or a policy that Nomad no longer has."""
 
 from functools import partial
 
 from attrs import frozen
 
-from autoscaler.decide.pause import Pause
+from autoscaler.decide.pause import Pause, Pin
 from autoscaler.decide.policy import Policy
 from autoscaler.runtime.context import Runtime
 from autoscaler.sdk import Direction
 from autoscaler.tasks.deadline import Failed, bounded
 
 _CONFIRM_DEADLINE = 10.0
+_PIN_CHANGED = "its pin has just changed"
 
 
 @frozen
 class WriteGuard:
-    """How a controller, and a target in the middle of a call, learns that a policy is paused."""
+    """How a controller, and a target in the middle of a call, learns that it must not write."""
 
     policy: Policy
+    pin: Pin | None
+    """The one that the write was decided under."""
     runtime: Runtime
 
-    def pause(self) -> Pause | None:
-        """As the watch last saw it."""
-        return self.runtime.store.pauses.of(self.policy, self.runtime.now())
-
     def paused(self, direction: Direction) -> str:
-        """That pause in words, if it holds this change back."""
-        return str(pause) if (pause := self.pause()) and pause.holds(direction) else ""
+        """What holds this change back, as far as the watch has seen."""
+        pause = self.runtime.store.pauses.of(self.policy, self.runtime.now())
+        if pause and pause.holds(direction):
+            return str(pause)
+        return _PIN_CHANGED if self._is_outdated() else ""
 
     async def obstacle(self, direction: Direction) -> Pause | Failed | None:
         """Ask Nomad what forbids the write, if anything.
@@ -46,4 +48,8 @@ class WriteGuard:
             state = store.states.get(policy.id)
             if not (same and state and state.policy == policy):
                 return Failed("Nomad no longer has this version of the policy")
-        return await store.pauses.afresh(policy, direction, self.runtime.now)
+        found = await store.pauses.afresh(policy, direction, self.runtime.now)
+        return found or (Failed(_PIN_CHANGED) if self._is_outdated() else None)
+
+    def _is_outdated(self) -> bool:
+        return self.runtime.store.pauses.pin_of(self.policy, self.runtime.now()) != self.pin

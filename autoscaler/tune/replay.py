@@ -118,17 +118,19 @@ async def _replay(
     while (time := due) < until:
         due, now = due + policy.interval, start + time
         # Where nothing is remembered, a tick in a cooldown has no effect.
-        if (not policy.stabilizes and now < cools_until) or not policy.is_active(now):
+        is_idle = not (policy.stabilizes or policy.scheduled_mins) and now < cools_until
+        if is_idle or not policy.is_active(now):
             blocked_since = math.inf
             continue
         status = group.status_at(time)
         history = observe(history, status, now)
-        asked = voters if needs_checks(policy, status) else ()
+        in_force = policy.in_force(now)
+        asked = voters if needs_checks(in_force, status) else ()
         changed = last_change(history, status)
         ballots = [
             await each.vote(status, time, changed) for each in asked if each.check.is_active(now)
         ]
-        decision = decide(policy, status, ballots, history, now, stabilization=stabilization)
+        decision = decide(in_force, status, ballots, history, now, stabilization=stabilization)
         stabilization, action = decision.stabilization, decision.action
         if action is None:
             blocked_since = blocked_since if decision.is_blind else math.inf

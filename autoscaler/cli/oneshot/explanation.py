@@ -88,7 +88,7 @@ async def _rehearse(policy: Policy, loaded: Loaded, runtime: Runtime, ticks: Tic
     if isinstance(pause, Failed):
         state.conditions.report("pause", "cannot tell whether it is paused", pause.reason)
     elif pause:
-        runtime.store.pauses.by_key[key] = pause
+        runtime.store.pauses.put(key, pause)
     timeouts = evolve(policy.timeouts, status=max(policy.deadline("status"), _FIRST_STATUS))
     rehearsed = evolve(policy, dry_run=True, timeouts=timeouts)
     # The count comes first, since the others show what would follow from it.

@@ -4,8 +4,11 @@ from typing import Any
 
 import structlog
 
+from autoscaler.decide.decision import EVIDENCE
+from autoscaler.decide.pause import Pin
 from autoscaler.runtime import events
 from autoscaler.runtime.events import AgentEvent, DrainStage
+from autoscaler.text.moments import utc_minute
 
 log = structlog.get_logger(module="runtime")
 
@@ -42,7 +45,8 @@ def write_line(event: AgentEvent) -> None:
             write("info", "recovered", was=event.message, **event.details)
         case events.Scaled(action=action):
             move = _move(action.basis.desired, action.count)
-            write("info", event.message, **move, reason=action.reason)
+            evidence = {name: action.meta.get(key) for name, key in EVIDENCE.items()}
+            write("info", event.message, **move, reason=action.reason, **evidence)
         case events.ScaleBlocked(is_repeat=False):
             write("info", "scaling has to wait", reason=event.reason)
         case events.ScaleReadBack():
@@ -62,6 +66,9 @@ def write_line(event: AgentEvent) -> None:
             write("info", message, source=policy.origin, min=policy.min, max=policy.max)
         case events.PolicyStopped(policy=policy):
             write("info", "policy stopped", policy=policy.name, policy_id=policy.id)
+        case events.OrderChanged(order=order):
+            begins = utc_minute(order.since) if isinstance(order, Pin) else None
+            write("info", str(order or "resumed"), module="pause", key=event.key, begins=begins)
         case events.ConfigReloaded():
             write("info", "reloaded", module="agent")
         case events.ConfigRefused():
