@@ -1,5 +1,6 @@
 import gc
 import os
+from uuid import uuid4
 
 import pytest
 import structlog
@@ -46,6 +47,13 @@ def _loopback_only(violations):
     seen = violations.read_text()
     violations.write_text("")
     assert not seen, f"traffic left loopback:\n{seen}"
+
+
+@pytest.fixture(autouse=True)
+def _own_state_directory(tmp_path_factory, monkeypatch):
+    """Or an agent that a test starts would keep its decision log in the developer's home."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / f"state-{uuid4()}"))
+    monkeypatch.delenv("STATE_DIRECTORY", raising=False)
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,19 @@
 """The agent: one generation after another, above which the state and the writes live on."""
 
 import itertools
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 
 import structlog
 import trio
 
+from autoscaler import __version__
 from autoscaler.agent import gauges
 from autoscaler.agent.debug_dump import dump
 from autoscaler.agent.generation import start_generation
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded, Rejected, load
+from autoscaler.agent.peer_client import own_address
 from autoscaler.agent.reloads import (
     ReloadRequest,
     Reloads,
@@ -24,10 +26,14 @@ from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.api.routes import Readiness, Reloaded
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.problems import Place, Problem
+from autoscaler.events.decision_log import location
+from autoscaler.events.decision_log.keeper import Keeper
+from autoscaler.events.decision_log.writer import FileWriter
 from autoscaler.events.metrics.exposition import Exposition
 from autoscaler.events.redaction import Redactor
 from autoscaler.ha.leadership import Leadership
 from autoscaler.ha.lock import Locking
+from autoscaler.ha.peers import Peer
 from autoscaler.horizontal.state import CountState
 from autoscaler.nomad.variables import VariableClient
 from autoscaler.runtime import events
@@ -35,6 +41,7 @@ from autoscaler.runtime.context import Runtime
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.runtime.writes import Writes
+from autoscaler.sdk import Target
 from autoscaler.tasks import bugs
 from autoscaler.tasks.deadline import Failed, bounded
 from autoscaler.text.escaping import printable
@@ -44,6 +51,7 @@ log = structlog.get_logger(module="agent")
 LOAD_DEADLINE = 60.0
 WRITE_GRACE = 3.0
 _WEBHOOK_GRACE = 1.0
+_DECISION_LOG_GRACE = 0.5
 STARVATION_PATIENCE = 10.0
 _SHORTEST_GENERATION = 0.1
 _RESTART_AFTER = 10.0
@@ -63,7 +71,7 @@ class Agent:
     def __init__(self, inputs: Inputs, host: Host) -> None:
         self.config = AgentConfig()
         self.state = AgentState.new(host, _identity(inputs, host), Redactor(), self._learn_secrets)
-        self.status = StatusProvider(lambda: self.config, self.state)
+        self.status = StatusProvider(lambda: self.config, self.state, self._targets)
         self._inputs, self._host, self._reloads = inputs, host, Reloads()
         self._running = trio.CancelScope()
         self._supervisor: Supervisor | None = None
@@ -133,11 +141,14 @@ class Agent:
         """Run until `stop`. If cancelled instead, it abandons even the writes in flight."""
         self.adopt(loaded)
         leases = self._set_up_leases(loaded.config.high_availability)
+        self._set_up_decision_log(loaded.config)
         self.status.open(leases)
         try:
             with events.subscribed(self.state.subscribers):
                 # Binaries and webhooks outlive the writes, and end before another agent may lead.
                 async with trio.open_nursery() as lasting:
+                    if keeper := self.state.keeper:
+                        lasting.start_soon(bugs.keep_running, keeper.run, name="decision log")
                     await self._run_until_stopped(loaded, leases, lasting)
                     lasting.cancel_scope.cancel()
                 if leadership := self.state.health.leadership:
@@ -158,12 +169,34 @@ class Agent:
                     if leadership := self.state.health.leadership:
                         lead = partial(leadership.run, self.state.health.is_of_use)
                         nursery.start_soon(bugs.keep_running, lead, name="leadership")
+                        if self._host.is_reachable and leases.shards == 1:
+                            attend = leadership.roster.attend
+                            nursery.start_soon(bugs.keep_running, attend, name="roster")
                     await self._run_generations(loaded, runtime, lasting)
             writes.cancel_scope.deadline = last_call = trio.current_time() + WRITE_GRACE
         if writes.cancel_scope.cancelled_caught:
             self._report_abandoned_writes()
         with trio.move_on_at(min(last_call, trio.current_time() + _WEBHOOK_GRACE)):
             await self.state.webhooks.flush()
+        self.state.recorder.of_the_agent("stopped")
+        if self.state.keeper:
+            with trio.move_on_after(_DECISION_LOG_GRACE):
+                await self.state.keeper.close()
+
+    def _targets(self) -> Mapping[str, Target]:
+        return self._loaded.plugins.targets if self._loaded else {}
+
+    def _set_up_decision_log(self, config: AgentConfig) -> None:
+        host, state = self._host, self.state
+        if host.is_reachable:
+            allocation = host.env.get("NOMAD_ALLOC_ID", "")[:8]
+            state.recorder.agent = allocation or f"{host.hostname}:{config.http.bind_port}"
+        state.recorder.of_the_agent(f"started, version {__version__}")
+        if host.state_directory and config.decision_log.enabled:
+            path = location.file_in(host.state_directory, config, host.env)
+            writer, conditions = FileWriter(path, config.decision_log), state.store.conditions
+            state.keeper = Keeper(state.recorder, writer, host.run_blocking, conditions)
+            log.info("keeping a decision log", file=str(path))
 
     def _set_up_leases(self, settings: HighAvailability) -> Leases:
         host, groups_state = self._host, self.state.plugins.groups_state
@@ -181,7 +214,9 @@ class Agent:
             lambda name: leases.shard(name) == shard
         )
         holder = host.env.get("NOMAD_ALLOC_ID") or host.hostname
-        locking = Locking(variables, settings, holder, host.chance, host.now)
+        address = own_address(self.config.http, host.env, host.hostname)
+        agent = Peer(holder, host.hostname, address) if host.is_reachable else Peer(holder)
+        locking = Locking(variables, settings, agent, host.chance, host.now)
         self.state.health.leadership = Leadership(locking, leases)
         return leases
 
@@ -244,7 +279,10 @@ class Agent:
             nursery, loaded, runtime, self.state, self._note_files
         )
         self._supervisor, self.state.health.started = supervisor, True
-        self.state.metrics.derived = partial(gauges.policy_gauges, supervisor)
+        self.state.metrics.derived = partial(gauges.policy_gauges, supervisor, self.status.board)
+        if loaded.webhooks or self.state.keeper:
+            watch = self.state.alerts.run
+            nursery.start_soon(bugs.keep_running, watch, self.status.board, name="alerts")
         return errors
 
     async def _next_good_config(self) -> tuple[Loaded, ReloadRequest]:

@@ -1,22 +1,43 @@
 """Gauges are set when they are read, which costs an idle agent nothing."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 
 from autoscaler.agent.health import Health
+from autoscaler.api.status.board import Board
+from autoscaler.config.catalog import ListedPolicy
+from autoscaler.decide.decision import Hold
+from autoscaler.decide.policy import Policy
+from autoscaler.decide.votes import Vote
 from autoscaler.events.metrics.store import MetricKind, MetricSeries
 from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.supervisor import Supervisor
 
-_INFO = "policy.info"
+_Row = tuple[tuple[str, ...], float]
+"""A series' labels, beginning with the policy's ID, and its value."""
 _OF_A_POLICY: dict[str, Callable[[PolicyState], float | None]] = {
     "policy.last_success_seconds": lambda state: state.last_success,
     "policy.interval_seconds": lambda state: state.policy.interval,
-    "policy.min": lambda state: state.policy.min,
-    "policy.max": lambda state: state.policy.max,
+    "policy.min": lambda state: _in_force(state).min,
+    "policy.max": lambda state: _in_force(state).max,
     "policy.desired": lambda state: _count(state, "desired"),
     "policy.running": lambda state: _count(state, "running"),
+    "policy.wanted": lambda state: _wanted(state),
 }
+
+
+def _in_force(state: PolicyState) -> Policy:
+    """As of the latest evaluation, if a pin or a schedule narrowed its limits then."""
+    latest = state.of(CountState).evaluations.latest
+    return (
+        latest.policy if latest and (latest.policy.pin or latest.policy.raised_by) else state.policy
+    )
+
+
+def _wanted(state: PolicyState) -> int | None:
+    latest = state.of(CountState).evaluations.latest
+    return None if latest is None or latest.hold is Hold.FAILED_CHECK else latest.wanted
 
 
 def _count(state: PolicyState, which: str) -> int | None:
@@ -37,16 +58,44 @@ def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:
         meter.gauge("ha.conflict", int(bool(leadership.conflict)), lock=lock)
 
 
-def policy_gauges(supervisor: Supervisor) -> dict[str, Iterator[MetricSeries]]:
+def policy_gauges(supervisor: Supervisor, board: Board) -> dict[str, Iterator[MetricSeries]]:
+    """Of the policies that this agent answers for, so that no two agents report on one."""
     states = supervisor.states()
 
-    def gauges(name: str, read: Callable[[PolicyState], float | None]) -> Iterator[MetricSeries]:
-        for state in states:
-            if (value := read(state)) is not None:
-                yield MetricSeries(MetricKind.GAUGE, ("policy_id",), (name, state.policy.id), value)
+    def listed() -> Iterator[ListedPolicy]:
+        return (each for each in list(board.listed()) if board.answers_for(each.id))
 
-    labels, policies = ("policy_id", "policy_name", "policy_source"), (r.policy for r in states)
-    info = (
-        MetricSeries(MetricKind.GAUGE, labels, (_INFO, p.id, p.name, p.origin), 1) for p in policies
-    )
-    return {_INFO: info} | {name: gauges(name, read) for name, read in _OF_A_POLICY.items()}
+    def read_by(read: Callable[[PolicyState], float | None]) -> Iterator[_Row]:
+        found = ((state.policy.id, read(state)) for state in states)
+        return (((policy_id,), value) for policy_id, value in found if value is not None)
+
+    def lazily(rows_of: Callable[[ListedPolicy], Iterable[tuple[str, ...]]]) -> Iterator[_Row]:
+        for each in listed():
+            yield from (((each.id, *labels), 1) for labels in rows_of(each))
+
+    info = lazily(lambda each: [(each.name, each.origin)])
+    shown = lazily(lambda each: [board.shown(each)[:2]])
+    alerts = lazily(lambda each: [(alert.name,) for alert in board.alerts(each)])
+    gauges = {
+        "policy.info": (("policy_name", "policy_source"), info),
+        "policy.state": (("state", "severity"), shown),
+        "policy.alert": (("alert",), alerts),
+        "policy.check.value": (("check",), _check_values(states)),
+        **{name: ((), read_by(read)) for name, read in _OF_A_POLICY.items()},
+    }
+    return {name: _series(name, labels, rows) for name, (labels, rows) in gauges.items()}
+
+
+def _check_values(states: Iterable[PolicyState]) -> Iterator[_Row]:
+    for state in states:
+        latest = state.of(CountState).evaluations.latest
+        votes = [each for each in latest.ballots if isinstance(each, Vote)] if latest else []
+        # Two checks may share a name, and a series may appear only once.
+        for name, value in {vote.check.name: vote.metric for vote in votes[::-1]}.items():
+            if value is not None and math.isfinite(value):
+                yield (state.policy.id, name), value
+
+
+def _series(name: str, labels: tuple[str, ...], rows: Iterable[_Row]) -> Iterator[MetricSeries]:
+    names = ("policy_id", *labels)
+    return (MetricSeries(MetricKind.GAUGE, names, (name, *key), value) for key, value in rows)

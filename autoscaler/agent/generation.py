@@ -13,7 +13,6 @@ from autoscaler.config.agent import AgentConfig
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
 from autoscaler.horizontal.controller import CountController
-from autoscaler.horizontal.stalls import look_for_stalls
 from autoscaler.nodes.controller import NodeGroupController
 from autoscaler.nodes.orphaned_drains import OrphanedDrains
 from autoscaler.nodes.reconcile_context import ReconcileContext
@@ -79,8 +78,6 @@ def start_generation(
         nursery.start_soon(keep_running, wake_for_pins, supervisor, name="pins")
     else:
         runtime.store.pauses = Pauses(readable=False)
-    if loaded.webhooks:
-        nursery.start_soon(keep_running, look_for_stalls, runtime, state.stalled, name="stalls")
     if not runtime.shadow:
         _watch_for_orphans(nursery, loaded, runtime, state)
     return supervisor, errors

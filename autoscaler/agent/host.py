@@ -5,6 +5,7 @@ import random
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from attrs import field, frozen
 
@@ -35,4 +36,8 @@ class Host:
     notify: Callable[[str], None] = lambda state: None
     """Tells the service manager, in systemd's words."""
     env: Mapping[str, str] = field(factory=lambda: dict(os.environ), repr=False)
+    state_directory: Path | None = None
+    """For the decision log. With None it has no file, whatever the config says."""
+    is_reachable: bool = False
+    """Its routes are served, so the other agents are told where."""
     hostname: str = field(factory=socket.gethostname)

@@ -141,6 +141,11 @@ class PluginBuilder:
             learning={name: each for name, each in builtin.items() if each.rule is Adaptive},
             uses={name: each.rule.USES for name, each in builtin.items()},
             node_groups=self.node_groups.keys(),
+            without_history=[
+                name
+                for name, plugin in self.merged.config.apm.items()
+                if (driver := BUILT_IN.sources.get(plugin.driver)) and not driver.has_history
+            ],
             preflights={n: t.obstacle for n, t in targets.items() if isinstance(t, NomadTarget)},
         )
 

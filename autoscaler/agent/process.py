@@ -19,6 +19,7 @@ from autoscaler.agent.signals import Signals
 from autoscaler.agent.systemd import Systemd
 from autoscaler.api import server
 from autoscaler.api.routes import build_app
+from autoscaler.events.decision_log.location import state_directory
 from autoscaler.events.log.writer import LogWriter
 from autoscaler.events.metrics.sinks import run_sinks
 from autoscaler.runtime.events import subscribed
@@ -35,7 +36,13 @@ def run_process(inputs: Inputs, signals: Signals) -> int:
     allow_more_open_files()
     output = LogWriter(sys.stderr.fileno())
     colour = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    host = Host(write_log=output.write, colour=colour, notify=Systemd(os.environ).notify)
+    host = Host(
+        write_log=output.write,
+        colour=colour,
+        notify=Systemd(os.environ).notify,
+        state_directory=state_directory(os.environ),
+        is_reachable=True,
+    )
     try:
         return trio.run(_run, inputs, host, signals, output)
     finally:

@@ -50,6 +50,7 @@ def needing_a_restart(first: AgentConfig, new: AgentConfig) -> list[str]:
     changed = {
         "http": evolve(new.http, api_token="") != evolve(first.http, api_token=""),
         "high_availability": new.high_availability != first.high_availability,
+        "decision_log": new.decision_log != first.decision_log,
     }
     return [block for block, differs in changed.items() if differs]
 

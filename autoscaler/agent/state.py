@@ -6,13 +6,16 @@ from typing import Self
 
 from attrs import define, field
 
+from autoscaler.agent.alert_watch import AlertWatch
 from autoscaler.agent.health import Health
 from autoscaler.agent.host import Host
 from autoscaler.agent.plugin_builder import PluginState
 from autoscaler.agent.secrets import secrets_in_policy
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.decide.policy import Policy
-from autoscaler.events.decision_log import DecisionLogs
+from autoscaler.events.decision_log.keeper import Keeper
+from autoscaler.events.decision_log.recent import RecentPasts
+from autoscaler.events.decision_log.recorder import Recorder
 from autoscaler.events.log.setup import Logs
 from autoscaler.events.metrics.outcomes import count_outcome
 from autoscaler.events.metrics.store import Metrics
@@ -31,7 +34,7 @@ from autoscaler.runtime.writes import Writes
 
 @define(kw_only=True)
 class AgentState:
-    """What each generation is handed. It is in memory only, and a restart begins without it."""
+    """What each generation is handed. A restart begins without it, but for the decision log."""
 
     host: Host
     health: Health
@@ -47,11 +50,13 @@ class AgentState:
     # What people read.
     redact: Redactor
     logs: Logs
-    decision_logs: DecisionLogs
+    recent: RecentPasts
     metrics: Metrics
     webhooks: Webhooks
-    stalled: dict[str, str] = field(factory=dict)
-    """By policy ID, the stall that was last announced."""
+    recorder: Recorder
+    keeper: Keeper | None = None
+    """None if the decision log has no file."""
+    alerts: AlertWatch = field(factory=AlertWatch)
 
     @classmethod
     def new(
@@ -66,7 +71,8 @@ class AgentState:
             plugins=PluginState(Pools(host.connect), NodeGroupsState(name), learn_token),
             redact=redact,
             logs=Logs(write=host.write_log, now=host.now, redact=redact, colour=host.colour),
-            decision_logs=DecisionLogs(host.now),
+            recent=RecentPasts(host.now),
+            recorder=Recorder(host.hostname, host.now, redact),
             metrics=metrics,
             webhooks=Webhooks(host.hostname, redact, metrics, host.chance, host.now),
         )
@@ -74,8 +80,8 @@ class AgentState:
     @property
     def subscribers(self) -> Sequence[Subscriber]:
         count = partial(count_outcome, self.metrics)
-        own = self.logs.notice, self.decision_logs.notice, count, self.webhooks.notice
-        return (*own, *self.host.subscribers)
+        own = self.logs, self.recent, self.recorder, self.webhooks
+        return (*(each.notice for each in own), count, *self.host.subscribers)
 
     def runtime(self, leases: Leases, writes: Writes, *, shadow: bool) -> Runtime:
         """The part that controllers see."""

@@ -1,17 +1,22 @@
 """The agent as the status routes see it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from attrs import define
 
 from autoscaler import __version__
+from autoscaler.agent.history_provider import HistoryProvider
+from autoscaler.agent.peer_client import PeerClient
 from autoscaler.agent.state import AgentState
+from autoscaler.api.history.views import History, Period, Report
 from autoscaler.api.status.board import Board
-from autoscaler.api.status.views import AgentView, One, Page, Search
+from autoscaler.api.status.views import Agents, AgentView, One, Page, PeerView, Search
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.events.redaction import Redactor
 from autoscaler.runtime.leases import Leases
+from autoscaler.sdk import PluginError, Target
 
 _STILL_SO_AFTER = 120.0
 
@@ -22,7 +27,8 @@ class StatusProvider:
 
     config: Callable[[], AgentConfig]
     state: AgentState
-    _board: Board | None = None
+    targets: Callable[[], Mapping[str, Target]] = dict
+    _parts: HistoryProvider | None = None
 
     @property
     def redact(self) -> Redactor:
@@ -37,11 +43,15 @@ class StatusProvider:
 
     @property
     def board(self) -> Board:
+        return self._past.board
+
+    @property
+    def _past(self) -> HistoryProvider:
         # A request can come before the agent runs, when there is nothing to show yet.
-        return self._board or self._new_board(Leases(1, self.now))
+        return self._parts or self._assemble(Leases(1, self.now))
 
     def open(self, leases: Leases) -> None:
-        self._board = self._new_board(leases)
+        self._parts = self._assemble(leases)
 
     async def page(self, search: Search) -> Page:
         return await self.board.page(search)
@@ -49,16 +59,39 @@ class StatusProvider:
     async def one(self, policy_id: str) -> One | None:
         return self.board.one(policy_id)
 
-    def _new_board(self, leases: Leases) -> Board:
-        return Board(
-            store=self.state.store,
-            decision_logs=self.state.decision_logs,
+    async def history(self, period: Period) -> History:
+        return await self._past.history(period)
+
+    async def report(self, period: Period) -> Report:
+        return await self._past.report(period)
+
+    async def agents(self) -> Agents:
+        others, gaps = await self._past.peers.others()
+        return Agents(agent=self.view(), others=tuple(map(PeerView.of, others)), gaps=tuple(gaps))
+
+    async def relay(self, agent: str, path: str, params: Mapping[str, str]) -> tuple[int, Any]:
+        others, _ = await self._past.peers.others()
+        if (peer := next((each for each in others if each.id == agent), None)) is None:
+            raise PluginError("no agent with this ID holds a lock now")
+        return await self._past.peers.get(peer, path, params)
+
+    def _assemble(self, leases: Leases) -> HistoryProvider:
+        state, leadership = self.state, self.state.health.leadership
+        board = Board(
+            store=state.store,
+            recent=state.recent,
             leases=leases,
             listed=self._listed,
             find=self._find,
-            agent=self._agent,
+            agent=self.view,
             now=self.now,
+            why_it_stands_by=leadership.why_it_stands_by
+            if leadership
+            else lambda: "it is starting",
         )
+        blocking = state.host.run_blocking
+        peers = PeerClient(leadership, state.plugins.pools, lambda: self.api_token, blocking)
+        return HistoryProvider(board, state.recorder, state.keeper, peers, self.targets, blocking)
 
     def _listed(self) -> Iterator[ListedPolicy]:
         yield from self.state.policy_files.listed()
@@ -70,12 +103,14 @@ class StatusProvider:
         files, nomad = self.state.policy_files, self.state.nomad_policies
         return files.find(policy_id) or (nomad.find(policy_id) if nomad.cluster else None)
 
-    def _agent(self) -> AgentView:
+    def view(self) -> AgentView:
         config, store, ready = self.config(), self.state.store, self.state.health.readiness()
         conditions = [f"{t.message}: {t.cause}" for t in store.conditions.standing(_STILL_SO_AFTER)]
         problems = list(ready.problems)
         if refused := self.state.health.refused_reload:
             problems.append(f"the last reload was refused: {refused}")
+        health, leadership = self.state.health, self.state.health.leadership
+        stands_by = leadership if ready.role == "standby" else None
         return AgentView(
             version=__version__,
             time=self.now(),
@@ -84,4 +119,9 @@ class StatusProvider:
             pausing=store.pauses.readable,
             pause_namespace=config.policy.pause_namespace,
             pause_path=config.policy.pause_path,
+            name=self.state.recorder.agent,
+            has_policies=health.started and all(store.readable.values()),
+            shards=leadership.leases.shards if leadership else None,
+            standby_reason=stands_by.why_it_stands_by() if stands_by else None,
+            leader=PeerView.of(stands_by.leader) if stands_by and stands_by.leader else None,
         )

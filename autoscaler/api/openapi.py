@@ -7,31 +7,11 @@ from typing import Any
 import attrs
 
 from autoscaler import __version__
-from autoscaler.api.status.views import SEVERITIES, STATES, One, Page, Search
+from autoscaler.api import parameters
+from autoscaler.api.history.views import History, Report
+from autoscaler.api.status.views import STATES, Agents, AgentView, One, Page
 
-LONGEST_PAGE = 1000
 _TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
-
-
-def _some_of(*names: str) -> dict[str, Any]:
-    return {"type": "array", "items": {"type": "string", "enum": list(names)}}
-
-
-PARAMETERS = {
-    "q": ("Part of a name or a target, or the start of an ID.", {"type": "string"}),
-    "state": ("It repeats, or takes commas.", _some_of(*STATES)),
-    "severity": ("It repeats, or takes commas.", _some_of(*SEVERITIES)),
-    "source": ("It repeats, or takes commas.", _some_of("nomad", "file")),
-    "sort": (
-        "Worst first, or by name. Only the second keeps its order from page to page.",
-        {"type": "string", "enum": ["trouble", "name"], "default": "trouble"},
-    ),
-    "offset": ("A page's next_offset.", {"type": "integer", "minimum": 0, "default": 0}),
-    "limit": (
-        "The most policies on the page.",
-        {"type": "integer", "minimum": 1, "maximum": LONGEST_PAGE, "default": Search().limit},
-    ),
-}
 
 
 @attrs.frozen
@@ -39,17 +19,34 @@ class Error:
     error: str
 
 
+@attrs.frozen
+class Missing:
+    """There is no such policy, unless the agent's has_policies is false."""
+
+    error: str
+    agent: AgentView
+
+
 @functools.cache
 def description() -> dict[str, Any]:
     schemas: dict[str, Any] = {}
 
-    def get(name: str, kind: type, parameters: list[Any], failure: tuple[str, str]) -> Any:
-        replies = {
+    def get(name: str, kind: type, given: parameters.Described, *more: Any) -> Any:
+        replies: dict[str, tuple[str, type]] = {
             "200": (name, kind),
             "401": ("The agent has an api_token, and this is not it.", Error),
             "403": ("The agent has no api_token, and this is not a loopback request.", Error),
-            failure[0]: (failure[1], Error),
         }
+        if "limit" in given:
+            replies["400"] = "A bad parameter.", Error
+        if more or "policy" in given:
+            replies["404"] = "No such policy.", Missing
+        if "agent" in given:
+            replies["502"] = "The other agent cannot be asked.", Error
+        in_query = [
+            {"name": each, "in": "query", "description": text, "schema": schema}
+            for each, (text, schema) in given.items()
+        ]
         responses = {
             code: {
                 "description": text,
@@ -57,13 +54,9 @@ def description() -> dict[str, Any]:
             }
             for code, (text, each) in replies.items()
         }
-        return {"get": {"summary": name, "parameters": parameters, "responses": responses}}
+        return {"get": {"summary": name, "parameters": [*more, *in_query], "responses": responses}}
 
-    filters = [
-        {"name": name, "in": "query", "description": text, "schema": schema}
-        for name, (text, schema) in PARAMETERS.items()
-    ]
-    by_id = [{"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}]
+    by_id = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
     states = "".join(f"\n- `{state}`: {meaning}" for state, meaning in STATES.items())
     return {
         "openapi": "3.1.0",
@@ -74,10 +67,11 @@ def description() -> dict[str, Any]:
             f"The states are:\n{states}",
         },
         "paths": {
-            "/v1/policies": get("A page of policies.", Page, filters, ("400", "A bad parameter.")),
-            "/v1/policies/{id}": get(
-                "One policy in depth.", One, by_id, ("404", "No such policy.")
-            ),
+            "/v1/policies": get("A page of policies.", Page, parameters.OF_THE_LIST),
+            "/v1/policies/{id}": get("One policy in depth.", One, parameters.OF_A_POLICY, by_id),
+            "/v1/history": get("What happened in a period.", History, parameters.OF_THE_HISTORY),
+            "/v1/report": get("Each policy's totals.", Report, parameters.OF_THE_REPORT),
+            "/v1/agents": get("The agents that share the lock.", Agents, {}),
         },
         "security": [{}, {"token": []}],
         "components": {

@@ -2,17 +2,19 @@
 
 import functools
 import json
-from collections.abc import Awaitable, Callable, Collection
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
 
-from starlette.datastructures import QueryParams
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from autoscaler.api import access, openapi, pages
-from autoscaler.api.status.encoding import as_json
-from autoscaler.api.status.views import SEVERITIES, STATES, One, Page, Search
-from autoscaler.config.problems import suggest
+from autoscaler.api import access, openapi, pages, parameters
+from autoscaler.api.history.views import History, Period, Report
+from autoscaler.api.status.encoding import as_json, reply_as_json
+from autoscaler.api.status.name_lookup import NoSuchPolicy
+from autoscaler.api.status.views import Agents, AgentView, One, Page, Search
+from autoscaler.net.http import segment
+from autoscaler.sdk import PluginError
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -34,27 +36,66 @@ class StatusService(Protocol):
 
     async def page(self, search: Search, /) -> Page: ...
 
+    def view(self) -> AgentView: ...
+
     async def one(self, policy_id: str, /) -> One | None: ...
 
+    async def history(self, period: Period, /) -> History:
+        """Raise NoSuchPolicy."""
 
-class _BadRequest(Exception):
-    pass
+    async def report(self, period: Period, /) -> Report: ...
+
+    async def agents(self) -> Agents: ...
+
+    async def relay(self, agent: str, path: str, params: Mapping[str, str], /) -> tuple[int, Any]:
+        """Another agent's status and JSON. Raise PluginError."""
 
 
 def status_handlers(service: StatusService) -> dict[str, Handler]:
     """By path."""
 
+    async def reply(view: object) -> Response:
+        return _json(await reply_as_json(view, service.redact))
+
+    def missing(error: str) -> Response:
+        # With the agent, which may be unable to read the policies.
+        return _json(as_json(openapi.Missing(error, service.view()), service.redact), 404)
+
     async def policies(request: Request) -> Response:
-        try:
-            search = _search(request.query_params)
-        except _BadRequest as error:
-            return _json({"error": str(error)}, 400)
-        return _json(as_json(await service.page(search), service.redact))
+        search = parameters.search(request.query_params)
+        return await relayed(request, "/v1/policies") or await reply(await service.page(search))
 
     async def policy(request: Request) -> Response:
-        if (found := await service.one(request.path_params["id"])) is None:
-            return _json({"error": "there is no policy with this ID"}, 404)
-        return _json(as_json(found, service.redact))
+        policy_id = request.path_params["id"]
+        if theirs := await relayed(request, f"/v1/policies/{segment(policy_id)}"):
+            return theirs
+        found = await service.one(policy_id)
+        return await reply(found) if found else missing("there is no policy with this ID")
+
+    async def relayed(request: Request, path: str) -> Response | None:
+        given = request.query_params
+        if not (agent := given.get("agent")):
+            return None
+        params = {name: ",".join(given.getlist(name)) for name in given if name != "agent"}
+        try:
+            status, content = await service.relay(agent, path, params)
+        except PluginError as error:
+            return refuse(502, service.redact(str(error), None))
+        return _json(content, status)
+
+    async def history(request: Request) -> Response:
+        period = parameters.history(request.query_params, service.view().time)
+        try:
+            return await reply(await service.history(period))
+        except NoSuchPolicy as error:
+            return missing(str(error))
+
+    async def report(request: Request) -> Response:
+        period = parameters.report(request.query_params, service.view().time)
+        return await reply(await service.report(period))
+
+    async def agents(_: Request) -> Response:
+        return await reply(await service.agents())
 
     async def description(_: Request) -> Response:
         return _json(openapi.description())
@@ -72,6 +113,9 @@ def status_handlers(service: StatusService) -> dict[str, Handler]:
     return {
         "/v1/policies": guarded(service, policies),
         "/v1/policies/{id:path}": guarded(service, policy),
+        "/v1/history": guarded(service, history),
+        "/v1/report": guarded(service, report),
+        "/v1/agents": guarded(service, agents),
         "/v1/openapi.json": guarded(service, description),
         "/ui": dashboard,
         "/ui/": dashboard,
@@ -84,43 +128,16 @@ def guarded(service: StatusService, handler: Handler) -> Handler:
     async def guard(request: Request) -> Response:
         if refused := access.refusal(request, service.api_token):
             return refuse(*refused)
-        return await handler(request)
+        try:
+            return await handler(request)
+        except parameters.BadRequest as error:
+            return refuse(400, str(error))
 
     return guard
 
 
 def refuse(status: int, reason: str) -> Response:
     return _json({"error": reason}, status)
-
-
-def _search(params: QueryParams) -> Search:
-    for name in params:
-        if name not in openapi.PARAMETERS:
-            raise _BadRequest(f"unknown parameter {name[:40]!r}{suggest(name, openapi.PARAMETERS)}")
-
-    def choices(name: str, known: Collection[str]) -> tuple[str, ...]:
-        given = tuple(each for text in params.getlist(name) for each in text.split(",") if each)
-        if wrong := [each for each in given if each not in known]:
-            raise _BadRequest(f"{name} takes {', '.join(known)}, and not {wrong[0][:40]!r}")
-        return given
-
-    def number(name: str, default: int, least: int, most: int) -> int:
-        text = params.get(name) or str(default)
-        if not (
-            text.isascii() and text.isdigit() and len(text) < 12 and least <= int(text) <= most
-        ):
-            raise _BadRequest(f"{name} must be a whole number from {least} to {most}")
-        return int(text)
-
-    return Search(
-        text=params.get("q", "").strip(),
-        states=choices("state", STATES),
-        severities=choices("severity", SEVERITIES),
-        sources=choices("source", ("nomad", "file")),
-        by_name="name" in choices("sort", ("trouble", "name")),
-        offset=number("offset", 0, 0, 10**9),
-        limit=number("limit", Search().limit, 1, openapi.LONGEST_PAGE),
-    )
 
 
 def _json(content: object, status: int = 200) -> Response:

@@ -6,8 +6,8 @@ import cattrs
 import trio
 from attrs import frozen
 
-from autoscaler.api.status import name_lookup
-from autoscaler.api.status.views import AgentView, One, Page, Summary
+from autoscaler.api.history.views import Period
+from autoscaler.api.status.views import Agents, AgentView, One, Page, Summary
 from autoscaler.cli.options import Flag
 from autoscaler.config.agent import HttpSettings
 from autoscaler.net.address import Address, Route, is_header, proxy_for
@@ -19,7 +19,7 @@ from autoscaler.tasks.bugs import innermost
 
 T = TypeVar("T")
 
-_DEADLINE = 15.0
+_DEADLINE = 30.0
 _CALLS = Budget("calls", 1)
 _ANYWHERE = {"0.0.0.0": "127.0.0.1", "::": "127.0.0.1", "": "127.0.0.1"}
 
@@ -34,11 +34,17 @@ class NoAgent(PluginError):
     """No agent answers at that address, or it refuses our token."""
 
 
+class NobodyListens(NoAgent):
+    """Not even a connection could be made."""
+
+
 @frozen
 class ApiClient:
     """A client for a running agent's status routes."""
 
     client: Client
+    other: str = ""
+    """The ID of another agent, whose policies this one is to relay."""
 
     @classmethod
     def of(cls, flags: Mapping[str, Any], http: HttpSettings, pools: Pools) -> "ApiClient":
@@ -71,26 +77,34 @@ class ApiClient:
     async def view(self) -> AgentView:
         return self._read(await self._get("/v1/policies", {"limit": "1"}), Page).agent
 
-    async def find(self, text: str) -> Summary:
-        try:
-            return name_lookup.find(text, summaries((await self.policies(q=text))[1]))
-        except name_lookup.NoSuchPolicy:
-            # All of them, for a suggestion.
-            return name_lookup.find(text, summaries((await self.policies())[1]))
-
     async def one(self, policy_id: str) -> tuple[One, Any]:
         content = await self._get(f"/v1/policies/{segment(policy_id)}", {})
         return self._read(content, One), content
 
+    async def agents(self) -> Agents:
+        return self._read(await self._get("/v1/agents", {}), Agents)
+
+    async def past(self, kind: type[T], period: Period) -> tuple[T, Any]:
+        """`kind` is History or Report."""
+        params = {"since": f"{period.since:.3f}", "until": f"{period.until:.3f}"}
+        params |= {"limit": str(period.limit)} | (
+            {"policy": period.policy} if period.policy else {}
+        )
+        content = await self._get(f"/v1/{kind.__name__.lower()}", params)
+        return self._read(content, kind), content
+
     async def _get(self, path: str, params: Mapping[str, str]) -> Any:
         where = self.client.route.address
+        params = {**params, "agent": self.other} if self.other else params
         try:
             with trio.fail_after(_DEADLINE):
                 reply = await self.client.request("GET", path, _CALLS, params=params, once=True)
         except trio.TooSlowError:
             raise NoAgent(f"the agent at {where} did not answer in {_DEADLINE:g}s") from None
         except Refused as error:
-            raise NoAgent(f"{error}; is the agent running? -address says where it is") from None
+            raise NobodyListens(
+                f"{error}; is the agent running? -address says where it is"
+            ) from None
         if reply.status == 200:
             return reply.json()
         if not reply.body.startswith(b'{"error"'):
@@ -114,8 +128,8 @@ def _given(flag: str | None, variable: str) -> str | None:
     return os.environ.get(variable) if flag is None else flag
 
 
-def run(main: Callable[[Pools], Awaitable[int]]) -> int:
-    async def with_pools() -> int:
+def run(main: Callable[[Pools], Awaitable[T]]) -> T:
+    async def with_pools() -> T:
         pools = Pools()
         try:
             return await main(pools)

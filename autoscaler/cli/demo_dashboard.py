@@ -5,7 +5,8 @@ import random
 import socket
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 import trio
@@ -13,8 +14,12 @@ from attrs import define
 
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.api import server
+from autoscaler.api.history import merging
+from autoscaler.api.history.views import History, Period, Report
 from autoscaler.api.routes import build_dashboard
-from autoscaler.api.status import views
+from autoscaler.api.status import name_lookup, views
+from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.sdk import PluginError
 
 
 @define
@@ -22,25 +27,32 @@ class Snapshots:
     """A copy of the demo agent's status, which is all that the server's thread touches."""
 
     _latest: tuple[views.AgentView, Sequence[views.Detail]] | None = None
+    _entries: Sequence[Entry] = ()
+    _hours: Sequence[Totals] = ()
     api_token: str = ""
 
     def take(self, status: StatusProvider) -> None:
         details = [status.board.detail(each) for each in status.board.listed()]
         details.sort(key=lambda each: (views.SEVERITIES.index(each.severity), each.name))
-        self._latest = status.board.agent(), details
+        # The simulated agent has no file, so nothing else takes these.
+        recorder = status.state.recorder
+        self._entries, self._hours = list(recorder.entries), [*self._hours, *recorder.take_hours()]
+        self._latest = status.view(), details
+
+    def view(self) -> views.AgentView:
+        return self._taken()[0]
 
     def redact(self, text: str, policy_id: str | None) -> str:
         return text
 
     async def page(self, search: views.Search) -> views.Page:
-        agent, details = await self._taken()
+        agent, details = self._taken()
         counts = Counter(each.severity for each in details)
+        named = [e for e in details if search.finds(e.id, e.name, e.target or "", e.state)]
         found = [
             views.Summary(**{key: getattr(each, key) for key in attrs.fields_dict(views.Summary)})
-            for each in details
-            if search.matches(
-                each.state, each.severity, each.name, each.id, each.source, each.target or ""
-            )
+            for each in named
+            if search.admits(each.state, each.severity, each.source)
         ]
         end = search.offset + search.limit
         return views.Page(
@@ -49,15 +61,37 @@ class Snapshots:
             matched=len(found),
             next_offset=end if end < len(found) else None,
             policies=tuple(found[search.offset : end]),
+            hidden=len(named) - len(found),
         )
 
     async def one(self, policy_id: str) -> views.One | None:
-        agent, details = await self._taken()
+        agent, details = self._taken()
         return next((views.One(agent=agent, policy=d) for d in details if d.id == policy_id), None)
 
-    async def _taken(self) -> tuple[views.AgentView, Sequence[views.Detail]]:
-        while self._latest is None:  # noqa: ASYNC110 - another thread sets it, at the first sweep
-            await trio.sleep(0.05)
+    async def history(self, period: Period) -> History:
+        agent, details = self._taken()
+        ids = name_lookup.ids_named(period.policy, details) if period.policy else None
+        hours = tuple(each for each in self._hours if each.id in (ids or ()))
+        found = attrs.evolve(merging.selected(self._entries, ids, period), hours=hours)
+        return attrs.evolve(merging.history_of([found], period), agent=agent)
+
+    async def report(self, period: Period) -> Report:
+        period = merging.whole_hours(period)
+        hours = (each for each in self._hours if period.since <= each.time < period.until)
+        return attrs.evolve(merging.report_of(hours, period, (), shadow=False), agent=self.view())
+
+    async def agents(self) -> views.Agents:
+        return views.Agents(agent=self.view(), others=(), gaps=())
+
+    async def relay(self, agent: str, path: str, params: Mapping[str, str]) -> tuple[int, Any]:
+        raise PluginError("the demo has one agent")
+
+    @property
+    def is_taken(self) -> bool:
+        return self._latest is not None
+
+    def _taken(self) -> tuple[views.AgentView, Sequence[views.Detail]]:
+        assert self._latest is not None
         return self._latest
 
 
@@ -66,6 +100,9 @@ def serving(snapshots: Snapshots, listener: socket.socket) -> Iterator[None]:
     done = threading.Event()
 
     async def serve() -> None:
+        # Another thread takes the first, at its first sweep.
+        while not (snapshots.is_taken or done.is_set()):  # noqa: ASYNC110
+            await trio.sleep(0.05)
         async with trio.open_nursery() as nursery:
             app = build_dashboard(snapshots)
             nursery.start_soon(server.serve_forever, app, listener, random.Random())

@@ -1,7 +1,5 @@
 """`autoscaler pause`."""
 
-import contextlib
-import getpass
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,18 +22,16 @@ def _length(text: str) -> int:
 @with_flags(
     Flag("for", "DURATION", "Such as 2h. [default: until resume]", _length),
     Flag("only", "scale-in|scale-out", "Let it go on scaling the other way."),
-    Flag("reason", "TEXT", "Shown to whoever wonders why it does not scale."),
+    pause_common.REASON_FLAG,
     *pause_common.PARAMS,
 )
 def command(names: Sequence[str], only: str | None, reason: str | None, **flags: Any) -> int:
     """Stop a policy from scaling. The pause is a Nomad variable, written with your own
-    NOMAD_TOKEN, so it outlasts reloads, restarts and failovers. It replaces an earlier one.
+    NOMAD_TOKEN, so it outlasts reloads, restarts and failovers. It replaces any pause or pin.
     """
     if only is not None and only not in WAYS:
         raise click.UsageError(f"-only must be {' or '.join(WAYS)}{suggest(only, WAYS)}")
-    by = ""
-    with contextlib.suppress(KeyError, OSError):
-        by = getpass.getuser()
+    by = pause_common.operator()
 
     def make(now: float) -> Pause:
         since = math.floor(now)

@@ -1,6 +1,7 @@
-"""What `pause` and `resume` share: find the policy, write to Nomad, and see that it is heeded."""
+"""What `pause`, `pin` and `resume` share: find the policy, write to Nomad, and see it heeded."""
 
 import contextlib
+import getpass
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 import click
 import trio
-from attrs import evolve
+from attrs import asdict, evolve
 
 from autoscaler.agent.generation import pause_store
 from autoscaler.agent.http_clients import Connector
@@ -16,20 +17,23 @@ from autoscaler.api.status.name_lookup import NoSuchPolicy
 from autoscaler.api.status.views import One
 from autoscaler.cli import api_client, config_flags, pause_lookup
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, NoAgent
-from autoscaler.cli.options import words
+from autoscaler.cli.options import Flag, words
 from autoscaler.cli.pause_lookup import PauseSubject
 from autoscaler.cli.terminal import print_lines, write_error
 from autoscaler.config.agent import AgentConfig
-from autoscaler.decide.pause import Pause
+from autoscaler.decide.pause import Order, Pause, Pin
 from autoscaler.net.connection_pools import Pools
+from autoscaler.nomad.pauses import PauseStore
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.threads import in_thread
+from autoscaler.text.moments import utc_minute
 
 Flags = Mapping[str, Any]
 
 _DEADLINE = 30.0
 _HEEDED_WITHIN = 15.0
 
+REASON_FLAG = Flag("reason", "TEXT", "Shown to whoever wonders why it does not scale.")
 PARAMS = (
     *AGENT_FLAGS,
     config_flags.CONFIG_FLAG,
@@ -38,15 +42,21 @@ PARAMS = (
 )
 
 
-def change(names: Sequence[str], flags: Flags, make: Callable[[float], Pause | None]) -> int:
-    """`make` takes the time, and gives the pause, or None to end it."""
+def operator() -> str:
+    with contextlib.suppress(KeyError, OSError):
+        return getpass.getuser()
+    return ""
+
+
+def change(names: Sequence[str], flags: Flags, make: Callable[[float], Order | None]) -> int:
+    """`make` takes the time, and gives the pause or the pin, or None to end it."""
     if len(names) != 1:
         raise click.UsageError("name one policy")
     return api_client.run(lambda pools: _change(names[0], flags, make, pools))
 
 
 async def _change(
-    text: str, flags: Flags, make: Callable[[float], Pause | None], pools: Pools
+    text: str, flags: Flags, make: Callable[[float], Order | None], pools: Pools
 ) -> int:
     config = _as_the_operator(flags)
     nomad = Connector(pools, os.environ, in_thread).nomad(config.nomad)
@@ -61,36 +71,78 @@ async def _change(
     if not config.policy.pause_path:
         raise PluginError('pausing is turned off by policy.pause_path = ""')
 
-    store, pause, orphaned = pause_store(config, nomad), make(time.time()), False
+    store, order, orphaned = pause_store(config, nomad), make(time.time()), False
     try:
         if no_agent:
-            subjects = await pause_lookup.at_the_sources(text, config, nomad)
+            subjects = await pause_lookup.at_the_sources(
+                text, config, nomad, limits=isinstance(order, Pin)
+            )
         else:
             subjects = await pause_lookup.in_the_agent(text, agent)
     except NoSuchPolicy as error:
-        if pause:
+        if order:
             raise
         subjects, orphaned = [await pause_lookup.among_the_stored(text, store, error)], True
 
     first = subjects[0]
     seen = None if no_agent or orphaned else (await agent.one(first.id))[0]
+    if isinstance(order, Pin):
+        _refuse_outside_the_limits(order, subjects)
     with trio.move_on_after(_DEADLINE) as writing:
-        if pause:
-            await store.put(first.key, pause, first.name)
+        earlier = await _in_place(store, first.key, seen)
+        _refuse_to_lift_early(earlier, order)
+        if order:
+            await store.put(first.key, order, first.name)
         else:
             await store.remove(first.key)
     if writing.cancelled_caught:
         raise PluginError(f"Nomad did not answer in {_DEADLINE:g}s; the change may still land")
-    print_lines(_outcome(subjects, pause))
+    print_lines(_outcome(subjects, order, earlier))
     if no_agent:
         write_error(f"warning: it is stored in Nomad, but no agent has confirmed it: {no_agent}")
     elif seen:
-        await _confirm(agent, seen, pause)
+        await _confirm(agent, seen, order)
     return 0
 
 
-def _outcome(subjects: Sequence[PauseSubject], pause: Pause | None) -> list[str]:
-    outcome = pause or "not paused any more"
+def _refuse_outside_the_limits(pin: Pin, subjects: Sequence[PauseSubject]) -> None:
+    for each in subjects:
+        if each.limits is None:
+            raise PluginError(f"{each.name} does not run, so a pin would do nothing")
+        if why := pin.beyond(*each.limits):
+            raise PluginError(f"{each.name} cannot be pinned there: {why}; change the policy first")
+
+
+async def _in_place(store: PauseStore, key: str, seen: One | None) -> Order | None:
+    """The order that is about to be replaced, unless it is over."""
+    try:
+        found = await store.read(key)
+    except PluginError:
+        # An operator's token need only write.
+        pause, pin = (seen.policy.pause, seen.policy.pin) if seen else (None, None)
+        found = Pause(**asdict(pause)) if pause else Pin(**asdict(pin)) if pin else None
+    return found if found and (found.until is None or time.time() < found.until) else None
+
+
+def _refuse_to_lift_early(earlier: Order | None, order: Order | None) -> None:
+    now = time.time()
+    if earlier and earlier.is_active(now) and isinstance(order, Pin) and order.since > now:
+        why = "a policy has one pause or pin, so a pin for later would end this one now"
+        raise PluginError(f"{earlier}; {why}. If that is meant, resume first")
+
+
+def _told(order: Order) -> str:
+    is_ahead = isinstance(order, Pin) and order.since > time.time()
+    return f"from {utc_minute(order.since)}, {order}" if is_ahead and order.since else str(order)
+
+
+def _outcome(
+    subjects: Sequence[PauseSubject], order: Order | None, earlier: Order | None
+) -> list[str]:
+    ended = "not pinned any more" if isinstance(earlier, Pin) else "not paused any more"
+    outcome = _told(order) if order else ended
+    if order and earlier and Pin in (type(order), type(earlier)):
+        outcome += f"; it replaces this: {_told(earlier)}"
     if len(subjects) == 1:
         return [f"{subjects[0].name}: {outcome}"]
     lines = [f"{each.name} ({each.id[:8]}): {outcome}" for each in subjects]
@@ -105,26 +157,32 @@ def _as_the_operator(flags: Flags) -> AgentConfig:
     return evolve(config, nomad=evolve(config.nomad, token=own.token, token_file=own.token_file))
 
 
-async def _confirm(agent: ApiClient, seen: One, pause: Pause | None) -> None:
-    wanted = pause and (pause.since, pause.until, pause.only)
+async def _confirm(agent: ApiClient, seen: One, order: Order | None) -> None:
+    def terms(order: Any) -> object:
+        """Less its texts, which the agent may have masked or cut."""
+        return order and asdict(order) | {"by": "", "reason": ""}
+
     with trio.move_on_after(_HEEDED_WITHIN), contextlib.suppress(NoAgent):
         while seen.agent.pausing is not False:
             if seen.policy.target is None:
                 return  # A policy that does not run shows no pause.
-            shown = seen.policy.pause
-            if (shown and (shown.since, shown.until, shown.only)) == wanted:
+            if terms(seen.policy.pause or seen.policy.pin) == terms(order):
                 return
-            if pause and not pause.is_active(seen.agent.time):
+            if order and order.until is not None and order.until <= seen.agent.time:
                 return
             await trio.sleep(0.2)
             seen, _ = await agent.one(seen.policy.id)
     if seen.agent.pausing is False:
         variables = f"{seen.agent.pause_path}/* in namespace {seen.agent.pause_namespace}"
         cause = f'its token needs "read" on the variables {variables}'
-        if pause is None:
+        if order is None:
             return
         effect = "GOES ON SCALING" if seen.policy.target else "WILL SCALE ONCE THE POLICY RUNS"
         raise PluginError(f"it is stored in Nomad, but THE AGENT {effect}: {cause}")
+    if isinstance(order, Pin) and seen.policy.pause:
+        raise PluginError(
+            "it is stored in Nomad, but THE AGENT ONLY PAUSES: it is too old for pins"
+        )
     raise PluginError(
         "it is stored in Nomad, but the agent has not seen it; do they use one Nomad?"
     )

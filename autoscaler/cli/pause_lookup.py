@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.api.status import name_lookup
+from autoscaler.api.status.views import Summary
 from autoscaler.cli.api_client import ApiClient, summaries
 from autoscaler.cli.oneshot import policy_lookup
 from autoscaler.config import files
 from autoscaler.config.agent import AgentConfig
+from autoscaler.config.policy import written_limits
 from autoscaler.config.policy_files import read_policy_directory
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.pauses import PauseStore
@@ -28,16 +30,14 @@ class PauseSubject:
     name: str
     key: str
     """Empty for a file that does not parse."""
+    limits: tuple[int, int] | None = None
+    """Its own min and max, if it runs and they were asked for."""
 
 
 async def in_the_agent(text: str, agent: ApiClient) -> list[PauseSubject]:
     async def matching(**filters: str) -> list[PauseSubject]:
         found = summaries((await agent.policies(**filters))[1])
-        # A name may have been masked. A key never is.
-        return [
-            PauseSubject(each.id, _name_in(each.pause_key or "") or each.name, each.pause_key or "")
-            for each in found
-        ]
+        return list(map(_as_the_agent_has_it, found))
 
     try:
         chosen = _choose(text, await matching(q=text))
@@ -47,16 +47,34 @@ async def in_the_agent(text: str, agent: ApiClient) -> list[PauseSubject]:
     return _sharing(chosen, await matching(q=_name_in(chosen.key))) or [chosen]
 
 
-async def at_the_sources(text: str, config: AgentConfig, nomad: NomadClient) -> list[PauseSubject]:
+def _as_the_agent_has_it(policy: Summary) -> PauseSubject:
+    key = policy.pause_key or ""
+    # An agent that knows no pins gives only min and max.
+    low, high = (
+        (policy.min, policy.max) if policy.own_min is None else (policy.own_min, policy.own_max)
+    )
+    limits = None if low is None or high is None else (low, high)
+    # A name may have been masked. A key never is.
+    return PauseSubject(policy.id, _name_in(key) or policy.name, key, limits)
+
+
+async def at_the_sources(
+    text: str, config: AgentConfig, nomad: NomadClient, *, limits: bool
+) -> list[PauseSubject]:
     found = read_policy_directory(config.policy.dir, files) if config.policy.dir else ()
     policies, gaps = await policy_lookup.all_policies(config, found, nomad)
     known = [
         PauseSubject(each.id, each.name, pause_key(each.origin, each.name)) for each in policies
     ]
     try:
-        return _sharing(_choose(text, known), known)
+        chosen = _sharing(_choose(text, known), known)
     except name_lookup.NoSuchPolicy as error:
         raise name_lookup.NoSuchPolicy("; ".join([str(error), *gaps])) from None
+    if not limits:
+        return chosen
+    by_id = {each.id: each for each in policies}
+    drafts = [await policy_lookup.draft_of(by_id[each.id], nomad) for each in chosen]
+    return [evolve(each, limits=written_limits(d)) for each, d in zip(chosen, drafts, strict=True)]
 
 
 async def among_the_stored(

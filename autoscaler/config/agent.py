@@ -58,6 +58,7 @@ class HttpSettings:
     bind_address: str = text("Address of the health and metrics routes.", "127.0.0.1")
     bind_port: int = key(KeyType.PORT, 8080, "Port of the health and metrics routes.")
     api_token: str = text("Token for the status routes. Without one they serve only loopback.")
+    advertise_address: str = text("The URL at which the other agents reach this one.")
 
 
 @frozen(kw_only=True, repr=False)
@@ -203,6 +204,16 @@ class Telemetry:
 
 
 @frozen(kw_only=True)
+class DecisionLogSettings:
+    """The `decision_log` block."""
+
+    enabled: bool = key(KeyType.FLAG, True, "Keep the decision log in a file.", always=True)
+    file: str = text("That file. By default it is in the service's or the user's state directory.")
+    retention: float = duration("How long entries and hourly counts are kept.", 35 * 86_400.0)
+    max_size_mb: int = key(KeyType.INTEGER, 1024, "Past this size, the oldest are dropped.")
+
+
+@frozen(kw_only=True)
 class ApplicationSizing:
     evaluate_after: float = unused(KeyType.DURATION)
     metrics_preload_threshold: float = unused(KeyType.DURATION)
@@ -223,7 +234,9 @@ class Plugin:
     config: Mapping[str, str] = field(factory=dict, repr=False)
 
 
-WEBHOOK_EVENTS = ("action", "failure", "stall", "recovery")
+ALERTS = ("stalled", "invalid", "no-data", "short-at-max", "blocked", "release-failed", "forgotten")
+WEBHOOK_EVENTS = ("action", "failure", "stall", "recovery", *ALERTS)
+"""Each alert is a `stall`, and can also be asked for by its own name."""
 
 
 @frozen(kw_only=True, repr=False)
@@ -253,6 +266,7 @@ class AgentConfig:
     policy_eval: PolicyEval = Factory(PolicyEval)
     high_availability: HighAvailability = Factory(HighAvailability)
     telemetry: Telemetry = Factory(Telemetry)
+    decision_log: DecisionLogSettings = Factory(DecisionLogSettings)
     dynamic_application_sizing: ApplicationSizing = Factory(ApplicationSizing)
     apm: Mapping[str, Plugin] = Factory(dict)
     strategy: Mapping[str, Plugin] = Factory(dict)

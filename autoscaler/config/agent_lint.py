@@ -12,6 +12,7 @@ from autoscaler.config.problems import Problem, Problems, suggest
 from autoscaler.config.rules import Rules
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import Driver
+from autoscaler.net.address import Address
 
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 MAX_SHARDS = 64
@@ -45,6 +46,17 @@ def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
         problems.warn(merged.place("policy_eval", "workers", kind), message)
     if not re.fullmatch(r"[!-~]*", config.http.api_token.strip()):
         note("http", "api_token", "must be printable ASCII, without spaces")
+    if config.http.advertise_address:
+        try:
+            address = Address.parse(config.http.advertise_address)
+            if address.socket or "@" in config.http.advertise_address:
+                raise ValueError("must be an http:// or https:// URL with no user or password")
+        except ValueError as error:
+            note("http", "advertise_address", str(error))
+    if config.decision_log.retention < 3600:
+        note("decision_log", "retention", "must be at least 1h")
+    if config.decision_log.max_size_mb < 1:
+        note("decision_log", "max_size_mb", "must be at least 1")
     if policy.pause_path and not _PAUSE_PATH.fullmatch(policy.pause_path):
         form = "at most 40 letters, digits and - _ ~ /, outside nomad/"
         note("policy", "pause_path", f"must be {form}")

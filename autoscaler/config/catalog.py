@@ -45,6 +45,8 @@ class ListedPolicy:
     switched_off: bool = False
     is_a_file: bool = False
     """It stands for a file that does not parse, whose policies are unknown."""
+    job_stopped: bool | None = False
+    """Whether that is why it is switched off. None until Nomad has said."""
 
 
 @define

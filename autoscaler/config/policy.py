@@ -97,6 +97,13 @@ def parse_policy(draft: PolicyDraft, rules: Rules) -> ParsedPolicy:
     )
 
 
+def written_limits(draft: PolicyDraft) -> tuple[int, int] | None:
+    """Its min and max, which can be read without knowing the agent's plugins."""
+    problems = Problems()
+    limits = _read_limits(Reader(draft.body, problems, draft.dialect, ""), draft.default_min)
+    return None if problems.errors else limits
+
+
 def _read_type(scaling: Reader, default: str) -> str | None:
     kind = scaling.text("type") or default
     if kind in TYPES:

@@ -54,6 +54,10 @@ class Hold(enum.StrEnum):
     BLOCKED = "blocked"
 
 
+HELD_BY_A_PIN = (Hold.STEADY, Hold.CONVERGING, Hold.BOUNDS, Hold.SCHEDULE)
+"""Under a pin these show as `pinned`. The others say more."""
+
+
 @frozen(kw_only=True)
 class Decision:
     """The result of one evaluation, with its reasons: either an `action` or a `hold`."""
@@ -84,12 +88,13 @@ class Decision:
         return self.hold in (Hold.NO_STATUS, Hold.FAILED_CHECK, Hold.PARTIAL)
 
     @property
-    def shortfall(self) -> int:
-        """How many more than max a check asks for, while the count is at max."""
-        if self.status is None or self.status.stopped or self.status.desired < self.policy.max:
-            return 0
-        asked = (b.uncapped.count for b in self.ballots if isinstance(b, Vote) and b.uncapped)
-        return max(max(asked, default=0) - self.status.desired, 0)
+    def is_short(self) -> bool:
+        """The count is at max, and a check asks for more. A pin's max is no shortage."""
+        status, pin = self.status, self.policy.pin
+        if status is None or status.desired < self.policy.max or (pin and pin.max is not None):
+            return False
+        asked = (b.uncapped for b in self.ballots if isinstance(b, Vote) and b.uncapped)
+        return any(each.count > status.desired for each in asked)
 
     @property
     def shaped(self) -> int | None:
@@ -357,14 +362,17 @@ def _wait_to_settle(
     return _Held(Hold.UNSETTLED, f"{why}: {status.waiting_for}" if status.waiting_for else why)
 
 
+def skips_the_cooldown(policy: Policy, status: Status) -> bool:
+    waking = policy.to_zero and status.desired == 0
+    return bool(status.desired < policy.min or waking or _pinned_limit(policy, status))
+
+
 def _wait_for_cooldown(
     policy: Policy, status: Status, wanted: _Wanted, history: History, now: float
 ) -> _Wanted | _Held:
     # A dry run never gets the count up to min, so only the first one skips the cooldown.
     rehearsed = policy.dry_run and history.write and history.write.count == wanted.count
-    waking = policy.to_zero and status.desired == 0
-    is_urgent = status.desired < policy.min or waking or _pinned_limit(policy, status)
-    if (is_urgent or wanted.restores is not None) and not rehearsed:
+    if (skips_the_cooldown(policy, status) or wanted.restores is not None) and not rehearsed:
         return wanted
     left = cooldown_end(policy, history, status) - now
     if left <= 0:

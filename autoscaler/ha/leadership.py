@@ -7,13 +7,16 @@ from typing import Protocol
 
 import structlog
 import trio
-from attrs import define, field
+from attrs import Factory, define, field
 
 from autoscaler.ha.lock import Lock, Locking
+from autoscaler.ha.peers import Peer
+from autoscaler.ha.roster import Roster
 from autoscaler.ha.shards import Shards
 from autoscaler.ha.single import SingleLock
 from autoscaler.nomad.variables import NoLocks
 from autoscaler.runtime.conditions import Conditions
+from autoscaler.runtime.events import LeaseChanged, emit
 from autoscaler.runtime.leases import Leases
 from autoscaler.sdk import PluginError
 from autoscaler.tasks import bugs
@@ -29,6 +32,8 @@ _PACE = 0.05
 class Election(Protocol):
     conflict: str
     """Why this agent may not act beside those that hold the lock, if they disagree on shards."""
+    leader: Peer | None
+    """The other agent that holds the one lock for everything, if its variable names it."""
 
     async def step(self) -> None:
         """Renew, acquire and release what is due."""
@@ -46,6 +51,7 @@ class Leadership:
 
     locking: Locking
     leases: Leases
+    roster: Roster = Factory(lambda self: Roster(self.locking), takes_self=True)
     contending: bool = False
     answered: bool = False
     """Whether the latest round of calls about the locks succeeded."""
@@ -63,6 +69,25 @@ class Leadership:
     @property
     def conflict(self) -> str:
         return self._election.conflict
+
+    @property
+    def leader(self) -> Peer | None:
+        """The other agent that holds the lock, as far as Nomad has just said."""
+        found = self._election.leader if self.answered else None
+        return None if found is None or found.is_at(self.locking.agent) else found
+
+    def why_it_stands_by(self) -> str:
+        """It claims no more than it knows."""
+        if not self.answered:
+            why = "it cannot reach the lock" if self.contending else "it has no policies yet"
+            return f"it does not know whether anyone is scaling, since {why}"
+        if self.conflict:
+            return self.conflict
+        if self.locking.settings.shards > 1:
+            return "it does not hold this policy's shard"
+        if self.leader is None and self._election.leader:
+            return "nobody is scaling: its own earlier process has the lock, until that expires"
+        return f"{self.leader or 'another agent'} holds the lock"
 
     async def run(self, is_of_use: Callable[[], bool]) -> None:
         """Never gives up, and never ends the agent."""
@@ -91,6 +116,7 @@ class Leadership:
         """A lock under which a write may still land is left to expire."""
         locks = self._election.to_release()
         idle = [lock for n, lock in locks.items() if n is None or self.leases.end_if_idle(n)]
+        idle += filter(None, [self.roster.lock])
 
         async def release(lock: Lock) -> None:
             with bugs.contained(), contextlib.suppress(PluginError):
@@ -119,12 +145,10 @@ class Leadership:
 
     def _announce(self, active: Sequence[int], *, lapsed: bool) -> None:
         settings, before, self._said = self.locking.settings, self._said, active
-        named = log.bind(lock=f"{settings.lock_namespace}/{settings.lock_path}")
+        details: dict[str, object] = {"lock": f"{settings.lock_namespace}/{settings.lock_path}"}
+        message, level = "leading" if active else "standing by", "info"
         if not active and before and (lapsed or settings.shards == 1):
-            named.warning("lost the lease; standing by")
-        elif not active:
-            named.info("standing by")
-        elif settings.shards == 1:
-            named.info("leading")
-        else:
-            named.info("leading", shards=",".join(map(str, active)), of=settings.shards)
+            message, level = "lost the lease; standing by", "warning"
+        elif active and settings.shards > 1:
+            details |= {"shards": ",".join(map(str, active)), "of": settings.shards}
+        emit(LeaseChanged(message=message, level=level, details=details))

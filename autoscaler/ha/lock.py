@@ -14,6 +14,7 @@ import trio
 from attrs import define, frozen
 
 from autoscaler.config.agent import HighAvailability
+from autoscaler.ha.peers import Peer
 from autoscaler.nomad.variables import VariableClient
 from autoscaler.sdk import PluginError
 
@@ -30,7 +31,7 @@ class Locking:
     variables: Callable[[], VariableClient]
     """It follows the config, so that a reload can change the token."""
     settings: HighAvailability
-    holder: str
+    agent: Peer
     chance: random.Random
     now: Callable[[], float]
 
@@ -110,7 +111,7 @@ class Lock:
             return True
         # Always a new ID. Nomad would accept an old one even as it is about to free that lock.
         lock_id = self.locking.new_id()
-        contents = {"format": str(FORMAT_VERSION), "holder": self.locking.holder, **items(lock_id)}
+        contents = {"format": str(FORMAT_VERSION), **self.locking.agent.items(), **items(lock_id)}
         times = settings.lock_ttl, settings.lock_delay
         self._unanswered = sent = _Sent.now(self.locking, lock_id)
         won = await self.locking.ask(lambda v: v.acquire(self.path, lock_id, *times, contents))

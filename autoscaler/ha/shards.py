@@ -12,6 +12,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.ha.lock import FORMAT_VERSION, Lock, Locking
+from autoscaler.ha.peers import Peer
 from autoscaler.nomad.variables import Variable
 from autoscaler.runtime.leases import Leases
 from autoscaler.sdk import PluginError
@@ -50,6 +51,7 @@ class Shards:
     locking: Locking
     leases: Leases
     conflict: str = ""
+    leader: Peer | None = None
     _main: Lock = field(init=False)
     _member: Lock = field(init=False)
     _shards: list[_Shard] = field(init=False)
@@ -150,7 +152,7 @@ class Shards:
     async def _rebalance(self) -> None:
         agents = [each for each in self._listed if each.path.startswith(f"{self._prefix}agents/")]
         live = [
-            each.path for each in sorted(agents, key=lambda a: a.create_index) if _is_live(each)
+            each.path for each in sorted(agents, key=lambda a: a.create_index) if each.is_unchanged
         ]
         if self._member.path not in live:
             # Nomad does not refuse a list. It just shows less.
@@ -163,7 +165,7 @@ class Shards:
         self._quota = quota(len(self._shards), live, self._member.path)
         await self._give_up_extra()
         await self._take_free(first=live.index(self._member.path) * len(self._shards) // len(live))
-        if gone := next((each.path for each in agents if not _is_live(each)), None):
+        if gone := next((each.path for each in agents if not each.is_unchanged), None):
             # Only tidiness depends on it, so the token need not be allowed to.
             with contextlib.suppress(PluginError):
                 await self.locking.ask(lambda variables: variables.delete(gone))
@@ -204,8 +206,3 @@ class Shards:
 
     def _held(self) -> list[_Shard]:
         return [each for each in self._shards if each.lock.id and not each.leaving]
-
-
-def _is_live(member: Variable) -> bool:
-    """Taking the lock made the variable, so only freeing it has changed it since."""
-    return member.modify_index == member.create_index

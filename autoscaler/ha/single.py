@@ -4,6 +4,7 @@ import trio
 from attrs import Factory, define
 
 from autoscaler.ha.lock import Lock, Locking
+from autoscaler.ha.peers import Peer
 from autoscaler.nomad.variables import Variable
 from autoscaler.runtime.leases import Leases
 from autoscaler.sdk import PluginError
@@ -19,6 +20,7 @@ class SingleLock:
     locking: Locking
     leases: Leases
     conflict: str = ""
+    leader: Peer | None = None
     _lock: Lock = Factory(
         lambda self: Lock(self.locking, self.locking.settings.lock_path), takes_self=True
     )
@@ -32,7 +34,9 @@ class SingleLock:
             self._seen = await self._read()
             await self._lock.acquire()
             self.leases.grant(0, self._lock.until)
-        shards = self._seen.items.get("shards") if self._seen and not self._lock.id else None
+        items = self._seen.items if self._seen and not self._lock.id else {}
+        self.leader = Peer.of(items) if "holder" in items else None
+        shards = items.get("shards")
         self.conflict = (
             f"the lock is held with {shards[:9]} shards, and we have none" if shards else ""
         )

@@ -72,7 +72,6 @@ class Actor:
         if await self.is_blocked_in_advance(decision):
             return
         if runtime.shadow and decision.action:
-            self.own.actions.pretended = decision.action
             self._succeeded(decision, decision.action)
             return
         async with contextlib.AsyncExitStack() as stack:

@@ -12,6 +12,7 @@ from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Ballot, Failure, as_found
 from autoscaler.horizontal.checks import run_checks
+from autoscaler.horizontal.shadow import in_its_place, note_whether_followed
 from autoscaler.horizontal.state import CheckKey, CountState
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.context import Timer, count_failure
@@ -51,6 +52,8 @@ class Evaluator:
         is_clean = not failed and decision.hold is not Hold.NO_STATUS
         state.evaluated(decision.time, decision.shaped, is_clean=is_clean)
         emit(Decided(policy=policy, target=state.target, decision=decision))
+        if self.run.runtime.shadow:
+            note_whether_followed(self.run, self.own, decision)
         return decision
 
     async def confirm(self, earlier: Decision | None) -> Decision:
@@ -100,7 +103,7 @@ class Evaluator:
     async def _note_change(self, known: History, status: Status) -> None:
         """The count is not what we last saw or set."""
         if shadow := self.run.runtime.shadow:
-            wanted, reason = await self._in_its_place(known)
+            wanted, reason = await in_its_place(self.run, self.own, known, status)
         elif known.unconfirmed or self._is_a_node_group:
             return  # Our own write, or a step of our own scale-in.
         else:
@@ -109,22 +112,6 @@ class Evaluator:
         event = partial(ScaledByOthers, policy=self.run.policy, target=self.run.state.target)
         before, count = known.desired, status.desired
         emit(event(before=before, count=count, reason=reason, shadow=shadow, wanted=wanted))
-
-    async def _in_its_place(self, known: History) -> tuple[int | None, str]:
-        """What a shadow would have done from the old count, had its tick come first."""
-        policy, past, now = self.run.policy, self.own.evaluations, self.run.runtime.now()
-        last, earlier = self.own.actions.pretended, past.last_with_status
-        if earlier is None or (status := earlier.status) is None:
-            return None, "there is no earlier evaluation to compare it with"
-        if last and (earlier.wanted == last.count or earlier.hold is Hold.COOLDOWN):
-            return last.count, last.reason
-        ballots: Sequence[Ballot] = ()
-        if needs_checks(policy, status):
-            ballots = await run_checks(self.run, policy, status, known, now)
-        pause = self.run.pause()
-        decision = decide(policy, status, ballots, known, now, pause, past.stabilization)
-        count = decision.action.count if decision.action else status.desired
-        return None if decision.hold is Hold.FAILED_CHECK else count, decision.reason
 
     async def _status(self, policy: Policy, before_write: bool) -> Status | Failed:
         state, runtime = self.run.state, self.run.runtime

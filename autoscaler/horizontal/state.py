@@ -11,7 +11,7 @@ from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.readings import SeriesProgress
 from autoscaler.decide.stabilization import StabilizationWindow
 from autoscaler.horizontal.adaptive_warm_up import Models
-from autoscaler.sdk import Action, Status
+from autoscaler.sdk import Status
 
 _RECENT = 4
 
@@ -100,8 +100,8 @@ class ActionState:
     blockage: Blockage | None = None
     error: str = ""
     """Why the latest write failed, for as long as a change is still wanted."""
-    pretended: Action | None = None
-    """What a shadow would last have done, unless someone has scaled since."""
+    unfollowed_since: float | None = None
+    """Since when a shadow has wanted a change that nobody has made."""
 
 
 @define
@@ -122,7 +122,7 @@ class CountState:
         self.history = histories.wrote(self.history, write, confirmed=confirmed)
 
     def scaled_by_others(self) -> None:
-        self.actions.pretended = None
+        self.actions.unfollowed_since = None
 
     def nothing_to_restore(self) -> None:
         """Or a later release, perhaps weeks later, would bring an old count back."""

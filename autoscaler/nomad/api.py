@@ -48,6 +48,7 @@ class ScalingEvent:
     count: int | None = None
     previous_count: int = 0
     error: bool = False
+    message: str = ""
     eval_id: str = ""
     create_index: int = 0
     meta: dict[str, Any] = Factory(dict)

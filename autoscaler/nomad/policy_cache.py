@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import trio
 from attrs import define, field
 
 from autoscaler.config.agent import Nomad
@@ -47,16 +48,26 @@ class PolicyCache:
     """Those whose last fetch failed. The one that was tried longest ago is first."""
     disabled: dict[str, PolicyStub] = field(factory=dict)
     """These are never fetched."""
+    stopped: dict[tuple[str, int], bool | None] = field(factory=dict)
+    """By the ID and index of each of those, whether its job is stopped, if that could be read."""
+    listed_again: trio.Event = field(factory=trio.Event)
     audit_at: float | None = None
     audited_up_to: str = ""
 
     def listed(self) -> Iterator[ListedPolicy]:
         yield from self.catalog.listed()
-        yield from map(_as_switched_off, self.disabled.values())
+        yield from map(self._as_switched_off, self.disabled.values())
 
     def find(self, policy_id: str) -> ListedPolicy | None:
         stub = self.disabled.get(policy_id)
-        return self.catalog.find(policy_id) or (_as_switched_off(stub) if stub else None)
+        return self.catalog.find(policy_id) or (self._as_switched_off(stub) if stub else None)
+
+    def _as_switched_off(self, stub: PolicyStub) -> ListedPolicy:
+        name, stopped = (
+            job_policy_name(owner_of(stub)),
+            self.stopped.get((stub.id, stub.modify_index)),
+        )
+        return ListedPolicy(stub.id, name, "nomad", switched_off=True, job_stopped=stopped)
 
     def doubt(self) -> None:
         self.doubted = set(self.versions)
@@ -81,7 +92,3 @@ def owner_of(stub: PolicyStub) -> dict[str, str]:
 
 def namespace_of(stub: PolicyStub) -> str:
     return stub.target.get("Namespace") or "default"
-
-
-def _as_switched_off(stub: PolicyStub) -> ListedPolicy:
-    return ListedPolicy(stub.id, job_policy_name(owner_of(stub)), "nomad", switched_off=True)

@@ -20,6 +20,7 @@ from autoscaler.nomad.api import PolicyStub
 from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.ownership import POLICY_CONTENT, NotHeld, check_owner
 from autoscaler.nomad.policy_cache import PolicyCache, PolicyVersion, namespace_of, owner_of
+from autoscaler.nomad.stopped_jobs import follow_stopped_jobs
 from autoscaler.sdk import PluginError
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
@@ -78,6 +79,8 @@ class NomadPolicies:
             for _ in range(_FETCHES_AT_ONCE):
                 nursery.start_soon(bugs.keep_running, self._fetch_forever, name="fetch")
             nursery.start_soon(bugs.keep_running, self._retry_forever, name="fetch again")
+            stops = follow_stopped_jobs, self.client, self.known
+            nursery.start_soon(bugs.keep_running, *stops, name="stopped jobs")
             await self._list_forever()
 
     async def confirm(self, policy_id: str) -> bool:
@@ -188,6 +191,7 @@ class NomadPolicies:
             if self.config.watches(namespace_of(stub)):
                 (wanted if stub.enabled else disabled)[stub.id] = stub
         ids, known.disabled = set(wanted), disabled
+        known.listed_again.set()
         known.doubted &= ids
         for by_id in (self._queue, self._fetching, known.failing):
             for key in by_id.keys() - ids:

@@ -112,6 +112,12 @@ class NomadTarget:
             return ""
         return status.restriction.reason if status.restriction else _Revision.of(status).obstacle
 
+    async def scaling_events(self, config: Config) -> list[api.ScalingEvent]:
+        """The group's last 20, by anyone."""
+        namespace, job, group = group_key(config)
+        reply = await self.client.scale_status(namespace, job)
+        return list(_events(_group(_decoded(reply), job, group))) if reply else []
+
     async def scale(self, action: Action, config: Config) -> Skipped | None:
         namespace, job, group = group_key(config)
         read = _Revision.of(action.basis)

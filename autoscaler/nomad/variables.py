@@ -26,6 +26,11 @@ class Variable:
     modify_index: int = 0
     items: dict[str, str] = Factory(dict)
 
+    @property
+    def is_unchanged(self) -> bool:
+        """If taking a lock made it, that lock is still held, since freeing it is a change."""
+        return self.modify_index == self.create_index
+
 
 @frozen(kw_only=True)
 class _Granted:

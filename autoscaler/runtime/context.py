@@ -70,6 +70,8 @@ class Plugins:
     """The points that each built-in strategy looks at."""
     node_groups: Collection[str] = ()
     """The targets whose count also moves by the steps of their own scale-ins."""
+    without_history: Collection[str] = ()
+    """The sources that tell only the present."""
     preflights: Mapping[str, Callable[[Config], Awaitable[str]]] = field(factory=dict)
     """For the targets that can tell, without trying one, why a write would be skipped now."""
 

@@ -54,20 +54,38 @@ class PolicyStopped(PolicyEvent):
     NAME = "policy.stopped"
 
 
-@frozen(kw_only=True)
-class PolicyStalled(PolicyEvent):
-    """A policy has long been unable to evaluate or to act."""
+@frozen
+class Subject:
+    """The policy that an event is about, which need not run."""
 
-    NAME = "policy.stalled"
+    id: str
+    name: str
+    origin: str = ""
+    dry_run: bool = False
+
+
+@frozen(kw_only=True)
+class AlertFired(AgentEvent):
+    """A policy has needed a person for some time."""
+
+    NAME = "alert.fired"
+    subject: Subject
+    alert: str
     message: str
     cause: str
 
 
 @frozen(kw_only=True)
-class PolicyRecovered(PolicyEvent):
-    """A stalled policy works again."""
+class AlertResolved(AgentEvent):
+    """The cause of an alert has ended."""
 
-    NAME = "policy.recovered"
+    NAME = "alert.resolved"
+    subject: Subject
+    alert: str
+    message: str
+    """That of the alert."""
+    is_last: bool
+    """No other alert stands for the policy."""
 
 
 @frozen(kw_only=True)
@@ -132,6 +150,16 @@ class ScaledByOthers(PolicyEvent):
     shadow: bool
     wanted: int | None = None
     """The count that a shadow would have set, if it can tell."""
+
+
+@frozen(kw_only=True)
+class ShadowUnfollowed(PolicyEvent):
+    """A shadow has wanted a change for longer than another autoscaler could take to make it."""
+
+    NAME = "shadow.unfollowed"
+    decision: Decision
+    count: int
+    reason: str
 
 
 @frozen(kw_only=True)
@@ -218,6 +246,16 @@ class OrderChanged(AgentEvent):
     NAME = "order.changed"
     key: str
     order: Order | None
+
+
+@frozen(kw_only=True)
+class LeaseChanged(AgentEvent):
+    """The agent leads, stands by, or holds other shards than before."""
+
+    NAME = "lease.changed"
+    message: str
+    level: str = "info"
+    details: Mapping[str, object]
 
 
 @frozen(kw_only=True)

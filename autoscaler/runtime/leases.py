@@ -73,6 +73,9 @@ class Leases:
     def active(self) -> list[int]:
         return sorted(shard for shard in self._held if self._open(shard))
 
+    def holds(self, shard: int) -> bool:
+        return self._open(shard) is not None
+
     def of(self, target: str) -> Lease | None:
         return self._open(self.shard(target))
 

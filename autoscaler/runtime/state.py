@@ -63,6 +63,7 @@ class PolicyState:
     shard: int = 0
     term: object = None
     """The lease that it last ran under."""
+    term_began: float = 0.0
     warned_of_overlap: bool = False
     conditions: Conditions = field(factory=Conditions)
     waits: Waits = field(factory=Waits)
@@ -88,7 +89,7 @@ class PolicyState:
 
     def begin_term(self, lease: object, now: float, *, shared: bool) -> None:
         """Another agent may have acted since the last, and the target's status will tell."""
-        self.term, self.last_success, self.wanted = lease, now, None
+        self.term, self.term_began, self.last_success, self.wanted = lease, now, now, None
         self.ticks = Ticks.first(self.policy.id, self.policy.interval, now if shared else 0)
         for own in self._own.values():
             own.begin_term()

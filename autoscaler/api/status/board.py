@@ -10,13 +10,15 @@ import cattrs
 import trio
 from attrs import define, evolve, field, fields_dict
 
-from autoscaler.api.status import policy_status, reasoning, views
+from autoscaler.api.status import alerts, check_views, policy_status, views
 from autoscaler.api.status.policy_status import ShownState
 from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Hold, cooling_down
 from autoscaler.decide.history import cooldown_end
-from autoscaler.events.decision_log import DecisionLogs
+from autoscaler.decide.pause import Pin
+from autoscaler.decide.reasoning import steps_of
+from autoscaler.events.decision_log.recent import RecentPasts
 from autoscaler.horizontal.state import CountState
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.runtime.leases import Leases
@@ -36,10 +38,13 @@ class _Row(NamedTuple):
     verdict: ShownState
     listed: ListedPolicy
     state: PolicyState | None
+    order: str = ""
+    """Whether it is paused or pinned, which its state may not say."""
 
     @property
-    def labels(self) -> tuple[str, str, str, str]:
-        return self.name, self.id, self.listed.origin, self.state.target if self.state else ""
+    def labels(self) -> tuple[str, ...]:
+        target = self.state.target if self.state else ""
+        return self.name, target, self.verdict.state, self.order
 
 
 @define(kw_only=True)
@@ -47,12 +52,13 @@ class Board:
     """Builds the views of policies that routes and commands show."""
 
     store: PolicyStore
-    decision_logs: DecisionLogs
+    recent: RecentPasts
     leases: Leases
     listed: Callable[[], Iterable[ListedPolicy]]
     find: Callable[[str], ListedPolicy | None]
     agent: Callable[[], AgentView]
     now: Callable[[], float]
+    why_it_stands_by: Callable[[], str]
     _rows: list[_Row] = field(factory=list)
     _fresh_until: float = -math.inf
     _sorting: trio.Lock = field(factory=trio.Lock)
@@ -60,7 +66,8 @@ class Board:
     async def page(self, search: Search) -> Page:
         rows = await self._sorted()
         counts = Counter(row.verdict.severity for row in rows)
-        found = [row for row in rows if search.matches(*row.verdict[:2], *row.labels)]
+        named = [row for row in rows if search.finds(row.id, *row.labels)] if search.text else rows
+        found = [row for row in named if search.admits(*row.verdict[:2], row.listed.origin)]
         if search.by_name:
             found.sort(key=lambda row: (row.name, row.id))
         end = search.offset + search.limit
@@ -77,6 +84,7 @@ class Board:
             matched=len(found),
             next_offset=end if end < len(found) else None,
             policies=tuple(summaries),
+            hidden=len(named) - len(found),
         )
 
     def one(self, policy_id: str) -> One | None:
@@ -90,37 +98,54 @@ class Board:
         if (state := row.state) is None:
             return detail
         policy, active, group = state.policy, row.verdict.state != "standby", state.of(GroupSummary)
-        decision_log = self.decision_logs.of(policy.id, state.target)
+        past = self.recent.of(policy.id, state.target)
         decision = state.of(CountState).evaluations.latest if active else None
-        pause = self.store.pauses.of(policy, self.now())
-        told = decision and reasoning.steps_of(
-            policy, decision, row.verdict, pause, detail.cooldown_left
-        )
-        desired, running, wanted, *metrics = map(_rounded, decision_log.columns())
-        compared = decision_log.compared or Counter()
+        outcome = row.verdict.reason if row.verdict.state in ("blocked", "scale-failed") else ""
+        told = decision and steps_of(decision, outcome=outcome, cooldown=detail.cooldown_left)
+        desired, running, wanted, *metrics = map(_rounded, past.columns())
+        compared = past.compared or Counter()
         shadow = views.Comparison(**{key: compared[key] for key in fields_dict(views.Comparison)})
         return evolve(
             detail,
             interval=policy.interval,
-            checks=tuple(reasoning.checks_of(policy, decision)),
+            checks=tuple(check_views.checks_of(policy, decision)),
             steps=tuple(told or ()),
             troubles=tuple(self._conditions(state)) if active else (),
             drains=tuple(_as(views.DrainView, each) for each in group.drains if active),
             node_plan=_as(views.NodePlan, group.plan) if active and group.plan else None,
-            history=tuple(_as(views.Happening, each) for each in decision_log.entries()),
+            history=tuple(_as(views.Happening, each) for each in past.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.
-                times=tuple(math.floor(time * 10) / 10 for time in decision_log.times()),
+                times=tuple(math.floor(time * 10) / 10 for time in past.times()),
                 desired=desired,
                 running=running,
                 wanted=wanted,
                 metrics=tuple(
                     views.Metric(check=name, values=values)
-                    for name, values in zip(decision_log.checks, metrics, strict=True)
+                    for name, values in zip(past.checks, metrics, strict=True)
                 ),
             ),
             shadow=shadow if self.agent().role == "shadow" else None,
         )
+
+    def shown(self, listed: ListedPolicy) -> ShownState:
+        return self._row(listed).verdict
+
+    def answers_for(self, policy_id: str) -> bool:
+        """Whether this is the one agent that reports on it. Shard 0 has those that do not run."""
+        state = self.store.states.get(policy_id)
+        return self.leases.holds(state.shard if state else 0)
+
+    def alerts(self, listed: ListedPolicy) -> Iterator[alerts.Alert]:
+        if not self.answers_for(listed.id):
+            return
+        state = self.store.states.get(listed.id)
+        if listed.problems or not state:
+            refusal = self.store.refused.get(listed.id)
+            yield from alerts.of_its_text(listed, refusal, runs=state is not None)
+        if state and state.term:
+            order = self.store.pauses.stored(state.policy)
+            yield from alerts.of_its_running(state, order, self.now())
 
     async def _sorted(self) -> list[_Row]:
         """Shared for a moment, so that many readers cost no more than one."""
@@ -138,17 +163,21 @@ class Board:
             return self._rows
 
     def _row(self, listed: ListedPolicy) -> _Row:
+        order = ""
         if state := self.store.states.get(listed.id):
-            now, leased = self.now(), self.leases.of(state.target) is not None
-            pauses, log = self.store.pauses, self.decision_logs.of(listed.id, state.target)
+            now, pauses = self.now(), self.store.pauses
+            standby = "" if self.leases.holds(state.shard) else self.why_it_stands_by()
+            past = self.recent.of(listed.id, state.target)
             verdict = policy_status.of_one_that_runs(
-                listed, state, log, pauses, leased=leased, now=now
+                listed, state, past, pauses, standby=standby, now=now
             )
+            if (stored := pauses.stored(state.policy)) and stored.is_active(now):
+                order = "pinned" if isinstance(stored, Pin) else "paused"
         else:
             refusal = self.store.refused.get(listed.id)
             verdict = policy_status.of_one_that_does_not_run(listed, refusal)
         rank = SEVERITIES.index(verdict.severity)
-        return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, state)
+        return _Row(rank, listed.name.casefold(), listed.id, verdict, listed, state, order)
 
     def _summary(self, row: _Row) -> dict[str, Any]:
         listed, state, now = row.listed, row.state, self.now()
@@ -163,7 +192,14 @@ class Board:
         if state is None:
             return values
         policy, pause = state.policy, self.store.pauses.of(state.policy, now)
-        values |= {"target": state.target, "min": policy.min, "max": policy.max}
+        in_force, order = (
+            self.store.pauses.applied_to(policy, now),
+            self.store.pauses.stored(policy),
+        )
+        values |= {"target": state.target, "min": in_force.min, "max": in_force.max}
+        values |= {"own_min": policy.min, "own_max": policy.max}
+        if isinstance(order, Pin) and now < order.until:
+            values["pin"] = _as(views.Pinned, order)
         values |= {"dry_run": policy.dry_run, "pause": pause and _as(views.Paused, pause)}
         if row.verdict.state == "standby":
             return values

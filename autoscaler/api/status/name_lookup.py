@@ -1,6 +1,6 @@
 """Finds the one policy that an operator means."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Protocol, TypeVar
 
 from autoscaler.config.problems import suggest
@@ -29,6 +29,13 @@ T = TypeVar("T", bound=Named)
 def find(text: str, policies: Iterable[T]) -> T:
     """By ID or name; then by a job's name, with or without its group; then by a prefix."""
     return only(text, _closest(text, policies, _closeness))
+
+
+def ids_named(text: str, policies: Collection[Named]) -> list[str]:
+    """As `find`, for a command that can show all those that fit equally well."""
+    # A job that was purged and run again has the same name, and a new ID.
+    names = {each.name for each in _closest(text, policies, _closeness)}
+    return sorted({each.id for each in policies if each.name in names})
 
 
 def named_in_full(text: str, policies: Iterable[T]) -> list[T]:

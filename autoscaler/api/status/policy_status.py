@@ -1,14 +1,15 @@
 """Which state a policy is in, why, and how much that matters."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.config.catalog import ListedPolicy
-from autoscaler.decide.decision import Decision, Hold
-from autoscaler.decide.pause import Pause
-from autoscaler.decide.votes import Failure, Vote, as_found
-from autoscaler.events.decision_log import DecisionLog
+from autoscaler.decide.decision import HELD_BY_A_PIN, Decision, Hold
+from autoscaler.decide.pause import Pause, Pin
+from autoscaler.decide.votes import Failure, as_found
+from autoscaler.events.decision_log.recent import RecentPast
 from autoscaler.horizontal.state import ActionState, CountState
-from autoscaler.nodes.summaries import GroupSummary
+from autoscaler.nodes.summaries import Drain, GroupSummary
 from autoscaler.runtime.conditions import Condition
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.state import PolicyState
@@ -34,6 +35,10 @@ class ShownState(NamedTuple):
 
 def of_one_that_does_not_run(listed: ListedPolicy, refusal: str | None) -> ShownState:
     errors = [problem for problem in listed.problems if problem.is_error]
+    if listed.job_stopped:
+        return ShownState("stopped", "off", "its job is stopped")
+    if listed.job_stopped is None:
+        return ShownState("disabled", "off", "it says enabled = false, or its job is stopped")
     if listed.switched_off:
         return ShownState("disabled", "off", "it says enabled = false")
     if errors:
@@ -48,19 +53,29 @@ def of_one_that_does_not_run(listed: ListedPolicy, refusal: str | None) -> Shown
 def of_one_that_runs(
     listed: ListedPolicy,
     running: PolicyState,
-    log: DecisionLog,
+    log: RecentPast,
     pauses: Pauses,
     *,
-    leased: bool,
+    standby: str,
     now: float,
 ) -> ShownState:
-    own = running.of(CountState)
+    """`standby` is why the agent does not hold its lease, and empty if it does."""
+    own, leased = running.of(CountState), not standby
     decision = own.evaluations.latest if leased else None
-    pause = pauses.of(running.policy, now)
+    pause, pin = pauses.of(running.policy, now), pauses.pin_of(running.policy, now)
     if not leased:
-        state, reason = "standby", "another agent holds the lock for it"
+        state, reason = "standby", standby
     else:
-        state, reason = _state(own.actions, decision, pause)
+        state, reason = _state(own.actions, decision, pause, pin)
+    if (
+        leased
+        and state in ("steady", "converging", "unsettled")
+        and (drains := running.of(GroupSummary).drains)
+    ):
+        if state == "unsettled":
+            reason = f"{reason}; {_leaving(drains)}"
+        else:
+            state, reason = "draining", _leaving(drains)
     ballots = decision.ballots if decision else ()
     if state in _ERRORS:
         return ShownState(state, "error", reason)
@@ -75,17 +90,16 @@ def of_one_that_runs(
     if running.is_stalled(now):
         note = "it has stalled: no evaluation has been clean lately"
         return ShownState(state, "error", reason, note)
-    short = state == "bounds" and any(
-        isinstance(vote, Vote) and vote.uncapped and vote.uncapped.count > vote.count
-        for vote in ballots
-    )
+    short = decision and decision.is_short
     blocked = state == "blocked" and not (own.actions.blockage and own.actions.blockage.expected)
-    if short or blocked or state in ("paused", "release-failed"):
+    if pin and (why := pin.beyond(running.policy.min, running.policy.max)):
+        return ShownState(state, "warning", reason, f"its pin is cut to its limits: {why}")
+    if short or blocked or state in ("paused", "pinned", "release-failed"):
         return ShownState(state, "warning", reason)
     if conditions := conditions_of(running):
         return ShownState(state, "warning", reason, f"{conditions[0].title}: {conditions[0].cause}")
-    if pause:
-        return ShownState(state, "warning", reason, str(pause))
+    if pause or pin:
+        return ShownState(state, "warning", reason, str(pause or pin))
     if state in _OFF:
         return ShownState(state, "off", reason)
     status = decision.status if decision else None
@@ -101,7 +115,7 @@ def conditions_of(state: PolicyState) -> list[Condition]:
 
 
 def _slow_to_converge(
-    state: PolicyState, log: DecisionLog, status: Status, now: float
+    state: PolicyState, log: RecentPast, status: Status, now: float
 ) -> str | None:
     # A drain has a deadline of its own.
     if status.running == status.desired or state.of(GroupSummary).drains:
@@ -119,17 +133,28 @@ def _slow_to_converge(
     return None
 
 
+def _leaving(drains: Sequence[Drain]) -> str:
+    names = ", ".join(each.node for each in drains[:3])
+    more = f" and {len(drains) - 3} more" if len(drains) > 3 else ""
+    waits = next((f": {each.waiting_for}" for each in drains if each.waiting_for), "")
+    return f"{names}{more} {'is' if len(drains) == 1 else 'are'} leaving{waits}"
+
+
 def _counts(status: Status) -> str:
     return f"{status.desired} are desired while {status.running} run"
 
 
-def _state(actions: ActionState, decision: Decision | None, pause: Pause | None) -> tuple[str, str]:
+def _state(
+    actions: ActionState, decision: Decision | None, pause: Pause | None, pin: Pin | None
+) -> tuple[str, str]:
     hold = decision and decision.hold
     # A pause or its end shows at once, and not at the next evaluation.
     if pause and not (pause.only or actions.writing or hold in _MORE_THAN_A_PAUSE):
         return "paused", str(pause)
     if decision is None:
         return "starting", "it has not been evaluated yet"
+    if pin and hold in HELD_BY_A_PIN:
+        return "pinned", str(pin)
     if hold is Hold.PAUSED and pause is None:
         return "starting", "no pause holds it now, and it has not been evaluated since"
     if hold is Hold.STEADY and (status := decision.status) and status.running != status.desired:

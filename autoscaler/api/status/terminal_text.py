@@ -4,10 +4,21 @@ import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from autoscaler.api.status.views import AgentView, CheckView, Detail, Happening, NodePlan, Summary
-from autoscaler.decide.pause import Pause
+import attrs
+
+from autoscaler.api.status.views import (
+    AgentView,
+    CheckView,
+    Detail,
+    Happening,
+    NodePlan,
+    Pinned,
+    Summary,
+)
+from autoscaler.decide.pause import Pause, Pin
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
+from autoscaler.text.moments import utc_minute
 from autoscaler.text.table import aligned
 
 _MARKS = {"error": "!!", "warning": " !", "ok": "  ", "off": "  "}
@@ -23,7 +34,8 @@ def table(
     yield from _of_the_agent(agent)
     if not policies:
         none = "There are no policies. Give a job a scaling block, or set policy.dir."
-        yield "No policy matches." if filtered else none
+        unread = "The agent cannot read the policies, so there may be some."
+        yield unread if not agent.has_policies else "No policy matches." if filtered else none
         return
     rows = [
         (_MARKS[p.severity], p.name, p.id[:8], p.state, *_counts(p), p.note or p.reason)
@@ -42,8 +54,13 @@ def in_depth(agent: AgentView, policy: Detail, width: int | None) -> Iterator[st
         ("State", f"{policy.state}: {policy.reason}"),
         *([("Target", policy.target)] if policy.target else []),
         *([("Running", f"{running}, within {limits}")] if policy.desired is not None else []),
-        *([("Cooldown", f"{_span(policy.cooldown_left)} left")] if policy.cooldown_left else []),
-        *([("Paused", _pause(policy))] if policy.pause else []),
+        *(
+            [("Cooldown", f"{rough_span(policy.cooldown_left)} left")]
+            if policy.cooldown_left
+            else []
+        ),
+        *([("Paused", str(Pause(**attrs.asdict(policy.pause))))] if policy.pause else []),
+        *([("Pinned", _pin(policy.pin))] if policy.pin else []),
     ]
     if policy.evaluated_at is not None and policy.interval:
         when = f"{_ago(agent, policy.evaluated_at)}, and every {format_duration(policy.interval)}"
@@ -51,7 +68,7 @@ def in_depth(agent: AgentView, policy: Detail, width: int | None) -> Iterator[st
     if shadow := policy.shadow:
         changes = f"agreed with {shadow.agreed} real changes, and differed on {shadow.differed}"
         facts.append(("Shadow", f"would have scaled {shadow.would_scale} times; {changes}"))
-    yield from _labelled(facts, width)
+    yield from labelled(facts, width)
     yield from reasoning(policy, width)
     troubles = [(_ago(agent, t.since), f"{t.message}: {t.cause}") for t in policy.troubles]
     yield from _section("Troubles", troubles, width)
@@ -61,7 +78,7 @@ def in_depth(agent: AgentView, policy: Detail, width: int | None) -> Iterator[st
 
 def explanation(policy: Detail, width: int | None) -> Iterator[str]:
     facts = [("Policy", policy.name), *([("Target", policy.target)] if policy.target else [])]
-    yield from _labelled([*facts, ("Verdict", f"{policy.state}: {policy.reason}")], width)
+    yield from labelled([*facts, ("Verdict", f"{policy.state}: {policy.reason}")], width)
     yield from reasoning(policy, width)
     others = [t for t in policy.troubles if not any(t.cause in s.text for s in policy.steps)]
     yield from _section("Troubles", [("", f"{t.message}: {t.cause}") for t in others], width)
@@ -126,7 +143,7 @@ def happening(entry: Happening) -> str:
 def _of_the_agent(agent: AgentView) -> Iterator[str]:
     notes = {
         "shadow": ["This agent is a shadow: it evaluates, and changes nothing."],
-        "standby": ["This agent is a standby. Ask the leader for decisions."],
+        "standby": [f"This agent is a standby: {agent.standby_reason or 'another may lead'}."],
     }.get(agent.role, [])
     if notes := [*notes, *(f"!! {problem}" for problem in agent.problems)]:
         yield from (*notes, "")
@@ -137,26 +154,24 @@ def _counts(policy: Summary) -> tuple[str, str]:
     return running, "-" if policy.min is None else f"{policy.min}..{policy.max}"
 
 
-def _pause(policy: Summary) -> str:
-    pause = policy.pause
-    assert pause is not None
-    return str(Pause(until=pause.until, only=pause.only, by=pause.by, reason=pause.reason))
+def _pin(pin: Pinned) -> str:
+    return f"from {utc_minute(pin.since)}, {Pin(**attrs.asdict(pin))}"
 
 
-def _span(seconds: float) -> str:
+def rough_span(seconds: float) -> str:
     return format_duration(math.ceil(seconds) if seconds < 3600 else seconds // 60 * 60)
 
 
 def _ago(agent: AgentView, time: float) -> str:
-    return f"{_span(max(agent.time - time, 0))} ago"
+    return f"{rough_span(max(agent.time - time, 0))} ago"
 
 
 def _section(title: str, rows: Sequence[tuple[str, str]], width: int | None) -> Iterator[str]:
     if rows:
-        yield from ("", title, *_labelled(((f"  {label}", text) for label, text in rows), width))
+        yield from ("", title, *labelled(((f"  {label}", text) for label, text in rows), width))
 
 
-def _labelled(given: Iterable[tuple[str, str]], width: int | None) -> Iterator[str]:
+def labelled(given: Iterable[tuple[str, str]], width: int | None) -> Iterator[str]:
     rows = list(given)
     indent = max(len(label.rstrip()) for label, _ in rows) + 2
     for label, text in rows:

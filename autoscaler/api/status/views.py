@@ -3,9 +3,11 @@
 A field may be added, and never renamed or removed. Times are Unix seconds.
 """
 
-from typing import Any
+from attrs import frozen
 
-from attrs import NOTHING, field, frozen
+from autoscaler.decide.reasoning import Step
+from autoscaler.ha.peers import Peer
+from autoscaler.text.about import about
 
 STATES = {
     "steady": "No change is wanted.",
@@ -29,21 +31,19 @@ STATES = {
     "release-failed": "A release has failed, and a scale call would roll it out further.",
     "not-scalable": "The job is periodic or parameterized, or a scale call would rerun its work.",
     "paused": "An operator has paused it.",
+    "pinned": "An operator has pinned its count, or one of its limits.",
+    "draining": "No further change is wanted, and nodes are on their way out.",
     "stopped": "The job is stopped.",
     "failed-check": "A query or a strategy failed, and that holds it back.",
     "no-status": "The target cannot be read, or does not exist.",
     "scale-failed": "The last scale call failed.",
     "starting": "It has not been evaluated yet, or waits to learn whether it is paused.",
-    "standby": "Another agent holds the lock for it.",
+    "standby": "This agent does not hold the lock for it.",
     "disabled": "It is not meant to run.",
     "invalid": "It has errors, and no earlier version to run.",
 }
 SEVERITIES = ("error", "warning", "ok", "off")
 """Worst first."""
-
-
-def about(text: str, default: object = NOTHING) -> Any:
-    return field(default=default, metadata={"about": text})
 
 
 @frozen(kw_only=True)
@@ -54,6 +54,18 @@ class Paused:
     until: float | None = about("Null until it is resumed.")
     only: str | None = about("scale-in, scale-out, or null for both.")
     by: str = about("As the operator's own machine gave it; it is not verified.")
+    reason: str
+
+
+@frozen(kw_only=True)
+class Pinned:
+    """An operator's pin. It may have yet to begin."""
+
+    since: float
+    until: float
+    min: int | None
+    max: int | None = about("Equal to min if the count itself is pinned.")
+    by: str = about("As for a pause.")
     reason: str
 
 
@@ -77,13 +89,16 @@ class Summary:
         "that unknown.",
         None,
     )
-    min: int | None = None
+    min: int | None = about("As is max, the one in force, after any pin or schedule.", None)
     max: int | None = None
+    own_min: int | None = about("As is own_max, what the policy itself says.", None)
+    own_max: int | None = None
     cooldown_left: float = about("In seconds.", 0.0)
     evaluated_at: float | None = None
     stalled: bool = about("No evaluation has been clean for three intervals and a minute.", False)
     dry_run: bool = False
     pause: Paused | None = None
+    pin: Pinned | None = None
     pause_key: str | None = about(
         "Its pause's variable, below the agent's pause_path. Policies of one name and source "
         "share it. Null for a file that does not parse.",
@@ -104,16 +119,6 @@ class CheckView:
     value: float | None = about("The newest point of its query.", None)
     count: int | None = about("The count that it votes for.", None)
     reason: str = ""
-
-
-@frozen
-class Step:
-    """One line of a decision's reasoning."""
-
-    stage: str = about(
-        "status, check, votes, limits, behavior, release, pause, settling, cooldown or result."
-    )
-    text: str = about("What happened at that stage.")
 
 
 @frozen(kw_only=True)
@@ -225,6 +230,22 @@ class Detail(Summary):
 
 
 @frozen(kw_only=True)
+class PeerView:
+    """Another agent that shares the lock."""
+
+    id: str = about("For the parameter agent.")
+    name: str
+    address: str | None = about("As it has published it.")
+
+    @classmethod
+    def of(cls, peer: Peer) -> "PeerView":
+        return cls(id=peer.id, name=peer.name, address=peer.address or None)
+
+    def __str__(self) -> str:
+        return str(Peer(self.name, address=self.address or ""))
+
+
+@frozen(kw_only=True)
 class AgentView:
     """The agent as a whole."""
 
@@ -235,6 +256,11 @@ class AgentView:
     pausing: bool | None = about("Whether it may read pauses. Null until Nomad has said.")
     pause_namespace: str
     pause_path: str
+    name: str = about("As its entries in the decision log give it.", "")
+    has_policies: bool = about("False while a source's policies are unread, or may be stale.", True)
+    shards: int | None = about("Null without high availability.", None)
+    standby_reason: str | None = about("For a standby, what it knows of who is scaling.", None)
+    leader: PeerView | None = about("For a standby, the agent that holds the lock.", None)
 
 
 @frozen(kw_only=True)
@@ -256,6 +282,7 @@ class Page:
     matched: int
     next_offset: int | None = about("Null on the last page.")
     policies: tuple[Summary, ...]
+    hidden: int = about("Those that match q, and that another filter leaves out.", 0)
 
 
 @frozen(kw_only=True)
@@ -267,11 +294,20 @@ class One:
 
 
 @frozen(kw_only=True)
+class Agents:
+    """The agents that share the lock."""
+
+    agent: AgentView
+    others: tuple[PeerView, ...]
+    gaps: tuple[str, ...] = about("Why there may be more.")
+
+
+@frozen(kw_only=True)
 class Search:
     """The filters and the page that a request for the list asks for."""
 
     text: str = ""
-    """Part of a name or a target, or the start of an ID."""
+    """Words, each a part of a name, a target or a state, or the start of an ID."""
     states: tuple[str, ...] = ()
     severities: tuple[str, ...] = ()
     sources: tuple[str, ...] = ()
@@ -279,10 +315,11 @@ class Search:
     offset: int = 0
     limit: int = 100
 
-    def matches(
-        self, state: str, severity: str, name: str, id: str, source: str, target: str
-    ) -> bool:
+    def finds(self, id: str, *labels: str) -> bool:
+        """By its words alone."""
+        text = " ".join(labels).casefold()
+        return all(word in text or id.startswith(word) for word in self.text.casefold().split())
+
+    def admits(self, state: str, severity: str, source: str) -> bool:
         wanted = (state, self.states), (severity, self.severities), (source, self.sources)
-        text = self.text.casefold()
-        named = text in name.casefold() or id.startswith(text) or text in target.casefold()
-        return named and all(not some or each in some for each, some in wanted)
+        return all(not some or each in some for each, some in wanted)

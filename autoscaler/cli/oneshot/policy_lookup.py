@@ -37,6 +37,10 @@ async def by_name(
         found = name_lookup.find(text, known)
     except name_lookup.NoSuchPolicy as error:
         raise PluginError("; ".join([str(error), *gaps])) from None
+    return await draft_of(found, nomad)
+
+
+async def draft_of(found: PolicyDraft | _InNomad, nomad: NomadClient) -> PolicyDraft:
     draft = found if isinstance(found, PolicyDraft) else await fetch_draft(nomad, found.stub)
     if draft is None:
         raise PluginError(f"{found.name} has just been removed")

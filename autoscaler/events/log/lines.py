@@ -69,12 +69,24 @@ def write_line(event: AgentEvent) -> None:
         case events.OrderChanged(order=order):
             begins = utc_minute(order.since) if isinstance(order, Pin) else None
             write("info", str(order or "resumed"), module="pause", key=event.key, begins=begins)
+        case events.ShadowUnfollowed():
+            write("info", "shadow: nobody else scaled", reason=event.reason)
+        case events.LeaseChanged():
+            write(event.level, event.message, module="ha", **event.details)
         case events.ConfigReloaded():
             write("info", "reloaded", module="agent")
         case events.ConfigRefused():
             for each in event.errors:
                 message = "reload failed; the previous config is still in use"
                 write("error", message, module="agent", error=each.message, at=str(each.place))
+
+
+def describe_drain(event: events.DrainAdvanced) -> str:
+    """That line as one text, for the decision log."""
+    if event.stage is DrainStage.WRITTEN_OFF:
+        return f"terminated the instance {event.instance}, which {event.reason}"
+    subject = " on ".join(filter(None, (event.node, event.instance)))
+    return ": ".join(filter(None, (_DRAINS[event.stage][1], subject, event.reason)))
 
 
 def _move(before: int | None, count: int) -> dict[str, Any]:

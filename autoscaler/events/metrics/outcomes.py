@@ -19,5 +19,7 @@ def count_outcome(meter: Meter, event: events.AgentEvent) -> None:
         case events.ScaledByOthers(wanted=int(wanted)):
             verdict = "agreed" if wanted == event.count else "differed"
             meter.count(f"shadow.{verdict}_count", policy_id=event.policy.id)
+        case events.ShadowUnfollowed():
+            meter.count("shadow.missed_count", policy_id=event.policy.id)
         case events.PolicyStopped():
             meter.forget(event.policy.id)

@@ -21,9 +21,10 @@ class Notice:
     time: float
     message: str
     reason: str = ""
-    policy: Policy | None = None
+    policy: Policy | events.Subject | None = None
     before: int | None = None
     count: int | None = None
+    alert: str | None = None
 
 
 def notice_of(event: events.AgentEvent, now: float) -> Notice | None:
@@ -36,10 +37,12 @@ def notice_of(event: events.AgentEvent, now: float) -> Notice | None:
             return Notice("failure", now, event.message, event.cause, event.policy, *move)
         case events.DrainFailed(is_repeat=False):
             return Notice("failure", now, event.message, event.cause, event.policy)
-        case events.PolicyStalled():
-            return Notice("stall", now, event.message, event.cause, event.policy)
-        case events.PolicyRecovered():
-            return Notice("recovery", now, "recovered", policy=event.policy)
+        case events.AlertFired():
+            return Notice(
+                "stall", now, event.message, event.cause, event.subject, alert=event.alert
+            )
+        case events.AlertResolved(is_last=True):
+            return Notice("recovery", now, "recovered", policy=event.subject, alert=event.alert)
         case events.ConfigRefused(errors=[error, *_]):
             return Notice("failure", now, "reload failed", f"{error.place}: {error.message}")
         case events.PolicyFileBroke(error=error):
@@ -62,6 +65,7 @@ def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) ->
         return {"text": text, "mrkdwn": False, "unfurl_links": False}
     return {
         "event": notice.event,
+        "alert": notice.alert,
         "time": f"{datetime.fromtimestamp(notice.time, UTC):%Y-%m-%dT%H:%M:%SZ}",
         "agent": agent,
         "message": notice.message,

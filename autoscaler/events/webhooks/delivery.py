@@ -67,7 +67,8 @@ class Webhooks:
         if not self._outboxes or (notice := notice_of(event, self.now())) is None:
             return
         for name, outbox in self._outboxes.items():
-            if notice.event in outbox.endpoint.settings.events:
+            wanted = outbox.endpoint.settings.events
+            if notice.event in wanted or (notice.event == "stall" and notice.alert in wanted):
                 if len(outbox.waiting) >= QUEUE:
                     outbox.waiting.popleft()
                     self._drop(name, outbox)

@@ -1,17 +1,17 @@
-"""A decision, told from the metrics to the final count. Pure."""
+"""A decision, told from the metrics to the final count."""
 
 import math
 from collections.abc import Iterator
 
-from autoscaler.api.status.policy_status import ShownState
-from autoscaler.api.status.views import CheckView, Step
-from autoscaler.decide.decision import Decision, Hold, needs_checks
-from autoscaler.decide.pause import Pause
-from autoscaler.decide.policy import Check, OnError, Policy
+from attrs import frozen
+
+from autoscaler.decide.decision import Decision, Hold, needs_checks, skips_the_cooldown
+from autoscaler.decide.policy import Check, OnError
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.strategies import RULES
 from autoscaler.decide.votes import Failure, Vote
 from autoscaler.sdk import Direction
+from autoscaler.text.about import about
 from autoscaler.text.duration import format_duration
 
 _KEYS_THAT_HOLD_NO_SECRET = {key for rule in RULES.values() for key in rule.KEYS}
@@ -22,38 +22,32 @@ _ON_ERROR = {
 }
 
 
-def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
-    ballots = list(decision.ballots) if decision else []
-    for check in policy.checks:
-        ballot = next((each for each in ballots if each.check == check), None)
-        vote, reason, value, count = "skipped", _why_skipped(check, policy, decision), None, None
-        if isinstance(ballot, Vote):
-            vote, reason = ballot.direction, ballot.reason
-            value, count = ballot.metric, ballot.count
-        elif isinstance(ballot, Failure):
-            vote, reason = "failed", ballot.reason
-        yield CheckView(
-            name=check.name,
-            group=check.group,
-            source=None if check.query is None else check.source,
-            query=check.query,
-            strategy=_strategy(check),
-            vote=str(vote),
-            value=value,
-            count=count,
-            reason=reason,
-        )
+@frozen
+class Step:
+    """One line of a decision's reasoning."""
+
+    stage: str = about(
+        "status, pin, check, votes, limits, behavior, release, pause, settling, cooldown, reading "
+        "or result."
+    )
+    text: str = about("What happened at that stage.")
 
 
 def steps_of(
-    policy: Policy, decision: Decision, verdict: ShownState, pause: Pause | None, cooldown: float
+    decision: Decision, *, outcome: str = "", cooldown: float | None = None
 ) -> Iterator[Step]:
+    """`outcome` is why its action did not happen, and `cooldown` how much of that is left now."""
+    policy, pause = decision.policy, decision.pause
     if (status := decision.status) is None:
         yield Step("status", decision.reason)
         yield Step("result", "nothing is scaled")
         return
     limits = f"min is {policy.min} and max is {policy.max}"
     yield Step("status", f"{status.desired} desired, {status.running} running; {limits}")
+    if policy.pin:
+        yield Step("pin", str(policy.pin))
+    if raised := policy.raised_by:
+        yield Step("limits", f'the schedule "{raised.schedule.start}" raises min to {raised.min}')
     for ballot in decision.ballots:
         yield Step("check", _told(ballot))
     wanted = status.desired if decision.wanted is None else decision.wanted
@@ -77,11 +71,13 @@ def steps_of(
         if not status.settled:
             held = decision.hold is Hold.UNSETTLED
             yield Step("settling", decision.reason if held else "the target has not settled")
-        if decision.hold is Hold.COOLDOWN:
+        if decision.hold is Hold.COOLDOWN and cooldown is None:
+            yield Step("cooldown", decision.reason)
+        elif decision.hold is Hold.COOLDOWN and cooldown is not None:
             left = format_duration(math.ceil(cooldown))
             yield Step("cooldown", f"it has {left} left" if cooldown else "it has just ended")
         elif decision.action and decision.restores is None:
-            ignored = status.desired < policy.min or (policy.to_zero and status.desired == 0)
+            ignored = skips_the_cooldown(policy, status)
             yield Step(
                 "cooldown", f"it does not apply at {status.desired}" if ignored else "it is over"
             )
@@ -89,8 +85,8 @@ def steps_of(
         yield Step("reading", decision.reason)
     if decision.action is None:
         result = f"stay at {status.desired}"
-    elif verdict.state in ("blocked", "scale-failed"):
-        result = verdict.reason
+    elif outcome:
+        result = outcome
     else:
         verb = "would scale" if decision.action.dry_run else "scale"
         result = (
@@ -132,18 +128,10 @@ def _told(ballot: Vote | Failure) -> str:
     why = asked.reason.removeprefix(f"scaling {asked.direction} because ")
     limit = "max" if asked.count > ballot.count else "min"
     capped = f", which {limit} makes {ballot.count}" if ballot.uncapped else ""
-    return f"{name}{reads} by {_strategy(check)} votes {vote} ({why}){capped}"
+    return f"{name}{reads} by {strategy_of(check)} votes {vote} ({why}){capped}"
 
 
-def _strategy(check: Check) -> str:
+def strategy_of(check: Check) -> str:
     config = check.strategy_config
     keys = ", ".join(f"{key} {config[key]}" for key in config if key in _KEYS_THAT_HOLD_NO_SECRET)
     return f"{check.strategy} [{keys}]" if keys else check.strategy
-
-
-def _why_skipped(check: Check, policy: Policy, decision: Decision | None) -> str:
-    if decision and not (policy.is_active(decision.time) and check.is_active(decision.time)):
-        return "it is outside its schedule"
-    if decision and not (decision.status and needs_checks(policy, decision.status)):
-        return "its vote could not matter"
-    return "it has not been run yet"

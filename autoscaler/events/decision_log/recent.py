@@ -1,6 +1,5 @@
-"""Each policy's recent past, for people to read. No decision depends on it."""
+"""Each policy's latest evaluations and actions, in memory, for `status` and the charts."""
 
-import enum
 import math
 from array import array
 from collections import Counter
@@ -11,6 +10,7 @@ from attrs import define, evolve, field, frozen
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.votes import Vote
+from autoscaler.events.decision_log.entries import EntryKind
 from autoscaler.runtime import events
 
 CHARTED_CHECKS = 4
@@ -20,19 +20,8 @@ _COUNTS = 3
 _NOT_NEWS = (None, Hold.STEADY, Hold.CONVERGING)
 
 
-class EntryKind(enum.StrEnum):
-    """What an entry of the decision log tells of."""
-
-    SCALED = "scaled"
-    WOULD_SCALE = "would-scale"
-    FAILED = "failed"
-    OBSERVED = "observed"
-    """Someone else changed the count."""
-    HELD = "held"
-
-
 @frozen(kw_only=True)
-class LogEntry:
+class RecentEntry:
     """An action, a hold or someone else's change, as `status` lists it."""
 
     time: float
@@ -46,7 +35,7 @@ class LogEntry:
 
 
 @define
-class DecisionLog:
+class RecentPast:
     """One policy's. Samples are packed, since ten thousand policies hold over half a million."""
 
     target: str = ""
@@ -56,9 +45,9 @@ class DecisionLog:
     _times: "array[float]" = field(factory=lambda: array("d"))
     _values: "array[float]" = field(factory=lambda: array("f"))
     """For each time: desired, running, wanted, and a metric for each of `checks`. NaN is a gap."""
-    _actions: list[LogEntry] = field(factory=list)
+    _actions: list[RecentEntry] = field(factory=list)
     # Apart, so that a hold that flaps pushes out no action.
-    _holds: list[LogEntry] = field(factory=list)
+    _holds: list[RecentEntry] = field(factory=list)
     _state: str | None = None
     _room: int = _FEWEST
 
@@ -79,11 +68,13 @@ class DecisionLog:
 
     def hold(self, time: float, state: str | None, reason: str) -> None:
         if state != self._state and state not in _NOT_NEWS:
-            self._holds.append(LogEntry(time=time, kind=EntryKind.HELD, state=state, reason=reason))
+            self._holds.append(
+                RecentEntry(time=time, kind=EntryKind.HELD, state=state, reason=reason)
+            )
             del self._holds[: -max(self._room // 24, 5)]
         self._state = state
 
-    def note(self, entry: LogEntry) -> None:
+    def note(self, entry: RecentEntry) -> None:
         last = self._actions[-1] if self._actions else None
         # A refusal comes again on every tick.
         if not (
@@ -96,7 +87,7 @@ class DecisionLog:
     def compare(self, outcome: str) -> None:
         self.compared = (self.compared or Counter()) + Counter([outcome])
 
-    def entries(self) -> list[LogEntry]:
+    def entries(self) -> list[RecentEntry]:
         """Newest first."""
         return sorted((*self._actions, *self._holds), key=lambda each: each.time)[::-1]
 
@@ -119,16 +110,16 @@ class DecisionLog:
 
 
 @define
-class DecisionLogs:
-    """The subscriber that keeps a decision log for each policy."""
+class RecentPasts:
+    """The subscriber that keeps each policy's recent past."""
 
     now: Callable[[], float]
-    _logs: dict[str, DecisionLog] = field(factory=dict)
+    _logs: dict[str, RecentPast] = field(factory=dict)
 
-    def of(self, policy_id: str, target: str) -> DecisionLog:
+    def of(self, policy_id: str, target: str) -> RecentPast:
         """An empty one if the policy has not been evaluated on this target."""
         log = self._logs.get(policy_id)
-        return log if log and log.target == target else DecisionLog(target)
+        return log if log and log.target == target else RecentPast(target)
 
     def notice(self, event: events.AgentEvent) -> None:
         if not isinstance(event, events.PolicyEvent | events.ScaleFailed):
@@ -158,5 +149,5 @@ class DecisionLogs:
             case events.PolicyStopped():
                 self._logs.pop(event.policy.id, None)
 
-    def _entry(self, kind: EntryKind, reason: str, before: int | None, count: int) -> LogEntry:
-        return LogEntry(time=self.now(), kind=kind, reason=reason, before=before, count=count)
+    def _entry(self, kind: EntryKind, reason: str, before: int | None, count: int) -> RecentEntry:
+        return RecentEntry(time=self.now(), kind=kind, reason=reason, before=before, count=count)

@@ -1,0 +1,139 @@
+"""Puts together what several logs, and Nomad's own events, know of one period. Pure."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import attrs
+
+from autoscaler.api.history.views import History, Period, Report, Usage
+from autoscaler.decide.decision import EVIDENCE
+from autoscaler.decide.policy import Policy
+from autoscaler.decide.reasoning import Step
+from autoscaler.events.decision_log.entries import CHANGES, HOUR, Entry, EntryKind, Totals
+from autoscaler.nomad.api import ScalingEvent
+from autoscaler.text.truncation import cut
+
+_CLOCKS_DIFFER_BY = 60.0
+
+
+def history_of(parts: Sequence[History], period: Period) -> History:
+    # One that is being written can be in both the file and the queue.
+    every = list(dict.fromkeys(entry for part in parts for entry in part.entries))
+    every.sort(key=lambda entry: -entry.time)
+    latest: dict[tuple[str, bool], Entry] = {}
+    for entry in sorted((e for part in parts for e in part.earlier), key=lambda e: e.time):
+        latest[entry.name, entry.kind in CHANGES] = entry
+    # A change of the count ends whatever state came before it.
+    earlier = [e for e in latest.values() if e.time >= latest.get((e.name, True), e).time]
+    hours = _summed((each for part in parts for each in part.hours), by_hour=True)
+    return History(
+        since=period.since,
+        until=period.until,
+        entries=tuple(every[: period.limit]),
+        more=len(every) > period.limit or any(part.more for part in parts),
+        earlier=tuple(sorted(earlier, key=lambda entry: -entry.time)),
+        hours=tuple(sorted(hours, key=lambda each: (each.time, each.name))),
+        gaps=tuple(dict.fromkeys(gap for part in parts for gap in part.gaps)),
+    )
+
+
+def selected(entries: Iterable[Entry], ids: Sequence[str] | None, period: Period) -> History:
+    """As a file would answer, of entries that are in none. They come oldest first."""
+    ours = [e for e in entries if (e.state != "steady" if ids is None else e.id in ids)]
+    before = (e for e in ours if e.time < period.since and e.kind in (*CHANGES, EntryKind.HELD))
+    return History(
+        since=period.since,
+        until=period.until,
+        entries=tuple(e for e in ours[::-1] if period.since <= e.time <= period.until),
+        earlier=() if ids is None else tuple(before),
+    )
+
+
+def unrecorded(
+    policy: Policy, events: Sequence[ScalingEvent], known: Sequence[Entry]
+) -> Iterator[Entry]:
+    """Entries for those of a group's scaling events that no log has."""
+    left = [event for event in events if event.count is not None]
+    for entry in (each for each in known if each.kind in CHANGES):
+        alike = [
+            (abs(e.time / 1e9 - entry.time), n)
+            for n, e in enumerate(left)
+            if e.count == entry.count
+        ]
+        if alike and min(alike)[0] <= _CLOCKS_DIFFER_BY + policy.interval:
+            del left[min(alike)[1]]
+    for event in left:
+        yield Entry(
+            time=event.time / 1e9,
+            id=policy.id,
+            name=policy.name,
+            kind=EntryKind.SCALED if "nomad_policy_id" in event.meta else EntryKind.OBSERVED,
+            before=event.previous_count,
+            count=event.count,
+            reason=cut(event.message, 1000) or "it gives no reason",
+            steps=tuple(_evidence(event)),
+        )
+
+
+def _evidence(event: ScalingEvent) -> Iterator[Step]:
+    check, value, target = (event.meta.get(key) for key in EVIDENCE.values())
+    if check is not None:
+        reads = f" read {value:.6g}" if isinstance(value, int | float) else " decided"
+        aim = "" if target is None else f", and its target was {target}"
+        yield Step("check", cut(f'"{check}"{reads}{aim}', 1000))
+
+
+def whole_hours(period: Period) -> Period:
+    return attrs.evolve(period, since=period.since // HOUR * HOUR)
+
+
+def report_of(
+    totals: Iterable[Totals], period: Period, gaps: Iterable[str], *, shadow: bool
+) -> Report:
+    """`shadow` says that there is a verdict even if nothing has been compared."""
+    summed = sorted(_summed(totals, by_hour=False), key=_worst_first)
+    compared = any(each.agreed or each.differed or each.missed for each in summed)
+    return Report(
+        since=period.since,
+        until=period.until,
+        matched=len(summed),
+        policies=tuple(map(_usage, summed[: period.limit])),
+        verdict=_verdict(summed) if shadow or compared else None,
+        gaps=tuple(dict.fromkeys(gaps)),
+    )
+
+
+def _summed(totals: Iterable[Totals], *, by_hour: bool) -> Iterable[Totals]:
+    summed: dict[tuple[str, float], Totals] = {}
+    for each in totals:
+        key = each.id, each.time if by_hour else 0
+        summed.setdefault(key, Totals(id=each.id, name=each.name, time=each.time)).add(each)
+    return summed.values()
+
+
+def _worst_first(totals: Totals) -> tuple[int, float, float, str]:
+    trouble = totals.short_seconds + totals.blocked_seconds + totals.failing_seconds
+    # A deployment blocks every policy for moments, which must not outrank one that flaps.
+    minutes = trouble // 60 + 5 * totals.reversals
+    return -totals.differed - totals.missed, -minutes, -totals.instance_seconds, totals.name
+
+
+def _usage(totals: Totals) -> Usage:
+    return Usage(
+        **attrs.asdict(totals),
+        instance_hours=round(totals.instance_seconds / HOUR, 3),
+        fixed_instance_hours=round((totals.peak or 0) * totals.seconds / HOUR, 3),
+    )
+
+
+def _verdict(summed: Sequence[Totals]) -> str:
+    agreed, differed, missed = (
+        sum(getattr(each, name) for each in summed) for name in ("agreed", "differed", "missed")
+    )
+    if not (agreed or differed or missed):
+        return "no verdict yet: there has been no change to compare"
+    changes = f"it agreed with {agreed} of {agreed + differed} real changes"
+    if not (differed or missed):
+        return f"no difference: {changes}, and wanted no other"
+    apart = sum(bool(each.differed or each.missed) for each in summed)
+    lone = f", and wanted {missed} that nobody made" if missed else ""
+    return f"it differs on {apart} of {len(summed)} policies: {changes}{lone}"

@@ -1,0 +1,94 @@
+"""The history and the report as lines for a terminal. The caller escapes each line."""
+
+from collections.abc import Iterator, Sequence
+
+from autoscaler.api.history.views import History, Report, Usage
+from autoscaler.api.status.terminal_text import labelled, rough_span
+from autoscaler.events.decision_log.entries import HOUR, Entry, EntryKind
+from autoscaler.text.moments import local_second
+from autoscaler.text.table import aligned
+
+_WIDEST = 60
+
+
+def history(found: History, width: int | None, *, brief: bool, at: float | None) -> Iterator[str]:
+    """Oldest first, as a log is read."""
+    yield from _gaps(found.gaps)
+    if found.earlier and not found.more:
+        yield "Before this period"
+        yield from _entries(found.earlier, width, brief=brief)
+        yield ""
+    yield f"From {local_second(found.since)} to {local_second(found.until)}"
+    if found.more:
+        yield f"These are the newest {len(found.entries)}. Raise -limit, or name a shorter period."
+    yield from _entries(found.entries, width, brief=brief)
+    if not found.entries:
+        yield "Nothing is recorded."
+    for hour in (each for each in found.hours if at and 0 <= at - each.time < HOUR):
+        counts = hour.peak if hour.low == hour.peak else f"{hour.low} to {hour.peak}"
+        watched = f"was evaluated for {rough_span(hour.seconds)}" + f", at {counts}" * bool(
+            hour.seconds
+        )
+        yield from ("", f"In the hour from {local_second(hour.time)}, {hour.name} {watched}.")
+
+
+def _entries(entries: Sequence[Entry], width: int | None, *, brief: bool) -> Iterator[str]:
+    for entry in reversed(entries):
+        source = f" [{entry.agent}]" if entry.agent else " [from Nomad's scaling events]"
+        what = f"{entry.name or 'the agent'}  {_what(entry)}"
+        if brief:
+            yield f"{local_second(entry.time)}  {what}: {entry.reason}"
+            continue
+        yield f"{local_second(entry.time)}  {what}{source}"
+        rows = [("why", entry.reason), *((step.stage, step.text) for step in entry.steps)]
+        yield from labelled(((f"    {label}", text) for label, text in rows), width)
+
+
+def _what(entry: Entry) -> str:
+    move = f"{entry.before} -> {entry.count}"
+    if entry.kind == EntryKind.OBSERVED:
+        differs = entry.wanted not in (None, entry.count)
+        return f"went {move}" + f", where this agent wanted {entry.wanted}" * differs
+    if entry.kind in (EntryKind.SCALED, EntryKind.WOULD_SCALE, EntryKind.FAILED):
+        return f"{entry.kind.replace('-', ' ')} {move}"
+    if entry.kind == EntryKind.HELD:
+        return f"{entry.state}" + f" at {entry.count}" * (entry.count is not None)
+    return f"{entry.kind} {entry.state or ''}".rstrip()
+
+
+def report(found: Report) -> Iterator[str]:
+    yield from _gaps(found.gaps)
+    yield f"From {local_second(found.since)} to {local_second(found.until)}"
+    if found.verdict:
+        yield f"Shadow: {found.verdict}."
+    if not found.policies:
+        yield "Nothing is recorded."
+        return
+    head = ["POLICY", "WATCHED", "COUNT", "INSTANCE-H", "AT PEAK", "SAVED", "SHORT", "BLOCKED"]
+    head += ["FAILING", "ACTIONS", "REVERSALS", "AGREED", "DIFFERED", "MISSED"]
+    columns = len(head) - (0 if found.verdict else 3)
+    rows = [row[:columns] for row in (head, *map(_row, found.policies))]
+    yield from ("", *aligned(rows, numbers_from=1, widest=_WIDEST))
+    if left := found.matched - len(found.policies):
+        yield f"... and {left} more, which -limit shows"
+
+
+def _row(usage: Usage) -> list[str]:
+    fixed, used = usage.fixed_instance_hours, usage.instance_hours
+    troubles = usage.short_seconds, usage.blocked_seconds, usage.failing_seconds
+    numbers = usage.actions, usage.reversals, usage.agreed, usage.differed, usage.missed
+    return [
+        usage.name,
+        rough_span(usage.seconds),
+        "-" if usage.peak is None else f"{usage.low}..{usage.peak}",
+        f"{used:,.1f}",
+        f"{fixed:,.1f}",
+        f"{max(1 - used / fixed, 0):.0%}" if fixed else "-",
+        *(rough_span(each) if each else "-" for each in troubles),
+        *map(str, numbers),
+    ]
+
+
+def _gaps(gaps: Sequence[str]) -> Iterator[str]:
+    if gaps:
+        yield from (*(f" ! {gap}" for gap in gaps), "")

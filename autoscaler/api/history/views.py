@@ -1,0 +1,59 @@
+"""The values that the routes about the past serve. A field is never renamed or removed."""
+
+from attrs import define, frozen
+
+from autoscaler.api.status.views import AgentView
+from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.text.about import about
+
+MOST_ENTRIES = 5000
+
+
+@frozen(kw_only=True)
+class Period:
+    """What a request for the history or the report asks for."""
+
+    since: float
+    until: float
+    policy: str = ""
+    """As an operator names one. Empty for all."""
+    limit: int = 200
+    is_local: bool = False
+    """The other agents and Nomad are not asked."""
+
+
+@frozen(kw_only=True)
+class History:
+    """What happened in a period."""
+
+    agent: AgentView | None = about("Null if it was read from a file.", None)
+    since: float
+    until: float
+    entries: tuple[Entry, ...] = about("Newest first.", ())
+    more: bool = about("The period has older entries than these.", False)
+    earlier: tuple[Entry, ...] = about(
+        "For a named policy, its last change of count and of state before the period.", ()
+    )
+    hours: tuple[Totals, ...] = about("For a named policy, oldest first. A gap has none.", ())
+    gaps: tuple[str, ...] = about("Why something may be missing.", ())
+
+
+@define(kw_only=True)
+class Usage(Totals):
+    """A policy's row in the report."""
+
+    instance_hours: float
+    fixed_instance_hours: float = about("Those of a count fixed at its peak, for the same time.")
+
+
+@frozen(kw_only=True)
+class Report:
+    """What each policy has cost and suffered in a period of whole hours."""
+
+    agent: AgentView | None = about("Null if it was read from a file.", None)
+    since: float
+    until: float
+    matched: int = about("How many policies it has anything on.", 0)
+    policies: tuple[Usage, ...] = about("Worst first.", ())
+    verdict: str | None = about("For a shadow, how it compares over all policies.", None)
+    gaps: tuple[str, ...] = about("Why something may be missing.", ())

@@ -1,0 +1,4 @@
+"""The decision log: what the agent did and why, for people to read. No decision reads it.
+
+Imports `runtime` and below.
+"""

@@ -1,0 +1,87 @@
+"""What the decision log holds. The routes serve these values, so a field is never renamed."""
+
+import enum
+
+from attrs import define, frozen
+
+from autoscaler.decide.reasoning import Step
+from autoscaler.text.about import about
+
+HOUR = 3600
+
+
+class EntryKind(enum.StrEnum):
+    """What an entry tells of."""
+
+    SCALED = "scaled"
+    WOULD_SCALE = "would-scale"
+    FAILED = "failed"
+    OBSERVED = "observed"
+    """Someone else changed the count."""
+    MISSED = "missed"
+    """A shadow has long wanted a change that nobody made."""
+    HELD = "held"
+    DRAIN = "drain"
+    CONDITION = "condition"
+    ALERT = "alert"
+    CLEARED = "cleared"
+    AGENT = "agent"
+
+
+CHANGES = (EntryKind.SCALED, EntryKind.OBSERVED)
+"""The kinds after which the count is another."""
+
+
+@frozen(kw_only=True)
+class Entry:
+    """One thing that happened."""
+
+    time: float
+    id: str = about("The policy's. Empty, as is name, for the agent as a whole.", "")
+    name: str = ""
+    kind: str = about(f"One of {', '.join(EntryKind)}.")
+    state: str | None = about("The state that began, the drain's step or the alert's name.", None)
+    before: int | None = None
+    count: int | None = None
+    wanted: int | None = about("For a change that a shadow observed, what it would have set.", None)
+    reason: str
+    steps: tuple[Step, ...] = about("From the metrics to the final count.", ())
+    agent: str = about("Who recorded it. Empty if it is one of Nomad's scaling events.", "")
+
+
+@define(kw_only=True)
+class Totals:
+    """One policy's sums over an hour, or over a report's period."""
+
+    id: str
+    name: str
+    time: float = about("The start of its first hour.")
+    seconds: float = about("For how long an agent evaluated it, and knew its count.", 0.0)
+    instance_seconds: float = about("The desired count, summed over those.", 0.0)
+    low: int | None = None
+    peak: int | None = None
+    short_seconds: float = about("At max, while a check wanted more.", 0.0)
+    blocked_seconds: float = about("A change could not be written, or a release had failed.", 0.0)
+    failing_seconds: float = about("Held by a failed check, or with no status.", 0.0)
+    actions: int = 0
+    reversals: int = about("Actions against the direction of one in the 30 minutes before.", 0)
+    agreed: int = about("For a shadow, real changes that it would have made too.", 0)
+    differed: int = about("Real changes to another count.", 0)
+    missed: int = about("Changes that it long wanted, and nobody made.", 0)
+
+    def include(self, count: int) -> None:
+        self.low = count if self.low is None else min(self.low, count)
+        self.peak = count if self.peak is None else max(self.peak, count)
+
+    def add(self, other: "Totals") -> None:
+        self.time = min(self.time, other.time)
+        for name in SUMS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for count in (each for each in (other.low, other.peak) if each is not None):
+            self.include(count)
+
+
+SUMS = (
+    *("seconds", "instance_seconds", "short_seconds", "blocked_seconds", "failing_seconds"),
+    *("actions", "reversals", "agreed", "differed", "missed"),
+)

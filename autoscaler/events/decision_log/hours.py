@@ -1,0 +1,68 @@
+"""Adds up each policy's counts and troubles by the hour."""
+
+import math
+
+from attrs import define, field
+
+from autoscaler.decide.policy import Policy
+from autoscaler.events.decision_log.entries import HOUR, Totals
+from autoscaler.sdk import Direction
+
+_REVERSAL_WITHIN = 1800.0
+_BLOCKED = ("blocked", "release-failed", "scale-failed")
+_FAILING = ("failed-check", "no-status")
+
+
+@define
+class HourCounter:
+    """One policy's. Whatever was last seen is taken to hold until the next evaluation."""
+
+    policy: Policy
+    desired: int | None = None
+    state: str = "steady"
+    is_short: bool = False
+    _time: float = -math.inf
+    _last_action: tuple[float, Direction] = (-math.inf, Direction.NONE)
+    _open: list[Totals] = field(factory=list)
+
+    def advance(self, now: float) -> bool:
+        """Count the time since the last call. False after a gap, of which nothing is known."""
+        start, self._time = self._time, now
+        if not 0 <= now - start <= 3 * self.policy.interval + 60:
+            self.desired = None
+            return False
+        while start < now:
+            totals = self.at(start)
+            seconds = min(now, totals.time + HOUR) - start
+            if (desired := self.desired) is not None:
+                totals.seconds += seconds
+                totals.instance_seconds += desired * seconds
+                if desired != totals.peak:
+                    totals.include(desired)
+            if self.is_short:
+                totals.short_seconds += seconds
+            if self.state in _BLOCKED:
+                totals.blocked_seconds += seconds
+            elif self.state in _FAILING:
+                totals.failing_seconds += seconds
+            start = totals.time + HOUR
+        return True
+
+    def acted(self, now: float, direction: Direction) -> None:
+        (then, earlier), self._last_action = self._last_action, (now, direction)
+        totals = self.at(now)
+        totals.actions += 1
+        totals.reversals += direction is not earlier and now - then <= _REVERSAL_WITHIN
+
+    def at(self, time: float) -> Totals:
+        if not (self._open and 0 <= time - self._open[-1].time < HOUR):
+            policy = self.policy
+            # While the file cannot be written, a day's worth waits.
+            del self._open[:-24]
+            self._open.append(Totals(id=policy.id, name=policy.name, time=time // HOUR * HOUR))
+        return self._open[-1]
+
+    def take(self) -> list[Totals]:
+        """What has been counted since the last call."""
+        taken, self._open = self._open, []
+        return taken

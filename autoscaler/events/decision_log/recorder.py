@@ -1,0 +1,190 @@
+"""Turns events into the decision log's entries and hourly totals. It never touches the disk."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import structlog
+import trio
+from attrs import define, field
+
+from autoscaler.decide.decision import HELD_BY_A_PIN, Decision, Hold
+from autoscaler.decide.policy import Policy
+from autoscaler.decide.reasoning import Step, steps_of
+from autoscaler.events.decision_log.entries import Entry, EntryKind, Totals
+from autoscaler.events.decision_log.hours import HourCounter
+from autoscaler.events.log.lines import describe_drain
+from autoscaler.events.redaction import Redact
+from autoscaler.runtime import events
+from autoscaler.text.truncation import cut
+
+BACKLOG = 10_000
+# Or a noisy metric would fill the log. The state that stands after this long is recorded then.
+_HOLD_EVERY = 60.0
+_LONGEST_TEXT = 1000
+_AT_REST = (Hold.STEADY, Hold.CONVERGING)
+
+
+@define
+class _Track:
+    """What the log last said of a policy."""
+
+    hours: HourCounter
+    recorded: tuple[object, ...] = ()
+    """The state, the pause and the pin."""
+    recorded_at: float = -math.inf
+
+
+@define
+class Recorder:
+    """The subscriber that feeds the decision log. Secrets are masked before anything is kept."""
+
+    agent: str
+    now: Callable[[], float]
+    redact: Redact
+    entries: deque[Entry] = field(factory=lambda: deque(maxlen=BACKLOG))
+    """Those that have yet to be written. With no file, they are all the history that there is."""
+    filled: trio.Event = field(factory=trio.Event)
+    _tracks: dict[str, _Track] = field(factory=dict)
+    _of_the_stopped: deque[Totals] = field(factory=lambda: deque(maxlen=BACKLOG))
+
+    def notice(self, event: events.AgentEvent) -> None:
+        match event:
+            case events.Decided(decision=decision):
+                self._decided(event.policy, decision)
+            case events.Scaled(action=action):
+                track = self._track(event.policy)
+                track.hours.acted(self.now(), action.direction)
+                if not action.dry_run:
+                    track.hours.desired = action.count
+                track.hours.state, track.recorded = "steady", ("steady", *_orders(event.decision))
+                kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
+                move = {"before": action.basis.desired, "count": action.count}
+                self._add(kind, action.reason, event.policy, steps_of(event.decision), **move)
+            case events.ScaleFailed(action=action):
+                self._track(event.policy).hours.state = "scale-failed"
+                if not event.is_repeat:
+                    why = f"{event.message}: {event.cause}"
+                    steps = steps_of(event.decision, outcome=why)
+                    move = {"before": action.basis.desired, "count": action.count}
+                    self._add(EntryKind.FAILED, why, event.policy, steps, **move)
+            case events.ScaleBlocked(decision=decision):
+                why = f"{decision.shaped} is wanted, but {event.reason}"
+                self._hold(self._track(event.policy), "blocked", why, decision)
+            case events.ScaledByOthers():
+                if event.wanted is not None:
+                    totals = self._track(event.policy).hours.at(self.now())
+                    totals.agreed += event.wanted == event.count
+                    totals.differed += event.wanted != event.count
+                counts = {"before": event.before, "count": event.count, "wanted": event.wanted}
+                self._add(EntryKind.OBSERVED, event.reason, event.policy, (), **counts)
+            case events.ShadowUnfollowed(decision=decision):
+                self._track(event.policy).hours.at(self.now()).missed += 1
+                counts = {"before": event.count, "count": event.count, "wanted": decision.shaped}
+                self._add(
+                    EntryKind.MISSED, event.reason, event.policy, steps_of(decision), **counts
+                )
+            case events.PolicyStopped():
+                if stopped := self._tracks.pop(event.policy.id, None):
+                    self._of_the_stopped.extend(stopped.hours.take())
+                    why = "the policy was removed or disabled, or its job was stopped"
+                    self._add(EntryKind.HELD, why, event.policy, state="disabled")
+            case events.AlertFired():
+                why = f"{event.message}: {event.cause}"
+                self._add(EntryKind.ALERT, why, event.subject, state=event.alert)
+            case events.AlertResolved():
+                self._add(EntryKind.CLEARED, event.message, event.subject, state=event.alert)
+            case events.ConditionRaised(is_repeat=False):
+                self._add(EntryKind.CONDITION, f"{event.message}: {event.cause}", _in_context())
+            case events.ConditionCleared():
+                self._add(EntryKind.CLEARED, event.message, _in_context())
+            case events.DrainAdvanced():
+                self._add(EntryKind.DRAIN, describe_drain(event), _in_context(), state=event.stage)
+            case events.ConfigRefused(errors=[error, *_]):
+                self.of_the_agent(f"a reload was refused: {error.place}: {error.message}")
+            case events.ConfigReloaded():
+                self.of_the_agent("reloaded")
+            case events.LeaseChanged():
+                self.of_the_agent(event.message)
+
+    def of_the_agent(self, what: str) -> None:
+        self._add(EntryKind.AGENT, what, None)
+
+    def take_hours(self) -> list[Totals]:
+        taken = [totals for track in self._tracks.values() for totals in track.hours.take()]
+        taken += self._of_the_stopped
+        self._of_the_stopped.clear()
+        return taken
+
+    def _track(self, policy: Policy) -> _Track:
+        """With its hours counted up to now."""
+        if (track := self._tracks.get(policy.id)) is None:
+            track = self._tracks[policy.id] = _Track(HourCounter(policy))
+        track.hours.policy = policy
+        if not track.hours.advance(self.now()):
+            track.recorded = ()
+        return track
+
+    def _decided(self, policy: Policy, decision: Decision) -> None:
+        track, hold = self._track(policy), decision.hold
+        if status := decision.status:
+            track.hours.desired = 0 if status.stopped else status.desired
+        track.hours.is_short = decision.is_short
+        if hold is None:
+            return  # What comes of its action says what state it is in.
+        state, reason = "steady" if hold in _AT_REST else str(hold), decision.reason
+        if (pin := decision.policy.pin) and hold in HELD_BY_A_PIN:
+            state, reason = "pinned", str(pin)
+        elif decision.pause and state == "steady":
+            state, reason = "paused", str(decision.pause)
+        self._hold(track, state, reason, decision)
+
+    def _hold(self, track: _Track, state: str, reason: str, decision: Decision) -> None:
+        track.hours.state, key = state, (state, *_orders(decision))
+        if key == track.recorded:
+            return
+        if key[1:] == track.recorded[1:] and 0 <= self.now() - track.recorded_at < _HOLD_EVERY:
+            return
+        steps = () if state == "steady" else steps_of(decision, outcome=reason)
+        # The first says only where the log begins, and must not delay the next.
+        track.recorded, track.recorded_at = key, self.now() if track.recorded else -math.inf
+        count = decision.status.desired if decision.status else None
+        self._add(EntryKind.HELD, reason, decision.policy, steps, state=state, count=count)
+
+    def _add(
+        self,
+        kind: EntryKind,
+        reason: str,
+        policy: Policy | events.Subject | None,
+        steps: Iterable[Step] = (),
+        **details: Any,
+    ) -> None:
+        policy_id, name = (policy.id, policy.name) if policy else ("", "")
+
+        def clean(text: str) -> str:
+            # Twice as much is searched, so that a secret on the edge is seen whole.
+            return cut(self.redact(text[: 2 * _LONGEST_TEXT], policy_id), _LONGEST_TEXT)
+
+        entry = Entry(
+            time=self.now(),
+            id=policy_id,
+            name=name,
+            kind=kind,
+            reason=clean(reason),
+            steps=tuple(Step(step.stage, clean(step.text)) for step in steps),
+            agent=self.agent,
+            **details,
+        )
+        self.entries.append(entry)
+        self.filled.set()
+
+
+def _orders(decision: Decision) -> tuple[object, object]:
+    return decision.pause, decision.policy.pin
+
+
+def _in_context() -> events.Subject | None:
+    """The policy whose task this is, as its log lines name it."""
+    bound = structlog.contextvars.get_contextvars()
+    return events.Subject(bound["policy_id"], bound["policy"]) if "policy_id" in bound else None

@@ -1,0 +1,88 @@
+"""Sets what a shadow wants beside what really happens, leaving out the luck of tick timing."""
+
+import math
+
+from autoscaler.decide import settings
+from autoscaler.decide.decision import Decision, Hold, decide, needs_checks
+from autoscaler.decide.history import History
+from autoscaler.horizontal.checks import run_checks
+from autoscaler.horizontal.state import CountState
+from autoscaler.runtime.controller import PolicyRun
+from autoscaler.runtime.events import ShadowUnfollowed, emit
+from autoscaler.sdk import Status
+from autoscaler.text.duration import span
+
+# The other autoscaler asked its source a moment before its scaling event.
+_QUERY_TO_EVENT = 2.0
+_NOISE = 0.1
+
+
+async def in_its_place(
+    run: PolicyRun, own: CountState, known: History, changed: Status
+) -> tuple[int | None, str]:
+    """What the shadow would have made of the old count, and why. None if it cannot tell.
+
+    The other autoscaler decided at some time between the shadow's last tick and the change. So the
+    two agree on any count that lies between those that the shadow wanted at either end.
+    """
+    earlier, count = own.evaluations.last_with_status, changed.desired
+    if changed.set_by_release:
+        return None, "a deploy set the count"
+    if earlier is None or (status := earlier.status) is None:
+        return None, "there is no earlier evaluation to compare it with"
+    policy, now = earlier.policy, run.runtime.now()
+    then = min(changed.last_event.time, now) if changed.last_event else now
+    decisions = [earlier]
+    for time in sorted({max(then - back, earlier.time) for back in (_QUERY_TO_EVENT, 0)}):
+        asks = needs_checks(policy, status)
+        ballots = await run_checks(run, policy, status, known, time) if asks else ()
+        window = own.evaluations.stabilization
+        decisions.append(decide(policy, status, ballots, known, time, run.pause(), window))
+    wants = [_wants(each, status) for each in decisions]
+    if run.policy.target in run.plugins.node_groups:
+        wants.append(status.desired)  # A node group gets there in steps.
+    nearest = min(decisions[::-1], key=lambda each: abs(_wants(each, status) - count))
+    if min(wants) <= count <= max(wants):
+        return count, nearest.reason
+    if any(each.is_blind for each in decisions):
+        return None, decisions[-1].reason
+    is_live = not set(policy.plugin_names("apm")).isdisjoint(run.plugins.without_history)
+    if is_live and abs(_wants(nearest, status) - count) <= math.ceil(_NOISE * count):
+        return None, "its source tells only the present, and a moment's noise could explain it"
+    return _wants(nearest, status), nearest.reason
+
+
+def note_whether_followed(run: PolicyRun, own: CountState, decision: Decision) -> None:
+    """Emit once if a change stays wanted for longer than any cooldown of the other could last."""
+    policy, status, actions = run.policy, decision.status, own.actions
+    if status is None:
+        return
+    wanted = _wants(decision, status)
+    # Only a real scale-in finds out whether a node can go. Nor does anyone act on a dry run.
+    cannot_tell = wanted < status.desired and policy.target in run.plugins.node_groups
+    is_dry = settings.parse_bool(policy.target_config.get("dry-run", ""))
+    is_due = decision.action or decision.hold is Hold.COOLDOWN
+    if not is_due or wanted == status.desired or actions.blockage or cannot_tell or is_dry:
+        actions.unfollowed_since = None
+        return
+    actions.unfollowed_since = since = actions.unfollowed_since or decision.time
+    patience = max(policy.cooldown, policy.cooldown_on_scale_up) + 3 * policy.interval + 60
+    if decision.time - since >= patience:
+        actions.unfollowed_since = math.inf
+        why = (
+            f"{wanted} is wanted, and the count has stayed at {status.desired} for {span(patience)}"
+        )
+        target, count = run.state.target, status.desired
+        emit(
+            ShadowUnfollowed(
+                policy=policy, target=target, decision=decision, count=count, reason=why
+            )
+        )
+
+
+def _wants(decision: Decision, status: Status) -> int:
+    """The shadow's own cooldowns and readings run on its own ticks, so those waits do not count."""
+    if decision.action:
+        return decision.action.count
+    waits = decision.hold in (Hold.COOLDOWN, Hold.STALE, Hold.UNSETTLED)
+    return decision.shaped if waits and decision.shaped is not None else status.desired
