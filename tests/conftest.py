@@ -96,4 +96,6 @@ async def world(nursery, tmp_path):
     """The simulated Nomad and a fake Prometheus on the mock clock, and an agent ready to start."""
     world = World(nursery, tmp_path)
     yield world
+    if world.agent and world.agent.state.keeper:
+        world.agent.state.keeper.writer.close()
     assert not world.logged("internal error")

@@ -73,7 +73,8 @@ def policy_gauges(supervisor: Supervisor, board: Board) -> dict[str, Iterator[Me
         for each in listed():
             yield from (((each.id, *labels), 1) for labels in rows_of(each))
 
-    info = lazily(lambda each: [(each.name, each.origin)])
+    # Metrics are open to all, so they name no file.
+    info = lazily(lambda each: [("a policy file" if each.is_a_file else each.name, each.origin)])
     shown = lazily(lambda each: [board.shown(each)[:2]])
     alerts = lazily(lambda each: [(alert.name,) for alert in board.alerts(each)])
     gauges = {

@@ -72,7 +72,7 @@ def start_generation(
 
     if config.policy.pause_path:
         pauses = PauseWatch(pause_store(config, loaded.nomad), runtime.store.pauses, conditions)
-        runtime.store.pauses.ask = pauses.ask
+        runtime.store.pauses.ask, runtime.store.pauses.path = pauses.ask, config.policy.pause_path
         wait = config.nomad.block_query_wait_time
         nursery.start_soon(keep_running, pauses.run, wait, runtime.chance, name="pauses")
         nursery.start_soon(keep_running, wake_for_pins, supervisor, name="pins")

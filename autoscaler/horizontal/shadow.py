@@ -15,6 +15,7 @@ from autoscaler.text.duration import span
 # The other autoscaler asked its source a moment before its scaling event.
 _QUERY_TO_EVENT = 2.0
 _NOISE = 0.1
+_OF_ITS_OWN_TICKS = (Hold.COOLDOWN, Hold.STALE, Hold.UNSETTLED)
 
 
 async def in_its_place(
@@ -42,14 +43,15 @@ async def in_its_place(
     if run.policy.target in run.plugins.node_groups:
         wants.append(status.desired)  # A node group gets there in steps.
     nearest = min(decisions[::-1], key=lambda each: abs(_wants(each, status) - count))
+    why = nearest.choice if nearest.hold in _OF_ITS_OWN_TICKS else nearest.reason
     if min(wants) <= count <= max(wants):
-        return count, nearest.reason
+        return count, why
     if any(each.is_blind for each in decisions):
         return None, decisions[-1].reason
     is_live = not set(policy.plugin_names("apm")).isdisjoint(run.plugins.without_history)
     if is_live and abs(_wants(nearest, status) - count) <= math.ceil(_NOISE * count):
         return None, "its source tells only the present, and a moment's noise could explain it"
-    return _wants(nearest, status), nearest.reason
+    return _wants(nearest, status), why
 
 
 def note_whether_followed(run: PolicyRun, own: CountState, decision: Decision) -> None:
@@ -84,5 +86,5 @@ def _wants(decision: Decision, status: Status) -> int:
     """The shadow's own cooldowns and readings run on its own ticks, so those waits do not count."""
     if decision.action:
         return decision.action.count
-    waits = decision.hold in (Hold.COOLDOWN, Hold.STALE, Hold.UNSETTLED)
+    waits = decision.hold in _OF_ITS_OWN_TICKS
     return decision.shaped if waits and decision.shaped is not None else status.desired

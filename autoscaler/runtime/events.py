@@ -244,7 +244,7 @@ class OrderChanged(AgentEvent):
     """A pause or a pin has been stored, or with no `order`, removed."""
 
     NAME = "order.changed"
-    key: str
+    variable: str
     order: Order | None
 
 

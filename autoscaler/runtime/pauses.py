@@ -49,6 +49,8 @@ class Pauses:
     """None until Nomad has said. False if the token has never had the right, so pausing is off."""
     ask: Callable[[str], Awaitable[Order | None]] | None = None
     """Reads one from Nomad. None if the config turns pausing off."""
+    path: str = ""
+    """That under which the variables are."""
     pins_changed: trio.Event = field(factory=trio.Event)
     _answered: set[str] = field(factory=set)
     """The IDs of the policies whose own pause has been read: a token may cover only some."""
@@ -56,7 +58,7 @@ class Pauses:
 
     def put(self, key: str, order: Order | None) -> None:
         if (before := self.by_key.pop(key, None)) != order:
-            emit(OrderChanged(key=key, order=order))
+            emit(OrderChanged(variable=f"{self.path}/{key}", order=order))
         self.by_key |= {key: order} if order else {}
         if before != order and (isinstance(before, Pin) or isinstance(order, Pin)):
             self.pins_changed.set()

@@ -5,7 +5,8 @@ import json
 import pytest
 import trio
 
-from autoscaler.agent import agent, generation, policy_file_watch
+from autoscaler.agent import agent, policy_file_watch
+from autoscaler.agent.alert_watch import AlertWatch
 from autoscaler.agent.pause_watch import PauseWatch
 from autoscaler.config.catalog import FileCatalog
 from autoscaler.ha.leadership import Leadership
@@ -56,7 +57,7 @@ def take_bugs(world):
         (EventStream, "run", ""),
         (FileCatalog, "deliver", ""),
         (policy_file_watch, "stamps", "policy { watch = true }"),
-        (generation, "look_for_stalls", HOOK),
+        (AlertWatch, "run", HOOK),
         (Leadership, "run", "high_availability { enabled = true }"),
     ],
 )

@@ -170,6 +170,8 @@ async def test_a_dry_run_records_an_event_and_cools_down(world):
     assert (job.desired, world.nomad.counts(job)) == (1, [None, None])
     assert job.events[0]["Message"] == "capped count from 50 to 20 to stay within limits"
     assert job.events[0]["Meta"] == {
+        "nomad_autoscaler.check": "load",
+        "nomad_autoscaler.check.value": 50,
         "nomad_policy_id": job.policy_id,
         "nomad_autoscaler.count.capped": True,
         "nomad_autoscaler.count.original": 50,

@@ -86,7 +86,7 @@ def test_the_manual_lists_every_name():
     names = {each.NAME for each in kinds if hasattr(each, "NAME")} | {"agent.bug"}
     names |= {f"drain.{stage}" for stage in events.DrainStage}
     names |= {"scale.refused", "scale.unknown", "scale.overwrote"}
-    unlogged = {"policy.stalled", "policy.recovered", "scale.unblocked", "policy_file.broke"}
+    unlogged = {"alert.fired", "alert.resolved", "scale.unblocked", "policy_file.broke"}
     section = (
         (ROOT / "docs/configuration.md")
         .read_text()

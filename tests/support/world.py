@@ -31,17 +31,33 @@ class FakePrometheus:
 
     def __init__(self):
         self.values = {}
+        self.at = {}
+        """By query, a function of the time, for a series with a past."""
 
     async def handle(self, request):
         value = self.values.get(request.form["query"], [])
         value = value() if callable(value) else value
         end = float(request.form.get("end") or request.form["time"])
+        if past := self.at.get(request.form["query"]):
+            value = past(end)
         series = [
             {"values": [[end - back, str(each)] for back in range(5, -1, -1)]}
             for each in (value if isinstance(value, list) else [value])
         ]
         data = {"resultType": "matrix", "result": series}
         return httpx.Response(200, json={"status": "success", "data": data})
+
+
+class Routes:
+    """An agent's routes, as a server on the wire."""
+
+    def __init__(self, agent):
+        self.transport = httpx.ASGITransport(build_app(agent), client=("127.0.0.1", 1))
+
+    async def handle(self, request):
+        async with httpx.AsyncClient(transport=self.transport, base_url=request.server) as http:
+            found = await http.get(request.path, params=request.params, headers=request.headers)
+        return httpx.Response(found.status_code, content=found.content)
 
 
 class World:
@@ -51,7 +67,7 @@ class World:
         self.metrics = self.prometheus.values
         self.wire = Wire({NOMAD: self.nomad, PROMETHEUS: self.prometheus})
         self.lines, self.events = [], []
-        self.agent = None
+        self.agent, self.others = None, []
         self.stopped = trio.Event()
         self.policies = directory / "policies"
         self.policies.mkdir()
@@ -66,12 +82,15 @@ class World:
     def policy_file(self, name, text):
         (self.policies / f"{name}.hcl").write_text(text)
 
-    def host(self, *, env=None, run_blocking=inline):
+    def host(self, *, env=None, run_blocking=inline, durable=False, reachable=False):
+        """A `durable` agent keeps its decision log in a file."""
         return Host(
+            state_directory=self.directory / "state" if durable else None,
+            is_reachable=reachable,
             write_log=self.lines.append,
             subscribers=[self.events.append],
             now=self.now,
-            chance=random.Random(0),
+            chance=random.Random(len(self.others)),
             connect=self.wire.connect,
             run_blocking=run_blocking,
             env=env or {},
@@ -94,6 +113,26 @@ class World:
         self.nursery.start_soon(run, self.agent, self.stopped)
         return self.agent
 
+    async def start_another(self, config, *, port=8081, **options):
+        """One more agent, whose routes the others can reach at this port."""
+        path = self.directory / "others" / f"{port}.hcl"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"{config}\nhttp {{ bind_port = {port} }}")
+        self.others.append(scope := trio.CancelScope())
+        host = self.host(durable=True, reachable=True, **options)
+        agent = Agent(Inputs(paths=[str(self.directory / "0.hcl"), str(path)]), host)
+        loaded = await agent.load()
+        assert isinstance(loaded, Loaded), loaded
+        self.wire.servers[f"http://127.0.0.1:{port}"] = Routes(agent)
+
+        async def run():
+            with scope:
+                await agent.run(loaded)
+            agent.state.keeper.writer.close()
+
+        self.nursery.start_soon(run)
+        return agent
+
     async def stop(self):
         self.agent.stop()
         await self.stopped.wait()
@@ -113,8 +152,8 @@ class World:
         found = (s for s in self.agent.exposition().metrics if s.name == name)
         return sum(s.count or s.value for s in found if labels.items() <= dict(s.labels).items())
 
-    async def get(self, path, *, client="127.0.0.1", method="GET", **headers):
-        transport = httpx.ASGITransport(build_app(self.agent), client=(client, 1))
+    async def get(self, path, *, client="127.0.0.1", method="GET", agent=None, **headers):
+        transport = httpx.ASGITransport(build_app(agent or self.agent), client=(client, 1))
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1") as http:
             headers = {name.replace("_", "-"): value for name, value in headers.items()}
             return await http.request(method, path, headers=headers)

@@ -10,6 +10,7 @@ from autoscaler.api.status.views import (
     AgentView,
     CheckView,
     Detail,
+    DrainView,
     Happening,
     NodePlan,
     Pinned,
@@ -93,11 +94,14 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
     yield from _section("Reasoning", [(step.stage, step.text) for step in policy.steps], width)
     if policy.node_plan:
         yield from _node_plan(policy.node_plan, width)
-    drains = [
-        (each.stage, ": ".join(filter(None, (f"{each.node} on {each.instance}", each.waiting_for))))
-        for each in policy.drains
-    ]
+    drains = [(each.stage, _drain(each)) for each in policy.drains]
     yield from _section("Nodes that are leaving", drains, width)
+
+
+def _drain(drain: DrainView) -> str:
+    until = drain.deadline and f"its work is waited for until {utc_minute(drain.deadline)}"
+    details = "; ".join(filter(None, (drain.reason, drain.waiting_for, until or "")))
+    return ": ".join(filter(None, (f"{drain.node} on {drain.instance}", details)))
 
 
 def _check(check: CheckView) -> tuple[str, ...]:

@@ -139,7 +139,8 @@ class DrainView:
     instance: str
     stage: str = about("draining, drained or terminating.")
     deadline: float | None = about("After this its work is no longer waited for.")
-    waiting_for: str = about("What it waits for without a deadline, if anything.", "")
+    waiting_for: str = about("The work that it still waits for, if any.", "")
+    reason: str = about("Why this node goes.", "")
 
 
 @frozen(kw_only=True)

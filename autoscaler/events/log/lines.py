@@ -68,7 +68,13 @@ def write_line(event: AgentEvent) -> None:
             write("info", "policy stopped", policy=policy.name, policy_id=policy.id)
         case events.OrderChanged(order=order):
             begins = utc_minute(order.since) if isinstance(order, Pin) else None
-            write("info", str(order or "resumed"), module="pause", key=event.key, begins=begins)
+            write(
+                "info",
+                str(order or "resumed"),
+                module="pause",
+                variable=event.variable,
+                begins=begins,
+            )
         case events.ShadowUnfollowed():
             write("info", "shadow: nobody else scaled", reason=event.reason)
         case events.LeaseChanged():

@@ -65,7 +65,7 @@ def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) ->
         return {"text": text, "mrkdwn": False, "unfurl_links": False}
     return {
         "event": notice.event,
-        "alert": notice.alert,
+        **({"alert": notice.alert} if notice.alert else {}),
         "time": f"{datetime.fromtimestamp(notice.time, UTC):%Y-%m-%dT%H:%M:%SZ}",
         "agent": agent,
         "message": notice.message,

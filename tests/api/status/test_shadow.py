@@ -1,16 +1,20 @@
 """A shadow and `explain` evaluate everything, and write nothing."""
 
+import math
+import random
+
 import pytest
 import trio
 
 from autoscaler.agent.loading import Inputs
+from autoscaler.api.history.views import Period
 from autoscaler.api.status import terminal_text
 from autoscaler.cli.oneshot.explanation import explain
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.events.redaction import Redactor
 from autoscaler.sdk import PluginError
 from tests.support.wire import refuse
-from tests.support.world import check, file_policy, policy, to_nomad, to_prometheus
+from tests.support.world import EPOCH, check, file_policy, policy, to_nomad, to_prometheus
 
 SHADOW = "shadow = true\n"
 SHARED_WITH_THE_REAL_AGENT = """
@@ -79,7 +83,7 @@ async def test_a_real_change_is_set_beside_what_it_would_have_done(
     assert world.emitted("scale.observed")[0].wanted == 6
 
 
-async def test_what_it_would_have_done_stands_for_as_long_as_its_cooldown(world):
+async def test_a_change_on_a_later_reading_is_no_difference(world):
     world.metrics["load"] = 4
     job = world.nomad.register("web", policy("load"))
     await world.start(SHADOW)
@@ -88,7 +92,56 @@ async def test_what_it_would_have_done_stands_for_as_long_as_its_cooldown(world)
     await trio.sleep(20)
     world.nomad.scale(job, 5)
     await trio.sleep(10)
-    assert world.emitted("scale.observed")[0].wanted == 4
+    (seen,) = world.emitted("scale.observed")
+    assert (seen.wanted, seen.reason) == (5, "scaling up because metric is 5")
+
+
+@pytest.mark.parametrize("later_by", [1, 4.5, 9])
+@pytest.mark.parametrize(("target", "differs"), [(10, False), (13, True)])
+async def test_it_differs_from_another_agent_only_if_their_policies_do(
+    world, nursery, tmp_path_factory, later_by, target, differs
+):
+    def total(time):
+        return 60 + 45 * math.sin(time / 200) + random.Random(int(time)).uniform(-15, 15)
+
+    def running(time):
+        counts = [n for at, _, n in world.nomad.writes if at + EPOCH < time]
+        return counts[-1] if counts else 6
+
+    def with_target(value):
+        strategy = f'strategy "target-value" {{ target = {value} }}'
+        return file_policy("web", cooldown="45s").replace('strategy "pass-through" {}', strategy)
+
+    world.prometheus.at["load"] = lambda time: total(time) / running(time)
+    job = world.nomad.register("web", count=6)
+    world.policy_file("web", with_target(10))
+    await world.start()
+    await trio.sleep(later_by)
+    (copy := tmp_path_factory.mktemp("copy") / "web.hcl").write_text(with_target(target))
+    shadow = await world.start_another(SHADOW + f'policy {{ dir = "{copy.parent}" }}')
+    await trio.sleep(1800)
+    world.nomad.release(job, cpu=200, count=19)
+    await trio.sleep(1800)
+
+    report = await shadow.status.report(Period(since=EPOCH, until=world.now()))
+    (row,) = report.policies
+    assert row.agreed + row.differed > 40
+    assert (row.differed > 20, row.differed > 0) == (differs, differs)
+    assert report.verdict.startswith("it differs on 1 of 1" if differs else "no difference")
+
+
+@pytest.mark.parametrize(("dry_run", "missed"), [("", 1), ('dry-run = "true"', 0)])
+async def test_a_change_that_nobody_makes_is_one_difference(world, dry_run, missed):
+    world.metrics["load"] = 4
+    world.nomad.register("web")
+    world.policy_file("web", file_policy("web", cooldown="1m", target=dry_run))
+    await world.start(SHADOW, durable=True)
+    await trio.sleep(140)
+    assert not world.emitted("shadow.unfollowed")
+    await trio.sleep(900)
+    report = (await world.get("/v1/report")).json()
+    assert report["policies"][0]["missed"] == missed
+    assert ("wanted 1 that nobody made" in report["verdict"]) == bool(missed)
 
 
 async def test_a_shadow_that_cannot_read_the_metric_neither_agrees_nor_differs(world):

@@ -89,7 +89,9 @@ async def test_a_failure_that_lasts_is_posted_once(world, hook):
         await world.agent.reload()
     await trio.sleep(1)
     messages = ["cannot scale", "reload failed", "a policy file has errors"]
-    assert hook.got("event", "message") == [("failure", each) for each in messages]
+    got = hook.got("event", "message")
+    assert [message for event, message in got if event == "failure"] == messages
+    assert [each for each in got if each[0] != "failure"] == [("stall", "stalled")]
 
 
 async def test_a_stall_and_its_end_are_posted_once_each_across_reloads(world, hook):
