@@ -352,6 +352,9 @@ def _wait_to_settle(
     arrived = status.running + status.unusable >= status.desired
     if status.settled or (policy.behavior and arrived and wanted.count > status.desired):
         return wanted
+    # An ordered floor is an absolute count, so it cannot be met twice.
+    if (policy.pin or policy.raised_by) and status.desired < wanted.count == policy.min:
+        return wanted
     since = now if history.unsettled_since is None else history.unsettled_since
     if now - since >= policy.settle_timeout:
         # Capacity that never arrived may be withdrawn; capacity that did may not.

@@ -12,8 +12,8 @@ from autoscaler.runtime.events import ShadowUnfollowed, emit
 from autoscaler.sdk import Status
 from autoscaler.text.duration import span
 
-# The other autoscaler asked its source a moment before its scaling event.
-_QUERY_TO_EVENT = 2.0
+# The other autoscaler asked its source about this long before its scaling event.
+_QUERY_TO_EVENT = (2.0, 0.01)
 _NOISE = 0.1
 _OF_ITS_OWN_TICKS = (Hold.COOLDOWN, Hold.STALE, Hold.UNSETTLED)
 
@@ -34,7 +34,7 @@ async def in_its_place(
     policy, now = earlier.policy, run.runtime.now()
     then = min(changed.last_event.time, now) if changed.last_event else now
     decisions = [earlier]
-    for time in sorted({max(then - back, earlier.time) for back in (_QUERY_TO_EVENT, 0)}):
+    for time in sorted({max(then - back, earlier.time) for back in _QUERY_TO_EVENT}):
         asks = needs_checks(policy, status)
         ballots = await run_checks(run, policy, status, known, time) if asks else ()
         window = own.evaluations.stabilization

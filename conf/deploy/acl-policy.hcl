@@ -16,8 +16,8 @@ namespace "default" {
   capabilities = ["read-job", "fail-deployment"]
 
   variables {
-    # "write" holds the lock, and "read" lets a standby watch it. Shards need "list", and tidy up
-    # with "destroy".
+    # "write" holds the lock, and "read" lets a standby watch it. The agents find each other with
+    # "list", and tidy up with "destroy".
     path "nomad-autoscaler/lock*" {
       capabilities = ["write", "read", "list", "destroy"]
     }

@@ -19,6 +19,72 @@ groups:
           summary: "Policy {{ $labels.policy_name }} has had no evaluation without a failure."
           description: "The agent's log names the step that fails."
 
+      - alert: AutoscalerPolicyInvalid
+        expr: |
+          nomad_autoscaler_policy_alert{alert="invalid"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Policy {{ $labels.policy_name }} is invalid."
+          description: "It does not run, or runs its last good version. `autoscaler status` has the error."
+
+      - alert: AutoscalerNoData
+        expr: |
+          nomad_autoscaler_policy_alert{alert="no-data"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A check of {{ $labels.policy_name }} has no data."
+          description: "Its query matches nothing or its series has ended, so it cannot ask for more."
+
+      - alert: AutoscalerShortAtMax
+        expr: |
+          nomad_autoscaler_policy_alert{alert="short-at-max"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.policy_name }} needs more than its max."
+          description: "A check asks for more than the policy allows."
+
+      - alert: AutoscalerBlocked
+        expr: |
+          nomad_autoscaler_policy_alert{alert="blocked"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.policy_name }} wants a change that it cannot make."
+          description: "`autoscaler status` names what is in the way."
+
+      - alert: AutoscalerReleaseFailed
+        expr: |
+          nomad_autoscaler_policy_alert{alert="release-failed"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.policy_name }} is not scaled, because a release has failed."
+          description: "Revert the job, or release a version that works."
+
+      - alert: AutoscalerPauseForgotten
+        expr: |
+          nomad_autoscaler_policy_alert{alert="forgotten"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.policy_name }} has long been paused or pinned."
+          description: "It has been 24 hours, or 4 for a pause with no end. `autoscaler resume` ends it."
+
       - alert: AutoscalerDrainStuck
         expr: |
           (nomad_autoscaler_pool_drain_overdue_seconds > 0)

@@ -4,8 +4,9 @@
 #   nomad acl policy apply -namespace default -job autoscaler autoscaler acl-policy.hcl
 #   nomad job run -var image=<the image built from the Dockerfile> autoscaler.nomad.hcl
 #
-# The variable nomad/jobs/autoscaler may set prometheus_address and log_level, and each variable
-# under nomad/jobs/autoscaler/policies holds a policy file in its item "hcl". A change reloads them.
+# The variable nomad/jobs/autoscaler may set api_token, prometheus_address and log_level, and each
+# variable under nomad/jobs/autoscaler/policies holds a policy file in its item "hcl". A change
+# reloads them. Set api_token to use `status`, `history` and the dashboard from another machine.
 
 variable "driver" {
   description = "docker, or exec or raw_exec where the agent is installed on the nodes."
@@ -23,7 +24,7 @@ variable "command" {
 }
 
 locals {
-  args = ["agent", "-config", "${NOMAD_TASK_DIR}/agent.hcl"]
+  args = ["agent", "-config", "${NOMAD_TASK_DIR}/agent.hcl", "-config", "${NOMAD_SECRETS_DIR}/token.hcl"]
 }
 
 job "autoscaler" {
@@ -40,6 +41,13 @@ job "autoscaler" {
     update {
       max_parallel = 1
       auto_revert  = true
+    }
+
+    # The decision log is in alloc/data, and follows its agent to a new allocation or node.
+    ephemeral_disk {
+      sticky  = true
+      migrate = true
+      size    = 1200
     }
 
     network {
@@ -154,6 +162,20 @@ job "autoscaler" {
             config = { address = {{ .Value | toJSON }} }
           }
           {{ end }}{{ end }}{{ end }}
+        EOT
+      }
+
+      template {
+        destination   = "secrets/token.hcl"
+        change_mode   = "signal"
+        change_signal = "SIGHUP"
+
+        data = <<-EOT
+          http {
+            {{ if nomadVarExists "nomad/jobs/autoscaler" }}{{ with nomadVar "nomad/jobs/autoscaler" }}
+            {{ with .api_token }}api_token = {{ .Value | toJSON }}{{ end }}
+            {{ end }}{{ end }}
+          }
         EOT
       }
 

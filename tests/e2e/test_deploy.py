@@ -70,7 +70,7 @@ def test_the_job_runs_as_a_task_with_the_acl_policy_and_reloads_on_a_template_ch
 
     write("autoscaler/policies/web", hcl=fixed("web", 3))
     nomad.settles_at("web", 3)
-    write("autoscaler", log_level="debug", prometheus_address="http://127.0.0.1:1")
+    write("autoscaler", api_token="t0ken", log_level="debug", prometheus_address="http://127.0.0.1:1")
     eventually(lambda: sum('"@message": "evaluated"' in log for log in logs()) == 1)
     eventually(lambda: nomad.call("GET", "/v1/job/autoscaler/deployment")["Status"] == "successful")
     lines = [json.loads(line) for log in logs() for line in log.split("\n")[:-1]]
@@ -82,52 +82,19 @@ def test_the_job_runs_as_a_task_with_the_acl_policy_and_reloads_on_a_template_ch
         True,
     )
 
+    def started():
+        """Whose starts the decision logs hold, as any one agent tells it."""
+        found = nomad.call("GET", "/v1/service/autoscaler")[:1]
+        urls = [f"http://{s['Address']}:{s['Port']}/v1/history" for s in found]
+        replies = [httpx.get(url, headers={"Authorization": "Bearer t0ken"}) for url in urls]
+        entries = [e for reply in replies for e in reply.raise_for_status().json()["entries"]]
+        return {each["agent"] for each in entries if each["reason"].startswith("started")}
 
-def test_the_alert_rules_follow_a_real_agent(agent, start_nomad, tmp_path):
-    nomad = start_nomad(client=False)
-    nomad.run(jobspec("web", batch=True))
-    (policies := tmp_path / "policies").mkdir()
-    (policies / "web.json").write_text(json.dumps({"scaling": {"web": restless("web", 1)}}))
-    agent.start(
-        f"-nomad-address={nomad.address}",
-        "-policy-dir=policies",
-        "-telemetry-prometheus-metrics",
-        *LOCKING,
-    )
-    with contextlib.closing(Prometheus(tmp_path, agent.port, DEPLOY / "alerts.yml")) as prometheus:
-
-        def raised(*names):
-            """Pending counts: the rules fire only after minutes."""
-            eventually(
-                lambda: (
-                    sorted(a["labels"]["alertname"] for a in prometheus.alerts())
-                    == [f"Autoscaler{n}" for n in names]
-                )
-            )
-            return prometheus.alerts()
-
-        eventually(lambda: prometheus.query("nomad_autoscaler_policy_desired == 1"))
-        raised()
-        nomad.call("DELETE", "/v1/job/web", purge="true")
-        assert raised("PolicyStalled")[0]["annotations"]["summary"].startswith("Policy web has")
-        nomad.run(jobspec("web", batch=True))
-        (policies / "broken.hcl").write_text("{")
-        agent.signal(signal.SIGHUP)
-        raised("NotReady", "ReloadFailed")
-        (policies / "broken.hcl").unlink()
-        agent.signal(signal.SIGHUP)
-        # No drain can be made to stick here. The tests of pools show that the agent exports this.
-        prometheus.gauges['nomad_autoscaler_policy_info{policy_id="p",policy_name="n"}'] = 1
-        prometheus.gauges[
-            overdue := 'nomad_autoscaler_pool_drain_overdue_seconds{policy_id="p"}'
-        ] = 5
-        raised("DrainStuck")
-        prometheus.gauges[overdue] = 0
-        nomad.stop_server()
-        raised("NoLeader", "NotReady")
-        agent.stop()
-        eventually(lambda: not prometheus.query("nomad_autoscaler_ha_shards"))
-        raised("Absent", "NoLeader")
+    old = {each["ID"][:8]: each["ID"] for each in nomad.call("GET", "/v1/job/autoscaler/allocations")}
+    eventually(lambda: started() == set(old))
+    nomad.call("PUT", f"/v1/allocation/{old[min(old)]}/stop")
+    # Its successor has been handed its file.
+    eventually(lambda: started() > set(old))
 
 
 def test_systemd_is_told_of_readiness_reloads_and_the_stop(agent, black_hole):

@@ -10,6 +10,8 @@ from autoscaler.agent.agent import Agent
 from autoscaler.agent.host import Host
 from autoscaler.agent.loading import Inputs, Loaded
 from autoscaler.api.routes import build_app
+from autoscaler.config.layers import Setting
+from autoscaler.config.problems import Place
 from autoscaler.tasks.threads import inline
 from tests.support.nomad import Nomad
 from tests.support.wire import Wire
@@ -117,10 +119,11 @@ class World:
         """One more agent, whose routes the others can reach at this port."""
         path = self.directory / "others" / f"{port}.hcl"
         path.parent.mkdir(exist_ok=True)
-        path.write_text(f"{config}\nhttp {{ bind_port = {port} }}")
+        path.write_text(config)
         self.others.append(scope := trio.CancelScope())
         host = self.host(durable=True, reachable=True, **options)
-        agent = Agent(Inputs(paths=[str(self.directory / "0.hcl"), str(path)]), host)
+        flags = {("http", "bind_port"): Setting(port, Place("command line"))}
+        agent = Agent(Inputs(paths=[str(self.directory / "0.hcl"), str(path)], flags=flags), host)
         loaded = await agent.load()
         assert isinstance(loaded, Loaded), loaded
         self.wire.servers[f"http://127.0.0.1:{port}"] = Routes(agent)
