@@ -1,6 +1,7 @@
 """The target for a policy with no node filter: it only grows a group, and asks Nomad nothing."""
 
 from autoscaler.clouds.node_group import NodeGroup
+from autoscaler.nodes.membership import with_launch_error
 from autoscaler.sdk import Action, PluginError, Refused, Skipped, Stage, Status
 
 _NEVER_SHRINKS = (
@@ -17,7 +18,7 @@ async def status(group: NodeGroup) -> Status | None:
         desired=found.size,
         running=min(serving, found.size),
         settled=not found.busy,
-        waiting_for=found.busy,
+        waiting_for=with_launch_error(found.busy, found) if serving < found.size else found.busy,
         last_event=found.last_event,
     )
 

@@ -12,6 +12,9 @@ from autoscaler.nodes import drain_marks
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nomad.node_api import Node
 from autoscaler.sdk import Direction, Event, Group, Instance, Stage, Status
+from autoscaler.text.truncation import cut
+
+_LONGEST_ERROR = 500
 
 
 @frozen
@@ -167,6 +170,8 @@ def status_of(
 ) -> Status:
     """`parked` are our draining nodes that may take any time, and so hold up nothing."""
     waiting_for = next(_unsettling(membership, overdue, settings, parked), "")
+    if waiting_for and (membership.unlaunched or membership.absent):
+        waiting_for = with_launch_error(waiting_for, membership.group)
     unusable = [each for each in membership.unusable if each.instance not in membership.written_off]
     events = filter(None, (membership.group.last_event or growth, membership.last_drain))
     return Status(
@@ -179,6 +184,12 @@ def status_of(
         waiting_for=waiting_for,
         last_event=max(events, key=lambda event: event.time, default=None),
     )
+
+
+def with_launch_error(waiting_for: str, group: Group) -> str:
+    """For a group that lacks capacity. A cloud may go on telling of a failure long after it."""
+    error = group.launch_error and f"a launch failed: {cut(group.launch_error, _LONGEST_ERROR)}"
+    return "; ".join(filter(None, (waiting_for, error)))
 
 
 def cordoned(membership: Membership, settings: GroupSettings) -> list[Member]:
