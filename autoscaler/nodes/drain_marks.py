@@ -7,6 +7,7 @@ from typing import Self
 from attrs import asdict, frozen
 
 from autoscaler.nomad.node_api import UNKNOWN_TIME, Node
+from autoscaler.text.truncation import cut
 
 FORMAT_VERSION = 1
 US = "autoscaler-for-nomad"
@@ -16,6 +17,7 @@ PUT_BACK = "autoscaler.put_back"
 _USUAL_DRAIN = 900.0
 # The longest duration that a policy can give.
 _LONGEST = 2**63 / 1e9
+_LONGEST_REASON = 200
 _MADE_ELIGIBLE = "Node marked as eligible for scheduling"
 _MADE_INELIGIBLE = "Node marked as ineligible for scheduling"
 
@@ -39,12 +41,15 @@ class Mark:
     was_eligible: bool = True
     removal_may_wait: float = 0.0
     """As in `Capabilities`, for an agent that no longer has the group's cloud to ask."""
+    reason: str = ""
+    """Why the node was chosen. It is only shown, so a release that lacks it loses nothing."""
 
     def as_meta(self) -> dict[str, str]:
         values = {k: int(v) if isinstance(v, bool) else v for k, v in asdict(self).items()}
         values = {"format": FORMAT_VERSION, **values}
-        if not self.removal_may_wait:
-            del values["removal_may_wait"]
+        for optional in ("removal_may_wait", "reason"):
+            if not values[optional]:
+                del values[optional]
         return {"drained_by": US} | {f"autoscaler.{k}": str(v) for k, v in values.items()}
 
     @classmethod
@@ -67,6 +72,7 @@ class Mark:
                 only_if=own["only_if"],
                 was_eligible=own["was_eligible"] == "1",
                 removal_may_wait=float(own.get("removal_may_wait", 0)),
+                reason=cut(own.get("reason", ""), _LONGEST_REASON),
             )
         except (KeyError, ValueError):
             return None
@@ -130,6 +136,13 @@ def nomad_forces(node: Node) -> bool:
     return bool(node.drain_strategy and node.drain_strategy.deadline)
 
 
+def forced_at(node: Node) -> float:
+    """The Unix time of Nomad's own deadline, which an operator may have moved."""
+    deadline = node.drain_strategy.force_deadline if node.drain_strategy else None
+    forced = deadline.timestamp() if deadline else 0
+    return forced if forced > 0 else math.inf
+
+
 def has_our_deadline(node: Node, mark: Mark) -> bool:
     """Whether Nomad has the mark's own, and not one that an operator has set since."""
     strategy = node.drain_strategy
@@ -141,10 +154,7 @@ def patience_ends(node: Node, mark: Mark) -> float:
     drain = node.last_drain
     assert drain is not None
     if node.drain:
-        # Nomad's own, which an operator may have moved.
-        deadline = node.drain_strategy.force_deadline if node.drain_strategy else None
-        forced = deadline.timestamp() if deadline else 0
-        return forced + mark.grace if forced > 0 else math.inf
+        return forced_at(node) + mark.grace
     # A time that Nomad does not know must not cut the wait short.
     if drain.updated_at == UNKNOWN_TIME:
         return math.inf

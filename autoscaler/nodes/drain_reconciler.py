@@ -1,11 +1,18 @@
 """Carries a scale-in from its drains to its end. Each pass starts from what it sees."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import trio
 
-from autoscaler.nodes import cloud_writes, drain_choice, drain_marks, drain_steps, recovery
+from autoscaler.nodes import (
+    cloud_writes,
+    drain_choice,
+    drain_marks,
+    drain_steps,
+    drain_summary,
+    recovery,
+)
 from autoscaler.nodes.drain_findings import findings
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.drain_steps import DrainAction, DrainStep
@@ -18,6 +25,7 @@ from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
+from autoscaler.nomad.placement_api import PlacedAllocation
 from autoscaler.runtime.events import DrainAdvanced, DrainStage, emit
 from autoscaler.sdk import Busy, PluginError, Refused
 
@@ -33,19 +41,27 @@ _WRITES = [each for each in DrainAction if each not in (DrainAction.WAIT, DrainA
 async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     own, now = managed.own, trio.current_time()
     write = partial(request.context.write, managed.group.name)
+    request.run.state.of(GroupSummary).read_drains = managed.known.drains
     if last_snapshot := own.last_snapshot:
         gauge = partial(request.run.runtime.meter.gauge, policy_id=request.policy.id)
         gauge("pool.leaving_nodes", last_snapshot.leaving)
         gauge("pool.missing_capacity", last_snapshot.missing)
         gauge("pool.unusable_capacity", last_snapshot.idle)
         gauge("pool.drain_overdue_seconds", max(managed.now() - last_snapshot.drains_due, 0))
-        request.run.state.of(GroupSummary).drains = last_snapshot.drains
         for message, cause in last_snapshot.warnings.items():
             request.context.warn(message, cause)
+        # A cloud that gives up lowers its size, so that nothing else shows the group to be short.
+        membership = last_snapshot.situation.membership
+        is_short = (request.wanted or 0) > membership.desired
+        request.context.warn(
+            "the cloud's latest launch failed", membership.group.launch_error * is_short
+        )
     # The policy's own status usually does the looking, but not outside its schedule.
     looked = max(own.reconciled or 0, last_snapshot.time if last_snapshot else 0)
     unfinished = last_snapshot is not None and last_snapshot.unfinished
     is_idle = own.reconciled is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
+    if is_idle and last_snapshot and last_snapshot.time == looked:
+        request.context.nothing_is_left()
     if request.policy.dry_run or is_idle:
         return
     if own.reconciled is None:
@@ -54,9 +70,11 @@ async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
         return
     own.reconciled = now
     found = await request.context.read(partial(_plan, managed, request))
-    if found is None and (unfinished or managed.known.progress):
-        # Sparing work needs only Nomad, so it goes on while the cloud cannot be read.
-        await write(partial(back_out, managed, list(managed.known.progress)))
+    # Sparing work needs only Nomad, so it goes on while the cloud cannot be read. We look first,
+    # since most of these drains ended long ago, and then there is no step that could fail.
+    unseen = [] if found else list(managed.known.progress)
+    if unseen and await request.context.holds(partial(_has_work_to_spare, managed, unseen)):
+        await write(partial(back_out, managed, unseen))
     plan = found[1] if found else {}
     due = [node_id for do in _WRITES for node_id, step in plan.items() if step.do is do]
     for taken, node_id in enumerate(due):
@@ -84,12 +102,27 @@ async def back_out(managed: ManagedGroup, node_ids: Collection[str]) -> list[str
     """Put back those that were chosen for being empty and are not. Return them."""
     spared = []
     for node_id, allocations in by_node(await managed.nomad.allocations(node_ids)).items():
-        node = await managed.nomad.node(node_id)
-        mark = node and drain_marks.standing_mark(node)
-        if node and mark and node.drain and (why := work_that_landed(mark.only_if, allocations)):
-            await put_back(managed.nomad, node, mark, why)
+        if found := await _no_longer_empty(managed, node_id, allocations):
+            await put_back(managed.nomad, *found)
             spared.append(node_id)
     return spared
+
+
+async def _has_work_to_spare(managed: ManagedGroup, node_ids: Collection[str]) -> bool:
+    for node_id, allocations in by_node(await managed.nomad.allocations(node_ids)).items():
+        if await _no_longer_empty(managed, node_id, allocations):
+            return True
+    return False
+
+
+async def _no_longer_empty(
+    managed: ManagedGroup, node_id: str, allocations: Sequence[PlacedAllocation]
+) -> tuple[Node, Mark, str] | None:
+    node = await managed.nomad.node(node_id)
+    mark = node and drain_marks.standing_mark(node)
+    if node and mark and node.drain and (why := work_that_landed(mark.only_if, allocations)):
+        return node, mark, why
+    return None
 
 
 async def put_back(nomad: NodeClient, node: Node, mark: Mark, why: str) -> None:
@@ -117,6 +150,9 @@ async def _plan(
     plan = drain_steps.plan(membership, policy.id, policy.min, found, progress, now, paused)
     for node_id, step in plan.items():
         managed.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
+    for each in membership.draining:
+        work = drain_summary.work_left(found.allocations.get(each.node.id, ()), each.mark)
+        managed.update(each.node.id, work=work, is_spared=drain_steps.spares(found, each.node.id))
     return snapshot, plan
 
 
@@ -143,11 +179,11 @@ async def _take_step(managed: ManagedGroup, request: ReconcileRequest, node_id: 
     if latest is None or latest.modify_index != draining.node.modify_index:
         return
     if step.do is DrainAction.TERMINATE:
-        if cloud_writes.may_remove(managed) and not request.paused():
+        if cloud_writes.may_remove(managed) and request.may_terminate():
             await _terminate(managed, draining, step)
     elif step.do in (DrainAction.FORCE, DrainAction.LIFT):
         await _set_deadline(managed, draining, step)
-    else:
+    elif not request.is_outdated():
         known = managed.progress(node_id)
         if known.sent or known.failure:
             managed.known.no_drains_until = trio.current_time() + _PAUSE_AFTER_FAILURE

@@ -22,6 +22,7 @@ OUTLIVES = 300.0
 """A node that is still up this long after its instance left the group was taken out alive."""
 STALE = 1800.0
 _MOST_SENT = 3
+_LONGEST_JOB_NAME = 100
 
 
 class DrainAction(enum.Enum):
@@ -78,6 +79,10 @@ class DrainProgress:
     """The services that had no place even before the drain."""
     waiting: DrainStep | None = None
     """The latest step, if it was to wait for something that has a name."""
+    work: str | None = None
+    """What was last seen on the node, in words. None until that has been read."""
+    is_spared: bool = False
+    """It has batch work, or may have, so we do not force its drain."""
 
 
 @frozen(kw_only=True)
@@ -143,6 +148,22 @@ def plan(
 def may_put_back(draining: DrainingNode, known: DrainProgress, now: Moment) -> bool:
     safe = _after_termination(draining, known, now) is None and now.clock >= known.queued_until
     return safe and draining.node.status == "ready"
+
+
+def spares(found: DrainFindings, node_id: str) -> bool:
+    batch = oldest_batch(found.allocations.get(node_id, ()))
+    return found.wait_for_batch and bool(batch or found.visibility.doubt)
+
+
+def state_of(allocation: PlacedAllocation) -> str:
+    """What its job has yet to do before a drain can end."""
+    job = allocation.job_id if allocation.namespace == "default" else "/".join(allocation.job)
+    name = f'job "{job[:_LONGEST_JOB_NAME]}"'
+    if allocation.stopping:
+        return f"{name} is stopping"
+    if allocation.batch:
+        return f"batch {name} is still running"
+    return f"system {name} has yet to stop" if allocation.system else f"{name} has yet to move"
 
 
 def _in_its_turn(
@@ -236,7 +257,7 @@ def _sparing_batch(
 ) -> DrainStep | None:
     """None if there is no batch work to spare, seen or unseen."""
     if batch := oldest_batch(remaining):
-        why = f'batch job "{batch.job_id}" is still running'
+        why = state_of(batch)
     elif not (why := visibility.doubt * draining.node.drain):
         return None
     if drain_marks.has_our_deadline(draining.node, draining.mark):

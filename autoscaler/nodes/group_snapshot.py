@@ -12,7 +12,7 @@ from autoscaler.clouds.node_group import NodeGroup
 from autoscaler.config.node_groups import GroupSettings
 from autoscaler.nodes import drain_marks
 from autoscaler.nodes.cluster_reader import ClusterReader
-from autoscaler.nodes.drain_steps import QUIET, DrainProgress, DrainStep, Moment
+from autoscaler.nodes.drain_steps import QUIET, DrainProgress, Moment
 from autoscaler.nodes.group_conditions import notices, stalled_drains
 from autoscaler.nodes.membership import (
     DrainingNode,
@@ -27,7 +27,6 @@ from autoscaler.nodes.membership import (
 from autoscaler.nodes.overdue_capacity import find_overdue, is_late, write_off
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.state import GroupPolicyState, GroupState, LastSnapshot, NodeGroupsState
-from autoscaler.nodes.summaries import Drain
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.nomad.visibility import Visibility
@@ -91,7 +90,7 @@ class ManagedGroup:
         return enough or not self.group.capabilities.look_every
 
     async def read(self, *, before_write: bool) -> GroupSnapshot:
-        self.known.read_budget.spend(trio.current_time())
+        self.known.read_budget.spend(began := trio.current_time())
         # Nomad is read last, since what it says goes stale sooner.
         group = await self.group.describe(before_write=before_write)
         cache, node_filter = self.reader.cache, self.settings.node_filter
@@ -103,6 +102,8 @@ class ManagedGroup:
             # Before an instance is said to be no node at all, every node is asked.
             membership = self._membership(group, await cache.in_full(self.nomad, listed))
         self._remember(membership, listed)
+        self.known.draining = membership.draining
+        self.known.begun = {key: each for key, each in self.known.begun.items() if each[0] >= began}
         overdue = find_overdue(membership, self.known, self.settings)
         self.known.launches.observe(
             membership, overdue, self.settings.launch_timeout, trio.current_time()
@@ -219,7 +220,6 @@ class ManagedGroup:
             missing=snapshot.overdue.total,
             idle=weight(membership.unusable),
             drains_due=min(map(_patience_ends, counted), default=math.inf),
-            drains=[_shown(e, self.progress(e.node.id).waiting) for e in draining if e.instance],
             unfinished=unfinished or bool(membership.written_off),
             warnings=notices(membership, snapshot.overdue, self.settings)
             | stalled_drains(membership, snapshot.situation.stalled, self.known.progress)
@@ -236,15 +236,3 @@ def _patience_ends(draining: DrainingNode) -> float:
     if node.drain and mark.deadline and not drain_marks.nomad_forces(node):
         return drain_marks.due(node, mark) + mark.grace
     return drain_marks.patience_ends(node, mark)
-
-
-def _shown(draining: DrainingNode, waiting: DrainStep | None) -> Drain:
-    node, deadline = draining.node, math.inf if waiting else _patience_ends(draining)
-    return Drain(
-        node=node.name,
-        node_id=node.id,
-        instance=draining.mark.instance,
-        stage="terminating" if not draining.weight else "draining" if node.drain else "drained",
-        deadline=deadline if deadline < math.inf else None,
-        waiting_for=waiting.why if waiting else "",
-    )

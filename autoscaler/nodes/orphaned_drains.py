@@ -66,6 +66,8 @@ class OrphanedDrains:
         now, before = trio.current_time(), self.watch.orphan_since
         if found is not None:
             self.watch.orphan_since = {node.id: before.get(node.id, now) for _, node, _ in found}
+        if found == []:
+            self.context.nothing_is_left()
         for client, node, mark in found or ():
             if self._is_safe(node, mark):
                 await self.context.write(mark.group, partial(self._undo, client, node.id))

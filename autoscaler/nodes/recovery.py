@@ -59,7 +59,7 @@ def _is_due(
     # Where the size would fall below min, its replacement comes first if there is room.
     keeps_min = replacing or snapshot.membership.group.size - instance.weight >= request.policy.min
     may = may_terminate(managed, snapshot, instance, replacing=replacing)
-    return keeps_min and may and not request.paused()
+    return keeps_min and may and request.may_terminate()
 
 
 def _is_in_the_way(

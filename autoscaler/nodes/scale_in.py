@@ -7,7 +7,7 @@ from functools import partial
 import structlog
 import trio
 
-from autoscaler.nodes import drain_choice, node_selectors, plan_summary
+from autoscaler.nodes import drain_choice, drain_summary, node_selectors, plan_summary
 from autoscaler.nodes.drain_choice import DrainChoice
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.drain_reconciler import back_out
@@ -40,7 +40,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
 
     async def drain(candidate: Candidate) -> None:
         try:
-            if await _drain(managed, candidate, choice, action):
+            if await _drain(managed, snapshot, candidate, choice, action):
                 drained[candidate.node.id] = candidate.instance.weight
         except PluginError as error:
             failures.append(error)
@@ -57,6 +57,7 @@ async def begin(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) 
         with contextlib.suppress(PluginError):
             for node_id in await back_out(managed, drained):
                 del drained[node_id]
+                managed.known.begun.pop(node_id, None)
     more = len(choice.plan.going) > len(choice.now)
     awaited = snapshot.in_progress | drained.keys()
     # With no drain to wait for, nothing would tell when to go on. The next tick tries anyway.
@@ -89,7 +90,11 @@ def _obstacle(managed: ManagedGroup, snapshot: GroupSnapshot, aim: int) -> Skipp
 
 
 async def _drain(
-    managed: ManagedGroup, candidate: Candidate, choice: DrainChoice, action: Action
+    managed: ManagedGroup,
+    snapshot: GroupSnapshot,
+    candidate: Candidate,
+    choice: DrainChoice,
+    action: Action,
 ) -> bool:
     node, settings = candidate.node, managed.settings
     # Nomad has no compare-and-set for drains, so this keeps the gap as short as it can be.
@@ -112,19 +117,24 @@ async def _drain(
         only_if=candidate.only_if,
         was_eligible=node.eligible,
         removal_may_wait=managed.group.capabilities.removal_may_wait,
+        reason=drain_summary.why_chosen(candidate, check_fit=settings.check_fit),
     )
     placed = choice.snapshot.allocations.get(node.id, ())
-    managed.known.progress[node.id] = DrainProgress(
+    managed.known.progress[node.id] = progress = DrainProgress(
         in_service=True,
         was_empty=not candidate.working,
         services=frozenset(a.group for a in placed if a.job_type == "service" and not a.stopping),
         blocked_before=choice.blocked,
+        work=drain_summary.work_left(placed, mark),
+        is_spared=settings.wait_for_batch and bool(candidate.batch or snapshot.visibility.doubt),
     )
     managed.known.removed.pop(node.id, None)
     managed.own.reconciled = None
     # Nomad gets no deadline, for it would kill batch work that has just landed, even with the
     # agent gone. We force the drain ourselves, once we have seen that there is none.
     await managed.nomad.drain(node.id, 0, mark.ignore_system, mark.as_meta())
+    shown = drain_summary.just_begun(node, mark, progress, managed.now())
+    managed.known.begun[node.id] = trio.current_time(), shown
     began = partial(DrainAdvanced, stage=DrainStage.BEGAN, details={"selector": candidate.selector})
     emit(began(node=node.title, instance=mark.instance))
     return True

@@ -7,10 +7,12 @@ from typing import TypeVar
 
 from attrs import define, field, frozen
 
+from autoscaler.nodes import drain_summary
 from autoscaler.nodes.cluster_cache import ClusterCache
 from autoscaler.nodes.drain_marks import Mark
 from autoscaler.nodes.drain_steps import DrainProgress
 from autoscaler.nodes.launch_backoff import LaunchBackoff
+from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.read_budget import ReadBudget
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.summaries import Drain, PlanSummary
@@ -59,6 +61,17 @@ class GroupState:
     no_resize_until: float = -math.inf
     unowned_since: float = math.inf
     read_budget: ReadBudget = field(factory=ReadBudget)
+    draining: Sequence[DrainingNode] = ()
+    """As the latest snapshot had them."""
+    begun: dict[str, tuple[float, Drain]] = field(factory=dict)
+    """By node, the drains that a snapshot may be too old to have, and when each began."""
+
+    def drains(self) -> list[Drain]:
+        shown = {key: drain for key, (_, drain) in self.begun.items()}
+        for each in (each for each in self.draining if each.instance):
+            known = self.progress.get(each.node.id) or DrainProgress()
+            shown[each.node.id] = drain_summary.of_node(each, known)
+        return list(shown.values())
 
 
 @frozen(kw_only=True)
@@ -73,7 +86,6 @@ class LastSnapshot:
     idle: int
     drains_due: float
     """The Unix time by which the first of the leaving nodes should be gone."""
-    drains: Sequence[Drain]
     unfinished: bool
     warnings: dict[str, str]
 

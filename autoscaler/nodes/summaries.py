@@ -1,6 +1,6 @@
 """What `status` and `explain` show of a node group."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from attrs import define, frozen
 
@@ -14,9 +14,13 @@ class Drain:
     instance: str
     stage: str
     """draining, drained or terminating."""
+    reason: str
+    """Why this node was chosen."""
     deadline: float | None
-    """The Unix time after which its work is no longer waited for."""
+    """The Unix time at which Nomad stops the work that is left. None if no time is set for that,
+    as while batch work is spared, and once the drain has ended."""
     waiting_for: str = ""
+    """The jobs that are still on it, and whatever else keeps it."""
 
 
 @frozen(kw_only=True)
@@ -53,8 +57,13 @@ class PlanSummary:
 class GroupSummary:
     """What the controller for node groups keeps of a policy."""
 
-    drains: Sequence[Drain] = ()
+    read_drains: Callable[[], Sequence[Drain]] = tuple
+    """Not a copy, since a drain begins in a scale call, between this controller's passes."""
     plan: PlanSummary | None = None
 
+    @property
+    def drains(self) -> Sequence[Drain]:
+        return self.read_drains()
+
     def begin_term(self) -> None:
-        self.drains = ()
+        self.read_drains = tuple

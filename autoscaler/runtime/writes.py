@@ -70,13 +70,17 @@ class WriteTurn:
         self._nursery.start_soon(run, name="write")
         await done.wait()
 
+    def is_ending(self) -> bool:
+        """Whether the lease is over, or too near its end for a write."""
+        return self._lease.seconds_left() < _LEAST_LEASE_LEFT
+
     async def bounded(self, seconds: float, call: Callable[[], Awaitable[T]]) -> T | Failed:
         """Under the lease as well as a deadline."""
 
         async def under_the_lease() -> T:
             with self._lease.scope(), fence.fenced(self._lease.holds):
                 fence.check()
-                if self._lease.seconds_left() < _LEAST_LEASE_LEFT:
+                if self.is_ending():
                     raise Refused("the lease is about to end, so nothing was sent")
                 return await call()
             raise PluginError("the lease ended before there was an answer")
