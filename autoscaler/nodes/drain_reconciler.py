@@ -15,7 +15,7 @@ from autoscaler.nodes import (
 )
 from autoscaler.nodes.drain_findings import findings
 from autoscaler.nodes.drain_marks import Mark
-from autoscaler.nodes.drain_steps import DrainAction, DrainStep
+from autoscaler.nodes.drain_steps import DrainAction, DrainFindings, DrainStep
 from autoscaler.nodes.group_conditions import listed
 from autoscaler.nodes.group_snapshot import GroupSnapshot, ManagedGroup
 from autoscaler.nodes.membership import DrainingNode
@@ -62,6 +62,9 @@ async def reconcile(managed: ManagedGroup, request: ReconcileRequest) -> None:
     is_idle = own.reconciled is not None and now - looked < _IDLE_LOOK_EVERY and not unfinished
     if is_idle and last_snapshot and last_snapshot.time == looked:
         request.context.nothing_is_left()
+    if request.policy.dry_run and any(each.weight for each in managed.known.draining):
+        # They are another agent's, as when `explain` is run beside the one that scales.
+        await request.context.read(partial(_read_work, managed))
     if request.policy.dry_run or is_idle:
         return
     if own.reconciled is None:
@@ -150,10 +153,27 @@ async def _plan(
     plan = drain_steps.plan(membership, policy.id, policy.min, found, progress, now, paused)
     for node_id, step in plan.items():
         managed.update(node_id, waiting=step if step.do is DrainAction.WAIT and step.why else None)
-    for each in membership.draining:
+    _note_work(managed, membership.draining, found)
+    return snapshot, plan
+
+
+async def _read_work(managed: ManagedGroup) -> None:
+    draining, cache = managed.known.draining, managed.reader.cache
+    placed = await cache.allocations(managed.nomad, [each.node.id for each in draining])
+    found = DrainFindings(
+        allocations=by_node(placed),
+        visibility=await cache.visibility(managed.nomad),
+        wait_for_batch=managed.settings.wait_for_batch,
+    )
+    _note_work(managed, draining, found)
+
+
+def _note_work(
+    managed: ManagedGroup, draining: Sequence[DrainingNode], found: DrainFindings
+) -> None:
+    for each in draining:
         work = drain_summary.work_left(found.allocations.get(each.node.id, ()), each.mark)
         managed.update(each.node.id, work=work, is_spared=drain_steps.spares(found, each.node.id))
-    return snapshot, plan
 
 
 async def _take_step(managed: ManagedGroup, request: ReconcileRequest, node_id: str) -> None:

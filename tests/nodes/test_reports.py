@@ -18,7 +18,7 @@ from autoscaler.sim.pool import LivePool
 from tests.ha.test_failover import agents
 from tests.nodes.clusters import a_job, on
 from tests.nodes.test_marks import SETTINGS, VERSION_1, a_node, membership
-from tests.sim.pools import Story, event, fault, policy, pool, work
+from tests.sim.pools import Story, edit, event, fault, policy, pool, work
 
 NEWEST = {"node_selector_strategy": "newest_create_index"}
 SLOW = work("slow", count=3, memory=1000, distinct_hosts="true", shutdown="10m")
@@ -105,6 +105,16 @@ def test_a_restart_loses_neither_the_reason_nor_the_work():
     _, shown = watched(policy(**NEWEST), pool(3, 2), BATCH, event("crash", "1m"), duration="3m")
     assert len(shown[55]) == 1
     assert shown[180] == shown[55]
+
+
+def test_a_dry_run_names_the_work_on_another_agents_drain(monkeypatch):
+    as_meta = Mark.as_meta
+    monkeypatch.setattr(Mark, "as_meta", lambda self: as_meta(evolve(self, agent="another")))
+    dry_run = edit("40s", policy(**NEWEST, **{"dry-run": "true"}))
+    parts = policy(**NEWEST), pool(3, 2), BATCH, event("crash", "1m", down="5s"), dry_run
+    _, shown = watched(*parts, duration="90s")
+    assert len(shown[35]) == 1
+    assert shown[90] == shown[35]
 
 
 def test_the_work_that_is_waited_for_is_kept_current():
