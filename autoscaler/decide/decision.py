@@ -352,8 +352,10 @@ def _wait_to_settle(
     arrived = status.running + status.unusable >= status.desired
     if status.settled or (policy.behavior and arrived and wanted.count > status.desired):
         return wanted
-    # An ordered floor is an absolute count, so it cannot be met twice.
-    if (policy.pin or policy.raised_by) and status.desired < wanted.count == policy.min:
+    # A raised min is an absolute count, so it need not wait for a launch. It does wait for a drain,
+    # which it undoes, since putting a node back is quicker than buying one.
+    is_raised = (policy.pin or policy.raised_by) and status.desired < wanted.count == policy.min
+    if is_raised and not arrived:
         return wanted
     since = now if history.unsettled_since is None else history.unsettled_since
     if now - since >= policy.settle_timeout:

@@ -39,7 +39,9 @@ def test_times_as_people_type_them(text, past, ahead):
         assert found == datetime.fromisoformat(f"2027-{expected}Z").timestamp()
 
 
-@pytest.mark.parametrize("text", ["", "12", "yesterday", "25:00", "01/02/2027", "03:12 PST", "0001-01-01"])
+@pytest.mark.parametrize(
+    "text", ["", "12", "yesterday", "25:00", "01/02/2027", "03:12 PST", "0001-01-01"]
+)
 def test_what_is_ambiguous_or_no_time_is_refused(text):
     with pytest.raises(ValueError, match="must be"):
         moment(ahead=False)(text)

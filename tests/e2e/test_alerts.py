@@ -55,7 +55,10 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
 
         def firing():
             return {
-                (a["labels"]["alertname"].removeprefix("Autoscaler"), a["labels"].get("policy_name"))
+                (
+                    a["labels"]["alertname"].removeprefix("Autoscaler"),
+                    a["labels"].get("policy_name"),
+                )
                 for a in prometheus.alerts()
                 if a["state"] == "firing"
             }
@@ -76,14 +79,20 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         nomad.run(jobspec("invalid", scaling('"target-value" {}', "up")))
         nomad.run(jobspec("blind", scaling('"pass-through" {}', "nothing")))
         nomad.run(jobspec("short", scaling('"pass-through" {}', "vector(9)", high=1)))
-        nomad.run(jobspec("stuck", fixed(2)).replace('"100ms"', '"50m"\nhealthy_deadline = "55m"\nprogress_deadline = "1h"'))
+        nomad.run(
+            jobspec("stuck", fixed(2)).replace(
+                '"100ms"', '"50m"\nhealthy_deadline = "55m"\nprogress_deadline = "1h"'
+            )
+        )
         broken = jobspec("released", fixed(2), count=2).replace("/bin/sleep", "/no/such/program")
         nomad.run(broken.replace("ephemeral_disk", "restart {\nattempts = 0\n}\nephemeral_disk"))
         eventually(lambda: nomad.call("GET", "/v1/job/released/deployment")["JobVersion"] == 1)
         deployment = nomad.call("GET", "/v1/job/released/deployment")["ID"]
         nomad.call("PUT", f"/v1/deployment/fail/{deployment}", {"DeploymentID": deployment})
         items = {"format": "1", "since": "2020-01-01T00:00:00Z"}
-        nomad.call("PUT", "/v1/var/nomad-autoscaler/pauses/nomad/default/grows/app", {"Items": items})
+        nomad.call(
+            "PUT", "/v1/var/nomad-autoscaler/pauses/nomad/default/grows/app", {"Items": items}
+        )
         # No drain can be made to stick here. The tests of node groups show that it is exported.
         prometheus.gauges['nomad_autoscaler_policy_info{policy_id="p",policy_name="n"}'] = 1
         prometheus.gauges['nomad_autoscaler_pool_drain_overdue_seconds{policy_id="p"}'] = 5
@@ -110,7 +119,10 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
             eventually(lambda expression=expression: prometheus.query(expression))
         for variable in dashboard["templating"]["list"][1:]:
             series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-            url, params = f"{prometheus.address}/api/v1/label/{label}/values", {"match[]": series.replace("$job", ".*")}
+            url, params = (
+                f"{prometheus.address}/api/v1/label/{label}/values",
+                {"match[]": series.replace("$job", ".*")},
+            )
             assert httpx.get(url, params=params).json()["data"]
 
         prometheus.gauges.clear()

@@ -1,6 +1,5 @@
 """What conf/deploy ships, on real Nomad and real Prometheus."""
 
-import contextlib
 import json
 import shlex
 import signal
@@ -10,8 +9,7 @@ import httpx
 
 from tests.e2e.conftest import ROOT
 from tests.e2e.processes import eventually
-from tests.e2e.servers import Prometheus, jobspec
-from tests.e2e.test_ha import LOCKING, restless
+from tests.e2e.servers import jobspec
 from tests.support.guard.sitecustomize import LOG_VARIABLE
 from tests.support.world import file_policy
 
@@ -70,7 +68,9 @@ def test_the_job_runs_as_a_task_with_the_acl_policy_and_reloads_on_a_template_ch
 
     write("autoscaler/policies/web", hcl=fixed("web", 3))
     nomad.settles_at("web", 3)
-    write("autoscaler", api_token="t0ken", log_level="debug", prometheus_address="http://127.0.0.1:1")
+    write(
+        "autoscaler", api_token="t0ken", log_level="debug", prometheus_address="http://127.0.0.1:1"
+    )
     eventually(lambda: sum('"@message": "evaluated"' in log for log in logs()) == 1)
     eventually(lambda: nomad.call("GET", "/v1/job/autoscaler/deployment")["Status"] == "successful")
     lines = [json.loads(line) for log in logs() for line in log.split("\n")[:-1]]
@@ -90,7 +90,9 @@ def test_the_job_runs_as_a_task_with_the_acl_policy_and_reloads_on_a_template_ch
         entries = [e for reply in replies for e in reply.raise_for_status().json()["entries"]]
         return {each["agent"] for each in entries if each["reason"].startswith("started")}
 
-    old = {each["ID"][:8]: each["ID"] for each in nomad.call("GET", "/v1/job/autoscaler/allocations")}
+    old = {
+        each["ID"][:8]: each["ID"] for each in nomad.call("GET", "/v1/job/autoscaler/allocations")
+    }
     eventually(lambda: started() == set(old))
     nomad.call("PUT", f"/v1/allocation/{old[min(old)]}/stop")
     # Its successor has been handed its file.

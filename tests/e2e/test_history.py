@@ -12,7 +12,10 @@ TOKEN = "-http-api-token=t0ken-0123456789"
 
 
 def ask(agent, *arguments, code=0):
-    env = {"AUTOSCALER_ADDR": f"127.0.0.1:{agent.port}", "AUTOSCALER_TOKEN": TOKEN.partition("=")[2]}
+    env = {
+        "AUTOSCALER_ADDR": f"127.0.0.1:{agent.port}",
+        "AUTOSCALER_TOKEN": TOKEN.partition("=")[2],
+    }
     done = agent.run(*arguments, env=env | {"TZ": "Europe/Paris"})
     assert done.returncode == code, done.stderr
     return done.stdout + done.stderr
@@ -39,6 +42,7 @@ def test_after_both_agents_are_killed_one_command_says_what_was_done_and_why(age
     eventually(lambda: "pinned" in ask(first, "status", "-state=pinned").split()[7:])
     assert "resume first" in ask(first, "pin", "web", "-min=4", "-at=2h", "-for=1h", code=1)
 
+    assert "default/web/app" in ask(second, "report")
     for agent in (first, second):
         agent.process.close()  # By SIGKILL.
     # With no agent, from the file that one with these flags would keep.

@@ -18,12 +18,12 @@ async def ask(world, agent, path):
     return (await world.get(path, agent=agent, authorization=f"Bearer {TOKEN}")).json()
 
 
-async def pair(world, config=HA):
+async def pair(world, config=HA, **of_the_standby):
     world.metrics["load"] = 3
     job = world.nomad.register("web", policy("load"))
     leader = await world.start_another(config, port=8081)
     await trio.sleep(5)
-    standby = await world.start_another(config, port=8082)
+    standby = await world.start_another(config, port=8082, **of_the_standby)
     await trio.sleep(30)
     return job, leader, standby
 
@@ -83,10 +83,7 @@ async def test_the_token_goes_to_no_program_that_took_a_dead_agents_port(world):
 
 
 async def test_another_machines_loopback_address_is_not_followed(world):
-    _, _, standby = await pair(world)
-    for stored in world.nomad.variables.stored.values():
-        if stored.items.get("address") == FIRST:
-            stored.items["host"] = "host-2"
+    _, _, standby = await pair(world, name="host-2")
     (gap, *_) = (await ask(world, standby, "/v1/history"))["gaps"]
     assert "listens only on its own machine" in gap
     assert not world.wire.seen(lambda request: request.server == FIRST)

@@ -84,7 +84,7 @@ class World:
     def policy_file(self, name, text):
         (self.policies / f"{name}.hcl").write_text(text)
 
-    def host(self, *, env=None, run_blocking=inline, durable=False, reachable=False):
+    def host(self, *, env=None, run_blocking=inline, durable=False, reachable=False, name="host-1"):
         """A `durable` agent keeps its decision log in a file."""
         return Host(
             state_directory=self.directory / "state" if durable else None,
@@ -96,7 +96,7 @@ class World:
             connect=self.wire.connect,
             run_blocking=run_blocking,
             env=env or {},
-            hostname="host-1",
+            hostname=name,
         )
 
     def new_agent(self, *, flags=None, **options):

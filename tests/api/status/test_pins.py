@@ -63,7 +63,7 @@ counts = st.integers(0, 12)
 @given(counts, counts, counts, st.none() | counts, st.none() | counts)
 def test_nothing_widens_a_policys_limits(one, other, floor, low, high):
     always = ScheduledMin(Schedule("* * * * *", duration=120), floor)
-    written = builders.policy(min=min(one, other), max=max(one, other), scheduled_mins=(always,))
+    written = builders.a_policy(min=min(one, other), max=max(one, other), scheduled_mins=(always,))
     narrowed = written.in_force(EPOCH, Pin(since=0, until=2 * EPOCH, min=low, max=high))
     assert written.min <= narrowed.min <= narrowed.max <= written.max
 
