@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import trio
 from attrs import define, field
@@ -113,6 +113,18 @@ class Knowledge:
             if (offer.files_replaced if policy.origin == "file" else offer.jobs_replaced) >= since
             or (policy.origin != "file" and key[:2] in self._reverted)
         ]
+
+    def in_force(self, policies: Iterable[Policy], grace: float = 0.0) -> list[Policy]:
+        """Each with the min that its schedules give it now, and any they did within `grace`."""
+        now = self.world.scenario.start + trio.current_time()
+        # A window opens on a minute, so none can come and go between these times.
+        minutes = range(math.ceil((now - grace) / 60) * 60, math.ceil(now), 60)
+        times = (now - grace, *minutes, now)
+        found: list[Policy] = []
+        for policy in policies:
+            versions = map(policy.in_force, times) if policy.scheduled_mins else [policy]
+            found += {each.min: each for each in versions}.values()
+        return found
 
     def certain(self, service: str) -> Sequence[Policy]:
         """As `possible`, or nothing if the agent may rightly have no policy for the service."""

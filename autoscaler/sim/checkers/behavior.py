@@ -35,7 +35,9 @@ class BehaviorHolds(Checker):
             each for each in earlier if scaling.time - each.time < behavior.longest_period
         )
         earlier.append(scaling)
-        if not all(policy.min <= scaling.before <= policy.max for policy in policies):
+        if not all(
+            policy.min <= scaling.before <= policy.max for policy in self.as_decided(policies)
+        ):
             return
         way = behavior.up if grows else behavior.down
         if way.disabled:

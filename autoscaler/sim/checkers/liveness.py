@@ -185,7 +185,7 @@ class PoliciesKeepRunning(Checker):
             self.report("convergence", f'"{name}" is not evaluated, though faults have stopped')
         if name in self.world.pools:
             return  # Whether its limits can be reached is up to the cloud.
-        real = [policy for policy in policies if not policy.dry_run]
+        real = self.knowledge.in_force(policy for policy in policies if not policy.dry_run)
         if all(policy.min <= service.desired <= policy.max for policy in real):
             self._in_bounds[name] = now
             return

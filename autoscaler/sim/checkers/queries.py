@@ -57,7 +57,7 @@ class QueriesAreAnswered:
             self._answered[form["query"]] = trio.current_time()
 
     def scaled(self, scaling: Scaling, subject: Subject | None) -> None:
-        if subject and not _within_limits(subject, scaling.before):
+        if subject and not self._within_limits(subject, scaling.before):
             self.excuse(subject.name, scaling.time)
 
     def excuse(self, name: str, now: float) -> None:
@@ -67,8 +67,8 @@ class QueriesAreAnswered:
         name, count = subject.name, self.world.services[subject.name].desired
         # A count outside the limits is put right without a query.
         before, self._counts[name] = self._counts.get(name, count), count
-        if not _within_limits(subject, count) or (
-            before != count and not _within_limits(subject, before)
+        if not self._within_limits(subject, count) or (
+            before != count and not self._within_limits(subject, before)
         ):
             self.excuse(name, now)
         if subject.queries and self._is_left_alone(name):
@@ -78,6 +78,11 @@ class QueriesAreAnswered:
                 self._check_wait(subject, since, now, *self._late.pop(query))
             if now - (answered := self._answered.get(query, -math.inf)) > subject.interval:
                 self._check_answer(subject, since, now, answered)
+
+    def _within_limits(self, subject: Subject, count: int) -> bool:
+        # The last tick went by the limits of its own time.
+        policies = self.knowledge.in_force(subject.policies, grace=subject.interval)
+        return all(policy.min <= count <= policy.max for policy in policies)
 
     def _is_left_alone(self, name: str) -> bool:
         job = self.world.state.jobs[self.world.services[name].spec.key[:2]]
@@ -114,7 +119,3 @@ def _of_a_tick(call: Call) -> dict[str, str] | None:
     """A query's fields, unless it asks for the history that a strategy learns from."""
     form = call.request.form if call.request else None
     return form if form and is_of_a_tick(form) else None
-
-
-def _within_limits(subject: Subject, count: int) -> bool:
-    return all(policy.min <= count <= policy.max for policy in subject.policies)

@@ -9,7 +9,7 @@ from attrs import define, field
 from autoscaler.decide.policy import Check, OnError, Policy
 from autoscaler.sdk import Direction
 from autoscaler.sim.calls import Call, Scaling
-from autoscaler.sim.checkers.base import SLACK, STEPS, Checker
+from autoscaler.sim.checkers.base import Checker
 from autoscaler.sim.nomad.jobs import SimJob
 
 _READS = ("status", "describe")
@@ -23,7 +23,9 @@ class WritesStayInBounds(Checker):
             return
         if (count := call.request.json()["Count"]) is None:
             return
-        policies = self.knowledge.possible(call.service, grace=self.longest("scale"))
+        policies = self.as_decided(
+            self.knowledge.possible(call.service, grace=self.longest("scale"))
+        )
         if not any(policy.min <= count <= policy.max and not policy.dry_run for policy in policies):
             self.report("bounds", f'no policy allows {count} for "{call.service}"')
 
@@ -88,12 +90,7 @@ class MissingDataShrinksNothing(Checker):
             self.report("missing-data", f'"{name}" was shrunk while a check had no data')
 
     def _lacks_data(self, policy: Policy, name: str) -> bool:
-        # The oldest that an answer can be when the write that it led to is sent. Unless a fault
-        # holds calls up, a whole evaluation takes no time, but may share an answer of 0.5 s ago.
-        oldest, now = sum(map(self.longest, STEPS)) + 2 * SLACK, trio.current_time()
-        faults = self.world.scenario.faults
-        if not any(f.delays and f.at <= now < f.until + 2 * oldest for f in faults):
-            oldest = 0.501
+        oldest, now = self.oldest_evidence(), trio.current_time()
         needed = (c for c in policy.checks if c.query and c.on_error is not OnError.IGNORE)
         return any(
             now - self._answered(check, name) > oldest
@@ -125,7 +122,7 @@ class OneReadingOneChange(Checker):
             if f.covers(name) and not self._is_masked(f.at, now)
         )
         if stands_still and not scaling.after_release:
-            policies = self.knowledge.possible(name, grace=now - last)
+            policies = self.as_decided(self.knowledge.possible(name, grace=now - last))
             if all(self._has_only_readings(each, scaling) for each in policies):
                 self.report("stale-data", f'"{name}" was scaled twice on one reading')
 
@@ -159,7 +156,8 @@ class CooldownsHold(Checker):
         if last is None or scaling.after_release:
             return
         policies = self.knowledge.possible(scaling.service, grace=scaling.time - last.time)
-        if not policies or any(scaling.before < max(p.min, bool(p.to_zero)) for p in policies):
+        floors = (max(each.min, bool(each.to_zero)) for each in self.as_decided(policies))
+        if not policies or scaling.before < max(floors):
             return
         # A count that was set by hand meanwhile starts its own, perhaps shorter, cooldown.
         # One that is asked for again is a scale-up.
