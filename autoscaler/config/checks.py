@@ -143,6 +143,8 @@ def _read_check(block: Reader, rules: Rules, target: Config | None, on_error: On
     elif _has_query(block, name, source, rules):
         rules.check_plugin("apm", source, block, "source")
         query = _read_query(block, rules.source(source), target)
+        if query and rules.parses_queries:
+            _warn_of_syntax(block, rules.source(source), query)
     elif block.has("source") and not {name, rules.driver("strategy", name)} & set(RULES):
         block.warn(
             "source", "without a query, source has no effect and the strategy gets no metric"
@@ -213,6 +215,11 @@ def _read_query(block: Reader, driver: SourceDriver | None, target: Config | Non
     elif query and driver:
         block.attempt(driver.check_query, query, instant=block.text("query_window") == "instant")
     return query or ""
+
+
+def _warn_of_syntax(block: Reader, driver: SourceDriver | None, query: str) -> None:
+    if driver and block.problems.takes(is_error=False) and (doubt := driver.doubt_about(query)):
+        block.warn("query", doubt)
 
 
 def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:

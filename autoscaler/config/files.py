@@ -1,7 +1,9 @@
 """Finds config and policy files and reads them into documents. All of it blocks."""
 
 import os
+import re
 import stat
+import sys
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +17,15 @@ from autoscaler.config.variables import JobspecVariables
 
 MAX_FILE_BYTES = 4 * 2**20
 SUFFIXES = (".hcl", ".json")
+STDIN = "<stdin>"
+"""What messages call standard input."""
+
+# No HCL file begins with a bracket. Both syntaxes may begin with comments.
+_BEGINS_AS_JSON = re.compile(r"(?:\s++|(?:#|//)[^\n]*+|/\*.*?\*/)*+[{\[]", re.DOTALL)
+
+
+class _NameOfJson(str):
+    """The name of JSON that has no suffix to say so. A document's places carry it along."""
 
 
 class Files(Protocol):
@@ -28,7 +39,7 @@ class Files(Protocol):
 
 
 def is_json(name: str) -> bool:
-    return name.lower().endswith(".json")
+    return isinstance(name, _NameOfJson) or name.lower().endswith(".json")
 
 
 def is_directory(name: str) -> bool:
@@ -50,6 +61,23 @@ def list_directory(directory: str) -> list[str]:
 
 def read_document(name: str, variables: JobspecVariables | None = None) -> Body:
     return parse_document(read_bytes(name), name, variables)
+
+
+def read_standard_input(variables: JobspecVariables | None = None) -> Body:
+    place = Place(STDIN)
+    if sys.stdin is None:
+        raise UnreadableFile(place, "cannot read it: it is closed")
+    try:
+        data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1) or b""
+    except OSError as error:
+        raise UnreadableFile(place, f"cannot read it: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise UnreadableFile(place, f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    if not (text := _decode(data, STDIN)).strip():
+        # A pipeline hides the exit code of its first command, and the gate would then pass.
+        raise UnreadableFile(place, "it is empty; did the command that feeds it fail?")
+    name = _NameOfJson(STDIN) if _BEGINS_AS_JSON.match(text) else STDIN
+    return parse_document(data, name, variables)
 
 
 def parse_document(data: bytes, name: str, variables: JobspecVariables | None = None) -> Body:

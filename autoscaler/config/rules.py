@@ -29,6 +29,8 @@ class Rules:
     origins: Origins = field(factory=dict)
     sources: Mapping[str, Config] = field(factory=dict)
     """Of each built-in source's config, the part that its driver's lint reads."""
+    parses_queries: bool = False
+    """Whether to ask each source's `doubt_about`. The agent never does."""
 
     @classmethod
     def of(cls, config: AgentConfig, built_in: Drivers, origins: Origins) -> Self:

@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from autoscaler.config import connections, files, jobspec, layers, origins, policy_files
 from autoscaler.config.agent_lint import lint_agent, reasons_not_to_start
 from autoscaler.config.document import Body
+from autoscaler.config.file_kinds import NOMADS_OWN, VARIABLES, kind_of
 from autoscaler.config.layers import Layer
 from autoscaler.config.policy import PolicyDraft, group_key, parse_policy
 from autoscaler.config.problems import Place, Problems, UnreadableFile
@@ -18,13 +19,13 @@ from autoscaler.decide.policy import Policy
 from autoscaler.drivers.descriptors import Drivers
 from autoscaler.net.tls import Tls, TlsError
 
-_POLICY_KEYS = ("scaling", "check", "min", "max", "enabled")
-
 
 @define
 class ValidationReport:
     kinds: dict[str, str] = field(factory=dict)
     """By path: "agent config", "policy file", "jobspec" or "scenario"."""
+    skipped: dict[str, str] = field(factory=dict)
+    """By path, the kinds of those that are not the agent's to judge."""
     policies: list[Policy] = field(factory=list)
     """Those that would run."""
     problems: Problems = field(factory=Problems)
@@ -35,22 +36,35 @@ def validate(
     built_in: Drivers,
     check_scenario: Callable[[Body, Problems], None] | None = None,
     variables: JobspecVariables | None = None,
+    *,
+    parses_queries: bool = True,
 ) -> ValidationReport:
-    """Agent configs are merged in order, and policies are checked against the result."""
+    """Agent configs are merged in order, and policies are checked against the result.
+
+    The path "-" is standard input.
+    """
     report, variables = ValidationReport(), variables or JobspecVariables()
     layer: Layer = {}
     drafts: list[PolicyDraft] = []
-    for path in dict.fromkeys(name for given in paths for name in _walk(given, report.problems)):
+    var_files = {
+        Path(each.place.source).resolve() for each in variables.assignments if not each.is_text
+    }
+    for name in dict.fromkeys(name for given in paths for name in _walk(given, report.problems)):
+        path = files.STDIN if name == "-" else name
         try:
-            document = files.read_document(path, variables)
-            report.kinds[path] = kind = _kind(document)
+            if name == "-":
+                document = files.read_standard_input(variables)
+            else:
+                document = files.read_document(path, variables)
+            kind = VARIABLES if Path(path).resolve() in var_files else kind_of(document)
+            if kind in NOMADS_OWN:
+                report.skipped[path] = kind
+                continue
+            report.kinds[path] = kind
+            is_read = name == "-" or path.endswith(files.SUFFIXES)
             if not document.items:
                 report.problems.warn(Place(path), "the file is empty")
-            elif kind == "ACL policy":
-                # It is Nomad's to judge, and often lies beside the agent's files.
-                del report.kinds[path]
-                continue
-            elif kind not in ("jobspec", "scenario") and not path.endswith(files.SUFFIXES):
+            elif kind not in ("jobspec", "scenario") and not is_read:
                 report.problems.warn(Place(path), "the agent reads only *.hcl and *.json files")
             if kind == "scenario":
                 if check_scenario:
@@ -72,7 +86,7 @@ def validate(
     rules = Rules(built_in)
     if "agent config" in report.kinds.values():
         rules = _check_agent(layers.build(layer), built_in, report.problems)
-    _check_policies(drafts, rules, report)
+    _check_policies(drafts, evolve(rules, parses_queries=parses_queries), report)
     return report
 
 
@@ -80,7 +94,8 @@ def _walk(path: str, problems: Problems) -> Iterator[str]:
     def unlistable(error: OSError) -> None:
         problems.error(Place(error.filename), f"cannot list it: {error.strerror}")
 
-    if not os.path.isdir(path):  # noqa: PTH112 - unlike Path.is_dir, it never raises
+    # Unlike Path.is_dir, this never raises.
+    if path == "-" or not os.path.isdir(path):  # noqa: PTH112
         yield path
         return
     found = False
@@ -92,26 +107,6 @@ def _walk(path: str, problems: Problems) -> Iterator[str]:
                 yield str(Path(directory, name))
     if not found:
         problems.warn(Place(path), "there are no .hcl, .json or .nomad files here")
-
-
-def _kind(document: Body) -> str:
-    if not document.items:
-        return "file"
-    if document.get("service") or document.get("pool"):
-        return "scenario"
-    if all(
-        item.key in ("namespace", "node") and item.labels is not None for item in document.items
-    ):
-        return "ACL policy"
-    if jobspec.is_jobspec(document):
-        return "jobspec"
-    # The second test catches a policy file whose `scaling` is misspelt.
-    if any(document.get(key) for key in _POLICY_KEYS) or any(
-        item.labels and isinstance(item.value, Body) and item.value.get("policy")
-        for item in document.items
-    ):
-        return "policy file"
-    return "agent config"
 
 
 def _check_agent(merged: layers.MergedConfig, built_in: Drivers, problems: Problems) -> Rules:

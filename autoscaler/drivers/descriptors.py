@@ -54,6 +54,8 @@ class SourceDriver(Driver):
 
     kind: str = "apm"
     check_text: Callable[[str], object] = _anything
+    doubt_about: Callable[[str], str | None] = _anything
+    """A warning about a query, from a parser that is not fit to run in the agent."""
     needs_query: bool = True
     needs_window: bool = False
     query_characters: int | None = None

@@ -35,7 +35,7 @@ def imported(*arguments, code=0):
     [
         ("version", {"attrs", "autoscaler.config", "click", "httpx", "lark"}),
         ("validate conf/policies/web.hcl", {"cattrs", "hcl2", "httpx"}),
-        ("validate conf/agent.hcl", {"hcl2"}),
+        ("validate conf/agent.hcl", {"hcl2", "promql_parser"}),
         ("agent -help", {"lark"}),
     ],
 )

@@ -20,11 +20,19 @@ def _too_few_points(check: Check, config: Config, wanted: int) -> str | None:
     return None
 
 
+def _doubt_about(query: str) -> str | None:
+    # Imported here so that only `validate` loads the parser, and only if there is PromQL.
+    from autoscaler.sources.prometheus.syntax import doubt_about
+
+    return doubt_about(query)
+
+
 DRIVER = SourceDriver(
     name="prometheus",
     module="autoscaler.sources.prometheus.source",
     keys=(*LOGIN_KEYS, *_CONNECTION_KEYS),
     check_config=parse,
+    doubt_about=_doubt_about,
     honours_step=True,
     too_few_points=_too_few_points,
 )
