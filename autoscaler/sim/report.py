@@ -14,6 +14,19 @@ from autoscaler.text.duration import format_duration
 
 MAX_ENTRIES = 5000
 
+# On a phone, what happened goes below its time and kind, and the page alone scrolls.
+_STYLE = """
+@media (max-width: 640px) {
+  #timeline .scroll { max-height: none; }
+  #timeline :is(table, tbody) { display: block; }
+  #timeline thead { display: none; }
+  #timeline tr { display: flex; flex-wrap: wrap; gap: 2px 10px; padding: 8px 0;
+    border-bottom: 1px solid var(--rule); }
+  #timeline td { width: auto; padding: 0; border: 0; }
+  #timeline td:last-child { flex: 0 0 100%; }
+}
+"""
+
 
 @define
 class HtmlReport:
@@ -32,7 +45,7 @@ class HtmlReport:
         script = (resources.files("autoscaler.sim") / "report.js").read_text(encoding="utf-8")
         body = (*_heading(outcome), *_services(outcome), *self._timeline())
         title = f"{outcome.scenario.name}: simulation"
-        return pages.report(title, "", script, body, self._data(outcome))
+        return pages.report(title, _STYLE, script, body, self._data(outcome))
 
     def _data(self, outcome: Outcome) -> list[object]:
         scenario = outcome.scenario
@@ -54,7 +67,7 @@ class HtmlReport:
         ]
 
     def _timeline(self) -> Iterator[str]:
-        yield '<section><h2>Timeline</h2><div class="scroll" tabindex="0"><table>'
+        yield '<section id="timeline"><h2>Timeline</h2><div class="scroll" tabindex="0"><table>'
         yield "<thead><tr><th>Time<th>Kind<th>What happened</thead>"
         for entry in self._entries:
             kind = f'<span class="tag {entry.kind}">{entry.kind}</span>'
