@@ -26,6 +26,7 @@ def _split(text: str) -> Callable[[float], float]:
 
 @options.with_flags(
     options.Flag("shortage", "N%", "The share of time that may be short.", options.share, "1%"),
+    options.Flag("max-actions", "N", "The most actions a day, on average.", options.at_least(1)),
     options.Flag("policy", "NAME", "Which policy, if the scenario has several."),
     options.Flag("split", "N%|DURATION", "The part that is searched on.", _split, "50%"),
     options.Flag(
@@ -43,7 +44,7 @@ def _split(text: str) -> Callable[[float], float]:
 def command(files: Sequence[str], shortage: float, report: str | None, **flags: Any) -> int:
     """Search for the cheapest settings of a policy that keep within a shortage on the first part
     of a scenario's load, score them on the rest, and print them as HCL. It connects to nothing.
-    Exits 1 if nothing keeps within the shortage on the first part.
+    Exits 1 if nothing keeps within the shortage, and -max-actions, on the first part.
     """
     if len(files) != 1:
         raise click.UsageError("name one scenario file")
@@ -55,7 +56,14 @@ def command(files: Sequence[str], shortage: float, report: str | None, **flags: 
         check_report_path(report)
         trials = flags["trials"] or default_trials(subject, split)
         with ProgressBar(trials) as bar:
-            found = tune(subject, budget=shortage, split=split, trials=trials, progress=bar.advance)
+            found = tune(
+                subject,
+                budget=shortage,
+                split=split,
+                trials=trials,
+                most_actions=flags["max_actions"],
+                progress=bar.advance,
+            )
     except Untunable as error:
         write_error(f"{files[0]}: error: {error}")
         return 1

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import TypeAlias
 
-from attrs import frozen
+from attrs import field, frozen
 
 from autoscaler.config.problems import Place
 
@@ -25,6 +25,20 @@ class Unknown:
 
 
 @frozen
+class Expression:
+    """What was written for a value that is more than a literal."""
+
+    text: str
+    inputs: tuple[str, ...]
+    """The variables that decide it, as `var.x`, and the locals that no variable decides."""
+
+    @property
+    def brief(self) -> str:
+        """On one line."""
+        return " ".join(self.text.split())
+
+
+@frozen
 class Item:
     """One attribute or block of a document, with its position."""
 
@@ -33,6 +47,8 @@ class Item:
     place: Place
     labels: tuple[str, ...] | None = None
     """None for an attribute or a JSON member, and a tuple for an HCL block."""
+    expression: Expression | None = field(default=None, eq=False, repr=False)
+    """Kept only within a job's `scaling` block."""
 
 
 @frozen

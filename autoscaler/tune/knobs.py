@@ -9,6 +9,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from autoscaler.decide import settings
+from autoscaler.decide.behavior import LONGEST
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.text.duration import format_duration
 from autoscaler.tune.subject import DRIVEN, TunedPolicy
@@ -30,21 +31,39 @@ class Knob:
     turn: Callable[[Policy, Value], Policy]
 
 
-def knobs_of(subject: TunedPolicy, typical: float) -> list[Knob]:
-    """`typical` is the number of instances that the load needs on average."""
+def knobs_of(subject: TunedPolicy, typical: float, pace: float | None = None) -> list[Knob]:
+    """`typical` is the number of instances that the load needs on average.
+
+    `pace` is the mean time between actions that a limit on them asks for.
+    """
     policy, found = subject.policy, []
+    waits = _waits(pace, 0.25, 0.5, 0.75, 1, 1.5, 2) if pace else []
     if policy.behavior and not policy.behavior.down.disabled:
-        found.append(_window("down", (900, 120, 300, 600, 1800, 3600)))
+        found.append(_window("down", (900, 120, 300, 600, 1800, 3600, *waits)))
     if any(_tuned(subject, check, _STEP_LIMITS) for check in policy.checks):
         down = _counts(typical, 0.05, 0, 0.1, 0.2, 0.4)
         found.append(_step_limit(subject, "max_scale_down", [*down, None]))
         found.append(_step_limit(subject, "max_scale_up", [None, *_counts(typical, 1, 0.4, 0.15)]))
     # Together as well, since a change to either alone may only make the other one matter.
-    found.append(_cooldown(policy, (300, 600), "cooldown", "cooldown_on_scale_up"))
-    found.append(_cooldown(policy, (120, 300, 600, 1800), "cooldown"))
-    found.append(_cooldown(policy, (300, 600, 1800), "cooldown_on_scale_up"))
+    found.append(_cooldown(policy, (300, 600, *waits), "cooldown", "cooldown_on_scale_up"))
+    found.append(_cooldown(policy, (120, 300, 600, 1800, *waits), "cooldown"))
+    found.append(_cooldown(policy, (300, 600, 1800, *waits), "cooldown_on_scale_up"))
     if policy.behavior and not policy.behavior.up.disabled:
         found.append(_window("up", (0, 120, 300)))
+    return found
+
+
+def calm_versions(subject: TunedPolicy, pace: float, policy: Policy) -> list[Policy]:
+    """Versions that act seldom, and so in whole steps. The first waits `pace` after each action."""
+    for key in _STEP_LIMITS:
+        policy = _step_limit(subject, key, ()).turn(policy, None)
+    both = _cooldown(
+        policy, (pace + policy.interval, *_waits(pace, 0.5)), "cooldown", "cooldown_on_scale_up"
+    )
+    found = [both.turn(policy, value) for value in both.values[1:]]
+    if policy.behavior and not policy.behavior.down.disabled:
+        # Unlike a cooldown, a window holds up no growth.
+        found.append(_window("down", ()).turn(policy, *_waits(pace, 2)))
     return found
 
 
@@ -129,6 +148,11 @@ def _tuned(subject: TunedPolicy, check: Check, keys: Sequence[str]) -> list[str]
 
 def _counts(typical: float, *shares: float) -> list[Value]:
     return list(dict.fromkeys(max(round(typical * share), 1) for share in shares))
+
+
+def _waits(pace: float, *shares: float) -> list[float]:
+    """In whole minutes, and no longer than a window may be."""
+    return [min(math.ceil(pace * share / 60) * 60, LONGEST) for share in shares]
 
 
 def _cooldown(policy: Policy, spans: Sequence[float], *keys: str) -> Knob:

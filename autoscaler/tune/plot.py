@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from attrs import frozen
 
 from autoscaler.sim.score import Score
-from autoscaler.tune.search import frontier, shortage
+from autoscaler.tune.search import shortage
 from autoscaler.tune.tuning import Tuning
 
 _ROWS = 12
@@ -60,7 +60,7 @@ def draw(tuning: Tuning, best_name: str, width: int) -> Iterator[str]:
         row[round(tuning.budget / frame.most_short * last)] = ":"
     marks = [
         *((each.score, ".") for each in tuning.trials),
-        *((each.score, "o") for each in frontier(tuning.trials)),
+        *((each.score, "o") for each in tuning.unbeaten),
         (tuning.written.first, "W"),
         (tuning.best.first, "*"),
     ]

@@ -89,6 +89,11 @@ class Replay:
     counts: Sequence[Counts]
     moves: Sequence[CountChange]
 
+    def at(self, time: float) -> Stretch:
+        """The need and the counts at one moment."""
+        have = bisect.bisect_right(self.counts, time, key=lambda each: each.time) - 1
+        return next(self.demand.stretches(self.counts[have : have + 1], time, time + 1))
+
     def score(self, start: float, end: float) -> Score:
         score = Score(actions=sum(start <= each.time < end for each in self.moves))
         for _, seconds, needed, desired, running in self.demand.stretches(self.counts, start, end):
@@ -128,7 +133,9 @@ async def _replay(
         asked = voters if needs_checks(in_force, status) else ()
         changed = last_change(history, status)
         ballots = [
-            await each.vote(status, time, changed) for each in asked if each.check.is_active(now)
+            await each.vote(in_force, status, time, changed)
+            for each in asked
+            if each.check.is_active(now)
         ]
         decision = decide(in_force, status, ballots, history, now, stabilization=stabilization)
         stabilization, action = decision.stabilization, decision.action

@@ -39,18 +39,42 @@ function drawTrials(parent) {
   new ResizeObserver(redraw).observe(figure);
 }
 
-drawTrials(document.getElementById("trials"));
-for (const { name, moments } of tuning.runs) {
-  drawChart(document.getElementById("held-out"), {
-    title: `Instances, ${name}`,
-    times: moments.map((m) => m[0]),
-    end: tuning.duration,
-    bands: [],
-    whole: true,
-    series: [
-      { name: "needed", kind: "load", values: moments.map((m) => m[1]), filled: true },
-      { name: "running", kind: "running", values: moments.map((m) => m[2]) },
-    ],
-    shortfall: [0, 1],
+// Each chart also has the other policy's line. So both have the same values, and with them one scale.
+function drawRuns(parent) {
+  tuning.runs.forEach((run, index) => {
+    const other = tuning.runs[1 - index];
+    drawChart(parent, {
+      title: `Instances, ${run.name}`,
+      times: tuning.times,
+      end: tuning.duration,
+      bands: [],
+      whole: true,
+      series: [
+        { name: "needed", kind: "load", values: tuning.needed, filled: true },
+        { name: other.name, kind: "other", values: other.running },
+        { name: "running", kind: "running", values: run.running },
+      ],
+      shortfall: [0, 2],
+    });
   });
 }
+
+function addCopyButton(section) {
+  const [title, block] = [section.querySelector(".title"), section.querySelector("pre")];
+  const outcome = html(title, "span", "quiet");
+  outcome.setAttribute("role", "status");
+  html(title, "button", "", "Copy").addEventListener("click", async () => {
+    try {
+      await navigator.clipboard.writeText(block.textContent);
+      outcome.textContent = "Copied";
+    } catch {
+      // A page that is served over plain HTTP, as by many CI servers, has no clipboard.
+      getSelection().selectAllChildren(block);
+      outcome.textContent = document.execCommand("copy") ? "Copied" : "Selected; copy it by hand";
+    }
+  });
+}
+
+drawTrials(document.getElementById("trials"));
+drawRuns(document.getElementById("held-out"));
+document.querySelectorAll("#paste").forEach(addCopyButton);

@@ -10,8 +10,8 @@ from autoscaler.tune import output
 from autoscaler.tune.hcl import as_hcl
 from autoscaler.tune.knobs import settings_of
 from autoscaler.tune.plot import Frame, hours
-from autoscaler.tune.replay import Stretch
-from autoscaler.tune.search import Trial, frontier
+from autoscaler.tune.replay import Replay, Stretch
+from autoscaler.tune.search import Trial
 from autoscaler.tune.tuning import Scored, Tuning
 
 
@@ -21,7 +21,6 @@ def render(tuning: Tuning) -> str:
     script = (own / "report.js").read_text(encoding="utf-8")
     name = tuning.subject.policy.name
     tone, tag = ("passed", "within budget") if tuning.holds else ("failed", "over budget")
-    hcl = escape(as_hcl(tuning.subject, tuning.best.policy))
     body = [
         f'<header><h1>{escape(name)} <span class="tag {tone}">{tag}</span></h1>',
         f'<p class="quiet">{escape(output.heading(tuning))}</p>',
@@ -29,18 +28,28 @@ def render(tuning: Tuning) -> str:
         '<section id="trials"><h2>Cost against shortage</h2>',
         "<noscript>The charts need JavaScript.</noscript></section>",
         '<section><h2>Side by side</h2><div class="pair">',
-        *_table(output.settings_table(tuning)),
-        *_table(output.scores_table(tuning)),
+        *_table(output.settings_table(tuning), "settings"),
+        *_table(output.scores_table(tuning), "scores"),
         '</div></section>\n<section id="held-out"><h2>The held-out part</h2></section>',
-        f"<section><h2>To paste</h2><pre>{hcl}</pre></section>" if tuning.met else "",
+        *(_to_paste(tuning) if tuning.met else ()),
     ]
     return pages.report(f"{name}: tuning", style, script, body, _data(tuning))
 
 
-def _table(table: output.Table) -> Iterator[str]:
-    yield '<div class="scroll" tabindex="0"><table>'
+def _to_paste(tuning: Tuning) -> Iterator[str]:
+    yield '<section id="paste"><div class="title"><h2>To paste</h2></div>'
+    if advice := output.variable_advice(tuning):
+        yield f"<p>{escape(advice[0])}</p><ul>"
+        yield from (f"<li>{escape(each)}" for each in advice[1:])
+        yield "</ul>"
+    yield f'<pre tabindex="0">{escape(as_hcl(tuning.subject, tuning.best.policy))}</pre></section>'
+
+
+def _table(table: output.Table, name: str) -> Iterator[str]:
+    yield f'<div class="scroll" tabindex="0"><table class="{name}">'
     for number, row in enumerate(table):
-        yield "<tr>" + "".join(f"<{'td' if number else 'th'}>{escape(cell)}" for cell in row)
+        tag = "td" if number else "th"
+        yield "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
     yield "</table></div>"
 
 
@@ -66,25 +75,37 @@ def _data(tuning: Tuning) -> dict[str, object]:
         "up": [frame.hours_label(quarter / 4) for quarter in range(5)],
         "groups": [
             {"kind": "trial", "name": "other trials", "dots": dots(tuning.trials)},
-            {"kind": "edge", "name": "unbeaten", "dots": dots(frontier(tuning.trials))},
+            {"kind": "edge", "name": "unbeaten", "dots": dots(tuning.unbeaten)},
             {"kind": "written", "name": "as written", "dots": trial_of(tuning.written)},
             {"kind": "best", "name": name, "dots": trial_of(tuning.best)},
         ],
         "duration": tuning.subject.scenario.duration - tuning.split,
+        **_held_out(tuning),
+    }
+
+
+def _held_out(tuning: Tuning) -> dict[str, object]:
+    """Both runs, at each moment that was the tightest of its slice for either."""
+    runs = {"as written": tuning.written.replay, output.best_name(tuning): tuning.best.replay}
+    times = sorted({time for run in runs.values() for time in _tightest(tuning, run)})
+    moments = {name: [run.at(time) for time in times] for name, run in runs.items()}
+    return {
+        "times": [round(time - tuning.split, 1) for time in times],
+        "needed": [each.needed for each in moments["as written"]],
         "runs": [
-            {"name": "as written", "moments": _moments(tuning, tuning.written)},
-            {"name": name, "moments": _moments(tuning, tuning.best)},
+            {"name": name, "running": [each.running for each in found]}
+            for name, found in moments.items()
         ],
     }
 
 
-def _moments(tuning: Tuning, scored: Scored) -> list[tuple[float, int, int]]:
+def _tightest(tuning: Tuning, run: Replay) -> list[float]:
     """For each slice of the held-out part, the moment at which capacity was tightest."""
-    start, end, run = tuning.split, tuning.subject.scenario.duration, scored.replay
+    start, end = tuning.split, tuning.subject.scenario.duration
     tightest: dict[int, Stretch] = {}
     for each in run.demand.stretches(run.counts, start, end):
         index = int((each.time - start) / (end - start) * CHART_POINTS)
         known = tightest.setdefault(index, each)
         if each.needed - each.running > known.needed - known.running:
             tightest[index] = each
-    return [(round(each.time - start, 1), each.needed, each.running) for each in tightest.values()]
+    return [each.time for each in tightest.values()]

@@ -1,4 +1,4 @@
-"""Looks for the cheapest settings within a shortage budget, one knob at a time.
+"""Looks for the cheapest settings within the limits on shortage and actions, one knob at a time.
 
 A knob's new value shifts both cost and shortage, so it is judged with the target moved to give
 the same cost as the best so far. Only if it is then less short is its own best target looked for.
@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from attrs import define, field, frozen
 
 from autoscaler.decide.policy import Policy
+from autoscaler.sim.load import DAY
 from autoscaler.sim.score import Score
 from autoscaler.tune.knobs import Knob, dialled, put_back
 
@@ -45,6 +46,11 @@ def shortage(score: Score) -> float:
     return round(score.short / score.seconds, 9)
 
 
+def actions_a_day(score: Score) -> float:
+    """The mean, however long or short the scored time is."""
+    return round(score.actions * DAY / score.seconds, 6)
+
+
 def frontier(trials: Sequence[Trial]) -> list[Trial]:
     """Those that no other beats on both counts, the least short first."""
     found: list[Trial] = []
@@ -60,18 +66,25 @@ class _Spent(Exception):
 
 @define(kw_only=True)
 class SettingsSearch:
-    """A search for the cheapest settings within a budget of shortage."""
+    """A search for the cheapest settings within a budget of shortage, and perhaps of actions."""
 
     run: Callable[[Policy], Score]
     knobs: Sequence[Knob]
     dials: Mapping[int, tuple[str, float]]
     budget: float
     most_trials: int
+    most_actions: float = math.inf
+    """In a day."""
+    calm: Callable[[Policy], Sequence[Policy]] = lambda policy: ()
+    """Versions of a policy that are likely to keep within `most_actions`."""
     trials: list[Trial] = field(factory=list)
 
     @property
     def best(self) -> Trial:
-        """The cheapest within the budget, or else the least short. Of equals, the first tried."""
+        """The cheapest within both limits. Of equals, the first tried.
+
+        Failing that, the one with the fewest actions within the budget, or else the least short.
+        """
         return min(self.trials, key=self._rank)
 
     def explore(self, written: Policy) -> None:
@@ -82,6 +95,10 @@ class SettingsSearch:
             for knob in self.knobs:
                 likely = knob.turn(likely, knob.values[0])
             self._fit(likely, 0, stride=32)
+            if self._excess(self.best):
+                # Early, since trials may be few, and each knob alone may leave too many actions.
+                for shape in self.calm(written):
+                    self._fit(shape, self.best.notch, stride=16)
             self._fit(written, self.best.notch, stride=16)
             # A costlier way is taken only once the cheaper ones find nothing more.
             ways = (self._turn_knobs, self._scan_targets, self._revisit, self._fit_neighbours)
@@ -141,9 +158,12 @@ class SettingsSearch:
             for value in knob.values:
                 self._fit(knob.turn(self.best.shape, value), self.best.notch, stride=4)
 
-    def _rank(self, trial: Trial) -> tuple[float, float, float, int]:
+    def _rank(self, trial: Trial) -> tuple[float, float, float, float, int]:
         over = trial.shortage if trial.shortage > self.budget else 0
-        return over, round(trial.cost, 3), trial.shortage, trial.score.actions
+        return over, self._excess(trial), round(trial.cost, 3), trial.shortage, trial.score.actions
+
+    def _excess(self, trial: Trial) -> float:
+        return max(actions_a_day(trial.score) - self.most_actions, 0)
 
     def _try(self, shape: Policy, notch: int) -> Trial:
         policy = dialled(shape, self.dials, _NOTCH**notch)
@@ -157,6 +177,9 @@ class SettingsSearch:
     def _challenge(self, shape: Policy) -> None:
         best = self.best
         trial = self._try(shape, best.notch)
+        if self._excess(trial) < self._excess(best):
+            self._fit(shape, best.notch, stride=4)  # Fewer actions are worth any cost.
+            return
         if not self.dials or (trial.cost >= best.cost and trial.shortage >= best.shortage):
             return
         notch = best.notch

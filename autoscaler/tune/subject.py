@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from autoscaler.config.nomad_query import GroupQuery, parse_query
-from autoscaler.config.policy import job_policy_name
+from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.policy_files import policies_in, policy_id
 from autoscaler.config.problems import suggest
 from autoscaler.decide.policy import Check, Policy
@@ -41,6 +41,7 @@ class TunedPolicy:
     scenario: Scenario
     seed: int
     policy: Policy
+    draft: PolicyDraft
     service: Service
     drivers: Mapping[str, str]
     """By the name that a check calls its strategy."""
@@ -74,6 +75,7 @@ def subject_of(scenario: Scenario, name: str | None, seed: int) -> TunedPolicy:
         scenario=scenario,
         seed=seed,
         policy=policy,
+        draft=scenario.setup.drafts[policy.id],
         service=service,
         drivers=drivers,
         feeds=[_feed(scenario, policy, service, check) for check in policy.checks],

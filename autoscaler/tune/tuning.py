@@ -1,5 +1,6 @@
 """One tuning: search on the first part of a scenario, then score on both."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 from attrs import frozen
@@ -7,11 +8,12 @@ from attrs import frozen
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import Uses
 from autoscaler.decide.strategies import RULES
+from autoscaler.sim.load import DAY
 from autoscaler.sim.score import Score
 from autoscaler.text.duration import format_duration
-from autoscaler.tune.knobs import dials_of, knobs_of, settings_of
+from autoscaler.tune.knobs import calm_versions, dials_of, knobs_of, settings_of
 from autoscaler.tune.replay import Replay, SampledLoad, replay
-from autoscaler.tune.search import SettingsSearch, Trial, shortage
+from autoscaler.tune.search import SettingsSearch, Trial, actions_a_day, frontier, shortage
 from autoscaler.tune.subject import TunedPolicy, Untunable
 
 # The effort is counted in ticks and not timed, so that every machine finds the same policy.
@@ -38,23 +40,39 @@ class Tuning:
 
     subject: TunedPolicy
     budget: float
+    most_actions: int | None
+    """In a day."""
     split: float
     trials: Sequence[Trial]
     trials_exhausted: bool
     written: Scored
     best: Scored
-    """The least short, if nothing is within the budget."""
+    """The nearest miss, if nothing is within the limits."""
     beyond_max: float
     """The share of the first part in which more than max are needed."""
 
     @property
     def met(self) -> bool:
-        return shortage(self.best.first) <= self.budget
+        return self._is_within_limits(self.best.first)
 
     @property
     def holds(self) -> bool:
-        """Whether the part that the search never saw is within the budget too."""
-        return self.met and shortage(self.best.rest) <= self.budget
+        """Whether the part that the search never saw is within the limits too."""
+        return self.met and self._is_within_limits(self.best.rest)
+
+    @property
+    def unbeaten(self) -> list[Trial]:
+        """A trial with too many actions beats none."""
+        return frontier([each for each in self.trials if not self.is_too_busy(each.score)])
+
+    def is_too_short(self, score: Score) -> bool:
+        return shortage(score) > self.budget
+
+    def is_too_busy(self, score: Score) -> bool:
+        return self.most_actions is not None and actions_a_day(score) > self.most_actions
+
+    def _is_within_limits(self, score: Score) -> bool:
+        return not (self.is_too_short(score) or self.is_too_busy(score))
 
 
 def default_trials(subject: TunedPolicy, split: float) -> int:
@@ -72,6 +90,7 @@ def tune(
     budget: float,
     split: float,
     trials: int,
+    most_actions: int | None = None,
     progress: Callable[[int], None] = lambda done: None,
 ) -> Tuning:
     """`budget` is a share of the time, and `split` the seconds that the search may see."""
@@ -94,18 +113,22 @@ def tune(
         return Scored(candidate, settings_of(subject, candidate), whole, *scores)
 
     typical = sum(each.seconds * min(each.needed, policy.max) for each in at_max) / split
+    pace = DAY / most_actions if most_actions else None
     search = SettingsSearch(
         run=run,
-        knobs=knobs_of(subject, typical),
+        knobs=knobs_of(subject, typical, pace),
         dials=dials_of(subject),
         budget=budget,
         most_trials=trials,
+        most_actions=most_actions or math.inf,
+        calm=lambda shape: calm_versions(subject, pace, shape) if pace else (),
     )
     search.explore(policy)
     best = search.settle(policy)
     return Tuning(
         subject=subject,
         budget=budget,
+        most_actions=most_actions,
         split=split,
         trials=search.trials,
         trials_exhausted=len(search.trials) >= trials,

@@ -29,8 +29,9 @@ class Voter:
         self._progress: SeriesProgress | None = None
         self._reserved_mb = sum(task["Resources"]["MemoryMB"] for task in subject.group["Tasks"])
 
-    async def vote(self, status: Status, time: float, changed: float) -> Ballot:
+    async def vote(self, in_force: Policy, status: Status, time: float, changed: float) -> Ballot:
         """`changed` is when the count last did, in Unix time."""
+        self._policy = in_force  # Its limits cap the vote.
         check, now = self.check, self._start + time
         answer: Answer = None
         if feed := self._feed:

@@ -130,3 +130,40 @@ def test_a_strategy_that_cannot_be_driven_is_refused(run, monkeypatch):
     code, _, err = run("tune s.hcl")
     assert code == 1
     assert 'check "load" uses strategy "target-value", and tune drives ' in err
+
+
+WAVY = scenario(load="base = 2000\ndaily { swing = 0.5 }\nnoise { size = 0.08 }", duration="12h")
+
+
+def test_it_keeps_within_a_limit_on_actions_that_it_would_otherwise_pass(run):
+    line = "tune s.hcl -shortage 5% -trials 30 -json"
+    free, limited = (json.loads(run(line + more, WAVY)[1]) for more in ("", " -max-actions 24"))
+    assert (limited["met"], limited["max_actions_per_day"]) == (True, 24)
+    assert 4 * limited["best"]["first"]["actions"] <= 24 < 4 * free["best"]["first"]["actions"]
+    assert limited["best"]["first"]["under_provisioning_timeshare"] <= 0.05
+    assert all(4 * t["first"]["actions"] <= 24 for t in limited["trials"] if t["on_frontier"])
+
+
+def test_it_says_when_nothing_meets_the_limit_on_actions(run):
+    code, out, _ = run(
+        "tune s.hcl -trials 20 -shortage 20% -max-actions 3", scenario(more="count = 1")
+    )
+    assert code == 1
+    assert "meets both the budget of 20% and the limit of 3 actions a day" in out
+    assert "the fewest is 41.2 a day" in out
+    assert "scaling" not in out
+
+
+def test_it_says_when_the_held_out_part_has_too_many_actions(run):
+    rushes = 'base = 1500\nburst {\nat = "40m"\nlasts = "5m"\nadd = 900\nevery = "10m"\n}'
+    code, out, _ = run("tune s.hcl -trials 20 -max-actions 100", scenario(load=rushes))
+    assert code == 0
+    assert "MISSES the limit of 100 actions a day on the held-out part" in out
+
+
+def test_it_says_which_variable_to_change(run):
+    policy = job(in_a_job(checks=check(keys="target = var.goal"), high="var.most"))
+    Path("web.nomad.hcl").write_text(f"variables {{\ngoal = 20\nmost = 80\n}}\n{policy}")
+    _, out, _ = run("tune s.hcl -trials 20", scenario('jobs = ["web.nomad.hcl"]', load=CALM))
+    assert "\n  Set var.goal to " in out
+    assert "max     = var.most\n" in out

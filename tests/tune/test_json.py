@@ -37,6 +37,8 @@ def test_the_top_level_names_its_units(tmp_path):
     found = printed(tmp_path, scaling())
     figures = {
         "max_under_provisioning_timeshare": 0.05,
+        "max_actions_per_day": None,
+        "variable_changes": [],
         "split_seconds": 1800,
         "duration_seconds": 4200,
         "trials_exhausted": True,

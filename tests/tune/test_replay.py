@@ -46,7 +46,14 @@ BANDS = check(
     "threshold", "lower_bound = 80\ndelta = 3\nwithin_bounds_trigger = 40", 'group = "g"'
 ) + check("threshold", "upper_bound = 60\npercentage = -20", 'group = "g"', name="low")
 
+FLOORS = (
+    'schedule {\nstart = "10 * * * *"\nduration = "20m"\nmin = 30\ntimezone = "Europe/Paris"\n}\n'
+    'schedule {\nstart = "25 * * * *"\nend = "50 * * * *"\nmin = 22\n}\n'
+)
+
 CASES = {
+    "scheduled mins": scenario(scaling(FLOORS + QUICK)),
+    "scheduled mins and a behavior": scenario(job(in_a_job(FLOORS + BEHAVIOR))),
     "as most are written": scenario(startup="3m"),
     "cooldowns that end on a tick": scenario(scaling('cooldown = "2m"'), startup="1m"),
     "a deployment that ends on a tick": scenario(

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from attrs import define
 from lark import Tree
 
-from autoscaler.config.document import Body, Item, Unknown, Value
+from autoscaler.config.document import Body, Expression, Item, Unknown, Value
 from autoscaler.config.hcl import grammar, operations, strings
 from autoscaler.config.hcl.operations import NoValue
 from autoscaler.config.hcl.tree import (
@@ -52,7 +52,9 @@ class ExpressionEvaluator:
         key, here = str(first_token(node)), self._place(node)
         _name, *labels, last = nodes(node)
         if node.data == "attribute":
-            return [Item(key, self._attempt(last, scope, here), here)]
+            return [
+                Item(key, self._attempt(last, scope, here), here, None, self._written(last, scope))
+            ]
         if key == "job" and self._read_job:
             return self._read_job(node)
         names = tuple(self._label(label, here) for label in labels)
@@ -62,6 +64,10 @@ class ExpressionEvaluator:
         """Evaluate the `${}` in a string from a JSON file."""
         self._steps_left += len(text)
         return self._guarded(lambda: self._template(text, {}), place)
+
+    def _written(self, node: Node, scope: Scope) -> Expression | None:
+        """With no variables, the value says all that the expression does."""
+        return None
 
     def _attempt(self, node: Node, scope: Scope, place: Place) -> Value:
         return self._guarded(lambda: self._value(node, scope), place)
@@ -175,7 +181,9 @@ class ExpressionEvaluator:
         # A bare word is a key's name, not a variable.
         bare = len(list(inner.scan_values(bool))) == 1 and not first_token(inner).startswith("<<")
         name = str(first_token(inner)) if bare else operations.text(self._value(inner, scope))
-        return Item(name, self._attempt(value, scope, place), place)
+        return Item(
+            name, self._attempt(value, scope, place), place, None, self._written(value, scope)
+        )
 
     def _follow(self, value: Value, steps: Sequence[Node], scope: Scope) -> Value:
         for step in steps:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from attrs import define, field
 
-from autoscaler.config.document import Body, Item, Unknown, Value
+from autoscaler.config.document import Body, Expression, Item, Unknown, Value
 from autoscaler.config.hcl import functions, grammar, operations, types
 from autoscaler.config.hcl.evaluate import MAX_STEPS, ExpressionEvaluator, Scope, read_hcl
+from autoscaler.config.hcl.expressions import expression_at, names_in
 from autoscaler.config.hcl.operations import NoValue
 from autoscaler.config.hcl.tree import Node, first_token, nodes, steps_to_read
 from autoscaler.config.problems import Place, UnreadableFile
@@ -18,7 +19,8 @@ from autoscaler.config.variables import Assignment, JobspecVariables
 # Only commands read jobspecs, never the agent, and one dynamic block may make hundreds of groups.
 _MAX_STEPS = 20 * MAX_STEPS
 _IN_POLICY = "in a policy"
-"""A mark in the scope, which no expression can name."""
+_IN_SCALING = "in a scaling block"
+"""Marks in the scope, which no expression can name."""
 _LOCAL = re.compile(r'\blocal\s*+(?:\.|\[\s*+")\s*+([\w-]++)')
 
 
@@ -27,7 +29,7 @@ def read_with_jobs(
 ) -> Body:
     """A jobspec, or any other file. A scenario may have `job` blocks of its own."""
     tree = grammar.parse(text, file)
-    jobs = JobEvaluator(file, _MAX_STEPS + len(text), read_file=read_file)
+    jobs = JobEvaluator(file, _MAX_STEPS + len(text), read_file=read_file, text=text)
     scope = jobs.declare(tree, variables)
     reader = ExpressionEvaluator(file, MAX_STEPS + len(text), lambda node: jobs.items(node, scope))
     return reader.body(tree, {}, Place(file, 1))
@@ -38,6 +40,10 @@ class JobEvaluator(ExpressionEvaluator):
     """Evaluates `job` blocks."""
 
     _read_file: Callable[[str], bytes] = field(kw_only=True)
+    _text: str = field(kw_only=True)
+    _by_local: dict[str, list[str]] = field(factory=dict, init=False)
+    _expressions: dict[int, Expression | None] = field(factory=dict, init=False)
+    """By the ID of the node, which a dynamic block may evaluate hundreds of times."""
     _files: dict[str, str] = field(factory=dict, init=False)
 
     def declare(self, tree: Node, variables: JobspecVariables) -> Scope:
@@ -95,6 +101,7 @@ class JobEvaluator(ExpressionEvaluator):
             if written.setdefault(name, node) is not node:
                 raise UnreadableFile(self._place(node), f"local.{name[:60]} is set twice")
         names = set(written)
+        self._by_local = {f"local.{name}": names_in(node) for name, node in written.items()}
         needs = {name: self._locals_in(node, names) for name, node in written.items()}
         found: dict[str, Item] = {}
         try:
@@ -124,6 +131,17 @@ class JobEvaluator(ExpressionEvaluator):
         if is_dynamic and _IN_POLICY not in scope:
             return self._expand(node, scope)
         return super().items(node, _within(key, scope))
+
+    def _written(self, node: Node, scope: Scope) -> Expression | None:
+        if _IN_SCALING not in scope:
+            return None
+        if id(node) not in self._expressions:
+            self._expressions[id(node)] = expression_at(node, self._text, self._by_local)
+        return self._expressions[id(node)]
+
+    def _template(self, text: str, scope: Scope) -> Value:
+        # A heredoc is parsed on its own, so the positions within it are not the file's.
+        return super()._template(text, {k: v for k, v in scope.items() if k != _IN_SCALING})
 
     def _expand(self, block: Node, scope: Scope) -> list[Item]:
         place, members = self._place(block), _attributes(block)
@@ -202,7 +220,8 @@ class JobEvaluator(ExpressionEvaluator):
 
 def _within(key: str, scope: Scope) -> Scope:
     """Nomad stores a scaling policy as it is written, and expands no dynamic block in it."""
-    return {**scope, _IN_POLICY: True} if key == "policy" else scope
+    mark = {"policy": _IN_POLICY, "scaling": _IN_SCALING}.get(key)
+    return {**scope, mark: True} if mark else scope
 
 
 def _blocks(body: Node, key: str) -> list[Node]:

@@ -178,8 +178,10 @@ def _setup(setup: model.Setup, copies: _Copies) -> model.Setup:
                 files[f"copies-{index}-{name}"] = Body(items, document.place)
     jobs = _jobs(list(setup.jobs.values()), copies)
     policies = (copy.policy(policy) for policy in setup.policies for copy in of_policy[policy.id])
+    drafts = {copy.named(key): setup.drafts[key] for key in of_policy for copy in of_policy[key]}
     return evolve(
         setup,
+        drafts={**setup.drafts, **drafts},
         policy_files=files,
         jobs={**setup.jobs, **{(job["Namespace"], job["ID"]): job for job in jobs}},
         policies=[*setup.policies, *policies],

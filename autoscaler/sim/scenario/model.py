@@ -5,12 +5,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from attrs import Factory, frozen
+from attrs import Factory, field, frozen
 
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body
 from autoscaler.config.node_groups import has_a_node_filter
-from autoscaler.config.policy import group_key
+from autoscaler.config.policy import PolicyDraft, group_key
 from autoscaler.decide.policy import Policy
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import Config
@@ -138,6 +138,8 @@ class Setup:
     """As Nomad's API takes them."""
     policies: Sequence[Policy]
     """All that the agent should run, from both sources."""
+    drafts: Mapping[str, PolicyDraft] = field(eq=False)
+    """What was written for each, by its ID."""
 
     @functools.cached_property
     def by_target(self) -> Mapping[GroupKey, Sequence[Policy]]:

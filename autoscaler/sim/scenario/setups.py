@@ -126,7 +126,10 @@ def settle(written: Written, problems: Problems) -> Setup:
             else:
                 policies.append(parsed.policy)
     documents = {name: file.document for name, file in written.policy_files.items()}
-    return Setup(config=config, policy_files=documents, jobs=written.jobs, policies=policies)
+    drafts = {draft.id: draft for draft in written.drafts()}
+    return Setup(
+        config=config, policy_files=documents, jobs=written.jobs, policies=policies, drafts=drafts
+    )
 
 
 def _documents(
