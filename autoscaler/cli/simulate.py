@@ -1,6 +1,8 @@
 """`autoscaler simulate`."""
 
 import json
+import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from autoscaler.cli.options import (
     words,
 )
 from autoscaler.cli.terminal import ProgressBar, print_lines, write_error
+from autoscaler.config.files import is_json
 from autoscaler.config.problems import Problems
 from autoscaler.sdk import PluginError
 from autoscaler.sim.fuzz import agents, crowd, pools
@@ -27,6 +30,7 @@ from autoscaler.sim.report import HtmlReport
 from autoscaler.sim.run import Outcome, Progress, simulate
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.scenario.reader import read_scenario
+from autoscaler.sim.starter.text import first_scenario
 from autoscaler.sim.timeline import TimelineEntry
 
 _WRITERS = {
@@ -45,7 +49,9 @@ _WRITERS = {
     Flag("pools", "", "With -fuzz, generate node groups and not services.", boolean),
     Flag("agents", "", "With -fuzz, run several agents, with partitions.", boolean),
     Flag("crowd", "", "With -fuzz, generate 50 to 500 policies, with outages.", boolean),
-    Flag("save", "FILE.hcl", "With -fuzz 1, write the generated scenario."),
+    Flag("init", "FILE", "Write a first scenario for this jobspec or policy file."),
+    Flag("config", "PATH", "With -init, an agent config for it. It may be repeated.", None),
+    Flag("save", "FILE.hcl", "With -init or -fuzz 1, where to write the scenario."),
     *variable_flags.FLAGS,
     words("files", "[SCENARIO]"),
 )
@@ -54,11 +60,19 @@ def command(files: Sequence[str], seed: int, fuzz: int | None, **flags: Any) -> 
     to nothing. Exits 1 if an expectation or an invariant fails.
     """
     as_json, report, save = flags["json"], flags["report"], flags["save"]
-    if len(files) != (0 if fuzz else 1):
-        raise click.UsageError("name one scenario file, or use -fuzz")
-    if save and fuzz != 1:
-        raise click.UsageError("-save needs -fuzz 1")
     kinds = [name for name in ("pools", "agents", "crowd") if flags[name]]
+    if flags["init"] is not None:
+        if files or fuzz or kinds or as_json or report:
+            raise click.UsageError(
+                "-init runs nothing, and takes only -save, -config, -var and -var-file"
+            )
+        return _init(flags["init"], save, flags)
+    if flags["config"]:
+        raise click.UsageError("-config needs -init; a scenario names its own config")
+    if len(files) != (0 if fuzz else 1):
+        raise click.UsageError("name one scenario file, or use -fuzz or -init")
+    if save and fuzz != 1:
+        raise click.UsageError("-save needs -fuzz 1 or -init")
     if len(kinds) > bool(fuzz):
         raise click.UsageError("-pools, -agents and -crowd need -fuzz, and exclude each other")
     write = _WRITERS[kind := "".join(f" -{name}" for name in kinds)]
@@ -75,6 +89,36 @@ def command(files: Sequence[str], seed: int, fuzz: int | None, **flags: Any) -> 
     with ProgressBar(scenario.duration) as bar:
         output = (JsonOutput if as_json else TextOutput)(bar.write)
         return play(scenario, seed, output, report, lambda time, _: bar.advance(time))
+
+
+def _init(source: str, save: str | None, flags: Mapping[str, Sequence[str]]) -> int:
+    if source in ("", "-"):
+        raise click.UsageError("-init needs a file, which the scenario will name")
+    name = Path(source).name.removesuffix(".hcl").removesuffix(".json").removesuffix(".nomad")
+    path = save or f"{name}.scenario.hcl"
+    if is_json(path):
+        raise click.UsageError("-init writes HCL, so the name for -save cannot end in .json")
+    if os.path.lexists(path):
+        raise PluginError(f"{path} exists already; choose another name with -save")
+    if not Path(path).parent.is_dir():
+        raise PluginError(f"cannot write {path}: there is no directory {Path(path).parent}")
+    given, problems = variable_flags.read(flags), Problems()
+    text = first_scenario(source, flags["config"], path, given, problems)
+    for problem in sorted(problems, key=lambda each: each.place):
+        write_error(str(problem))
+    if text is None:
+        if not flags["config"] and any("config" in each.message for each in problems.errors):
+            write_error("If the policy relies on the agent's config, name that with -config.")
+        return 1
+    write_file(path, text, mode="x")
+    # Their values may be secret, so they are not repeated.
+    same = ", with the same -var and -var-file" if flags["var"] or flags["var_file"] else ""
+    command = f"autoscaler simulate {shlex.quote(f'./{path}' if path[0] == '-' else path)}"
+    lines = [f"Wrote {path}. Run it{same}:", f"  {command}"]
+    if "\npolicies " in text and Path(path).parent.samefile(Path(source).parent):
+        lines.append("Keep it out of the agent's policy directory, where every file is a policy.")
+    print_lines(lines)
+    return 0
 
 
 def load_scenario(path: str, flags: Mapping[str, Sequence[str]]) -> Scenario | None:

@@ -36,7 +36,7 @@ from autoscaler.text.duration import format_duration
 FORMAT_VERSION = 1
 MAX_AGENTS = 16
 MAX_DURATION = 400 * DAY
-_A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+A_MONDAY = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 _KEYS = (
     *("version", "start", "duration", "agents"),
     *("service", "pool", "work", "fault", "event", "expect"),
@@ -173,7 +173,7 @@ def _traces(services: Mapping[str, Service]) -> list[Trace]:
 
 
 def _read_start(top: Reader, services: Mapping[str, Service]) -> float:
-    start = next((each.start for each in _traces(services) if each.start is not None), _A_MONDAY)
+    start = next((each.start for each in _traces(services) if each.start is not None), A_MONDAY)
     if text := top.text("start"):
         try:
             moment = datetime.fromisoformat(text)

@@ -78,7 +78,7 @@ def with_metrics(
     strategies = (each for setup in setups for each in setup.config.strategy.items())
     adaptive = {name for name, plugin in strategies if plugin.driver == "adaptive"}
     for policy, check, asked in checks:
-        needed = (_group_of(asked), _STAT[asked.metric]) if asked else check.query
+        needed = answer_key(check, asked)
         _, known = answered.get(needed, ("", None))
         if known and known.measures in _PER_INSTANCE and check.strategy in adaptive:
             why = (
@@ -89,6 +89,11 @@ def with_metrics(
             form = f'metric "{check.name}" {{ measures = "<{"|".join(MEASURES)}>" }}'
             blocks[owner].error("metric", f'say what check "{check.name}" measures: {form}')
     return {name: evolve(service, metrics=metrics[name]) for name, service in services.items()}
+
+
+def answer_key(check: Check, asked: GroupQuery | None) -> object:
+    """Checks with the same one get their answers from the same metric."""
+    return (_group_of(asked), _STAT[asked.metric]) if asked else check.query
 
 
 def _which_group(block: Reader, setup: Setup) -> GroupKey:

@@ -1,0 +1,1 @@
+"""Writes a first scenario for the policies of a jobspec or policy file."""
