@@ -5,7 +5,7 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/debian/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
-.PHONY: differential-placement bench-plan
+.PHONY: differential-placement bench-plan bench-history
 .PHONY: bench-overload test test-quick contract fuzz-parsers lint run servers go-modules constraints
 
 demo: .venv/installed
@@ -59,6 +59,9 @@ differential-placement: .venv/installed servers
 
 bench-plan: .venv/installed
 	$(BIN)/python -m tests.bench.plan $(ARGS)
+
+bench-history: .venv/installed servers
+	$(BIN)/python -m tests.bench.history $(ARGS)
 
 bench-pool: .venv/installed
 	$(BIN)/python -m tests.bench.pool $(if $(PEER),--peer "$(PEER)")

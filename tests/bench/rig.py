@@ -155,6 +155,7 @@ apm "prometheus" {{
         # As pip does when it installs.
         compileall.compile_dir(ROOT / "autoscaler", quiet=1)
         env = {k: v for k, v in os.environ.items() if not k.startswith("NOMAD_")}
+        env["XDG_STATE_HOME"] = str(config.with_suffix(".state"))
         self.started = time.time()
         self.process = Process(
             [*command, "agent", "-config", config],

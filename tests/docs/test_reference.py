@@ -50,7 +50,9 @@ def drivers(tmp_path, monkeypatch, capsys):
         ("configuration.md", "### The `nomad` block", keys_of(agent.Nomad)),
         ("configuration.md", "## Tenants", {each.name for each in attrs.fields(agent.Grant)}),
         ("operating.md", "## High availability", keys_of(agent.HighAvailability)),
-        ("status.md", "## Webhooks", {each.name for each in attrs.fields(agent.Webhook)}),
+        ("history.md", "| Key in `decision_log`", keys_of(agent.DecisionLogSettings)),
+        ("alerts.md", "# Alerts", set(agent.ALERTS)),
+        ("alerts.md", "## Webhooks", {each.name for each in attrs.fields(agent.Webhook)}),
     ],
 )
 def test_a_table_has_exactly_the_keys_of_its_block(page, heading, keys):

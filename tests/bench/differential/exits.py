@@ -124,7 +124,7 @@ def _run(rig, command, start, ports):
     words = [word.format(here=here, **ports) for word in start.words.split()]
     if "agent" in words:
         words.insert(words.index("agent") + 1, f"-config={here}/base.hcl")
-    env = {"PATH": os.environ["PATH"], "NOMAD_ADDR": rig.nomad.address}
+    env = {"PATH": os.environ["PATH"], "NOMAD_ADDR": rig.nomad.address, "HOME": str(here)}
     process = Process([*command, *words], here / "log", env=env, cwd=Path(__file__).parents[3])
     with contextlib.closing(process), httpx.Client(trust_env=False) as http:
         health = f"http://127.0.0.1:{port}/v1/health"

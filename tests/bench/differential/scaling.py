@@ -6,6 +6,7 @@ import time
 
 from attrs import Factory, define
 
+from autoscaler.decide.decision import EVIDENCE
 from tests.bench.differential import cases as spelling
 from tests.bench.differential import metrics
 from tests.bench.differential.cases import INTERVAL, SHORT_COOLDOWN
@@ -91,6 +92,8 @@ def _look(group, case, policy_id, seen):
     calls, last = [], -math.inf
     for event in (each for each in reversed(group["Events"] or []) if each["Message"] != _SET_UP):
         meta, when = event["Meta"] or {}, event["Time"] / 1e9
+        # Only this agent says which check won, and on what reading.
+        meta = {key: value for key, value in meta.items() if key not in EVIDENCE.values()}
         # Each Nomad draws its own IDs, and each agent those of files.
         given = str(meta.get("nomad_policy_id"))
         if given == policy_id if case.origin == "jobspec" else _UUID.fullmatch(given):
