@@ -281,8 +281,8 @@ class Agent:
         self._supervisor, self.state.health.started = supervisor, True
         self.state.metrics.derived = partial(gauges.policy_gauges, supervisor, self.status.board)
         if loaded.webhooks or self.state.keeper:
-            watch = self.state.alerts.run
-            nursery.start_soon(bugs.keep_running, watch, self.status.board, name="alerts")
+            watch = partial(self.state.alerts.run, self.status.board, bool(loaded.webhooks))
+            nursery.start_soon(bugs.keep_running, watch, name="alerts")
         return errors
 
     async def _next_good_config(self) -> tuple[Loaded, ReloadRequest]:

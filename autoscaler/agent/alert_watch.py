@@ -10,7 +10,7 @@ from autoscaler.config.catalog import ListedPolicy
 from autoscaler.runtime.events import AlertFired, AlertResolved, Subject, emit
 
 _LOOK_EVERY = 5.0
-# A large fleet is looked at less often, so that this stays below 1% of the agent's CPU.
+# A large fleet is looked at less often, so that this stays a small share of the agent's CPU.
 _POLICIES_A_SECOND = 100
 _SLOWEST = 30.0
 _AT_A_TIME = 250
@@ -31,9 +31,10 @@ class AlertWatch:
     _standing: dict[tuple[str, str], _Standing] = field(factory=dict)
     """By policy ID and alert. It outlives reloads, so that none fires twice."""
 
-    async def run(self, board: Board) -> None:
+    async def run(self, board: Board, has_webhooks: bool) -> None:
+        """With no webhook only the decision log hears of them, which is in no hurry."""
         while True:
-            pace = len(board.store.states) / _POLICIES_A_SECOND
+            pace = len(board.store.states) / _POLICIES_A_SECOND if has_webhooks else _SLOWEST
             await trio.sleep(min(max(pace, _LOOK_EVERY), _SLOWEST))
             ended = set(self._standing)
             for number, listed in enumerate(list(board.listed()), 1):

@@ -11,7 +11,7 @@ import trio
 from attrs import define, evolve, field
 
 from autoscaler.agent.peer_client import PeerClient
-from autoscaler.api.history import from_files, merging
+from autoscaler.api.history import from_files, from_nomad, merging
 from autoscaler.api.history.views import History, Period, Report
 from autoscaler.api.status import name_lookup
 from autoscaler.api.status.board import Board
@@ -164,7 +164,7 @@ class HistoryProvider:
             except PluginError as error:
                 why = str(error)
             else:
-                found.extend(merging.unrecorded(policy, events, recorded[policy.name]))
+                found.extend(from_nomad.unrecorded(policy, events, recorded[policy.name]))
                 unread -= 1
 
         with trio.move_on_after(_NOMAD_DEADLINE):

@@ -1,5 +1,6 @@
 """The command line. `autoscaler` and `nomad-autoscaler` are the same program."""
 
+import gc
 import importlib
 import os
 import sys
@@ -34,6 +35,8 @@ HELP_FLAGS = ("-h", "-help", "--help")
 
 def main() -> NoReturn:
     _fill_closed_streams()
+    # Imports make many objects and no garbage, and are most of a short command's time.
+    gc.set_threshold(50_000)
     arguments, signals = sys.argv[1:], Signals()
     program = Path(sys.argv[0]).name.replace("__main__.py", "autoscaler")
     if "COMP_LINE" in os.environ:
@@ -51,6 +54,7 @@ def main() -> NoReturn:
         os._exit(1)
     except* KeyboardInterrupt:
         code = 130
+    gc.freeze()  # Or Python would search all of them once more as it exits.
     sys.exit(code)
 
 

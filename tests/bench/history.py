@@ -89,9 +89,8 @@ def fill(path, policies):
                 )
             writer.write(sorted(entries, key=lambda entry: entry.time), totals, hour + HOUR)
             written += len(entries)
-    print(
-        f"{written:,} entries and {policies * DAYS * 24:,} hours: {path.stat().st_size / 2**20:.0f} MB"
-    )
+    size = path.stat().st_size / 2**20
+    print(f"{written:,} entries and {policies * DAYS * 24:,} hours: {size:.0f} MB")
     print(f"The default limit is {DecisionLogSettings().max_size_mb} MB")
 
 
@@ -142,9 +141,7 @@ def main():
                 time.sleep(options.seconds)
                 whole, logging = agent.cpu() - before[0], float(spent.read_text()) - before[1]
                 share = f"{logging / (whole - logging):.2%}"
-                print(
-                    f"Logging took {logging:.2f} s of the agent's {whole:.1f} s of CPU, and so added {share}"
-                )
+                print(f"Logging took {logging:.2f} s of {whole:.1f} s of CPU, and added {share}")
                 print("From that agent, while it scales:")
                 time_commands(f"-address={agent.http.base_url}")
 

@@ -15,7 +15,7 @@ from autoscaler.events.decision_log.writer import FileWriter
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.tasks.threads import RunBlocking
 
-_PACE = 1.0
+_PACE = 2.0
 _HOURS_EVERY = 60.0
 _RETRY_AFTER = 10.0
 _HUNG_AFTER = 60.0
