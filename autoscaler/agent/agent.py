@@ -27,6 +27,7 @@ from autoscaler.api.routes import Readiness, Reloaded
 from autoscaler.config.agent import AgentConfig, HighAvailability
 from autoscaler.config.problems import Place, Problem
 from autoscaler.events.decision_log import location
+from autoscaler.events.decision_log.hours import LeadCounter
 from autoscaler.events.decision_log.keeper import Keeper
 from autoscaler.events.decision_log.writer import FileWriter
 from autoscaler.events.metrics.exposition import Exposition
@@ -141,7 +142,7 @@ class Agent:
         """Run until `stop`. If cancelled instead, it abandons even the writes in flight."""
         self.adopt(loaded)
         leases = self._set_up_leases(loaded.config.high_availability)
-        self._set_up_decision_log(loaded.config)
+        self._set_up_decision_log(loaded.config, leases)
         self.status.open(leases)
         try:
             with events.subscribed(self.state.subscribers):
@@ -186,7 +187,7 @@ class Agent:
     def _targets(self) -> Mapping[str, Target]:
         return self._loaded.plugins.targets if self._loaded else {}
 
-    def _set_up_decision_log(self, config: AgentConfig) -> None:
+    def _set_up_decision_log(self, config: AgentConfig, leases: Leases) -> None:
         host, state = self._host, self.state
         if host.is_reachable:
             allocation = host.env.get("NOMAD_ALLOC_ID", "")[:8]
@@ -195,7 +196,8 @@ class Agent:
         if host.state_directory and config.decision_log.enabled:
             path = location.file_in(host.state_directory, config, host.env)
             writer, conditions = FileWriter(path, config.decision_log), state.store.conditions
-            state.keeper = Keeper(state.recorder, writer, host.run_blocking, conditions)
+            lead = LeadCounter(lambda: len(leases.active()) / (leases.shards or 1))
+            state.keeper = Keeper(state.recorder, writer, host.run_blocking, conditions, lead)
             log.info("keeping a decision log", file=str(path))
 
     def _set_up_leases(self, settings: HighAvailability) -> Leases:

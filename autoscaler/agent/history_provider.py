@@ -16,7 +16,7 @@ from autoscaler.api.history.views import History, Period, Report
 from autoscaler.api.status import name_lookup
 from autoscaler.api.status.board import Board
 from autoscaler.decide.policy import Policy
-from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.events.decision_log.entries import Entry, Led, Totals
 from autoscaler.events.decision_log.keeper import Keeper
 from autoscaler.events.decision_log.reader import KnownPolicy
 from autoscaler.events.decision_log.recorder import Recorder
@@ -29,12 +29,13 @@ from autoscaler.tasks.deadline import Failed, bounded
 from autoscaler.tasks.limiter import Limiter
 from autoscaler.tasks.threads import RunBlocking, ThreadPool
 from autoscaler.tasks.time_slices import mapped
-from autoscaler.text.moments import utc_minute
 
 T = TypeVar("T")
 
 _FLUSH_WITHIN = 0.5
-_FILE_DEADLINE = 25.0
+# With those for the other agents and for Nomad, they fit in the 30 s that a command waits.
+_HISTORY_DEADLINE = 3.0
+_REPORT_DEADLINE = 12.0
 _NOMAD_DEADLINE = 4.0
 # Two of the ten connections that the policies read their statuses over.
 _JOBS_AT_ONCE = 2
@@ -59,39 +60,49 @@ class HistoryProvider:
         self._readers = ThreadPool(Limiter(2, "reads of the decision log"), self.run_blocking)
 
     async def history(self, period: Period) -> History:
-        """Raise NoSuchPolicy."""
+        """Raise NoSuchPolicy, if no agent knows of it."""
         gaps: list[str] = []
         await self._flush(gaps)
-        stored, begins = await self._read(from_files.contents, gaps) or ([], None)
-        ids = self._ids(period, stored)
+        stored = await self._read(from_files.policies, _HISTORY_DEADLINE, gaps)
+        replies = await self._of_the_others("/v1/history", period, gaps)
+        theirs = [await _structured(each, History, "entries", Entry, gaps) for each in replies]
+        try:
+            ids = self._ids(period, stored or ())
+        except name_lookup.NoSuchPolicy as error:
+            if not theirs:
+                raise name_lookup.NoSuchPolicy("; ".join([str(error), *gaps])) from None
+            ids = []
         unwritten = self.keeper.unwritten() if self.keeper else list(self.recorder.entries)
-        parts = [merging.selected(unwritten, ids, period)]
-        if found := await self._read(partial(from_files.history, ids=ids, period=period), gaps):
+        parts = [merging.selected(unwritten, ids, period), *theirs]
+        read = partial(from_files.history, ids=ids, period=period)
+        if stored is not None and (found := await self._read(read, _HISTORY_DEADLINE, gaps)):
             parts.append(found)
-        if not period.is_local:
-            for content in await self._of_the_others("/v1/history", period, gaps):
-                parts.append(await _structured(content, History, "entries", Entry, gaps))
-            is_whole = not gaps and begins is not None and begins <= period.since
-            # For a whole fleet that is a request for each job, so only if the logs have a gap.
-            if ids is not None or not is_whole:
-                parts.append(await self._from_nomad(ids, period, parts, gaps))
-            if begins is not None and begins > period.since and not self.peers.leadership:
-                gaps.append(f"the decision log begins at {utc_minute(begins)}")
+        gaps += self._unlogged((each for part in parts for each in part.led), period)
+        # For a whole fleet that is a request for each job, so only if the logs have a gap.
+        if not period.is_local and (ids is not None or gaps):
+            parts.append(await self._from_nomad(ids, period, parts, gaps))
         merged = merging.history_of(parts, period)
-        return evolve(merged, agent=self.board.agent(), gaps=(*dict.fromkeys(gaps), *merged.gaps))
+        return evolve(merged, agent=self.board.agent(), gaps=tuple(dict.fromkeys(gaps)))
 
     async def report(self, period: Period) -> Report:
         gaps: list[str] = []
         period = merging.whole_hours(period)
         await self._flush(gaps)
-        totals = await self._read(partial(from_files.totals, period=period), gaps) or []
-        if not period.is_local:
-            everything = evolve(period, limit=_EVERY_POLICY)
-            for content in await self._of_the_others("/v1/report", everything, gaps):
-                totals += (await _structured(content, Report, "policies", Totals, gaps)).policies
+        found = await self._read(partial(from_files.totals, period=period), _REPORT_DEADLINE, gaps)
+        totals, led = found or ((), ())
+        everything = evolve(period, limit=_EVERY_POLICY)
+        for reply in await self._of_the_others("/v1/report", everything, gaps):
+            theirs = await _structured(reply, Report, "policies", Totals, gaps)
+            totals, led = (*totals, *theirs.policies), (*led, *theirs.led)
+        gaps += self._unlogged(led, period)
         agent = self.board.agent()
         merge = partial(merging.report_of, totals, period, gaps, shadow=agent.role == "shadow")
-        return evolve(await self.run_blocking(merge), agent=agent)
+        return evolve(await self.run_blocking(merge), agent=agent, led=tuple(led))
+
+    def _unlogged(self, led: Iterable[Led], period: Period) -> Iterable[str]:
+        """One log alone says nothing of that, and with no file it has been said."""
+        is_told = self.keeper and not period.is_local
+        return merging.unlogged(led, period, self.board.now()) if is_told else ()
 
     def _ids(self, period: Period, stored: Iterable[KnownPolicy]) -> list[str] | None:
         if not period.policy:
@@ -108,11 +119,11 @@ class HistoryProvider:
         if self.keeper.fault:
             gaps.append(f"{self.recorder.agent} cannot write {self.keeper.fault}")
 
-    async def _read(self, read: Callable[[Any], T], gaps: list[str]) -> T | None:
+    async def _read(self, read: Callable[[Any], T], seconds: float, gaps: list[str]) -> T | None:
         if self.keeper is None:
             return None
         path = self.keeper.writer.path
-        found = await bounded(_FILE_DEADLINE, lambda: self._readers.run(partial(read, path)))
+        found = await bounded(seconds, lambda: self._readers.run(partial(read, path)))
         if not isinstance(found, Failed):
             return found
         if not (isinstance(found.error, Unusable) and self.keeper.fault):
@@ -121,6 +132,8 @@ class HistoryProvider:
 
     async def _of_the_others(self, path: str, period: Period, gaps: list[str]) -> list[Any]:
         """Standbys too, since each has the log of the times when it led."""
+        if period.is_local:
+            return []
         peers, unlisted = await self.peers.others()
         gaps += unlisted
         params = {"since": repr(period.since), "until": repr(period.until), "scope": "local"}

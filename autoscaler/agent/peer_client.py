@@ -22,7 +22,7 @@ from autoscaler.tasks.threads import RunBlocking
 
 _LIST_DEADLINE = 3.0
 _HELLO_DEADLINE = 2.0
-_DEADLINE = 8.0
+_DEADLINE = 14.0
 _FRESH_FOR = 2.0
 _CALLS = Budget("other agents", 4)
 _ANYWHERE = ("0.0.0.0", "::", "")

@@ -107,6 +107,8 @@ class ApiClient:
             ) from None
         if reply.status == 200:
             return reply.json()
+        if reply.status == 404 and path in ("/v1/history", "/v1/report") and b"{" not in reply.body:
+            raise NoAgent(f"{where} has no {path}: it is no agent, or one of an older release")
         if not reply.body.startswith(b'{"error"'):
             raise NoAgent(f"this is not an agent that has status routes: {reply.describe()}")
         hint = "; give -token, or set AUTOSCALER_TOKEN" if reply.status == 401 else ""

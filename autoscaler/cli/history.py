@@ -1,5 +1,6 @@
 """`autoscaler history`."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -46,9 +47,10 @@ def command(names: Sequence[str], at: float | None, limit: int, **flags: Any) ->
 
 def _from_files(paths: Sequence[Path], period: Period) -> History:
     gaps: list[str] = []
-    contents = past_common.read_each(paths, from_files.contents, gaps)
-    known = {policy for policies, _ in contents.values() for policy in policies}
+    contents = past_common.read_each(paths, from_files.policies, gaps)
+    known = {policy for policies in contents.values() for policy in policies}
     ids = name_lookup.ids_named(period.policy, known) if period.policy else None
     read = partial(from_files.history, ids=ids, period=period)
     parts = past_common.read_each(list(contents), read, gaps)
-    return evolve(merging.history_of(list(parts.values()), period), gaps=tuple(gaps))
+    found = merging.history_of(list(parts.values()), period)
+    return evolve(found, gaps=(*gaps, *merging.unlogged(found.led, period, time.time())))

@@ -17,6 +17,7 @@ from autoscaler.api.status.name_lookup import NoSuchPolicy
 from autoscaler.api.status.views import One
 from autoscaler.cli import api_client, config_flags, pause_lookup
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, NoAgent
+from autoscaler.cli.leaders import leaders_of
 from autoscaler.cli.options import Flag, words
 from autoscaler.cli.pause_lookup import PauseSubject
 from autoscaler.cli.terminal import print_lines, write_error
@@ -32,6 +33,7 @@ Flags = Mapping[str, Any]
 
 _DEADLINE = 30.0
 _HEEDED_WITHIN = 15.0
+_TOO_OLD = "is of a release that would take a pin for a pause; upgrade it first"
 
 REASON_FLAG = Flag("reason", "TEXT", "Shown to whoever wonders why it does not scale.")
 PARAMS = (
@@ -86,7 +88,11 @@ async def _change(
 
     first = subjects[0]
     seen = None if no_agent or orphaned else (await agent.one(first.id))[0]
+    if seen and seen.policy.state == "standby":
+        agent, seen, no_agent = await _where_it_runs(agent, seen, order)
     if isinstance(order, Pin):
+        if seen and seen.policy.min is not None and seen.policy.own_min is None:
+            raise PluginError(f"the agent {_TOO_OLD}")
         _refuse_outside_the_limits(order, subjects)
     with trio.move_on_after(_DEADLINE) as writing:
         earlier = await _in_place(store, first.key, seen)
@@ -103,6 +109,21 @@ async def _change(
     elif seen:
         await _confirm(agent, seen, order)
     return 0
+
+
+async def _where_it_runs(
+    standby: ApiClient, seen: One, order: Order | None
+) -> tuple[ApiClient, One, str]:
+    """A standby's word confirms nothing. Also return why no other's can be had, if it cannot."""
+    leaders = await leaders_of(standby)
+    for _, leader in leaders.found:
+        if (theirs := (await leader.one(seen.policy.id))[0]).policy.state != "standby":
+            return leader, theirs, ""
+    # Every release that knows pins publishes its address.
+    for old in (each for each in leaders.unreachable if each.address is None):
+        if isinstance(order, Pin):
+            raise PluginError(f"{old}, which holds a lock, {_TOO_OLD}")
+    return standby, seen, "; ".join(leaders.problems) or seen.policy.reason
 
 
 def _refuse_outside_the_limits(pin: Pin, subjects: Sequence[PauseSubject]) -> None:
@@ -179,10 +200,6 @@ async def _confirm(agent: ApiClient, seen: One, order: Order | None) -> None:
             return
         effect = "GOES ON SCALING" if seen.policy.target else "WILL SCALE ONCE THE POLICY RUNS"
         raise PluginError(f"it is stored in Nomad, but THE AGENT {effect}: {cause}")
-    if isinstance(order, Pin) and seen.policy.pause:
-        raise PluginError(
-            "it is stored in Nomad, but THE AGENT ONLY PAUSES: it is too old for pins"
-        )
     raise PluginError(
         "it is stored in Nomad, but the agent has not seen it; do they use one Nomad?"
     )

@@ -1,11 +1,13 @@
 """`autoscaler report`."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+from attrs import evolve
 
 from autoscaler.api.history import from_files, merging, terminal_text
 from autoscaler.api.history.views import Period, Report
@@ -36,5 +38,7 @@ def command(others: Sequence[str], limit: int | None, **flags: Any) -> int:
 def _from_files(paths: Sequence[Path], period: Period) -> Report:
     gaps: list[str] = []
     found = past_common.read_each(paths, partial(from_files.totals, period=period), gaps)
-    totals = (each for of_a_file in found.values() for each in of_a_file)
-    return merging.report_of(totals, period, gaps, shadow=False)
+    totals = (each for of_a_file, _ in found.values() for each in of_a_file)
+    led = tuple(each for _, of_a_file in found.values() for each in of_a_file)
+    gaps += merging.unlogged(led, period, time.time())
+    return evolve(merging.report_of(totals, period, gaps, shadow=False), led=led)

@@ -12,10 +12,10 @@ from autoscaler.api.status.views import SEVERITIES, STATES, AgentView, One
 from autoscaler.cli import api_client
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, summaries
 from autoscaler.cli.config_flags import CONFIG_FLAG, read_config
+from autoscaler.cli.leaders import Leaders, leaders_of
 from autoscaler.cli.options import JSON_FLAG, Flag, with_flags, words
 from autoscaler.cli.terminal import print_lines, width, write_error
 from autoscaler.net.connection_pools import Pools
-from autoscaler.sdk import PluginError
 
 
 @with_flags(
@@ -41,10 +41,15 @@ def command(names: Sequence[str], **flags: Any) -> int:
 
     async def main(pools: Pools) -> int:
         agent = ApiClient.of(flags, read_config(flags["config"], {}).http, pools)
-        view, askable = await _agents_that_decide(agent)
+        leaders = await leaders_of(agent)
+        view, askable = _heading(leaders), [client for _, client in leaders.found] or [agent]
+        if leaders.found and (leader := leaders.asked.leader):
+            write_error(f"{leaders.asked.name} is a standby, so this is from the leader, {leader}.")
         if names:
             one, sent = await _in_depth(askable, names[0])
-            lines = terminal_text.in_depth(one.agent, one.policy, width())
+            lines = terminal_text.in_depth(
+                attrs.evolve(one.agent, problems=view.problems), one.policy, width()
+            )
         else:
             policies = [each for _, each in (await _gather(askable, filters)).values()]
             policies.sort(key=lambda each: (each["name"].casefold(), each["id"]))
@@ -57,29 +62,11 @@ def command(names: Sequence[str], **flags: Any) -> int:
     return api_client.run(main)
 
 
-async def _agents_that_decide(asked: ApiClient) -> tuple[AgentView, list[ApiClient]]:
-    """The view to head the output with, and those who hold a lock, or else the one asked."""
-    view = await asked.view()
-    if view.shards is None or (view.shards, view.role) == (1, "leader"):
-        return view, [asked]
-    listed, leaders = await asked.agents(), [(view, asked)] * (view.role == "leader")
-    problems = list(listed.gaps if view.shards > 1 else ())
-    others = listed.others if view.shards > 1 else filter(None, [view.leader])
-    for other in others:
-        try:
-            theirs = await (client := attrs.evolve(asked, other=other.id)).view()
-        except PluginError as error:
-            problems.append(str(error))
-            continue
-        if theirs.role == "leader":
-            leaders.append((theirs, client))
-            if view.shards == 1:
-                write_error(f"{view.name} is a standby, so this is from the leader, {other}.")
-    for each, _ in leaders[1:]:
-        problems += (f"{each.name}: {problem}" for problem in each.problems)
-    head = leaders[0][0] if leaders else view
-    head = attrs.evolve(head, problems=(*head.problems, *problems))
-    return head, [client for _, client in leaders] or [asked]
+def _heading(leaders: Leaders) -> AgentView:
+    """One agent's view, with the problems of all."""
+    first, *others = [view for view, _ in leaders.found] or [leaders.asked]
+    theirs = (f"{each.name}: {problem}" for each in others for problem in each.problems)
+    return attrs.evolve(first, problems=(*first.problems, *theirs, *leaders.problems))
 
 
 async def _in_depth(agents: Sequence[ApiClient], text: str) -> tuple[One, Any]:

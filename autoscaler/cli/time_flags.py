@@ -32,12 +32,20 @@ def moment(*, ahead: bool, now: Callable[[], float] = time.time) -> Callable[[st
             written = pattern.sub(spelling, written)
         with contextlib.suppress(ValueError, OverflowError):
             if re.match(r"[0-9]{4}-", written):
-                return _within_range(datetime.fromisoformat(written).timestamp())
+                return _within_range(_in_zone(datetime.fromisoformat(written), zone).timestamp())
             if re.match(r"[0-9]{2}:", written):
                 return _nearest(time_of_day.fromisoformat(written), now(), way)
-        return _within_range(now() + way * span(text.strip().removesuffix(" ago"), _FORMS))
+        return _within_range(
+            now() + way * span(text.strip().removesuffix("" if ahead else " ago"), _FORMS)
+        )
 
     return read
+
+
+def _in_zone(found: datetime, zone: str) -> datetime:
+    """In the hour that comes twice, the zone's name says which is meant."""
+    second = found.replace(fold=1)
+    return second if found.tzinfo is None and second.astimezone().tzname() == zone else found
 
 
 def _nearest(clock: time_of_day, now: float, way: int) -> float:

@@ -14,7 +14,7 @@ from autoscaler.cli.terminal import print_lines, write_out
 from autoscaler.config import files
 from autoscaler.config.document import Body
 from autoscaler.config.file_kinds import VARIABLES
-from autoscaler.config.problems import Problem, Problems, UnreadableFile
+from autoscaler.config.problems import Place, Problem, Problems, UnreadableFile
 from autoscaler.config.validate import ValidationReport, validate
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.plugins.registry import BUILT_IN
@@ -36,6 +36,8 @@ def command(paths: Sequence[str], strict: bool | None, **flags: Any) -> int:
     if not paths:
         raise click.UsageError("name at least one file or directory, or - for standard input")
     report = _report(paths, flags)
+    if strict and not (report.kinds or list(report.problems)):
+        report.problems.warn(Place("command line"), "every file was skipped, so nothing is checked")
     passed = not (report.problems.errors or (strict and report.problems.warnings))
     if flags["json"]:
         write_out(f"{json.dumps(_as_json(report, passed))}\n")

@@ -234,7 +234,16 @@ class Plugin:
     config: Mapping[str, str] = field(factory=dict, repr=False)
 
 
-ALERTS = ("stalled", "invalid", "no-data", "short-at-max", "blocked", "release-failed", "forgotten")
+ALERTS = (
+    "stalled",
+    "invalid",
+    "no-data",
+    "short-at-max",
+    "unmet",
+    "blocked",
+    "release-failed",
+    "forgotten",
+)
 WEBHOOK_EVENTS = ("action", "failure", "stall", "recovery", *ALERTS)
 """Each alert is a `stall`, and can also be asked for by its own name."""
 

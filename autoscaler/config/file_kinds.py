@@ -43,16 +43,17 @@ def kind_of(document: Body) -> str:
 def _sets_variables(document: Body) -> bool:
     """False when in doubt, since a config that was taken for one would pass unchecked."""
     source = document.place.source
-    if any(item.labels is not None for item in document.items):
+    # What a pipe brings may be an error message, and a gate must not pass on that.
+    if source == files.STDIN or any(item.labels is not None for item in document.items):
         return False
     nested = [item.key for item in document.items if _holds_objects(item)]
-    if {"scaling", "policy", "job", "Job", "TaskGroups", "service", "pool"} & set(nested):
+    settings = [each.name for each in attrs.fields(AgentConfig)]
+    if {"scaling", "job", "Job", "TaskGroups", "service", "pool", *settings} & set(nested):
         return False
     if _NAMED_FOR_VARIABLES.search(Path(source).name):
         return True
     if nested and files.is_json(source):
         return False  # In JSON an object may be a block.
-    settings = [each.name for each in attrs.fields(AgentConfig)]
     like_settings = [item.key for item in document.items if suggest(item.key, settings)]
     # A variable may well be called log_level, but no agent's config has a min or a max.
     return not like_settings or any(map(document.get, ("min", "max")))

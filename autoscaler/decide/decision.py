@@ -89,9 +89,9 @@ class Decision:
 
     @property
     def is_short(self) -> bool:
-        """The count is at max, and a check asks for more. A pin's max is no shortage."""
-        status, pin = self.status, self.policy.pin
-        if status is None or status.desired < self.policy.max or (pin and pin.max is not None):
+        """The count is at max, and a check asks for more. A pin's lower max is no shortage."""
+        status, policy = self.status, self.policy
+        if status is None or status.desired < policy.max or policy.is_max_pinned:
             return False
         asked = (b.uncapped for b in self.ballots if isinstance(b, Vote) and b.uncapped)
         return any(each.count > status.desired for each in asked)

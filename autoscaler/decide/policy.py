@@ -91,7 +91,8 @@ class Policy:
     scheduled_mins: tuple[ScheduledMin, ...] = ()
     pin: Pin | None = None
     raised_by: ScheduledMin | None = None
-    """These two say what has narrowed the limits. Only `in_force` sets them."""
+    is_max_pinned: bool = False
+    """These three say what has narrowed the limits. Only `in_force` sets them."""
 
     def in_force(self, now: float, pin: Pin | None = None) -> "Policy":
         """With its limits narrowed by its open schedules, and then by an active pin.
@@ -108,12 +109,19 @@ class Policy:
         if pin and pin.min is not None:
             low = max(low, pin.min)
         low = min(low, high)
-        to_zero = None if low else self.to_zero
-        policy = evolve(self, min=low, max=high, to_zero=to_zero, pin=pin, raised_by=raised_by)
-        # A pin acts outside the policy's schedule too, where its checks still have no say.
-        return (
-            evolve(policy, schedule=None, checks=()) if pin and not self.is_active(now) else policy
+        policy = evolve(
+            self,
+            min=low,
+            max=high,
+            to_zero=None if low else self.to_zero,
+            pin=pin,
+            raised_by=raised_by,
+            is_max_pinned=high < self.max,
         )
+        if pin is None or self.is_active(now):
+            return policy
+        # Outside the policy's schedule only the pin acts, so one that sets a max adds nothing.
+        return evolve(policy, min=0 if pin.min is None else low, schedule=None, checks=())
 
     @property
     def stabilizes(self) -> bool:

@@ -9,11 +9,11 @@ from autoscaler.horizontal.checks import run_checks
 from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.runtime.events import ShadowUnfollowed, emit
-from autoscaler.sdk import Status
+from autoscaler.sdk import Direction, Status
 from autoscaler.text.duration import span
 
 # The other autoscaler asked its source about this long before its scaling event.
-_QUERY_TO_EVENT = (2.0, 0.01)
+_QUERY_TO_EVENT = (5.0, 2.0, 1.0, 0.01)
 _NOISE = 0.1
 _OF_ITS_OWN_TICKS = (Hold.COOLDOWN, Hold.STALE, Hold.UNSETTLED)
 
@@ -24,34 +24,52 @@ async def in_its_place(
     """What the shadow would have made of the old count, and why. None if it cannot tell.
 
     The other autoscaler decided at some time between the shadow's last tick and the change. So the
-    two agree on any count that lies between those that the shadow wanted at either end.
+    two agree if the shadow would have chosen that very count at one of those times.
     """
     earlier, count = own.evaluations.last_with_status, changed.desired
     if changed.set_by_release:
         return None, "a deploy set the count"
     if earlier is None or (status := earlier.status) is None:
         return None, "there is no earlier evaluation to compare it with"
-    policy, now = earlier.policy, run.runtime.now()
+    pauses, now = run.runtime.store.pauses, run.runtime.now()
+    # The other may have heard of a pin first.
+    await pauses.afresh(run.policy, Direction.UP, run.runtime.now)
     then = min(changed.last_event.time, now) if changed.last_event else now
-    decisions = [earlier]
-    for time in sorted({max(then - back, earlier.time) for back in _QUERY_TO_EVENT}):
+    is_live = not set(run.policy.plugin_names("apm")).isdisjoint(run.plugins.without_history)
+    backs = _QUERY_TO_EVENT[-1:] if is_live else _QUERY_TO_EVENT
+    asked = [
+        (time, pauses.applied_to(run.policy, time))
+        for time in sorted({max(then - back, earlier.time) for back in backs})
+    ]
+    if (latest := run.in_force()) != asked[-1][1]:
+        asked.append((asked[-1][0], latest))
+    decisions, window = [earlier], own.evaluations.stabilization
+    for time, policy in asked:
         asks = needs_checks(policy, status)
         ballots = await run_checks(run, policy, status, known, time) if asks else ()
-        window = own.evaluations.stabilization
         decisions.append(decide(policy, status, ballots, known, time, run.pause(), window))
-    wants = [_wants(each, status) for each in decisions]
-    if run.policy.target in run.plugins.node_groups:
-        wants.append(status.desired)  # A node group gets there in steps.
-    nearest = min(decisions[::-1], key=lambda each: abs(_wants(each, status) - count))
-    why = nearest.choice if nearest.hold in _OF_ITS_OWN_TICKS else nearest.reason
-    if min(wants) <= count <= max(wants):
-        return count, why
+        if _explains(run, decisions[-1], status, count):
+            break
+    for each in decisions[::-1]:
+        if _explains(run, each, status, count):
+            return count, _why(each)
     if any(each.is_blind for each in decisions):
         return None, decisions[-1].reason
-    is_live = not set(policy.plugin_names("apm")).isdisjoint(run.plugins.without_history)
-    if is_live and abs(_wants(nearest, status) - count) <= math.ceil(_NOISE * count):
-        return None, "its source tells only the present, and a moment's noise could explain it"
-    return _wants(nearest, status), why
+    wants, noise = [_wants(each, status) for each in decisions], math.ceil(_NOISE * count)
+    if is_live and min(wants) - noise <= count <= max(wants) + noise:
+        return None, "its source tells only the present, and a moment's change could explain it"
+    return wants[-1], _why(decisions[-1])
+
+
+def _explains(run: PolicyRun, decision: Decision, status: Status, count: int) -> bool:
+    wanted = _wants(decision, status)
+    # A node group shrinks in steps.
+    in_steps = run.policy.target in run.plugins.node_groups and wanted < count < status.desired
+    return count == wanted or in_steps
+
+
+def _why(decision: Decision) -> str:
+    return decision.choice if decision.hold in _OF_ITS_OWN_TICKS else decision.reason
 
 
 def note_whether_followed(run: PolicyRun, own: CountState, decision: Decision) -> None:

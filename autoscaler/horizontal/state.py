@@ -10,6 +10,7 @@ from autoscaler.decide.history import History, Write
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.readings import SeriesProgress
 from autoscaler.decide.stabilization import StabilizationWindow
+from autoscaler.decide.votes import Vote, as_found
 from autoscaler.horizontal.adaptive_warm_up import Models
 from autoscaler.sdk import Status
 
@@ -60,6 +61,9 @@ class EvaluationState:
     stabilization: StabilizationWindow | None = None
     earlier_stabilization: StabilizationWindow | None = None
     """As the latest evaluation found it, for deciding that one again."""
+    last_short: Decision | None = None
+    last_without_data: Decision | None = None
+    """These two are the latest that were so, for alerts that one good reading must not end."""
     unready_since: float | None = None
     """When the target began to say that it has no count to give."""
     _without_status: int = 0
@@ -70,6 +74,10 @@ class EvaluationState:
 
     def note(self, decision: Decision) -> None:
         self.latest = decision
+        if decision.is_short:
+            self.last_short = decision
+        if any(isinstance(vote, Vote) and vote.no_data for vote in map(as_found, decision.ballots)):
+            self.last_without_data = decision
         if decision.status:
             self.last_with_status, self._without_status = decision, 0
             self.earlier_stabilization = self.stabilization

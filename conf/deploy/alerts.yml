@@ -52,6 +52,17 @@ groups:
           summary: "{{ $labels.policy_name }} needs more than its max."
           description: "A check asks for more than the policy allows."
 
+      - alert: AutoscalerUnmet
+        expr: |
+          nomad_autoscaler_policy_alert{alert="unmet"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Fewer of {{ $labels.policy_name }} run than are desired."
+          description: "Nomad cannot place them, they keep failing, or the cloud does not launch them."
+
       - alert: AutoscalerBlocked
         expr: |
           nomad_autoscaler_policy_alert{alert="blocked"}

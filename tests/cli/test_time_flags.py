@@ -30,6 +30,8 @@ def _in_paris(monkeypatch):
         ("2027-07-10 3:12", "07-10T01:12", "07-10T01:12"),
         ("2027-01-10 03:12:05 CET", "01-10T02:12:05", "01-10T02:12:05"),
         ("2027-01-10 03:12 -05:00", "01-10T08:12", "01-10T08:12"),
+        ("2027-10-31 02:30:00 CET", "10-31T01:30", "10-31T01:30"),
+        ("2027-10-31 02:30:00 CEST", "10-31T00:30", "10-31T00:30"),
         ("2027-01-10T03:12Z", "01-10T03:12", "01-10T03:12"),
     ],
 )
@@ -54,6 +56,7 @@ def test_what_is_ambiguous_or_no_time_is_refused(text):
         ("pin web -count 2", "give -for"),
         ("pin web -count 2 -min 1 -for 1h", "-count excludes"),
         ("pin web -min 3 -max 2 -for 1h", "greater than -max"),
+        ("pin web -min 3 -for 1h -at=10m\tago", "-at must be a time"),
         ("history -at 1h -since 2h", "-at excludes"),
         ("history -since 1h -until 2h", "-since must be before"),
         ("history -file /no/such.db", "No such file"),
@@ -61,5 +64,8 @@ def test_what_is_ambiguous_or_no_time_is_refused(text):
     ],
 )
 def test_a_mistake_is_named_before_anything_is_asked(capsys, arguments, error):
-    assert main.run("autoscaler", arguments.split(), None) == 1
+    assert (
+        main.run("autoscaler", [each.replace("\t", " ") for each in arguments.split(" ")], None)
+        == 1
+    )
     assert error in capsys.readouterr().err

@@ -139,12 +139,18 @@ def test_a_file_that_is_given_as_a_var_file_is_one(run):
         ("a_json", '{"max": 5, "policy": {}}', "syntax from 2020"),
         ("a_hcl", 'log_levl = "info"', 'did you mean "log_level"'),
         ("a_json", '{"scalng": {"web": {}}}', "scalng"),
+        ("agent_vars_json", '{"http": {"bind_port": "abc"}}', "bind_port"),
+        ("prod_hcl", "max = 5", "nothing is checked"),
     ],
 )
 def test_a_mistake_is_not_taken_for_variables(run, name, text, said):
     code, out = run("-strict .", **{name: text})
     assert code == 1
     assert said in out
+
+
+def test_an_error_message_on_standard_input_does_not_pass(run):
+    assert run("-", '{"error": "permission denied"}')[0] == 1
 
 
 def test_promql_is_judged_by_the_driver_and_can_be_switched_off(run):

@@ -66,7 +66,7 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         def fire(*names, of_policies=()):
             """Exactly these."""
             wanted = {*((name, None) for name in names), *of_policies}
-            eventually(lambda: firing() == wanted, timeout=900 if AS_SHIPPED else 90)
+            eventually(lambda: firing() == wanted, timeout=1200 if AS_SHIPPED else 90)
             assert not any("<no value>" in str(each) for each in prometheus.alerts())
             fired.update(name for name, _ in wanted)
 
@@ -82,6 +82,11 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         nomad.run(
             jobspec("stuck", fixed(2)).replace(
                 '"100ms"', '"50m"\nhealthy_deadline = "55m"\nprogress_deadline = "1h"'
+            )
+        )
+        nomad.run(
+            jobspec("homeless", fixed(1)).replace(
+                "namespace =", 'datacenters = ["none"]\nnamespace ='
             )
         )
         broken = jobspec("released", fixed(2), count=2).replace("/bin/sleep", "/no/such/program")
@@ -104,6 +109,7 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
             "PolicyInvalid": "default/invalid/app",
             "NoData": "default/blind/app",
             "ShortAtMax": "default/short/app",
+            "Unmet": "default/homeless/app",
             "Blocked": "default/stuck/app",
             "ReleaseFailed": "default/released/app",
             "PauseForgotten": "default/grows/app",

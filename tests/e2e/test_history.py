@@ -71,6 +71,19 @@ def test_after_both_agents_are_killed_one_command_says_what_was_done_and_why(age
     eventually(lambda: "its job is stopped" in ask(first, "status"))
 
 
+def test_no_pin_is_stored_while_an_older_release_leads(agents, start_nomad):  # noqa: F811
+    nomad = start_nomad(client=False)
+    nomad.run(jobspec("web", fixed(3), batch=True))
+    # As such a release takes the lock: with its name, and no address.
+    lock = {"Items": {"format": "1", "holder": "old"}, "Lock": {"TTL": "10m", "LockDelay": "1s"}}
+    nomad.call("PUT", "/v1/var/nomad-autoscaler/lock", lock, **{"lock-acquire": ""})
+    (standby := agents(nomad)).start(*LOCKING, TOKEN)
+    eventually(lambda: "old holds the lock" in ask(standby, "status"))
+    assert "upgrade it first" in ask(standby, "pin", "web", "-count=2", "-for=1h", code=1)
+    assert nomad.call("GET", "/v1/vars", prefix="nomad-autoscaler/pauses") == []
+    assert "no agent has confirmed it" in ask(standby, "pause", "web")
+
+
 def test_with_shards_any_agent_answers_for_all(agents, start_nomad):  # noqa: F811
     nomad, names = start_nomad(client=False), [f"job{number}" for number in range(8)]
     pair = agents(nomad), agents(nomad)

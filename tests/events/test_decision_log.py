@@ -14,8 +14,8 @@ from autoscaler.events.decision_log.entries import HOUR, Entry, Totals
 from autoscaler.events.decision_log.reader import reading
 from autoscaler.events.decision_log.writer import FileWriter
 from autoscaler.tasks.threads import inline
-from tests.support.wire import answer
-from tests.support.world import EPOCH, check, policy, to_prometheus
+from tests.support.wire import answer, cut
+from tests.support.world import EPOCH, check, is_write, policy, to_prometheus
 
 CPU = check("cpu", "target-value", {"target": 70})
 DAY = 24 * HOUR
@@ -133,6 +133,56 @@ async def test_the_time_in_which_no_agent_ran_is_not_counted(world):
     assert row["seconds"] == 1180
 
 
+async def test_an_outage_does_not_read_as_a_quiet_night(world):
+    await scaled_twice(world, durable=True)
+    await trio.sleep_until(HOUR + 1800)
+    await world.stop()
+    await trio.sleep_until(5 * HOUR)
+    await world.start(durable=True)
+    await trio.sleep(HOUR)
+
+    async def gaps(route, since, until):
+        query = f"since={EPOCH + since * HOUR}&until={EPOCH + until * HOUR}"
+        return [
+            each.partition(" are in")[0]
+            for each in (await world.get(f"{route}?{query}")).json()["gaps"]
+        ]
+
+    for route in ("/v1/history", "/v1/report"):
+        assert await gaps(route, 0, 0.5) == await gaps(route, 5.1, 6) == []
+        assert await gaps(route, 0, 6) == [
+            "3h30m between 2027-01-15 09:00 UTC and 2027-01-15 13:00 UTC"
+        ]
+        assert await gaps(route, 3.2, 3.3) == [
+            "1h between 2027-01-15 11:00 UTC and 2027-01-15 12:00 UTC"
+        ]
+
+
+async def test_no_instance_hours_are_made_up_while_the_count_is_unknown(world):
+    world.metrics["ten"] = 10
+    hour = [{"start": "0 8 * * *", "duration": "1h"}]
+    world.nomad.register("web", policy("ten", schedule=hour), count=10)
+    await world.start(durable=True)
+    await trio.sleep(3 * HOUR)
+    (row,) = (await world.get("/v1/report")).json()["policies"]
+    assert row["instance_hours"] == 10
+
+
+async def test_a_write_whose_answer_was_lost_is_recorded_once_it_is_read_back(world):
+    world.metrics["load"] = 3
+    world.nomad.register("web", policy("load"))
+    world.wire.inject(cut, is_write)
+    await world.start(durable=True)
+    await trio.sleep(200)
+    moves = [
+        each
+        for each in outline((await history(world))["entries"])
+        if each[0] in ("failed", "scaled")
+    ]
+    assert moves == [("failed", "unknown", 3), ("scaled", None, 3)]
+    assert (await world.get("/v1/report")).json()["policies"][0]["actions"] == 1
+
+
 async def test_a_state_that_flaps_is_recorded_once_a_minute_and_ends_true(world):
     world.metrics["load"] = lambda: 9 if world.now() // 10 % 2 or world.now() > EPOCH + 600 else 1
     world.nomad.register("web", policy("load"), high=1)
@@ -240,12 +290,14 @@ async def test_a_full_disk_costs_one_warning(world):
 
 async def test_a_disk_that_hangs_holds_up_neither_scaling_nor_a_stop(world):
     async def run_blocking(function):
-        if isinstance(getattr(getattr(function, "func", None), "__self__", None), FileWriter):
+        if world.agent.state.keeper:
             await trio.sleep_forever()
         return await inline(function)
 
     await scaled_twice(world, durable=True, run_blocking=run_blocking)
     assert ["does not answer" in each["error"] for each in world.complaints()] == [True]
+    with trio.fail_after(10):
+        assert ("scaled", None, 8) in outline((await history(world))["entries"])
     with trio.fail_after(1):
         await world.stop()
 

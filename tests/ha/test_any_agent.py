@@ -7,7 +7,7 @@ import trio
 from autoscaler.agent.peer_client import own_address
 from autoscaler.config.agent import HttpSettings
 from tests.support.wire import refuse
-from tests.support.world import policy, to_nomad
+from tests.support.world import EPOCH, policy, to_nomad
 
 TOKEN = "t0ken-0123456789abcdef"
 HA = f'high_availability {{ enabled = true }}\nhttp {{ api_token = "{TOKEN}" }}\n'
@@ -53,11 +53,22 @@ async def test_the_history_and_the_report_cover_every_leader(world):
     await trio.sleep(600)
     world.nomad.forget_events(job)
     for agent in (first, second):
-        found = await ask(world, agent, "/v1/history?policy=web")
+        found = await ask(world, agent, f"/v1/history?policy=web&since={EPOCH}")
         actions = [(e["count"], e["agent"]) for e in found["entries"] if e["kind"] == "scaled"]
         assert (actions, found["gaps"]) == ([(5, "host-1:8082"), (3, "host-1:8081")], [])
         (row,) = (await ask(world, agent, "/v1/report"))["policies"]
         assert (row["actions"], row["seconds"]) == (2, pytest.approx(1240, abs=30))
+
+
+async def test_a_standby_knows_a_removed_policy_through_the_leader(world):
+    job, _, standby = await pair(world)
+    world.nomad.purge(job)
+    await trio.sleep(10)
+    third = await world.start_another(HA, port=8083)
+    await trio.sleep(5)
+    found = await ask(world, third, "/v1/history?policy=web")
+    assert [e["count"] for e in found["entries"] if e["kind"] == "scaled"] == [3]
+    assert "there is no policy" in (await ask(world, standby, "/v1/history?policy=api"))["error"]
 
 
 class Stranger:
@@ -73,12 +84,15 @@ async def test_the_token_goes_to_no_program_that_took_a_dead_agents_port(world):
     _, _, standby = await pair(world)
     world.others[0].cancel()
     stranger = world.wire.servers[FIRST] = Stranger()
-    found = await ask(world, standby, "/v1/history?policy=web")
+    found = await ask(world, standby, f"/v1/history?policy=web&since={EPOCH}")
     assert found["gaps"] == [f"host-1 at {FIRST} cannot be asked: no agent answers there"]
     assert [e["count"] for e in found["entries"] if e["kind"] == "scaled"] == [3]
     assert [each.headers.get("authorization") for each in stranger.requests] == [None]
     await trio.sleep(200)
-    assert (await ask(world, standby, "/v1/history?policy=web"))["gaps"] == []
+    # Its lock has lapsed, so it is not asked. What it did is still told, and so is its log's loss.
+    found = await ask(world, standby, f"/v1/history?since={EPOCH}")
+    assert ["are in no log" in each for each in found["gaps"]] == [True]
+    assert [e["count"] for e in found["entries"] if e["kind"] == "scaled"] == [3]
     assert len(stranger.requests) == 1
 
 

@@ -1,11 +1,17 @@
 """Puts together what several logs, and Nomad's own events, know of one period. Pure."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
 from autoscaler.api.history.views import History, Period, Report, Usage
-from autoscaler.events.decision_log.entries import CHANGES, HOUR, Entry, EntryKind, Totals
+from autoscaler.events.decision_log.entries import CHANGES, HOUR, Entry, EntryKind, Led, Totals
+from autoscaler.text.duration import format_duration
+from autoscaler.text.moments import utc_minute
+
+# A crash alone loses up to a minute of totals.
+_WORTH_TELLING = 120.0
 
 
 def history_of(parts: Sequence[History], period: Period) -> History:
@@ -25,13 +31,14 @@ def history_of(parts: Sequence[History], period: Period) -> History:
         more=len(every) > period.limit or any(part.more for part in parts),
         earlier=tuple(sorted(earlier, key=lambda entry: -entry.time)),
         hours=tuple(sorted(hours, key=lambda each: (each.time, each.name))),
-        gaps=tuple(dict.fromkeys(gap for part in parts for gap in part.gaps)),
+        led=tuple(each for part in parts for each in part.led),
     )
 
 
 def selected(entries: Iterable[Entry], ids: Sequence[str] | None, period: Period) -> History:
     """As a file would answer, of entries that are in none. They come oldest first."""
-    ours = [e for e in entries if (e.state != "steady" if ids is None else e.id in ids)]
+    wanted = set(ids or ())
+    ours = [e for e in entries if (e.state != "steady" if ids is None else e.id in wanted)]
     before = (e for e in ours if e.time < period.since and e.kind in (*CHANGES, EntryKind.HELD))
     return History(
         since=period.since,
@@ -39,6 +46,25 @@ def selected(entries: Iterable[Entry], ids: Sequence[str] | None, period: Period
         entries=tuple(e for e in ours[::-1] if period.since <= e.time <= period.until),
         earlier=() if ids is None else tuple(before),
     )
+
+
+def unlogged(led: Iterable[Led], period: Period, now: float) -> Iterator[str]:
+    """A gap for the time that no log covers, which would otherwise read as a quiet one."""
+    covered: dict[float, float] = defaultdict(float)
+    for each in led:
+        covered[each.time] += each.seconds
+    start, end = whole_hours(period).since, min(period.until // HOUR * HOUR + HOUR, now)
+    # From, to, and how much of that. Hours of which no log knows come as one stretch.
+    holes, time = [], start
+    for hour in (*sorted(each for each in covered if start <= each < end), end):
+        holes.append((time, hour, hour - time))
+        time = min(hour + HOUR, end)
+        holes.append((hour, time, time - hour - covered.get(hour, 0)))
+    if holes := [each for each in holes if each[2] > _WORTH_TELLING]:
+        lost = format_duration(sum(each[2] for each in holes) // 60 * 60)
+        when = f"between {utc_minute(holes[0][0])} and {utc_minute(holes[-1][1])}"
+        why = "no agent was scaling then, or the log of the one that was cannot be had"
+        yield f"{lost} {when} are in no log: {why}"
 
 
 def whole_hours(period: Period) -> Period:

@@ -49,6 +49,8 @@ def _what(entry: Entry) -> str:
     if entry.kind == EntryKind.OBSERVED:
         differs = entry.wanted not in (None, entry.count)
         return f"went {move}" + f", where this agent wanted {entry.wanted}" * differs
+    if entry.kind == EntryKind.FAILED and entry.state == "unknown":
+        return f"sent {move}, and got no answer"
     if entry.kind in (EntryKind.SCALED, EntryKind.WOULD_SCALE, EntryKind.FAILED):
         return f"{entry.kind.replace('-', ' ')} {move}"
     if entry.kind == EntryKind.HELD:

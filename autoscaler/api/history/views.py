@@ -3,7 +3,7 @@
 from attrs import define, frozen
 
 from autoscaler.api.status.views import AgentView
-from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.events.decision_log.entries import Entry, Led, Totals
 from autoscaler.text.about import about
 
 MOST_ENTRIES = 5000
@@ -35,6 +35,7 @@ class History:
         "For a named policy, its last change of count and of state before the period.", ()
     )
     hours: tuple[Totals, ...] = about("For a named policy, oldest first. A gap has none.", ())
+    led: tuple[Led, ...] = about("From each log that was read.", ())
     gaps: tuple[str, ...] = about("Why something may be missing.", ())
 
 
@@ -56,4 +57,5 @@ class Report:
     matched: int = about("How many policies it has anything on.", 0)
     policies: tuple[Usage, ...] = about("Worst first.", ())
     verdict: str | None = about("For a shadow, how it compares over all policies.", None)
+    led: tuple[Led, ...] = about("From each log that was read.", ())
     gaps: tuple[str, ...] = about("Why something may be missing.", ())

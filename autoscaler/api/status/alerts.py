@@ -14,8 +14,13 @@ from autoscaler.horizontal.action import BLOCKED_WARNING_AFTER
 from autoscaler.horizontal.evaluation import HELD_UNTIL_SOMEONE_ACTS
 from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.state import PolicyState
+from autoscaler.sdk import Status
 
 _LASTING = 300.0
+# Or one good reading in every five minutes would keep an alert from ever firing.
+_LINGERS = 60.0
+# As long as a node may take to join, by default.
+_UNMET_AFTER = 900.0
 _FORGOTTEN_AFTER = 24 * 3600.0
 _FORGOTTEN_WITHOUT_AN_END_AFTER = 4 * 3600.0
 
@@ -56,10 +61,14 @@ def of_its_running(state: PolicyState, order: Order | None, now: float) -> Itera
         yield Alert("blocked", "stalled", f"scaling is blocked: {blockage.reason}", wait)
     elif own.actions.error:
         yield Alert("blocked", "stalled", f"scale calls fail: {own.actions.error}", _LASTING)
-    if seen and (why := _without_data(seen)):
+    blind, short = own.evaluations.last_without_data, own.evaluations.last_short
+    lately = now - max(_LINGERS, 1.5 * state.policy.interval)
+    if blind and blind.time >= lately and (why := _without_data(blind)):
         yield Alert("no-data", "a check has no data", why, _LASTING)
-    if seen and seen.is_short:
-        yield Alert("short-at-max", "it needs more than its max", seen.reason, _LASTING)
+    if short and short.time >= lately:
+        yield Alert("short-at-max", "it needs more than its max", short.reason, _LASTING)
+    if seen and (status := seen.status) and (why := _unmet(status)):
+        yield Alert("unmet", "fewer run than are desired", why, _UNMET_AFTER)
     if order and order.is_active(now):
         patience = _FORGOTTEN_AFTER if order.until else _FORGOTTEN_WITHOUT_AN_END_AFTER
         # Only a variable that was written by hand does not say when it began.
@@ -77,3 +86,11 @@ def _without_data(decision: Decision) -> str:
         return ""
     why = "its query matches nothing" if blind[0].reason == EMPTY else blind[0].reason
     return f'check "{blind[0].check.name}": {why}'
+
+
+def _unmet(status: Status) -> str:
+    # A finished batch job and a failed release each have a state that says more.
+    if status.stopped or status.restriction or status.running + status.unusable >= status.desired:
+        return ""
+    counts = f"{status.running} of {status.desired} run"
+    return f"{counts}: {status.waiting_for}" if status.waiting_for else counts

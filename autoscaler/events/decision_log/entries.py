@@ -40,13 +40,23 @@ class Entry:
     id: str = about("The policy's. Empty, as is name, for the agent as a whole.", "")
     name: str = ""
     kind: str = about(f"One of {', '.join(EntryKind)}.")
-    state: str | None = about("The state that began, the drain's step or the alert's name.", None)
+    state: str | None = about(
+        "The state that began, the write's outcome, the drain's step or the alert.", None
+    )
     before: int | None = None
     count: int | None = None
     wanted: int | None = about("For a change that a shadow observed, what it would have set.", None)
     reason: str
     steps: tuple[Step, ...] = about("From the metrics to the final count.", ())
     agent: str = about("Who recorded it. Empty if it is one of Nomad's scaling events.", "")
+
+
+@frozen
+class Led:
+    """For how much of an hour one agent was scaling, and so has a log."""
+
+    time: float = about("The hour's start.")
+    seconds: float = about("With shards, times its share of them.")
 
 
 @define(kw_only=True)

@@ -1,6 +1,7 @@
 """Adds up each policy's counts and troubles by the hour."""
 
 import math
+from collections.abc import Callable
 
 from attrs import define, field
 
@@ -9,6 +10,8 @@ from autoscaler.events.decision_log.entries import HOUR, Totals
 from autoscaler.sdk import Direction
 
 _REVERSAL_WITHIN = 1800.0
+# It is advanced on every write, so at least once a minute.
+_SURELY_FROZEN_AFTER = 180.0
 _BLOCKED = ("blocked", "release-failed", "scale-failed")
 _FAILING = ("failed-check", "no-status")
 
@@ -66,3 +69,28 @@ class HourCounter:
         """What has been counted since the last call."""
         taken, self._open = self._open, []
         return taken
+
+
+@define
+class LeadCounter:
+    """For how long of each hour the agent led, so that a time in no log can be told from a calm.
+
+    Its totals have no policy. Those of all agents add up to the hour, if one always led.
+    """
+
+    share: Callable[[], float] = lambda: 1.0
+    """Of the shards."""
+    _last: tuple[float, float] = (-math.inf, 0.0)
+    _seconds: dict[float, float] = field(factory=dict)
+
+    def advance(self, now: float) -> None:
+        (start, share), self._last = self._last, (now, self.share())
+        while share and 0 < now - start <= _SURELY_FROZEN_AFTER:
+            hour = start // HOUR * HOUR
+            led = share * (min(now, hour + HOUR) - start)
+            self._seconds[hour] = self._seconds.get(hour, 0) + led
+            start = hour + HOUR
+
+    def take(self) -> list[Totals]:
+        taken, self._seconds = self._seconds, {}
+        return [Totals(id="", name="", time=hour, seconds=each) for hour, each in taken.items()]

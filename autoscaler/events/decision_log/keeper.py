@@ -9,6 +9,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.events.decision_log.hours import LeadCounter
 from autoscaler.events.decision_log.recorder import BACKLOG, Recorder
 from autoscaler.events.decision_log.schema import Unusable
 from autoscaler.events.decision_log.writer import FileWriter
@@ -29,6 +30,7 @@ class Keeper:
     writer: FileWriter
     run_blocking: RunBlocking
     conditions: Conditions
+    lead: LeadCounter
     fault: str = ""
     """Why the latest write failed."""
     _writing: Sequence[Entry] = ()
@@ -76,8 +78,10 @@ class Keeper:
         recorder = self.recorder
         entries = self._writing = list(recorder.entries)
         recorder.entries.clear()
+        self.lead.advance(recorder.now())
         if not self._hours and trio.current_time() >= self._hours_due:
-            self._hours, self._hours_due = recorder.take_hours(), trio.current_time() + _HOURS_EVERY
+            self._hours = [*recorder.take_hours(), *self.lead.take()]
+            self._hours_due = trio.current_time() + _HOURS_EVERY
         hours, self._hours = self._hours, []
         try:
             await self.run_blocking(partial(self.writer.write, entries, hours, recorder.now()))

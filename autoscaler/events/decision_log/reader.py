@@ -11,7 +11,15 @@ from pathlib import Path
 from attrs import frozen
 
 from autoscaler.events.decision_log import schema
-from autoscaler.events.decision_log.entries import CHANGES, HOUR, SUMS, Entry, EntryKind, Totals
+from autoscaler.events.decision_log.entries import (
+    CHANGES,
+    HOUR,
+    SUMS,
+    Entry,
+    EntryKind,
+    Led,
+    Totals,
+)
 
 _DEADLINE = 20.0
 _OF_POLICIES = (
@@ -38,9 +46,8 @@ class FileReader:
         found = self._db.execute("SELECT id, name FROM policies WHERE id != ''")
         return [KnownPolicy(*row) for row in found]
 
-    def begins(self) -> float | None:
-        first: float | None = self._db.execute("SELECT min(time) FROM entries").fetchone()[0]
-        return first
+    def led(self, since: float, until: float) -> tuple[Led, ...]:
+        return tuple(Led(each.time, each.seconds) for each in self.hours([""], since, until))
 
     def entries(
         self, ids: Collection[str] | None, since: float, until: float, limit: int
@@ -71,7 +78,7 @@ class FileReader:
 
     def totals(self, since: float, until: float) -> list[Totals]:
         """Each policy's sums over the hours that begin in a period."""
-        return self._totals("time >= ? AND time < ?", (since, until), "policy")
+        return [e for e in self._totals("time >= ? AND time < ?", (since, until), "policy") if e.id]
 
     def _entries(self, where: str, values: tuple[object, ...], limit: int) -> list[Entry]:
         newest = f"SELECT rowid FROM entries WHERE {where} ORDER BY time DESC LIMIT ?"

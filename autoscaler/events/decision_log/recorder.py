@@ -17,6 +17,7 @@ from autoscaler.events.decision_log.hours import HourCounter
 from autoscaler.events.log.lines import describe_drain
 from autoscaler.events.redaction import Redact
 from autoscaler.runtime import events
+from autoscaler.sdk import Action
 from autoscaler.text.truncation import cut
 
 BACKLOG = 10_000
@@ -34,6 +35,8 @@ class _Track:
     recorded: tuple[object, ...] = ()
     """The state, the pause and the pin."""
     recorded_at: float = -math.inf
+    unanswered: events.ScaleFailed | None = None
+    """A write that the next status may show to have landed."""
 
 
 @define
@@ -53,22 +56,15 @@ class Recorder:
         match event:
             case events.Decided(decision=decision):
                 self._decided(event.policy, decision)
-            case events.Scaled(action=action):
+            case events.Scaled():
+                self._scaled(event.policy, event.decision, event.action)
+            case events.ScaleFailed():
+                self._failed(event)
+            case events.ScaleReadBack():
                 track = self._track(event.policy)
-                track.hours.acted(self.now(), action.direction)
-                if not action.dry_run:
-                    track.hours.desired = action.count
-                track.hours.state, track.recorded = "steady", ("steady", *_orders(event.decision))
-                kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
-                move = {"before": action.basis.desired, "count": action.count}
-                self._add(kind, action.reason, event.policy, steps_of(event.decision), **move)
-            case events.ScaleFailed(action=action):
-                self._track(event.policy).hours.state = "scale-failed"
-                if not event.is_repeat:
-                    why = f"{event.message}: {event.cause}"
-                    steps = steps_of(event.decision, outcome=why)
-                    move = {"before": action.basis.desired, "count": action.count}
-                    self._add(EntryKind.FAILED, why, event.policy, steps, **move)
+                write, track.unanswered = track.unanswered, None
+                if write and event.landed:
+                    self._scaled(event.policy, write.decision, write.action)
             case events.ScaleBlocked(decision=decision):
                 why = f"{decision.shaped} is wanted, but {event.reason}"
                 self._hold(self._track(event.policy), "blocked", why, decision)
@@ -126,10 +122,32 @@ class Recorder:
             track.recorded = ()
         return track
 
+    def _scaled(self, policy: Policy, decision: Decision, action: Action) -> None:
+        track = self._track(policy)
+        track.hours.acted(self.now(), action.direction)
+        if not action.dry_run:
+            track.hours.desired = action.count
+        track.hours.state, track.recorded = "steady", ("steady", *_orders(decision))
+        kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
+        move = {"before": action.basis.desired, "count": action.count}
+        self._add(kind, action.reason, policy, steps_of(decision), **move)
+
+    def _failed(self, event: events.ScaleFailed) -> None:
+        track, action = self._track(event.policy), event.action
+        track.hours.state = "scale-failed"
+        track.unanswered = event if event.outcome == "unknown" else None
+        if not event.is_repeat:
+            why = f"{event.message}: {event.cause}"
+            steps = steps_of(event.decision, outcome=why)
+            move = {"before": action.basis.desired, "count": action.count}
+            self._add(EntryKind.FAILED, why, event.policy, steps, state=event.outcome, **move)
+        if event.outcome == "overwrote":
+            self._scaled(event.policy, event.decision, action)
+
     def _decided(self, policy: Policy, decision: Decision) -> None:
         track, hold = self._track(policy), decision.hold
-        if status := decision.status:
-            track.hours.desired = 0 if status.stopped else status.desired
+        status = decision.status
+        track.hours.desired = None if status is None else 0 if status.stopped else status.desired
         track.hours.is_short = decision.is_short
         if hold is None:
             return  # What comes of its action says what state it is in.

@@ -64,7 +64,7 @@ async def test_each_cause_is_posted_once_and_so_is_its_end(world, hook):
     hook.requests.clear()
     world.metrics.update(nothing=1, nine=1)
     world.nomad.purge(invalid)
-    await trio.sleep(30)
+    await trio.sleep(80)
     assert [each[:2] for each in told(hook)] == [
         ("recovery", name) for name in ("invalid", "no-data", "short-at-max")
     ]
@@ -137,3 +137,33 @@ async def test_a_standby_tells_nobody_what_the_leader_does(world, hook):
     assert not [
         s for s in standby.exposition().metrics if s.name in ("policy.state", "policy.alert")
     ]
+
+
+@pytest.mark.parametrize(("bad", "alert"), [(9, "short-at-max"), ([], "no-data")])
+async def test_one_good_reading_in_a_while_does_not_keep_an_alert_from_firing(
+    world, hook, bad, alert
+):
+    world.metrics["load"] = lambda: 1 if world.now() % 240 < 10 else bad
+    world.nomad.register("web", policy("load"), high=1)
+    await world.start(block())
+    await trio.sleep(1800)
+    assert told(hook) == [("stall", alert, "default/web/app")]
+
+
+async def test_a_count_that_stays_unmet_is_told(world, hook):
+    world.nomad.register("web", policy("nine"), count=9, running=1)
+    await world.start(block())
+    await trio.sleep(880)
+    assert told(hook) == []
+    await trio.sleep(60)
+    assert hook.got("alert", "reason") == [("unmet", "1 of 9 run")]
+
+
+@pytest.mark.parametrize(("most", "alerts"), [("4", ["short-at-max"]), ("3", [])])
+async def test_only_a_pin_that_lowers_max_makes_a_shortage_meant(world, hook, most, alerts):
+    world.nomad.register("web", policy("nine"), count=3, high=4)
+    times = {"since": "2027-01-15T08:00:00Z", "until": "2027-01-15T10:00:00Z"}
+    world.pause("nomad/default/web/app", max=most, **times)
+    await world.start(block())
+    await trio.sleep(400)
+    assert [alert for _, alert, _ in told(hook)] == alerts

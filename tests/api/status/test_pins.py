@@ -212,3 +212,12 @@ def test_a_schedule_that_cannot_work_is_named(tmp_path, keys, problem):
     (path := tmp_path / "p.hcl").write_text(file_policy("web").replace("check", blocks + "check"))
     (found,) = map(str, validate([str(path)], BUILT_IN).problems)
     assert re.search(problem, found)
+
+
+async def test_outside_its_schedule_a_max_pin_adds_nothing(world):
+    never = [{"start": "0 0 1 1 *", "duration": "1h"}]
+    job = world.nomad.register("web", policy("load", schedule=never), count=0, low=3)
+    pin(world, max=5)
+    await world.start()
+    await trio.sleep(60)
+    assert world.nomad.counts(job) == []

@@ -13,6 +13,7 @@ from autoscaler.cli.oneshot.explanation import explain
 from autoscaler.config.variables import JobspecVariables
 from autoscaler.events.redaction import Redactor
 from autoscaler.sdk import PluginError
+from tests.api.status.test_pins import pin
 from tests.support.wire import refuse
 from tests.support.world import EPOCH, check, file_policy, policy, to_nomad, to_prometheus
 
@@ -128,6 +129,43 @@ async def test_it_differs_from_another_agent_only_if_their_policies_do(
     assert row.agreed + row.differed > 40
     assert (row.differed > 20, row.differed > 0) == (differs, differs)
     assert report.verdict.startswith("it differs on 1 of 1" if differs else "no difference")
+
+
+async def compared(world, shadow):
+    (row,) = (await shadow.status.report(Period(since=EPOCH, until=world.now()))).policies
+    return row.agreed, row.differed
+
+
+@pytest.mark.parametrize("later_by", [1, 5, 9])
+async def test_a_schedule_and_a_pin_are_no_difference(world, later_by):
+    world.metrics["load"] = 2
+    peaks = [{"start": "10 * * * *", "duration": "20m", "min": 6}]
+    world.nomad.register("web", policy("load", schedule=peaks), count=2)
+    await world.start()
+    await trio.sleep(later_by)
+    shadow = await world.start_another(SHADOW)
+    await trio.sleep(2400)
+    pin(world, min=8, max=8, lasts=200)
+    await trio.sleep(3600)
+    assert await compared(world, shadow) == (6, 0)
+
+
+@pytest.mark.parametrize("later_by", [1, 5, 9])
+async def test_a_step_in_the_load_hides_no_overshoot(world, tmp_path_factory, later_by):
+    def peaks(height):
+        return lambda time: height if time % 600 >= 500 else 2
+
+    world.prometheus.at.update(real=peaks(4), mine=peaks(12))
+    world.nomad.register("web", count=2)
+    world.policy_file("web", file_policy("web", "real", cooldown="1m"))
+    await world.start()
+    await trio.sleep(later_by)
+    (copy := tmp_path_factory.mktemp("copy") / "web.hcl").write_text(
+        file_policy("web", "mine", cooldown="1m")
+    )
+    shadow = await world.start_another(SHADOW + f'policy {{ dir = "{copy.parent}" }}')
+    await trio.sleep(1900)
+    assert await compared(world, shadow) == (3, 3)
 
 
 @pytest.mark.parametrize(("dry_run", "missed"), [("", 1), ('dry-run = "true"', 0)])
