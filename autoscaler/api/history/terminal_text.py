@@ -35,7 +35,8 @@ def history(found: History, width: int | None, *, brief: bool, at: float | None)
 def _entries(entries: Sequence[Entry], width: int | None, *, brief: bool) -> Iterator[str]:
     for entry in reversed(entries):
         source = f" [{entry.agent}]" if entry.agent else " [from Nomad's scaling events]"
-        what = f"{entry.name or 'the agent'}  {_what(entry)}"
+        is_own = entry.kind == EntryKind.AGENT
+        what = "the agent" if is_own else f"{entry.name or 'the agent'}  {_what(entry)}"
         if brief:
             yield f"{local_second(entry.time)}  {what}: {entry.reason}"
             continue
