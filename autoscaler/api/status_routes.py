@@ -148,7 +148,9 @@ def _json(content: object, status: int = 200) -> Response:
 @functools.cache
 def _dashboard() -> tuple[str, dict[str, str]]:
     style = pages.asset("page.css", "dashboard.css")
-    script = pages.asset("chart.js", "dashboard.js", "list.js", "policy.js") + "start();\n"
+    frame = "chart.js", "elements.js", "freshness.js", "requests.js", "agents.js", "dashboard.js"
+    views = "period.js", "list.js", "history.js", "nodes.js", "policy.js", "report.js"
+    script = pages.asset(*frame, *views) + "start();\n"
     page = pages.asset("dashboard.html") + f"<style>{style}</style>\n<script>{script}</script>\n"
     allowed = "connect-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'"
     policy = f"{pages.security_policy(style, script)}; {allowed}"

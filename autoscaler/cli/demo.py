@@ -82,6 +82,7 @@ def command(speed: int, report: str | None, port: int | None) -> int:
     with listener, serving(snapshots, listener):
         write_out(_INTRO.format(speed=stage.speed, url=url))
         code = play(scenario, 1, output, report, stage)
+        snapshots.end()
         write_out(
             "\nTo try your own policy, see docs/simulation.md or `autoscaler simulate -help`.\n"
         )

@@ -4,6 +4,7 @@ import contextlib
 import random
 import socket
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import attrs
 import trio
 from attrs import define
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.api import server
@@ -18,7 +20,7 @@ from autoscaler.api.history import merging
 from autoscaler.api.history.views import History, Period, Report
 from autoscaler.api.routes import build_dashboard
 from autoscaler.api.status import name_lookup, views
-from autoscaler.events.decision_log.entries import Entry, Totals
+from autoscaler.events.decision_log.entries import HOUR, Entry, Totals
 from autoscaler.sdk import PluginError
 
 
@@ -29,6 +31,7 @@ class Snapshots:
     _latest: tuple[views.AgentView, Sequence[views.Detail]] | None = None
     _entries: Sequence[Entry] = ()
     _hours: Sequence[Totals] = ()
+    _taken_at: float = 0.0
     api_token: str = ""
 
     def take(self, status: StatusProvider) -> None:
@@ -37,7 +40,18 @@ class Snapshots:
         # The simulated agent has no file, so nothing else takes these.
         recorder = status.state.recorder
         self._entries, self._hours = list(recorder.entries), [*self._hours, *recorder.take_hours()]
-        self._latest = status.view(), details
+        self._latest, self._taken_at = (status.view(), details), time.monotonic()
+
+    def end(self) -> None:
+        if self._latest:
+            agent, details = self._latest
+            ended = "the demo has ended, and this is its last moment"
+            self._latest = attrs.evolve(agent, problems=(*agent.problems, ended)), details
+
+    @property
+    def age(self) -> float:
+        """In real seconds."""
+        return time.monotonic() - self._taken_at
 
     def view(self) -> views.AgentView:
         return self._taken()[0]
@@ -71,7 +85,8 @@ class Snapshots:
     async def history(self, period: Period) -> History:
         agent, details = self._taken()
         ids = name_lookup.ids_named(period.policy, details) if period.policy else None
-        hours = tuple(each for each in self._hours if each.id in (ids or ()))
+        ours = (each for each in self._hours if each.id in (ids or ()))
+        hours = tuple(each for each in ours if period.since - HOUR < each.time <= period.until)
         found = attrs.evolve(merging.selected(self._entries, ids, period), hours=hours)
         return attrs.evolve(merging.history_of([found], period), agent=agent)
 
@@ -95,6 +110,20 @@ class Snapshots:
         return self._latest
 
 
+def _with_age(app: ASGIApp, snapshots: Snapshots) -> ASGIApp:
+    """As a cache would. A page opened after the end cannot otherwise know how long after."""
+
+    async def aged(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_aged(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"age", b"%d" % snapshots.age)]
+            await send(message)
+
+        await app(scope, receive, send_aged)
+
+    return aged
+
+
 @contextlib.contextmanager
 def serving(snapshots: Snapshots, listener: socket.socket) -> Iterator[None]:
     done = threading.Event()
@@ -104,7 +133,7 @@ def serving(snapshots: Snapshots, listener: socket.socket) -> Iterator[None]:
         while not (snapshots.is_taken or done.is_set()):  # noqa: ASYNC110
             await trio.sleep(0.05)
         async with trio.open_nursery() as nursery:
-            app = build_dashboard(snapshots)
+            app = _with_age(build_dashboard(snapshots), snapshots)
             nursery.start_soon(server.serve_forever, app, listener, random.Random())
             await trio.to_thread.run_sync(done.wait)
             nursery.cancel_scope.cancel()

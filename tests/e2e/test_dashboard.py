@@ -2,51 +2,23 @@
 
 import contextlib
 import json
+import os
+import pty
 import re
 import signal
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.e2e.processes import Process, eventually, free_port, program
+from tests.e2e import browsing
+from tests.e2e.browsing import HTML, assert_fits_a_phone, visit
+from tests.e2e.processes import Process, eventually, free_port
 from tests.e2e.servers import jobspec
 from tests.e2e.test_plugins import file_policy, write
 from tests.e2e.test_scaling import scaling
 
-HTML = '<img src=x onerror="document.title=1"><b>x</b>'
-OFFLINE = (
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-    *("--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"),
-)
-expect.set_options(timeout=90_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium")
-    with (
-        sync_playwright() as playwright,
-        contextlib.closing(playwright.chromium.launch(executable_path=path, args=OFFLINE)) as found,
-    ):
-        yield found
-
-
-@pytest.fixture
-def page(browser):
-    """A script error, a breach of the security policy or a call to another host fails the test."""
-    faults = []
-    with contextlib.closing(browser.new_context(color_scheme="light")) as context:
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
-        page.on("request", lambda r: re.match("http://127.0.0.1:|file:", r.url) or faults.append(r))
-        yield page
-    assert faults == []
-
-
-def visit(page, agent):
-    page.goto(f"http://127.0.0.1:{agent.port}/ui")
+browser, page = browsing.browser, browsing.page
+UNREAD = "The agent cannot read the policies"
 
 
 def background(page):
@@ -90,10 +62,10 @@ def test_it_follows_a_job_named_with_html_by_keyboard(page, agent, start_nomad, 
     expect(page.locator(".steps")).to_contain_text(f'"{HTML}" reads 3')
     expect(page.get_by_text("2 → 3: scaling up because metric is 3")).to_be_visible()
     assert page.locator("path.mark.up").first.get_attribute("d").count("M") == 2
-    page.locator(".chart svg").last.focus()
+    page.locator(".split .chart svg").last.focus()
     for _ in range(101):
         page.keyboard.press("ArrowRight")
-    expect(page.locator(".tip").last).to_contain_text("metric: 3")
+    expect(page.locator(".split .tip").last).to_contain_text("metric: 3")
     number.write_text(HTML)
     expect(page.locator(".banner.error")).to_contain_text(HTML)
     assert page.locator("main img, main b:text-is('x')").count() == 0
@@ -114,7 +86,9 @@ def test_it_asks_for_the_token_and_says_when_the_agent_is_gone(page, agent, blac
     flags = (f"-nomad-address={black_hole}", "-http-api-token=open-sesame")
     agent.start(*flags)
     visit(page, agent)
-    for token, shown in (("wrong", "That token was refused."), ("open-sesame", "No policies yet")):
+    for token, shown in (("wrong", "That token was refused."), ("open-sesame", UNREAD)):
+        expect(page.get_by_label("Token")).to_be_visible()
+        assert_fits_a_phone(page)
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         expect(page.get_by_text(shown)).to_be_visible()
@@ -131,7 +105,7 @@ def test_it_asks_for_the_token_and_says_when_the_agent_is_gone(page, agent, blac
     assert background(page) != light
     page.get_by_role("button", name="Theme: auto").press("Enter")
     page.reload()
-    expect(page.get_by_text("No policies yet")).to_be_visible()
+    expect(page.get_by_text(UNREAD)).to_be_visible()
     assert background(page) == light
 
 
@@ -186,6 +160,34 @@ def test_the_demo_serves_it_at_the_address_that_it_prints(page, agent, tmp_path)
         assert demo.popen.wait(60) == 130
 
 
+def test_the_demo_looks_back_and_says_how_long_ago_it_ended(page, agent, tmp_path):
+    arguments = [agent.scripts / "autoscaler", "demo", "-speed=1000", f"-port={agent.port}"]
+    # Only at a terminal does it stay after the end.
+    ours, theirs = pty.openpty()
+    options = {"env": agent.env, "stdin": theirs, "stdout": theirs}
+    with (
+        open(ours, errors="replace") as terminal,
+        contextlib.closing(Process(arguments, tmp_path / "demo.log", **options)),
+    ):
+        os.close(theirs)
+        assert any("until you press Enter" in line for line in terminal)
+        eventually(lambda: int(agent.request("GET", "/v1/policies").headers["Age"]) >= 5)
+        visit(page, agent)
+        expect(page.get_by_text("the demo has ended")).to_be_visible()
+        assert re.fullmatch(r"Updated ([5-9]|\d\d)s ago", page.locator("#link").inner_text())
+        assert_fits_a_phone(page)
+
+        page.get_by_role("link", name="Report").click()
+        expect(page.locator(".usage a")).to_have_text(["mailer", "default/shop/app"])
+        assert_fits_a_phone(page)
+        page.get_by_role("link", name="default/shop/app").click()
+        page.locator("summary", has_text="scaling up").first.click()
+        expect(page.locator("details .steps")).to_contain_text("by target-value [target 70")
+        expect(page.locator(".history .chart")).to_be_visible()
+        assert "just now" not in page.locator(".figures").inner_text()
+        assert_fits_a_phone(page)
+
+
 def test_the_report_draws_with_the_same_code(page, agent, tmp_path):
     scenario = Path(__file__).parents[2] / "conf/scenarios/rough-afternoon.hcl"
     assert agent.run("simulate", scenario, "-report=report.html").returncode == 0
@@ -193,4 +195,7 @@ def test_the_report_draws_with_the_same_code(page, agent, tmp_path):
     expect(page.locator(".chart")).to_have_count(2)
     page.locator(".chart svg").last.hover()
     expect(page.locator(".tip").last).to_contain_text(re.compile(r"running: \d"))
+    page.mouse.move(0, 0)
+    page.locator(".chart svg").first.tap()
+    expect(page.locator(".tip").first).to_contain_text(re.compile(r"load: \d"))
     assert "NaN" not in page.locator("main").inner_html()

@@ -1,11 +1,13 @@
 "use strict";
 // A step chart over time, in SVG. Text is only ever set as text.
-// Times run from 0 to `end`. With an `origin` in Unix time, they are shown as times of day.
+// Times run from 0 to `end`. With an `origin` in Unix time, they are shown in UTC,
+// as the agent's own sentences give them.
 // A value of null is a gap.
 
 const MARGIN = { left: 48, right: 14, top: 32, bottom: 24 };
 const TIME_STEPS = [1, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 const DAY = 86400;
+const WIDEST_DIGIT = 8;
 const MARK_SHAPES = {
   up: "m-4.5 4l4.5-8l4.5 8z",
   down: "m-4.5-4l4.5 8l4.5-8z",
@@ -34,27 +36,33 @@ function formatTime(seconds) {
   return parts.filter(([amount]) => amount).map((part) => part.join("")).join(" ") || "0";
 }
 
-function formatMoment(unix, withDay = false, withSeconds = !withDay) {
-  const date = new Date(unix * 1000);
-  const day = withDay || Math.abs(Date.now() - date) > DAY * 1000 ? { month: "short", day: "numeric" } : {};
-  const seconds = withSeconds ? { second: "2-digit" } : {};
-  return date.toLocaleString("en", { ...day, hour: "2-digit", minute: "2-digit", ...seconds, hourCycle: "h23" });
+function formatMoment(unix, withSeconds = true) {
+  const [day, time] = new Date(unix * 1000).toISOString().split("T");
+  return `${day} ${time.slice(0, withSeconds ? 8 : 5)} UTC`;
 }
 
-function formatNumber(value) {
-  const size = Math.abs(value);
-  const digits = size < 1 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: size < 100 ? 2 : 0 };
-  return value.toLocaleString("en", digits);
+// Six digits by default, as in the agent's reasoning. A whole part is never rounded away.
+function formatNumber(value, digits = 6) {
+  if (value && Math.abs(value) < 1e-4) return Number(value.toPrecision(digits)).toExponential();
+  const whole = Math.abs(value) >= 10 ** digits;
+  return value.toLocaleString("en", whole ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: digits });
+}
+
+function formatTick(value, step) {
+  if (value && (step < 1e-3 || step >= 1e14)) return Number(value.toPrecision(3)).toExponential();
+  return value.toLocaleString("en", { maximumSignificantDigits: 3, notation: Math.abs(value) < 1e4 ? "standard" : "compact" });
 }
 
 // Pairs of a time and its label, at round times.
 function timeTicks(chart, width) {
   const step = timeStep(chart.end, width);
-  const local = chart.origin === undefined ? 0 : chart.origin - new Date(chart.origin * 1000).getTimezoneOffset() * 60;
+  const origin = chart.origin ?? 0;
   const ticks = [];
-  for (let time = (step - (local % step)) % step; time <= chart.end; time += step) {
-    const ofDay = new Date(Math.round(local + time) * 1000).toISOString();
-    const label = step >= DAY ? ofDay.slice(5, 10) : ofDay.slice(11, step < 60 ? 19 : 16);
+  for (let time = (step - (origin % step)) % step; time <= chart.end; time += step) {
+    const unix = Math.round(origin + time);
+    const date = new Date(unix * 1000);
+    const day = date.toLocaleString("en", { month: "short", day: "numeric", timeZone: "UTC" });
+    const label = unix % DAY ? date.toISOString().slice(11, step < 60 ? 19 : 16) : day;
     ticks.push([time, chart.origin === undefined ? formatTime(time) : label]);
   }
   return ticks;
@@ -93,7 +101,9 @@ function plot(picture, chart, width, height) {
   const most = chart.series.reduce((high, each) => Math.max(high, ...each.values), 0) || Number(!least);
   const step = valueStep(most - least, chart.whole);
   const [lowest, highest] = [Math.floor(least / step), Math.ceil(most / step)];
-  const x = (time) => MARGIN.left + (time / chart.end) * (width - MARGIN.left - MARGIN.right);
+  const labels = Array.from({ length: highest - lowest + 1 }, (_, i) => formatTick((lowest + i) * step, step));
+  const left = Math.max(MARGIN.left, ...labels.map((label) => label.length * WIDEST_DIGIT + 8));
+  const x = (time) => left + (time / chart.end) * (width - left - MARGIN.right);
   const y = (value) => bottom - ((value / step - lowest) / (highest - lowest)) * (bottom - MARGIN.top);
   const next = (i) => x(chart.times[i + 1] ?? chart.end).toFixed(1);
 
@@ -103,10 +113,12 @@ function plot(picture, chart, width, height) {
   }
   for (let i = lowest; i <= highest; i++) {
     svg(picture, "path", { class: "grid", d: `M${x(0)} ${y(i * step)}H${x(chart.end)}` });
-    const label = Math.abs(i * step) < 1e4 ? formatNumber(i * step) : (i * step).toLocaleString("en", { notation: "compact" });
-    svg(picture, "text", { x: MARGIN.left - 8, y: y(i * step) + 4, "text-anchor": "end" }, label);
+    svg(picture, "text", { x: left - 8, y: y(i * step) + 4, "text-anchor": "end" }, labels[i - lowest]);
   }
+  if (chart.origin !== undefined) svg(picture, "text", { x: 0, y: height - 6 }, "UTC");
   for (const [time, label] of timeTicks(chart, width)) {
+    // It would run into the name of the zone.
+    if (chart.origin !== undefined && x(time) - (label.length * WIDEST_DIGIT) / 2 < 28) continue;
     const anchor = x(time) > width - 40 ? "end" : "middle";
     svg(picture, "text", { x: x(time), y: height - 6, "text-anchor": anchor }, label);
   }
@@ -177,13 +189,15 @@ function drawChart(parent, first) {
     drawn.cursor.setAttribute("d", `M${at} ${MARGIN.top}V${drawn.bottom}`);
     describeMoment(tip, chart, shown, 6 * pixel);
     const left = at < figure.clientWidth / 2 ? at + 12 : at - 12 - tip.offsetWidth;
-    tip.style.left = `${Math.max(left, 0)}px`;
+    tip.style.left = `${Math.max(Math.min(left, figure.clientWidth - tip.offsetWidth), 0)}px`;
   };
   const hide = () => {
     tip.replaceChildren();
     drawn.cursor.removeAttribute("d");
   };
   const redraw = () => {
+    // A chart that is hidden has no width, and is drawn when it gets one.
+    if (drawn && !figure.clientWidth) return;
     caption.replaceChildren();
     html(caption, "b", "", chart.title);
     drawLegend(caption, chart);
@@ -191,15 +205,22 @@ function drawChart(parent, first) {
     drawn = plot(picture, chart, figure.clientWidth, height);
     if (tip.hasChildNodes()) show(shown);
   };
-  picture.addEventListener("pointermove", (event) => {
+  const follow = (event) => {
     const across = event.clientX - picture.getBoundingClientRect().left;
     show(((across - drawn.x(0)) / (drawn.x(chart.end) - drawn.x(0))) * chart.end);
+  };
+  picture.addEventListener("pointermove", follow);
+  // A finger leaves as soon as it lifts, so its tip stays until the focus goes elsewhere.
+  picture.addEventListener("pointerdown", (event) => {
+    if (event.pointerType !== "mouse") picture.focus({ preventScroll: true });
+    follow(event);
   });
+  picture.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && hide());
+  picture.addEventListener("pointercancel", hide);
   picture.addEventListener("keydown", (event) => {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (way) show(shown + (way * chart.end) / 100);
   });
-  picture.addEventListener("pointerleave", hide);
   picture.addEventListener("blur", hide);
   redraw();
   new ResizeObserver(redraw).observe(figure);

@@ -8,23 +8,50 @@ function drawCount(cell, policy) {
   if (policy.desired === null) return;
   const line = html(cell, "div", "count");
   html(line, "span", "", `${policy.running} of ${policy.desired}`);
-  html(line, "small", "", `${policy.min} to ${policy.max}`);
+  html(line, "small", "", describeRange(policy.min, policy.max));
   const gauge = html(cell, "div", "gauge");
   for (const count of [policy.desired, policy.running]) {
     html(gauge, "i").style.width = `${Math.min(count / (policy.max || 1), 1) * 100}%`;
   }
 }
 
-function drawRow(row, policy) {
+// A pause or a pin that the state does not already tell of.
+function orderOn(policy, now) {
+  if (policy.pin && policy.pin.since > now) return "pin ahead";
+  const order = policy.pause ? "paused" : policy.pin ? "pinned" : "";
+  return order === policy.state ? "" : order;
+}
+
+// The reason of a drain begins with a node's name, which must keep its case.
+function reasonOf(policy) {
+  return policy.state === "draining" ? policy.reason : sentence(policy.reason);
+}
+
+function drawRow(row, policy, now) {
+  while (row.cells.length < 4) row.insertCell();
   row.className = policy.severity;
   const [name, state, count, why] = row.cells;
   refill(name, [policy.name, policy.source, policy.dry_run], () => {
     html(name, "a", "", policy.name).href = `#/policy/${encodeURIComponent(policy.id)}`;
     if (policy.source === "file") html(name, "small", "", "file");
   });
-  refill(state, [policy.state, policy.severity], () => stateTag(state, policy));
+  const order = orderOn(policy, now);
+  refill(state, [policy.state, policy.severity, order], () => {
+    stateTag(state, policy);
+    if (order) tag(state, "warning", order).before(" ");
+  });
   refill(count, [policy.desired, policy.running, policy.min, policy.max], () => drawCount(count, policy));
-  refill(why, policy.note || policy.reason, () => html(why, "div", "why", sentence(policy.note || policy.reason)));
+  const said = policy.note ? sentence(policy.note) : reasonOf(policy);
+  refill(why, said, () => html(why, "div", "why", said));
+}
+
+function drawNoRows(holder, page, total, filter, words) {
+  if (!total && !page.agent.has_policies) return emptyState(holder, "The agent cannot read the policies", "There may be some. They appear here once it can.");
+  if (!total) return emptyState(holder, "No policies yet", "Give a job's group a scaling block, or set policy.dir. It will appear here.");
+  if (!words) return emptyState(holder, `No policy is under “${filter}”`, "");
+  if (page.hidden) return emptyState(holder, `No policy matches under “${filter}”`, "");
+  const unread = page.agent.has_policies ? "" : " The agent cannot read all the policies, so there may be one.";
+  return emptyState(holder, "No policy matches", `Each word must be a part of a name, a target or a state, or the start of an ID.${unread}`);
 }
 
 function listView(holder, params) {
@@ -34,24 +61,22 @@ function listView(holder, params) {
   const search = html(tools, "input");
   Object.assign(search, { type: "search", placeholder: "Search (press /)", value: params.get("q") ?? "" });
   search.setAttribute("aria-label", "Search policies");
+  const agents = html(holder, "div", "agents");
   const chips = html(holder, "div", "chips");
-  const card = html(holder, "section", "listing");
-  const body = table(card, "policies", ["Policy", "State", "Running", "Why"]);
-  const nothing = html(card, "div");
+  const listing = html(holder, "section", "listing");
+  const body = table(listing, "policies", ["Policy", "State", "Running", "Why"]);
+  const [nothing, leftOut] = [html(listing, "div"), html(listing, "div", "left-out")];
   const pager = html(holder, "div", "pager");
   const range = html(pager, "span");
   const [earlier, later] = ["Previous", "Next"].map((name) => html(pager, "button", "", name));
   const offset = () => Math.max(Number.parseInt(params.get("offset"), 10) || 0, 0);
   const severity = () => (Object.hasOwn(SEVERITIES, params.get("severity")) ? params.get("severity") : "");
-  const rows = new Map();
-  card.hidden = pager.hidden = true;
+  agents.hidden = listing.hidden = pager.hidden = true;
   app.lastList = location.hash || "#/";
 
   const change = (name, value) => {
-    params.delete("offset");
-    if (value) params.set(name, value);
-    else params.delete(name);
-    history.replaceState(null, "", (app.lastList = `#/${params.size ? "?" : ""}${params}`));
+    keepInAddress(params, { offset: "", [name]: value });
+    app.lastList = location.hash;
     poll();
   };
   const counters = ["", ...Object.keys(SEVERITIES)].map((name) => {
@@ -65,26 +90,11 @@ function listView(holder, params) {
   earlier.addEventListener("click", () => change("offset", Math.max(offset() - PAGE, 0)));
   later.addEventListener("click", () => change("offset", offset() + PAGE));
 
-  const showRows = (policies) => {
-    const focused = document.activeElement;
-    const wanted = new Set(policies.map((policy) => policy.id));
-    for (const [id, row] of rows) if (!wanted.has(id)) rows.delete(id) && row.remove();
-    policies.forEach((policy, index) => {
-      if (!rows.has(policy.id)) {
-        rows.set(policy.id, html(body, "tr"));
-        for (let cell = 0; cell < 4; cell++) html(rows.get(policy.id), "td");
-      }
-      const row = rows.get(policy.id);
-      drawRow(row, policy);
-      if (body.rows[index] !== row) body.insertBefore(row, body.rows[index]);
-    });
-    // Moving a row takes the focus from it.
-    if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
-  };
-
   return {
-    url: () => `v1/policies?${new URLSearchParams({ q: search.value, severity: severity(), offset: offset(), limit: PAGE })}`,
-    show(page) {
+    load: () => askForList({ q: search.value, severity: severity(), offset: offset(), limit: PAGE }, params.get("agent")),
+    show(answer) {
+      const page = answer.content;
+      drawAgentChoice(agents, answer, params.get("agent") ?? "", (id) => change("agent", id));
       if (offset() && offset() >= page.matched) return change("offset", 0);
       const total = Object.values(page.severities).reduce((sum, count) => sum + count);
       document.title = `${page.severities.error ? `(${page.severities.error}) ` : ""}Autoscaler`;
@@ -92,15 +102,21 @@ function listView(holder, params) {
         counter.textContent = formatNumber(name ? page.severities[name] : total);
         chip.setAttribute("aria-pressed", name === severity());
       }
-      showRows(page.policies);
-      card.hidden = false;
+      syncChildren(body, page.policies, (policy) => policy.id, "tr", (row, policy) => drawRow(row, policy, page.agent.time));
+      listing.hidden = false;
       body.parentNode.hidden = !page.matched;
       // Back from a policy, the keys go on from its row.
-      if (document.activeElement === document.body) rows.get(app.lastPolicy)?.querySelector("a").focus();
+      if (document.activeElement === document.body) [...body.rows].find((row) => row.itemKey === app.lastPolicy)?.querySelector("a").focus();
       app.lastPolicy = "";
-      refill(nothing, [!page.matched, !total], () => {
-        if (!total) emptyState(nothing, "No policies yet", "Give a job's group a scaling block, or set policy.dir. It will appear here.");
-        else if (!page.matched) emptyState(nothing, "No policy matches", "Search by a part of a name or a target, or by the start of an ID.");
+      const [filter, words] = [SEVERITIES[severity()], Boolean(search.value.trim())];
+      refill(nothing, [!page.matched, !total, !page.hidden, page.agent.has_policies, filter, words], () => {
+        if (!page.matched) drawNoRows(nothing, page, total, filter, words);
+      });
+      const hidden = words ? page.hidden : 0;
+      refill(leftOut, [hidden, filter], () => {
+        if (!hidden) return;
+        leftOut.append(`The filter “${filter}” hides ${counted(hidden, "match", "matches")}.`);
+        button(leftOut, "Lift the filter", () => change("severity", ""));
       });
       pager.hidden = page.matched <= PAGE;
       const numbers = [offset() + 1, offset() + page.policies.length, page.matched].map((each) => formatNumber(each));
@@ -108,8 +124,8 @@ function listView(holder, params) {
       earlier.disabled = !offset();
       later.disabled = page.next_offset === null;
     },
-    missing: () => showAgent(null, "It has no status routes."),
     key(event) {
+      if (event.target.matches("select")) return;
       const typing = event.target === search;
       const stops = [search, ...body.querySelectorAll("a")];
       const way = { ArrowDown: 1, ArrowUp: -1, ...(typing ? { Enter: 1 } : { j: 1, k: -1 }) }[event.key];

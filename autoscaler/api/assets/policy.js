@@ -1,30 +1,35 @@
 
 // One policy: its charts, with the reasoning beside them.
 
-const KINDS = { scaled: "ok", "would-scale": "wanted", failed: "error", observed: "running", held: "off" };
-
-function ago(agent, time) {
-  const seconds = Math.max(Math.round(agent.time - time), 0);
-  return seconds ? `${formatTime(seconds).split(" ").slice(0, 2).join(" ")} ago` : "just now";
+function signed(order, when) {
+  return sentence(`${order.by ? `by ${order.by}, ` : ""}${when}${order.reason ? `: ${order.reason}` : "."}`);
 }
 
-function describeHappening(entry) {
-  if (entry.kind === "held") return sentence(entry.reason);
-  const move = `${entry.before} → ${entry.count}`;
-  if (entry.wanted === null) return `${move}: ${entry.reason}`;
-  const ours = entry.wanted === entry.count ? "the same" : entry.wanted;
-  return `${move} by someone else. This agent would have chosen ${ours}: ${entry.reason}`;
+function drawPause(holder, pause) {
+  const until = pause.until === null ? "until it is resumed" : `until ${formatMoment(pause.until, false)}`;
+  banner(holder, "warning", `${sentence(pause.only ?? "scaling")} is paused.`, signed(pause, until));
 }
 
-function describePause(pause) {
-  const until = pause.until === null ? "until it is resumed" : `until ${formatMoment(pause.until, true)}`;
-  return `${pause.by ? `By ${pause.by}, ` : ""}${until}${pause.reason ? `: ${pause.reason}` : "."}`;
+function drawPin(holder, pin, isAhead) {
+  let counts = pin.min === pin.max ? pin.min : `between ${pin.min} and ${pin.max}`;
+  if (pin.min === null) counts = `at most ${pin.max}`;
+  if (pin.max === null) counts = `at least ${pin.min}`;
+  const when = `${isAhead ? `from ${formatMoment(pin.since, false)} ` : ""}until ${formatMoment(pin.until, false)}`;
+  banner(holder, isAhead ? "off" : "warning", `The count ${isAhead ? "will be" : "is"} pinned to ${counts}.`, signed(pin, when));
 }
 
-function drawAlerts(holder, policy) {
+// The list's note, unless another banner here says the same at more length.
+function noteOf({ note, errors, troubles, pause, pin }) {
+  if (!note || [...errors, ...troubles.map((each) => each.cause)].some((said) => said && note.includes(said))) return "";
+  return (pause || pin) && /^(\S+ is paused|the count is pinned)/.test(note) ? "" : note;
+}
+
+function drawAlerts(holder, policy, isPinAhead) {
+  if (noteOf(policy)) banner(holder, policy.severity === "ok" ? "running" : policy.severity, "", sentence(policy.note));
   const title = policy.target === null ? "Error:" : "Error, so its last good version runs:";
   for (const error of policy.errors) banner(holder, "error", title, error);
-  if (policy.pause) banner(holder, "warning", `${sentence(policy.pause.only ?? "scaling")} is paused.`, sentence(describePause(policy.pause)));
+  if (policy.pause) drawPause(holder, policy.pause);
+  if (policy.pin) drawPin(holder, policy.pin, isPinAhead);
   for (const each of policy.troubles) {
     const since = `(since ${formatMoment(each.since)})`;
     banner(holder, policy.severity === "error" ? "error" : "warning", `${sentence(each.message)}:`, `${each.cause} ${since}`);
@@ -32,13 +37,14 @@ function drawAlerts(holder, policy) {
   for (const warning of policy.warnings) banner(holder, "off", "Note:", warning);
 }
 
-function figuresOf(agent, policy) {
+function figuresOf(policy) {
+  const [limits, own] = [describeRange(policy.min, policy.max), describeRange(policy.own_min, policy.own_max)];
   const figures = [
     ["Running", policy.running ?? "–"],
     ["Desired", policy.desired ?? "–", policy.wanted !== null && policy.wanted !== policy.desired && `${policy.wanted} wanted`],
-    ["Limits", `${policy.min} to ${policy.max}`],
+    ["Limits", limits, own !== limits && `its own: ${own}`],
     ["Cooldown", policy.cooldown_left ? formatTime(Math.ceil(policy.cooldown_left)) : "none"],
-    ["Evaluated", policy.evaluated_at === null ? "not yet" : ago(agent, policy.evaluated_at), `every ${formatTime(policy.interval)}`],
+    ["Evaluated", policy.evaluated_at === null ? "not yet" : ago(policy.evaluated_at), `every ${formatTime(policy.interval)}`],
   ];
   if (!policy.shadow) return figures;
   const { would_scale: would, agreed, differed } = policy.shadow;
@@ -51,20 +57,11 @@ function chartsOf(agent, policy) {
   const origin = times[0];
   const end = Math.max(agent.time - origin, policy.interval);
   const shared = { origin, end, times: times.map((time) => time - origin), bands: [] };
-  const marks = policy.history
-    .filter((entry) => entry.kind !== "held" && entry.time >= origin)
-    .map((entry) => {
-      const way = entry.count > entry.before ? "up" : "down";
-      const kind = { failed: "violation", observed: "event" }[entry.kind] ?? way;
-      return { time: entry.time - origin, kind, text: describeHappening(entry) };
-    });
-  const verb = policy.dry_run ? "would scale" : "scaled";
   const counts = {
     ...shared,
     title: "Count",
     whole: true,
-    marks,
-    markNames: { up: `${verb} up`, down: `${verb} down`, event: "someone else", violation: "failed" },
+    ...marksOf(policy.history, origin, policy.dry_run),
     series: [
       { name: "running", kind: "running", values: running, filled: true },
       { name: "desired", kind: "desired", values: desired },
@@ -80,6 +77,14 @@ function chartsOf(agent, policy) {
   return [counts, ...metrics.map(ofMetric)];
 }
 
+// With as many digits as tell it from each number of its strategy, such as a bound that it has passed.
+function formatReading({ value, strategy }) {
+  const others = (strategy.match(/-?\d+(\.\d+)?(e[-+]?\d+)?/g) ?? []).map(Number).filter((each) => each !== value);
+  let digits = 6;
+  while (digits < 17 && others.some((each) => formatNumber(each, digits) === formatNumber(value, digits))) digits++;
+  return formatNumber(value, digits);
+}
+
 function drawChecks(holder, checks) {
   const body = table(holder, "facts", ["Check", "Vote", "Value", "Query", "Strategy"]);
   for (const check of checks) {
@@ -88,63 +93,51 @@ function drawChecks(holder, checks) {
     html(name, "b", "", check.name);
     if (check.group) html(name, "small", "", ` in ${check.group}`);
     const moves = ["up", "down"].includes(check.vote);
-    tag(html(row, "td"), check.vote, moves ? `${check.vote} to ${check.count}` : check.vote).title = check.reason;
-    html(row, "td", "", check.value === null ? "" : formatNumber(check.value));
+    tag(html(row, "td"), check.vote, moves ? `${check.vote} to ${check.count}` : check.vote);
+    labelledCell(row, "Value", check.value === null ? "" : formatReading(check));
     const query = html(row, "td", "wraps");
     if (check.source) html(query, "code", "", check.query).after(html(query, "small", "", ` from ${check.source}`));
-    html(row, "td", "", check.strategy);
+    html(html(row, "td", "", check.strategy), "small", "below", sentence(check.reason));
   }
 }
 
-function drawDrains(holder, drains) {
-  const body = table(holder, "facts", ["Node", "Stage", "Instance", "Work is waited for"]);
-  for (const drain of drains) {
-    const row = html(body, "tr");
-    html(html(row, "td"), "b", "", drain.node);
-    tag(html(row, "td"), "running", drain.stage);
-    html(html(row, "td"), "code", "", drain.instance);
-    html(row, "td", "", drain.deadline === null ? drain.waiting_for || "without a deadline" : `until ${formatMoment(drain.deadline)}`);
-  }
+function drawMissing(holder, agent) {
+  if (agent.has_policies) emptyState(holder, "There is no such policy", "It may have been removed, or its job purged.");
+  else emptyState(holder, "The agent cannot read the policies", "So it does not know whether this one exists. It appears here once it can.");
 }
 
-function drawHistory(holder, history) {
-  if (!history.length) return html(holder, "span", "quiet", "Nothing has happened since the agent took this policy on.");
-  const body = table(holder, "facts", ["When", "What", "Why"]);
-  for (const entry of history) {
-    const row = html(body, "tr");
-    html(row, "td", "quiet", formatMoment(entry.time));
-    const differs = entry.wanted !== null && entry.wanted !== entry.count;
-    tag(html(row, "td"), differs ? "warning" : KINDS[entry.kind], entry.state ?? (differs ? "differs" : entry.kind));
-    html(row, "td", "", describeHappening(entry));
-  }
+function leadOf(policy) {
+  if (policy.state === "invalid" && policy.errors.length) return "It is not run until this is put right";
+  // Its banner says the same.
+  if ((policy.state === "paused" && policy.pause) || (policy.state === "pinned" && policy.pin)) return "";
+  return reasonOf(policy);
 }
 
-function policyView(holder, id) {
+function policyView(holder, id, params) {
   html(holder, "a", "back", "← All policies").href = app.lastList;
   app.lastPolicy = id;
   const gone = html(holder, "section");
-  emptyState(gone, "There is no such policy", "It may have been removed, or its job purged.");
   const page = html(holder, "div");
   const title = Object.assign(html(page, "h1"), { tabIndex: -1 });
   const [lead, meta, alerts] = [html(page, "p", "lead"), html(page, "p", "meta"), html(page, "div")];
-  const card = (parent, heading, className = "") => {
-    const section = html(parent, "section", className);
-    if (heading) html(section, "h2", "", heading);
-    return html(section, "div");
-  };
   const figures = card(page, "", "summary");
+  const drains = card(page, "Nodes that are leaving", "drains");
   const split = html(page, "div", "split");
   const [charts, steps] = [card(split, ""), card(split, "Reasoning", "reasoning")];
-  const [drains, checks, history] = ["Nodes that are leaving", "Checks", "History"].map((name) => card(page, name));
-  Object.assign(history, { className: "scroll", tabIndex: 0 });
+  const [checks, plan] = [card(page, "Checks"), card(page, "Node plan", "plan")];
+  // Outside the rest, since the log outlasts the policy and needs no Nomad.
+  const past = historyCard(holder, id, params);
   let redraws = [];
+  let running = null;
   gone.hidden = page.hidden = true;
 
   return {
-    url: () => `v1/policies/${encodeURIComponent(id)}`,
-    show({ agent, policy }) {
+    load: () => askForPolicy(id),
+    show({ found, content: { agent, policy } }) {
       const first = page.hidden;
-      [gone.hidden, page.hidden] = [true, false];
+      [gone.hidden, page.hidden, running] = [found, !found, null];
+      past.refresh(policy);
+      if (!found) return refill(gone, agent.has_policies, () => drawMissing(gone, agent));
       document.title = `${policy.name} · Autoscaler`;
       refill(title, [policy.name, policy.state, policy.severity], () => {
         title.append(`${policy.name} `);
@@ -152,47 +145,45 @@ function policyView(holder, id) {
       });
       if (first) title.focus();
       const runs = policy.target !== null && policy.state !== "standby";
-      const said = policy.state === "invalid" && policy.errors.length ? "it is not run until this is put right" : policy.reason;
-      refill(lead, said, () => lead.append(sentence(said)));
+      refill(lead, leadOf(policy), () => lead.append(leadOf(policy)));
       const about = [policy.target && `Scales ${policy.target}`, policy.dry_run && !policy.shadow && "dry run", `from ${policy.source === "file" ? "a file" : "a jobspec"}`, policy.id];
       refill(meta, about, () => meta.append(sentence(about.filter(Boolean).join(" · "))));
       const troubles = policy.troubles.map((each) => [each.message, each.cause]);
-      refill(alerts, [policy.errors, policy.warnings, policy.pause, troubles, policy.severity], () => drawAlerts(alerts, policy));
-      for (const part of [figures, checks, history]) part.parentNode.hidden = !runs;
+      const isPinAhead = policy.pin?.since > agent.time;
+      const told = [policy.errors, policy.warnings, policy.pause, policy.pin, isPinAhead, noteOf(policy), troubles, policy.severity];
+      refill(alerts, told, () => drawAlerts(alerts, policy, isPinAhead));
+      figures.parentNode.hidden = !runs;
+      checks.parentNode.hidden = !runs || !policy.checks.length;
+      plan.parentNode.hidden = !policy.node_plan;
       split.hidden = !runs || policy.evaluated_at === null;
       drains.parentNode.hidden = !policy.drains.length;
       if (!runs) return;
 
-      refill(figures, figuresOf(agent, policy), () => {
-        const list = html(figures, "dl", "figures");
-        for (const [name, value, note] of figuresOf(agent, policy)) {
-          const item = html(list, "div");
-          html(item, "dt", "", name);
-          html(html(item, "dd", "", value), "small", "", note || "");
-        }
-      });
+      running = policy;
       const drawn = chartsOf(agent, policy);
       refill(charts, drawn.map((chart) => chart.title), () => {
         redraws = drawn.map((chart) => drawChart(charts, chart));
       });
       drawn.forEach((chart, index) => redraws[index](chart));
-      refill(steps, policy.steps, () => {
-        const list = html(steps, "ol", "steps");
-        for (const step of policy.steps) {
-          const item = html(list, "li", step.stage === "result" ? "result" : "");
-          html(item, "small", "", step.stage).after(sentence(step.text));
-        }
-      });
+      refill(steps, policy.steps, () => drawSteps(steps, policy.steps));
       refill(drains, policy.drains, () => drawDrains(drains, policy.drains));
       refill(checks, policy.checks, () => drawChecks(checks, policy.checks));
-      refill(history, policy.history, () => drawHistory(history, policy.history));
+      refill(plan, policy.node_plan, () => policy.node_plan && drawNodePlan(plan, policy.node_plan));
     },
-    missing() {
-      [gone.hidden, page.hidden] = [false, true];
-      showAgent({ role: "single", problems: [] });
+    tick() {
+      if (!running) return;
+      const shown = figuresOf(running);
+      refill(figures, shown, () => {
+        const list = html(figures, "dl", "figures");
+        for (const [name, value, note] of shown) {
+          const item = html(list, "div");
+          html(item, "dt", "", name);
+          html(html(item, "dd", "", value), "small", "", note || "");
+        }
+      });
     },
     key(event) {
-      if (event.key === "Escape") location.hash = app.lastList;
+      if (event.key === "Escape" && !event.target.matches("input")) location.hash = app.lastList;
     },
   };
 }

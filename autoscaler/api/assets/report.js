@@ -1,0 +1,88 @@
+
+// What each policy has cost and suffered in a period, worst first.
+
+const REPORT_LIMITS = [100, 1000];
+const spanOrNothing = (seconds) => (seconds >= 1 ? roughSpan(Math.round(seconds)) : "");
+const countOrNothing = (count) => (count ? formatNumber(count) : "");
+const formatHours = (hours) => hours.toLocaleString("en", hours < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 1 });
+
+function savingOf(usage) {
+  // From the seconds, since the hours are rounded, and a young policy's to almost nothing.
+  const fixed = usage.peak * usage.seconds;
+  return fixed ? `${Math.round(100 * Math.max(1 - usage.instance_seconds / fixed, 0))}%` : "";
+}
+
+// A heading, a cell's text, and its tone if it has any text.
+const COLUMNS = [
+  ["Count", (usage) => (usage.peak === null ? "" : describeRange(usage.low, usage.peak))],
+  ["Instance-hours", (usage) => formatHours(usage.instance_hours)],
+  ["Fixed at peak", (usage) => formatHours(usage.fixed_instance_hours)],
+  ["Saved", savingOf],
+  ["Short at max", (usage) => spanOrNothing(usage.short_seconds), "warning"],
+  ["Blocked", (usage) => spanOrNothing(usage.blocked_seconds), "warning"],
+  ["Failing", (usage) => spanOrNothing(usage.failing_seconds), "error"],
+  ["Actions", (usage) => countOrNothing(usage.actions)],
+  ["Reversals", (usage) => countOrNothing(usage.reversals), "warning"],
+];
+const SHADOW_COLUMNS = [
+  ["Agreed", (usage) => countOrNothing(usage.agreed)],
+  ["Differed", (usage) => countOrNothing(usage.differed), "warning"],
+  ["Missed", (usage) => countOrNothing(usage.missed), "warning"],
+];
+const REPORT_KEY =
+  "Fixed at peak is what a count held at the policy's peak would have used in the time that it was watched. " +
+  "Short at max is time when a check wanted more than max. A reversal is an action against the direction " +
+  "of one in the 30 minutes before.";
+
+function drawUsage(row, usage, columns, period) {
+  const cells = columns.map(([, textOf]) => textOf(usage));
+  refill(row, [usage.name, roughSpan(usage.seconds), cells, `${period}`], () => {
+    const name = html(row, "td");
+    html(name, "a", "", usage.name).href = `#/policy/${encodeURIComponent(usage.id)}?${period}`;
+    html(name, "small", "below", usage.seconds ? `watched for ${roughSpan(usage.seconds)}` : "its count was never known");
+    columns.forEach(([label, , tone], index) => labelledCell(row, label, cells[index], tone));
+  });
+}
+
+function reportView(holder, params) {
+  document.title = "Report · Autoscaler";
+  html(holder, "h1", "", "Report");
+  let limit = REPORT_LIMITS[0];
+  const reload = (newLimit) => {
+    [limit, page.ariaBusy] = [newLimit, true];
+    poll();
+  };
+  const period = periodChoice(holder, params, "7d", () => reload(REPORT_LIMITS[0]));
+  const page = html(holder, "div");
+  const [span, verdict, gaps] = [html(page, "p", "meta"), html(page, "div"), html(page, "div")];
+  const listing = card(page, "", "listing");
+  const pager = html(page, "div", "pager");
+  const legend = html(page, "p", "meta", REPORT_KEY);
+  let body;
+  page.hidden = true;
+
+  return {
+    every: PAST_EVERY,
+    load: () => ask("v1/report", { ...period.query(), limit }, DEADLINE_FOR_THE_PAST),
+    show({ content: report }) {
+      const { policies, matched } = report;
+      const columns = report.verdict ? [...COLUMNS, ...SHADOW_COLUMNS] : COLUMNS;
+      [page.hidden, page.ariaBusy, legend.hidden] = [false, false, !matched];
+      span.textContent = `${describePeriod(report)}, worst first`;
+      refill(verdict, report.verdict, () => report.verdict && banner(verdict, "wanted", "The shadow's verdict:", `${report.verdict}.`));
+      drawGaps(gaps, report.gaps);
+      refill(listing, [columns.length, !matched], () => {
+        body = matched ? table(listing, "usage", ["Policy", ...columns.map(([label]) => label)]) : null;
+        if (!matched) emptyState(listing, "Nothing is recorded in this period", "A policy appears here once an agent has evaluated it.");
+      });
+      const address = period.address();
+      if (body) syncChildren(body, policies, (usage) => usage.id, "tr", (row, usage) => drawUsage(row, usage, columns, address));
+      refill(pager, [policies.length, matched], () => {
+        if (policies.length >= matched) return;
+        const higher = REPORT_LIMITS.find((each) => each > limit);
+        pager.append(`The worst ${formatNumber(policies.length)} of ${formatNumber(matched)}.${higher ? "" : " The command “autoscaler report” shows the rest."}`);
+        if (higher) button(pager, "Show more", () => reload(higher));
+      });
+    },
+  };
+}

@@ -1,0 +1,60 @@
+"""A node group's page, in the middle of a real drain."""
+
+import contextlib
+from datetime import UTC, datetime
+
+from playwright.sync_api import expect
+
+from tests.e2e import browsing
+from tests.e2e.browsing import assert_fits_a_phone, open_policy
+from tests.e2e.processes import eventually
+from tests.e2e.test_pools import batch, configure
+from tests.support.fake_aws import FakeAws
+
+browser, page = browsing.browser, browsing.page
+
+
+def test_it_says_which_node_leaves_and_why(page, agent, start_nomad, tmp_path):
+    nomad = start_nomad(client=False)
+
+    def launch(instance, meta):
+        nomad.launch_client(instance, node_class="workers", meta=meta)
+
+    with contextlib.closing(FakeAws(2, launch, nomad.stop_client)) as cloud:
+        # The batch work keeps the drain going.
+        nomad.run(batch("render", 2, tmp_path / "done"))
+        eventually(lambda: nomad.group("render")["Running"] == 2)
+        agent.env |= cloud.env() | {"NOMAD_ADDR": nomad.address}
+        by_demand = {"query": "nodes_needed", "strategy": {"pass-through": {}}}
+        configure(agent, "aws-asg", cloud, by_demand)
+        agent.start("-config=agent.json")
+        open_policy(page, agent, "workers")
+        expect(page.locator(".plan")).to_contain_text("The work needs 2 nodes")
+        expect(page.locator(".plan tr", has_text="default/render")).to_be_visible()
+        assert_fits_a_phone(page)
+
+        configure(agent, "aws-asg", cloud, {"strategy": {"fixed-value": {"value": 1}}})
+        assert agent.request("PUT", "/v1/agent/reload").status_code == 200
+        expect(page.locator("h1 .tag")).to_have_text("draining")
+        (node,) = eventually(lambda: [n for n in nomad.call("GET", "/v1/nodes") if n["Drain"]])
+        expect(page.locator(".lead")).to_contain_text(f"{node['Name']} is leaving")
+        path = f"/v1/policies/{page.url.rpartition('/')[2]}"
+
+        def served():
+            return agent.request("GET", path).json()["policy"]
+
+        def shows_the_drain():
+            (drain,) = served()["drains"]
+            until = f"{datetime.fromtimestamp(drain['deadline'] or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            shown = page.locator(".drains").inner_text().lower()
+            told = node["Name"], drain["reason"], drain["waiting_for"], until
+            return all(each.lower() in shown for each in told)
+
+        eventually(shows_the_drain)
+        going = page.locator(".plan tr", has_text="would go")
+        expect(going).to_contain_text(node["Name"])
+        expect(going).to_contain_text(served()["node_plan"]["nodes"][0]["reason"], ignore_case=True)
+        assert_fits_a_phone(page)
+        page.keyboard.press("Escape")
+        expect(page.locator(".policies .tag")).to_have_text("draining")
+        assert_fits_a_phone(page)
