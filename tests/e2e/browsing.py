@@ -16,7 +16,7 @@ OFFLINE = (
 # Years from the agent's, so that whatever compares the two clocks goes wrong in every test.
 WRONG_CLOCK = "{ const now = Date.now; window.skew = -1e11; Date.now = () => now() + window.skew; }"
 # An element that scrolls sideways hides a part of itself, though the page fits.
-TOO_WIDE = """() => [document.documentElement, ...document.querySelectorAll("main :not(thead, thead *)")]
+TOO_WIDE = """() => [...document.querySelectorAll("html, nav, main :not(thead, thead *)")]
   .filter((node) => node instanceof HTMLElement && !node.matches("input, select"))
   .filter((node) => node.clientWidth && node.scrollWidth > node.clientWidth + 1)
   .map((node) => `${node.tagName}.${node.className}`)"""

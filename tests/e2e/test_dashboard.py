@@ -166,7 +166,7 @@ def test_the_demo_looks_back_and_says_how_long_ago_it_ended(page, agent, tmp_pat
     ours, theirs = pty.openpty()
     options = {"env": agent.env, "stdin": theirs, "stdout": theirs}
     with (
-        open(ours, errors="replace") as terminal,
+        os.fdopen(ours, errors="replace") as terminal,
         contextlib.closing(Process(arguments, tmp_path / "demo.log", **options)),
     ):
         os.close(theirs)
@@ -178,7 +178,7 @@ def test_the_demo_looks_back_and_says_how_long_ago_it_ended(page, agent, tmp_pat
         assert_fits_a_phone(page)
 
         page.get_by_role("link", name="Report").click()
-        expect(page.locator(".usage a")).to_have_text(["mailer", "default/shop/app"])
+        expect(page.locator(".usage a")).to_have_text(["default/shop/app", "mailer"])
         assert_fits_a_phone(page)
         page.get_by_role("link", name="default/shop/app").click()
         page.locator("summary", has_text="scaling up").first.click()

@@ -76,9 +76,10 @@ def test_a_standby_shows_the_leaders_data_and_alone_claims_nothing(page, agents,
     assert_fits_a_phone(page)
 
     standby.proxy.locks_are_cut = True
+    leader.stop()
     expect(notes).to_contain_text("It does not know whether anyone is scaling")
     expect(page.locator("h1 .tag")).to_have_text("standby")
-    assert "leader" not in notes.inner_text()
+    expect(notes).not_to_contain_text("leader")
     assert_fits_a_phone(page)
     page.keyboard.press("Escape")
     expect(page.locator(".policies .tag")).to_have_text(["standby"] * len(JOBS))

@@ -1,7 +1,7 @@
 """A node group's page, in the middle of a real drain."""
 
 import contextlib
-from datetime import UTC, datetime
+import re
 
 from playwright.sync_api import expect
 
@@ -39,21 +39,25 @@ def test_it_says_which_node_leaves_and_why(page, agent, start_nomad, tmp_path):
         (node,) = eventually(lambda: [n for n in nomad.call("GET", "/v1/nodes") if n["Drain"]])
         expect(page.locator(".lead")).to_contain_text(f"{node['Name']} is leaving")
         path = f"/v1/policies/{page.url.rpartition('/')[2]}"
-
-        def served():
-            return agent.request("GET", path).json()["policy"]
-
-        def shows_the_drain():
-            (drain,) = served()["drains"]
-            until = f"{datetime.fromtimestamp(drain['deadline'] or 0, UTC):%Y-%m-%d %H:%M:%S} UTC"
-            shown = page.locator(".drains").inner_text().lower()
-            told = node["Name"], drain["reason"], drain["waiting_for"], until
-            return all(each.lower() in shown for each in told)
-
-        eventually(shows_the_drain)
+        drains = page.locator(".drains")
+        expect(drains).to_contain_text(re.compile("render.*, with no deadline"))
+        served = agent.request("GET", path).json()
         going = page.locator(".plan tr", has_text="would go")
         expect(going).to_contain_text(node["Name"])
-        expect(going).to_contain_text(served()["node_plan"]["nodes"][0]["reason"], ignore_case=True)
+        expect(going).to_contain_text(
+            served["policy"]["node_plan"]["nodes"][0]["reason"], ignore_case=True
+        )
+        assert_fits_a_phone(page)
+
+        # A drain that waits for batch work has no deadline, so one is put into the real reply.
+        served["policy"]["drains"][0] |= {"deadline": 1_800_000_000, "reason": "it is the emptiest"}
+        served["policy"]["note"] = "a launch has failed"
+        page.route(re.compile(path), lambda route: route.fulfill(json=served))
+        expect(drains).to_contain_text("until 2027-01-15 08:00:00 UTC")
+        expect(drains).to_contain_text("It is the emptiest")
+        expect(page.locator("#view .banner", has_text="A launch has failed")).to_be_visible()
+        # The agent's clock now stands still, though every request is answered.
+        expect(page.locator("#link")).to_have_text(re.compile(r"Updated \d+s ago"))
         assert_fits_a_phone(page)
         page.keyboard.press("Escape")
         expect(page.locator(".policies .tag")).to_have_text("draining")

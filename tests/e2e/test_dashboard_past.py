@@ -88,7 +88,7 @@ def test_a_policy_looks_back_on_a_period_that_the_address_keeps(page, agent):
     past.get_by_role("button", name="24h").click()
     page.reload()
     expect(past.locator(".meta")).to_have_text(
-        f"From {utc(THEN - 6 * HOUR)} UTC to {utc(THEN + 18 * HOUR)} UTC"
+        f"{utc(THEN - 6 * HOUR)} UTC to {utc(THEN + 18 * HOUR)} UTC"
     )
     assert past.locator("path.line.running").get_attribute("d").count("M") == 2
     past.locator("svg").focus()
@@ -129,7 +129,7 @@ def test_the_report_puts_the_worst_of_a_thousand_first_and_links_to_them(page, a
     rows = page.locator(".usage tbody tr")
     expect(page.get_by_text("The worst 100 of 1,000.")).to_be_visible()
     expect(rows).to_have_count(100)
-    expect(page.get_by_text("it differs on")).to_contain_text("The shadow's verdict:")
+    expect(page.get_by_text("it differs on")).to_contain_text("Shadow:")
     expect(rows.first.locator("td")).to_have_text(
         [
             *(f"{HTML}watched for 1h", "2 to 7", "3.5", "7", "50%"),

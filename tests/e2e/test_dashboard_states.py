@@ -29,7 +29,8 @@ CONTRASTS = """() => {
   const tones = [...document.styleSheets[0].cssRules]
     .filter((rule) => rule.style?.getPropertyValue("--tone"))
     .flatMap((rule) => rule.selectorText.split(", ").filter((each) => /^\\.\\w+$/.test(each)));
-  return [document.body, document.querySelector("section")].flatMap((ground) => tones.map((tone) => {
+  const grounds = [document.body, document.querySelector("section")];
+  return grounds.flatMap((ground) => tones.map((tone) => {
     const style = getComputedStyle(tag(ground, tone.slice(1), "x"));
     const behind = [getComputedStyle(ground).backgroundColor, style.backgroundColor];
     const ratio = luminance(...behind) / luminance(...behind, style.color);
@@ -193,6 +194,7 @@ def test_a_tiny_value_has_a_whole_axis_and_a_tap_shows_it(page, agent):
     chart.locator("svg").tap(position={"x": 300, "y": 80})
     expect(chart.locator(".tip")).to_contain_text("UTCmetric: 1.5e-6")
     assert_fits_a_phone(page)
+    expect(chart.locator(".tip")).to_be_visible()
     page.get_by_role("heading", name="Checks").tap()
     expect(chart.locator(".tip")).to_be_empty()
 

@@ -19,10 +19,16 @@ function listOthers() {
   return roster.listing;
 }
 
-async function relay(own, peer, path, params = {}) {
+async function askPeer(own, peer, path, params = {}) {
   const theirs = await ask(path, { ...params, agent: peer.id });
   if (theirs.known) return { ...theirs, via: own.content.agent, peer };
-  return { ...own, unreached: theirs.error || "it did not answer in time" };
+  return { unreached: theirs.error || "it did not answer in time" };
+}
+
+async function relay(own, peer, path, params = {}) {
+  const theirs = await askPeer(own, peer, path, params);
+  // It is asked again, since `own` has aged during the wait.
+  return theirs.known ? theirs : { ...(await ask(path, params)), ...theirs };
 }
 
 // `chosen` is the ID of the agent that the user has picked, with shards.
@@ -46,7 +52,7 @@ async function askForPolicy(id) {
   await listOthers();
   const failures = new Set(roster.gaps);
   const tryPeer = async (peer) => {
-    const answer = await relay(own, peer, path);
+    const answer = await askPeer(own, peer, path);
     if (answer.unreached) failures.add(answer.unreached);
     return runsIt(answer) ? answer : Promise.reject();
   };
@@ -58,7 +64,7 @@ async function askForPolicy(id) {
     roster.lastRunner = answer.peer.id;
     return answer;
   }
-  return { ...own, unreached: [...failures].sort().join("; ") || (own.found ? "none of them says that it runs this policy" : "") };
+  return { ...(await ask(path)), unreached: [...failures].sort().join("; ") || (own.found ? "none of them says that it runs this policy" : "") };
 }
 
 function nameOf(peer) {

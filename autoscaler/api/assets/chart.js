@@ -181,6 +181,7 @@ function drawChart(parent, first) {
   tip.setAttribute("aria-live", "polite");
   let drawn;
   let shown = 0;
+  let pointer = "";
 
   const show = (time) => {
     shown = Math.min(Math.max(time, 0), chart.end);
@@ -206,6 +207,7 @@ function drawChart(parent, first) {
     if (tip.hasChildNodes()) show(shown);
   };
   const follow = (event) => {
+    pointer = event.pointerType;
     const across = event.clientX - picture.getBoundingClientRect().left;
     show(((across - drawn.x(0)) / (drawn.x(chart.end) - drawn.x(0))) * chart.end);
   };
@@ -215,7 +217,7 @@ function drawChart(parent, first) {
     if (event.pointerType !== "mouse") picture.focus({ preventScroll: true });
     follow(event);
   });
-  picture.addEventListener("pointerleave", (event) => event.pointerType === "mouse" && hide());
+  picture.addEventListener("pointerleave", () => pointer === "mouse" && hide());
   picture.addEventListener("pointercancel", hide);
   picture.addEventListener("keydown", (event) => {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];

@@ -4,6 +4,7 @@
 // `tick()` for what ages between answers, and `every` for a slower pace. Spans are in seconds.
 
 const POLL_EVERY = 2;
+const LEAST_REST = 0.5;
 const TICK_EVERY = 0.25;
 // A tab that returns has old data too, but its agent is not at fault until it has had this long.
 const PATIENCE = 2;
@@ -46,12 +47,14 @@ async function poll() {
   const [round, view] = [++app.round, app.view];
   if (!view) return;
   app.waited ??= stopwatch();
+  const took = stopwatch();
   const answer = await view.load();
   if (round !== app.round) return;
   app.waited = null;
   if (answer.status === 401) return askForToken();
   const every = answer.known ? (view.every ?? POLL_EVERY) : POLL_EVERY;
-  app.timer = setTimeout(() => document.hidden || poll(), every * 1000);
+  // From the start of the request, or waiting for another agent would make this one seem late.
+  app.timer = setTimeout(() => document.hidden || poll(), Math.max(every - took(), LEAST_REST) * 1000);
   freshness.failed = !answer.known;
   app.failure = answer.known ? "" : answer.error;
   if (answer.known) {

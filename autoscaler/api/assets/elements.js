@@ -106,6 +106,8 @@ function describeRange(least, most) {
   return least === most ? `${least}` : `${least} to ${most}`;
 }
 
+// In its two largest units, such as hours and minutes.
 function roughSpan(seconds) {
-  return formatTime(Math.ceil(seconds)).split(" ").slice(0, 2).join(" ");
+  const unit = seconds >= DAY ? 3600 : seconds >= 3600 ? 60 : 1;
+  return formatTime(Math.floor(Math.ceil(seconds) / unit) * unit);
 }

@@ -14,9 +14,7 @@ function stopwatch() {
 function noteAnswer(answer) {
   const { time } = answer.content.agent;
   // An agent whose clock stands still has nothing newer to say, however promptly it says it.
-  if (time === freshness.agentTime) return;
-  const since = stopwatch();
-  Object.assign(freshness, { agentTime: time, age: () => answer.age + since() });
+  if (time !== freshness.agentTime) Object.assign(freshness, { agentTime: time, age: answer.age });
 }
 
 function agoInWords(seconds) {

@@ -6,6 +6,10 @@ const KINDS = {
   scaled: "ok", "would-scale": "wanted", failed: "error", observed: "running", missed: "warning",
   drain: "running", condition: "warning", alert: "error", cleared: "ok",
 };
+const HOLD_TONES = {
+  "failed-check": "error", "no-status": "error",
+  bounds: "warning", blocked: "warning", "release-failed": "warning", paused: "warning", pinned: "warning",
+};
 const MOVES = ["scaled", "would-scale", "failed", "observed"];
 
 // It also takes an entry of a policy's own `history`, which has the same fields.
@@ -58,7 +62,8 @@ function drawEntry(item, entry) {
   html(line, "time", "quiet", formatMoment(entry.time));
   const differs = entry.kind === "observed" && entry.wanted !== null && entry.wanted !== entry.count;
   const name = entry.kind === "held" ? entry.state : differs ? "differs" : entry.kind;
-  tag(html(line, "span"), differs ? "warning" : (KINDS[entry.kind] ?? "off"), name);
+  const tone = differs ? "warning" : (KINDS[entry.kind] ?? HOLD_TONES[entry.state] ?? "off");
+  tag(html(line, "span"), tone, name);
   const text = html(line, "span", "", describeEntry(entry));
   if (!entry.agent) html(text, "small", "", " (from Nomad's scaling events)");
   // Thousands of entries may be listed, and few are opened.

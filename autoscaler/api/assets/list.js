@@ -8,7 +8,7 @@ function drawCount(cell, policy) {
   if (policy.desired === null) return;
   const line = html(cell, "div", "count");
   html(line, "span", "", `${policy.running} of ${policy.desired}`);
-  html(line, "small", "", describeRange(policy.min, policy.max));
+  html(line, "small", "", `${policy.min === policy.max ? "exactly " : ""}${describeRange(policy.min, policy.max)}`);
   const gauge = html(cell, "div", "gauge");
   for (const count of [policy.desired, policy.running]) {
     html(gauge, "i").style.width = `${Math.min(count / (policy.max || 1), 1) * 100}%`;

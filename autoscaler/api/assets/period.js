@@ -16,7 +16,7 @@ function parseMoment(text) {
 }
 
 function describePeriod({ since, until }) {
-  return `From ${formatMoment(since, false)} to ${formatMoment(until, false)}`;
+  return `${formatMoment(since, false)} to ${formatMoment(until, false)}`;
 }
 
 function periodChoice(parent, params, usual, changed) {
@@ -30,9 +30,10 @@ function periodChoice(parent, params, usual, changed) {
   };
   const lengths = Object.keys(PERIODS).map((name) => button(form, name, () => choose({ period: name })));
   const around = html(form, "span", "around");
+  html(around, "span", "quiet", "Around");
   const input = Object.assign(html(around, "input"), { placeholder: "YYYY-MM-DD HH:MM UTC", value: params.get("at") ?? "" });
   input.setAttribute("aria-label", "Around this moment, in UTC");
-  html(around, "button", "", "Around").type = "submit";
+  html(around, "button", "", "Go").type = "submit";
   const now = button(around, "Now", () => choose({ at: (input.value = "") }));
   const complaint = html(form, "span", "complaint");
   complaint.setAttribute("role", "alert");

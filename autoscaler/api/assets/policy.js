@@ -108,7 +108,8 @@ function drawMissing(holder, agent) {
 
 function leadOf(policy) {
   if (policy.state === "invalid" && policy.errors.length) return "It is not run until this is put right";
-  // Its banner says the same.
+  // A banner says the same.
+  if (policy.troubles.some((each) => each.cause && policy.reason === `${each.message}: ${each.cause}`)) return "";
   if ((policy.state === "paused" && policy.pause) || (policy.state === "pinned" && policy.pin)) return "";
   return reasonOf(policy);
 }

@@ -69,7 +69,7 @@ function reportView(holder, params) {
       const columns = report.verdict ? [...COLUMNS, ...SHADOW_COLUMNS] : COLUMNS;
       [page.hidden, page.ariaBusy, legend.hidden] = [false, false, !matched];
       span.textContent = `${describePeriod(report)}, worst first`;
-      refill(verdict, report.verdict, () => report.verdict && banner(verdict, "wanted", "The shadow's verdict:", `${report.verdict}.`));
+      refill(verdict, report.verdict, () => report.verdict && banner(verdict, "wanted", "Shadow:", `${report.verdict}.`));
       drawGaps(gaps, report.gaps);
       refill(listing, [columns.length, !matched], () => {
         body = matched ? table(listing, "usage", ["Policy", ...columns.map(([label]) => label)]) : null;

@@ -16,7 +16,8 @@ function remembered(kind, key, value) {
   }
 }
 
-// Never throws. With no answer, the status is 0. `found` and `known` say how much it has to show.
+// Never throws. With no answer, the status is 0. `known` says that an agent has answered for itself,
+// as it does with a 404 too, and `found` that it had what was asked for.
 async function ask(path, params = {}, deadline = DEADLINE) {
   const headers = session.token ? { Authorization: `Bearer ${session.token}` } : {};
   // Relative, so that a proxy may serve all of it under a prefix.
@@ -32,7 +33,9 @@ async function ask(path, params = {}, deadline = DEADLINE) {
   const status = reply?.status ?? 0;
   const known = Boolean(content?.agent);
   const error = content?.error ?? (status ? `the reply, of status ${status}, is not the agent's` : "");
-  return { status, content, known, found: known && reply.ok, error, age: Number(reply?.headers.get("Age")) || 0 };
+  // A cache, or the demo, says how old the answer already was.
+  const [before, since] = [Number(reply?.headers.get("Age")) || 0, stopwatch()];
+  return { status, content, known, found: known && reply.ok, error, age: () => before + since() };
 }
 
 function drawTokenPrompt(holder, then) {
