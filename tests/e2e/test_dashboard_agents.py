@@ -39,6 +39,7 @@ def names_in(agent, state):
 
 def test_a_restart_without_nomad_does_not_deny_the_policies(page, agents, nomad):
     (agent := agents(nomad)).start()
+    eventually(lambda: "default/job00/app" in names_in(agent, "steady"))
     open_policy(page, agent, "default/job00/app")
     expect(page.locator(".entry", has_text="steady")).to_be_visible()
     agent.stop()

@@ -31,6 +31,7 @@ def test_it_says_which_node_leaves_and_why(page, agent, start_nomad, tmp_path):
         open_policy(page, agent, "workers")
         expect(page.locator(".plan")).to_contain_text("The work needs 2 nodes")
         expect(page.locator(".plan tr", has_text="default/render")).to_be_visible()
+        expect(page.locator(".plan tr", has_text="stays")).to_contain_text("would find no room")
         assert_fits_a_phone(page)
 
         configure(agent, "aws-asg", cloud, {"strategy": {"fixed-value": {"value": 1}}})
@@ -42,11 +43,9 @@ def test_it_says_which_node_leaves_and_why(page, agent, start_nomad, tmp_path):
         drains = page.locator(".drains")
         expect(drains).to_contain_text(re.compile("render.*, with no deadline"))
         served = agent.request("GET", path).json()
-        going = page.locator(".plan tr", has_text="would go")
-        expect(going).to_contain_text(node["Name"])
-        expect(going).to_contain_text(
-            served["policy"]["node_plan"]["nodes"][0]["reason"], ignore_case=True
-        )
+        expect(
+            page.locator(".plan tr", has_text=node["Name"]).filter(has_text="stays")
+        ).to_be_hidden()
         assert_fits_a_phone(page)
 
         # A drain that waits for batch work has no deadline, so one is put into the real reply.

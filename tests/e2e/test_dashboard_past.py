@@ -15,6 +15,7 @@ from autoscaler.events.decision_log.writer import FileWriter
 from tests.e2e import browsing
 from tests.e2e.browsing import HTML, assert_fits_a_phone, open_policy, visit
 from tests.e2e.conftest import Command
+from tests.e2e.processes import eventually
 from tests.e2e.servers import Nomad, jobspec
 from tests.e2e.test_scaling import scaling
 
@@ -66,6 +67,7 @@ def agent(nomad, installed, violations, tmp_path_factory):
     leave_a_log(directory / "log.db", nomad.call("GET", "/v1/scaling/policies")[0]["ID"])
     agent.start(f"-nomad-address={nomad.address}", "-decision-log-file=log.db", "-shadow")
     with contextlib.closing(agent.process):
+        eventually(lambda: agent.request("GET", "/v1/policies?state=steady").json()["matched"])
         yield agent
 
 
@@ -92,7 +94,7 @@ def test_a_policy_looks_back_on_a_period_that_the_address_keeps(page, agent):
     )
     assert past.locator("path.line.running").get_attribute("d").count("M") == 2
     past.locator("svg").focus()
-    for presses, shown in ((30, "peak: 7mean: 3.5low: 2"), (22, "peak: no data")):
+    for presses, shown in ((30, "peak: 7mean: 3.5low: 2"), (20, "peak: no data")):
         for _ in range(presses):
             page.keyboard.press("ArrowRight")
         expect(past.locator(".tip")).to_contain_text(shown)

@@ -194,6 +194,8 @@ function drawChart(parent, first) {
   };
   const hide = () => {
     tip.replaceChildren();
+    // Or, though unseen, it would widen the page once the phone is turned.
+    tip.style.left = "";
     drawn.cursor.removeAttribute("d");
   };
   const redraw = () => {

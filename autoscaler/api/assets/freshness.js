@@ -3,7 +3,7 @@
 // compared with the agent's, since the two may disagree.
 
 const LIVE_FOR = 4;
-const freshness = { agentTime: null, age: null, failed: false };
+const freshness = { agentTime: null, age: null, silence: null, failed: false };
 
 // Returns the seconds since now. One of these clocks stops in sleep, and the other can be set back.
 function stopwatch() {
@@ -13,6 +13,7 @@ function stopwatch() {
 
 function noteAnswer(answer) {
   const { time } = answer.content.agent;
+  freshness.silence = stopwatch();
   // An agent whose clock stands still has nothing newer to say, however promptly it says it.
   if (time !== freshness.agentTime) Object.assign(freshness, { agentTime: time, age: answer.age });
 }
@@ -29,12 +30,14 @@ function ago(time) {
 // `every` is how often the view asks.
 function showFreshness(every) {
   const age = freshness.age?.() ?? null;
-  const overdue = age !== null && age > every - POLL_EVERY + LIVE_FOR;
+  const limit = every - POLL_EVERY + LIVE_FOR;
+  const overdue = age > limit;
   const updated = age === null ? "" : `updated ${agoInWords(age)}`;
   let [tone, text] = [overdue ? "warning" : "off", sentence(updated) || "Connecting"];
   if (freshness.failed) [tone, text] = ["error", "Not connected"];
   else if (age !== null && !overdue && every === POLL_EVERY) [tone, text] = ["ok", "Live"];
-  document.body.classList.toggle("stale", overdue || freshness.failed);
+  // The demo still answers after its end, and is meant to be looked at then.
+  document.body.classList.toggle("stale", (overdue && freshness.silence() > limit) || freshness.failed);
   byId("link").className = tone;
   refill(byId("link"), text, (holder) => holder.append(text));
   const stamp = byId("age");

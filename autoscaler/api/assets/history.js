@@ -32,9 +32,12 @@ function marksOf(entries, origin, isDryRun) {
   return { marks, markNames: { up: `${verb} up`, down: `${verb} down`, event: "someone else", violation: "failed" } };
 }
 
-function chartOfHours({ agent, since, until, hours, entries, more }) {
-  const origin = Math.floor(since / HOUR) * HOUR;
-  const end = Math.max(Math.min(until, agent.time) - origin, 1);
+function chartOfHours({ agent, since, until, hours, entries, more, earlier }) {
+  // A young log would be a sliver at the edge of a long period.
+  const first = more || earlier.length ? since : Math.min(hours[0].time, entries.at(-1)?.time ?? until);
+  const last = Math.min(until, agent.time);
+  const origin = Math.floor(Math.max(Math.min(first, last - HOUR), since) / HOUR) * HOUR;
+  const end = Math.max(last - origin, 1);
   const times = Array.from({ length: Math.ceil(end / HOUR) }, (_, index) => index * HOUR);
   // A job that was purged and run again has two IDs, and so two rows for one hour.
   const byTime = Map.groupBy(hours.filter((each) => each.seconds), (each) => each.time - origin);

@@ -4,17 +4,18 @@
 const NAMES_IN_A_ROW = 20;
 
 function drawDrains(holder, drains) {
-  const body = table(holder, "facts", ["Node", "Stage", "Why this one", "Waits for"]);
+  const hasReasons = drains.some((drain) => drain.reason);
+  const body = table(holder, "facts", ["Node", "Stage", ...(hasReasons ? ["Why this one"] : []), "Waits for"]);
   for (const drain of drains) {
     const row = html(body, "tr");
     const name = html(row, "td");
     html(name, "b", "", drain.node);
     if (drain.instance !== drain.node) html(name, "small", "below", `on ${drain.instance}`);
     tag(html(row, "td"), "running", drain.stage);
-    labelledCell(row, "Why this one", sentence(drain.reason), "wraps");
+    if (hasReasons) labelledCell(row, "Why this one", sentence(drain.reason), "wraps");
     const until = drain.deadline === null ? "with no deadline" : `until ${formatMoment(drain.deadline)} at the latest`;
     const waits = drain.stage === "draining" ? `${drain.waiting_for || "Its work"}, ${until}` : drain.waiting_for;
-    labelledCell(row, "Waits for", waits);
+    labelledCell(row, "Waits for", sentence(waits));
   }
 }
 
@@ -32,13 +33,15 @@ function drawJobs(holder, { needed, jobs }) {
   }
 }
 
-function drawNodePlan(holder, plan) {
+function drawNodePlan(holder, plan, drains) {
   drawJobs(holder, plan);
-  if (!plan.nodes.length) return;
+  // The plan may be older than a drain, and must not say that a node which is leaving stays.
+  const nodes = plan.nodes.filter((node) => node.goes || !drains.some((drain) => drain.node_id === node.node_id));
+  if (!nodes.length) return;
   html(holder, "h3", "", "Which nodes go in a scale-in");
   const body = table(holder, "facts", ["Nodes", "Choice", "Why"]);
   // A large group has hundreds that stay for one reason.
-  for (const alike of Map.groupBy(plan.nodes, (node) => `${node.goes} ${node.reason}`).values()) {
+  for (const alike of Map.groupBy(nodes, (node) => `${node.goes} ${node.reason}`).values()) {
     const row = html(body, "tr");
     const names = alike.slice(0, NAMES_IN_A_ROW).map((node) => node.node).join(", ");
     const rest = alike.length - NAMES_IN_A_ROW;

@@ -169,7 +169,7 @@ function policyView(holder, id, params) {
       refill(steps, policy.steps, () => drawSteps(steps, policy.steps));
       refill(drains, policy.drains, () => drawDrains(drains, policy.drains));
       refill(checks, policy.checks, () => drawChecks(checks, policy.checks));
-      refill(plan, policy.node_plan, () => policy.node_plan && drawNodePlan(plan, policy.node_plan));
+      refill(plan, [policy.node_plan, policy.drains], () => policy.node_plan && drawNodePlan(plan, policy.node_plan, policy.drains));
     },
     tick() {
       if (!running) return;
