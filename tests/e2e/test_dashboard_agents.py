@@ -58,6 +58,14 @@ def test_a_restart_without_nomad_does_not_deny_the_policies(page, agents, nomad)
     page.get_by_role("link", name="All policies").click()
     expect(page.locator(".listing")).to_contain_text(UNREAD)
     assert_fits_a_phone(page)
+    page.get_by_role("link", name="Report").click()
+    expect(page.locator(".usage")).to_contain_text("default/job00/app")
+    assert_fits_a_phone(page)
+
+    agent.stop()
+    page.get_by_role("button", name="24h").click()
+    expect(page.locator("#link")).to_have_text("Not connected")
+    assert_fits_a_phone(page)
 
 
 def test_a_standby_shows_the_leaders_data_and_alone_claims_nothing(page, agents, nomad):
@@ -84,6 +92,9 @@ def test_a_standby_shows_the_leaders_data_and_alone_claims_nothing(page, agents,
     assert_fits_a_phone(page)
     page.keyboard.press("Escape")
     expect(page.locator(".policies .tag")).to_have_text(["standby"] * len(JOBS))
+    assert_fits_a_phone(page)
+    page.get_by_role("link", name="Report").click()
+    expect(page.get_by_text("the other agents cannot be listed")).to_be_visible()
     assert_fits_a_phone(page)
 
 
