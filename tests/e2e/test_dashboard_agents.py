@@ -39,7 +39,8 @@ def names_in(agent, state):
 
 def test_a_restart_without_nomad_does_not_deny_the_policies(page, agents, nomad):
     (agent := agents(nomad)).start()
-    eventually(lambda: "default/job00/app" in names_in(agent, "steady"))
+    # After two evaluations, it is in both the history and the report.
+    eventually(lambda: "default/job00/app" in agent.request("GET", "/v1/report").text)
     open_policy(page, agent, "default/job00/app")
     expect(page.locator(".entry", has_text="steady")).to_be_visible()
     agent.stop()
