@@ -96,6 +96,7 @@ def test_a_standby_shows_the_leaders_data_and_alone_claims_nothing(page, agents,
     assert_fits_a_phone(page)
     page.get_by_role("link", name="Report").click()
     expect(page.get_by_text("the other agents cannot be listed")).to_be_visible()
+    expect(page.locator(".listing")).to_contain_text("Nothing was found")
     assert_fits_a_phone(page)
 
 

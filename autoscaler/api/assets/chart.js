@@ -216,6 +216,7 @@ function drawChart(parent, first) {
   picture.addEventListener("pointermove", follow);
   // A finger leaves as soon as it lifts, so its tip stays until the focus goes elsewhere.
   picture.addEventListener("pointerdown", (event) => {
+    picture.classList.add("pressed");
     if (event.pointerType !== "mouse") picture.focus({ preventScroll: true });
     follow(event);
   });
@@ -225,7 +226,10 @@ function drawChart(parent, first) {
     const way = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (way) show(shown + (way * chart.end) / 100);
   });
-  picture.addEventListener("blur", hide);
+  picture.addEventListener("blur", () => {
+    picture.classList.remove("pressed");
+    hide();
+  });
   redraw();
   new ResizeObserver(redraw).observe(figure);
   return (newer) => {

@@ -71,9 +71,10 @@ function reportView(holder, params) {
       span.textContent = `${describePeriod(report)}, worst first`;
       refill(verdict, report.verdict, () => report.verdict && banner(verdict, "wanted", "Shadow:", `${report.verdict}.`));
       drawGaps(gaps, report.gaps);
-      refill(listing, [columns.length, !matched], () => {
+      refill(listing, [columns.length, !matched, !matched && report.gaps.length], () => {
         body = matched ? table(listing, "usage", ["Policy", ...columns.map(([label]) => label)]) : null;
-        if (!matched) emptyState(listing, "Nothing is recorded in this period", "A policy appears here once an agent has evaluated it.");
+        if (!matched && report.gaps.length) emptyState(listing, "Nothing was found for this period", "A log that could not be read may have more.");
+        else if (!matched) emptyState(listing, "Nothing is recorded in this period", "A policy appears here once an agent has evaluated it.");
       });
       const address = period.address();
       if (body) syncChildren(body, policies, (usage) => usage.id, "tr", (row, usage) => drawUsage(row, usage, columns, address));
