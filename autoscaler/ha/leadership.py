@@ -84,7 +84,7 @@ class Leadership:
         if self.conflict:
             return self.conflict
         if self.locking.settings.shards > 1:
-            return "it does not hold this policy's shard"
+            return "other agents may hold the shards that it does not"
         if self.leader is None and self._election.leader:
             return "nobody is scaling: its own earlier process has the lock, until that expires"
         return f"{self.leader or 'another agent'} holds the lock"

@@ -43,6 +43,8 @@ def test_it_says_which_node_leaves_and_why(page, agent, start_nomad, tmp_path):
         drains = page.locator(".drains")
         expect(drains).to_contain_text(re.compile("render.*, with no deadline"))
         served = agent.request("GET", path).json()
+        expect(drains).to_contain_text(served["policy"]["drains"][0]["reason"][1:] or "a reason")
+        assert node["ID"] not in str(served["policy"]["node_plan"])
         expect(
             page.locator(".plan tr", has_text=node["Name"]).filter(has_text="stays")
         ).to_be_hidden()

@@ -102,6 +102,11 @@ class Board:
         decision = state.of(CountState).evaluations.latest if active else None
         outcome = row.verdict.reason if row.verdict.state in ("blocked", "scale-failed") else ""
         told = decision and steps_of(decision, outcome=outcome, cooldown=detail.cooldown_left)
+        # A plan can be a minute old, and so from before a drain began.
+        leaving = {each.node_id for each in group.drains}
+        plan = group.plan and evolve(
+            group.plan, nodes=[n for n in group.plan.nodes if n.node_id not in leaving]
+        )
         desired, running, wanted, *metrics = map(_rounded, past.columns())
         compared = past.compared or Counter()
         shadow = views.Comparison(**{key: compared[key] for key in fields_dict(views.Comparison)})
@@ -112,7 +117,7 @@ class Board:
             steps=tuple(told or ()),
             troubles=tuple(self._conditions(state)) if active else (),
             drains=tuple(_as(views.DrainView, each) for each in group.drains if active),
-            node_plan=_as(views.NodePlan, group.plan) if active and group.plan else None,
+            node_plan=_as(views.NodePlan, plan) if active and plan else None,
             history=tuple(_as(views.Happening, each) for each in past.entries()),
             samples=views.Samples(
                 # Down, or the first action would seem to come before the first sample.

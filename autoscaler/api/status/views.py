@@ -117,7 +117,7 @@ class CheckView:
     strategy: str = about("With its keys, if it is built in.")
     vote: str = about("up, down, none, failed, or skipped if it was not run.")
     value: float | None = about("The newest point of its query.", None)
-    count: int | None = about("The count that it votes for.", None)
+    count: int | None = about("The count that it votes for, within min and max.", None)
     reason: str = ""
 
 
