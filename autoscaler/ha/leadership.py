@@ -87,7 +87,7 @@ class Leadership:
             return "other agents may hold the shards that it does not"
         if self.leader is None and self._election.leader:
             return "nobody is scaling: its own earlier process has the lock, until that expires"
-        return f"{self.leader or 'another agent'} holds the lock"
+        return f"the lock is held by {self.leader or 'another agent'}"
 
     async def run(self, is_of_use: Callable[[], bool]) -> None:
         """Never gives up, and never ends the agent."""

@@ -78,7 +78,7 @@ def test_no_pin_is_stored_while_an_older_release_leads(agents, start_nomad):  # 
     lock = {"Items": {"format": "1", "holder": "old"}, "Lock": {"TTL": "10m", "LockDelay": "1s"}}
     nomad.call("PUT", "/v1/var/nomad-autoscaler/lock", lock, **{"lock-acquire": ""})
     (standby := agents(nomad)).start(*LOCKING, TOKEN)
-    eventually(lambda: "old holds the lock" in ask(standby, "status"))
+    eventually(lambda: "the lock is held by old" in ask(standby, "status"))
     assert "upgrade it first" in ask(standby, "pin", "web", "-count=2", "-for=1h", code=1)
     assert nomad.call("GET", "/v1/vars", prefix="nomad-autoscaler/pauses") == []
     assert "no agent has confirmed it" in ask(standby, "pause", "web")

@@ -33,7 +33,7 @@ async def test_a_standby_names_the_leader_and_relays_its_answers(world):
     page = await ask(world, standby, "/v1/policies")
     leader = page["agent"]["leader"]
     assert (leader["name"], leader["address"]) == ("host-1", FIRST)
-    assert page["policies"][0]["reason"] == f"host-1 at {FIRST} holds the lock"
+    assert page["policies"][0]["reason"] == f"the lock is held by host-1 at {FIRST}"
     assert (await ask(world, standby, "/v1/agents"))["others"] == [leader]
     theirs = await ask(world, standby, f"/v1/policies?agent={leader['id']}")
     assert (theirs["agent"]["role"], theirs["policies"][0]["desired"]) == ("leader", 3)

@@ -98,7 +98,7 @@ def _summed(totals: Iterable[Totals], *, by_hour: bool) -> Iterable[Totals]:
 def _worst_first(totals: Totals) -> tuple[int, float, float, str]:
     trouble = totals.short_seconds + totals.blocked_seconds + totals.failing_seconds
     # A deployment blocks every policy for moments, which must not outrank one that flaps.
-    minutes = trouble // 60 + 5 * totals.reversals
+    minutes = trouble / 60 + 5 * totals.reversals
     return -totals.differed - totals.missed, -minutes, -totals.instance_seconds, totals.name
 
 
