@@ -89,6 +89,9 @@ def fill(path, policies):
                 )
             writer.write(sorted(entries, key=lambda entry: entry.time), totals, hour + HOUR)
             written += len(entries)
+        # An agent has led throughout, so there is no gap for Nomad's events to fill.
+        hours = range(int(now // HOUR - DAYS * 24) * HOUR, int(now) + HOUR, HOUR)
+        writer.write([], [Totals(id="", name="", time=hour, seconds=HOUR) for hour in hours], now)
     size = path.stat().st_size / 2**20
     print(f"{written:,} entries and {policies * DAYS * 24:,} hours: {size:.0f} MB")
     print(f"The default limit is {DecisionLogSettings().max_size_mb} MB")

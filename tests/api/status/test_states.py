@@ -163,7 +163,7 @@ def steady(world):
         (stabilizing, "stabilizing", "ok", "1 is wanted, but its 5m window has had only"),
         (one_way, "one-way", "ok", "6 is wanted, but scale_up is disabled"),
         (idle, "idle", "ok", "1 is wanted, but no check is above its activation threshold"),
-        (standby, "standby", "off", "another agent holds the lock"),
+        (standby, "standby", "off", "the lock is held by"),
         (stopped, "stopped", "off", "the target is stopped"),
         (converging, "converging", "ok", "9 are already desired while 2 run"),
         (nothing_runs, "converging", "ok", "3 are desired while 0 run"),
