@@ -13,8 +13,7 @@ from tests.e2e.processes import eventually
 from tests.e2e.servers import Prometheus, jobspec
 from tests.e2e.test_ha import LOCKING, restless
 
-DEPLOY = ROOT / "conf/deploy"
-RULES = (DEPLOY / "alerts.yml").read_text()
+RULES = (ROOT / "conf/deploy/alerts.yml").read_text()
 # With this set, the rules wait as long as they are shipped to, and the test takes half an hour.
 AS_SHIPPED = bool(os.environ.get("ALERTS_AS_SHIPPED"))
 
@@ -117,7 +116,7 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         of_a_file = "PolicyInvalid", "a policy file"
         fire("NotReady", "ReloadFailed", of_policies=[*of_policies.items(), of_a_file])
 
-        dashboard = json.loads((DEPLOY / "grafana.json").read_text())
+        dashboard = json.loads((ROOT / "docs/grafana.json").read_text())
         # A scale call that fails, by a count that Nomad's own limits forbid.
         (policies / "over.json").write_text(json.dumps({"scaling": {"over": restless("short", 3)}}))
         agent.signal(signal.SIGHUP)

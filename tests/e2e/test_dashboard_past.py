@@ -77,7 +77,7 @@ def test_a_policy_looks_back_on_a_period_that_the_address_keeps(page, agent):
     expect(past.locator("h3 + .entries")).to_contain_text("a flap")
     past.get_by_role("button", name="7d").click()
     expect(past).to_contain_text("These are the newest 200.")
-    expect(past).to_contain_text("May be incomplete: the decision log begins at")
+    expect(past).to_contain_text(re.compile("May be incomplete: .* are in no log"))
     past.get_by_role("button", name="Show older").click()
     expect(past).to_contain_text("1 → 2: the morning")
 
@@ -145,7 +145,7 @@ def test_the_report_puts_the_worst_of_a_thousand_first_and_links_to_them(page, a
     page.get_by_label("Around this moment").fill(utc(THEN - 48 * HOUR))
     page.keyboard.press("Enter")
     page.get_by_role("button", name="1h").click()
-    expect(page.get_by_text("Nothing is recorded in this period")).to_be_visible()
+    expect(page.get_by_text("Nothing was found for this period")).to_be_visible()
     assert_fits_a_phone(page)
     page.get_by_role("button", name="Now").click()
     page.get_by_role("button", name="30d").click()

@@ -63,7 +63,7 @@ def test_after_both_agents_are_killed_one_command_says_what_was_done_and_why(age
     assert ("(a test)" in told, " CET" in told or " CEST" in told) == (True, True)
     entries = json.loads(ask(first, "history", "web", "-json"))["entries"]
     assert [e["count"] for e in entries if e["kind"] == "scaled"] == [2, 2, 3]
-    assert 'did you mean "web"' in ask(first, "history", "wbe", code=1)
+    assert 'did you mean "web"' in ask(first, "history", "weeb", code=1)
 
     assert "not pinned any more" in ask(first, "resume", "web")
     nomad.settles_at("web", 3)

@@ -254,7 +254,8 @@ def test_status_names_the_batch_work_that_a_drain_waits_for():
 
     assert (detail.state, detail.severity) == ("blocked", "ok")
     assert "1 is wanted, but the next node has to wait for the drains that are under way" in page
-    assert 'draining  w-3 on w-3: batch job "long" is still running' in page
+    why = "it was among the least busy that could go, though it had batch work"
+    assert f'draining  w-3 on w-3: {why}; batch job "long" is still running' in page
 
 
 def test_status_names_an_unsettled_pool_and_its_drains():
