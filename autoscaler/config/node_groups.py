@@ -18,7 +18,7 @@ KEYS = (
     *(*NODE_FILTER_KEYS, *SHAPE_KEYS, *NODE_STATE_KEYS, "node_selector_strategy", "node_purge"),
     *("node_drain_deadline", "node_drain_grace", "node_drain_ignore_system_jobs"),
     *("node_drain_max_parallel", "node_drain_check_fit", "node_drain_wait_for_batch"),
-    *("node_terminate_down_after", "launch_timeout"),
+    *("node_terminate_down_after", "launch_timeout", "node_price", "node_priority"),
 )
 CLASSLESS = "autoscaler-default-pool"
 _MOST_OF_A_KIND = 4096
@@ -120,13 +120,20 @@ class GroupSettings:
     purge: bool
     launch_timeout: float
     terminate_down_after: float | None
+    price: float | None
+    """Of one node for an hour, in any one currency."""
+    priority: int
 
     @classmethod
     def parse(cls, config: Config) -> Self:
         Shape.parse(config)
         if (grace := settings.duration(config, "node_drain_grace", 60.0)) < 0:
             raise BadSetting("node_drain_grace", "must not be negative")
+        if (price := settings.number(config, "node_price")) is not None and price < 0:
+            raise BadSetting("node_price", "must not be negative")
         return cls(
+            price=price,
+            priority=settings.integer(config, "node_priority") or 0,
             node_filter=NodeFilter.parse(config),
             filters=NodeStateRules.parse(config),
             selectors=_selectors(config.get("node_selector_strategy", Selector.LEAST_BUSY)),

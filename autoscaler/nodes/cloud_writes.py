@@ -9,7 +9,7 @@ import trio
 
 from autoscaler.nodes.drain_steps import QUIET
 from autoscaler.nodes.group_snapshot import ManagedGroup
-from autoscaler.sdk import Refused, Skipped
+from autoscaler.sdk import Busy, Refused, Skipped
 
 
 async def resize(managed: ManagedGroup, size: int) -> Skipped | None:
@@ -19,8 +19,10 @@ async def resize(managed: ManagedGroup, size: int) -> Skipped | None:
     known.no_resize_until = trio.current_time() + QUIET
     try:
         await managed.group.resize(size)
-    except Refused:
+    except Refused as error:
         known.no_resize_until = -math.inf
+        if not isinstance(error, Busy):
+            known.standing.fail(f"its cloud refused a resize: {error}", trio.current_time())
         raise
     known.no_resize_until = -math.inf
     return None

@@ -69,4 +69,6 @@ def _not_arrived(membership: Membership, overdue: OverdueCapacity, settings: Gro
     if not causes:
         return ""
     error = f" ({membership.group.launch_error})" if membership.group.launch_error else ""
+    if error and not (overdue.instances or overdue.doubtful):
+        return causes[0] + error  # It may have been given up on before the timeout.
     return f"after {format_duration(settings.launch_timeout)}, {' and '.join(causes)}{error}"

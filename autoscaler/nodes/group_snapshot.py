@@ -23,6 +23,7 @@ from autoscaler.nodes.membership import (
     membership_of,
     status_of,
     weight,
+    with_launch_error,
 )
 from autoscaler.nodes.overdue_capacity import find_overdue, is_late, write_off
 from autoscaler.nodes.scale_in_plan import Situation
@@ -108,11 +109,12 @@ class ManagedGroup:
         self.known.launches.observe(
             membership, overdue, self.settings.launch_timeout, trio.current_time()
         )
+        self._judge_its_standing(membership, overdue)
         written_off, halted = write_off(self.known, self.settings, membership, overdue, listed)
         snapshot = self._build_snapshot(
             group, evolve(membership, written_off=written_off), overdue, visibility
         )
-        self.own.last_snapshot = self._last_snapshot(snapshot, halted)
+        self.own.last_snapshot = self._last_snapshot(snapshot, halted, began)
         return snapshot
 
     def was_just_withdrawn(self, instance: Instance, membership: Membership) -> bool:
@@ -139,6 +141,10 @@ class ManagedGroup:
             self.known.unfinished = None
         elif not awaited or awaited - in_progress:
             status = evolve(status, shrinking_to=aim)
+        refused = overdue.without_a_machine * self.known.standing.has_rivals(trio.current_time())
+        if refused and status.shrinking_to is None:
+            # Withdrawing it waits for no cooldown, or it could arrive beside what replaces it.
+            status = evolve(status, shrinking_to=max(status.desired - refused, 0))
         situation = Situation(
             membership=membership,
             settings=self.settings,
@@ -150,6 +156,12 @@ class ManagedGroup:
         return GroupSnapshot(
             group is not None, membership, overdue, status, visibility, situation, in_progress
         )
+
+    def _judge_its_standing(self, membership: Membership, overdue: OverdueCapacity) -> None:
+        refuses = overdue.without_a_machine
+        why = with_launch_error("its cloud launches nothing", membership.group) if refuses else ""
+        late = overdue.total - refuses
+        self.known.standing.observe(why, late, membership.running, trio.current_time())
 
     def _is_marked(self, node: Node) -> bool:
         mark = drain_marks.listed_mark(node)
@@ -208,12 +220,13 @@ class ManagedGroup:
                 gone_since=None if instance else now if since is None else since,
             )
 
-    def _last_snapshot(self, snapshot: GroupSnapshot, halted: str) -> LastSnapshot:
+    def _last_snapshot(self, snapshot: GroupSnapshot, halted: str, began: float) -> LastSnapshot:
         membership = snapshot.membership
         draining, counted = membership.draining, [e for e in membership.draining if e.weight]
         unfinished = any(each.weight or each.mark.purge or not each.node.down for each in draining)
         return LastSnapshot(
             time=trio.current_time(),
+            began=began,
             situation=snapshot.situation,
             unusable=snapshot.status.unusable,
             leaving=len(counted),

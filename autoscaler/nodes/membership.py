@@ -78,7 +78,7 @@ class Membership:
 
 @frozen(kw_only=True)
 class OverdueCapacity:
-    """What has been expected for `launch_timeout` and has not come."""
+    """What has not come within `launch_timeout`, or has been refused while another group could."""
 
     unlaunched: int = 0
     instances: Sequence[Instance] = ()
@@ -87,6 +87,11 @@ class OverdueCapacity:
     """The rest."""
     failed: Sequence[Instance] = ()
     """Those of either kind that were launched, and that no live node could be."""
+
+    @property
+    def without_a_machine(self) -> int:
+        """The part that can be withdrawn with no machine to end."""
+        return self.unlaunched + sum(each.weight for each in self.instances if not each.launched)
 
     @property
     def total(self) -> int:

@@ -14,6 +14,8 @@ from autoscaler.text.duration import format_duration
 
 NEVER_JOINED = "never joined Nomad"
 _MOST_DOWN = 1 / 5
+# A cloud goes on telling of an old failure, so a new order gets this long to show an instance.
+_REFUSED_AFTER = 30.0
 
 
 def is_late(instance_id: str, known: GroupState, settings: GroupSettings) -> bool:
@@ -21,17 +23,32 @@ def is_late(instance_id: str, known: GroupState, settings: GroupSettings) -> boo
     return trio.current_time() - since >= settings.launch_timeout
 
 
+def _refused(membership: Membership, known: GroupState) -> tuple[int, Sequence[Instance]]:
+    """What the cloud has failed to launch: a part of the size, or instances with no machine.
+
+    With no other group to turn to there is none, so the order stands and the cloud goes on trying.
+    """
+    now, group = trio.current_time(), membership.group
+    if not (group.launch_error and known.standing.has_rivals(now)):
+        return 0, ()
+    since = now - _REFUSED_AFTER
+    listed = (each for each in membership.absent if not each.launched)
+    unlaunched = membership.unlaunched if known.unlaunched[1] <= since else 0
+    return unlaunched, [each for each in listed if known.absent_since.get(each.id, now) <= since]
+
+
 def find_overdue(
     membership: Membership, known: GroupState, settings: GroupSettings
 ) -> OverdueCapacity:
-    late = [each for each in membership.absent if is_late(each.id, known, settings)]
+    unlaunched, refused = _refused(membership, known)
+    late = [i for i in membership.absent if i in refused or is_late(i.id, known, settings)]
     no_suspect = known.strangers.issuperset(membership.suspects)
     # With a wrong address, ID or node filter, machines that are at work would look just like these.
     sure = known.matched and no_suspect
     may_go = [i for i in late if (sure or not i.launched) and not i.protected]
     waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout
     return OverdueCapacity(
-        unlaunched=membership.unlaunched if waited else 0,
+        unlaunched=membership.unlaunched if waited else unlaunched,
         instances=may_go,
         doubtful=[each for each in late if each not in may_go],
         failed=[each for each in late if each.launched and no_suspect],

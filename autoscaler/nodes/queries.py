@@ -15,14 +15,15 @@ from autoscaler.config.node_groups import (
     NodeStateRules,
 )
 from autoscaler.config.nomad_query import DEMAND_QUERIES, GroupQuery, NodeQuery, parse_query
-from autoscaler.nodes import drain_marks
+from autoscaler.nodes import buyers, drain_marks
 from autoscaler.nodes.cluster_cache import ClusterCache
 from autoscaler.nodes.cluster_reader import ClusterReader, counts_across_nodes
 from autoscaler.nodes.membership import in_filter, membership_of
-from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Supply
+from autoscaler.nodes.nodes_needed import Blocked, Demand, Needed, Queue, Rival, Supply
+from autoscaler.nodes.placement.cluster import ClusterSnapshot
 from autoscaler.nodes.placement.resources import capacity_of, claimed_by
 from autoscaler.nodes.scale_in_plan import Situation
-from autoscaler.nodes.state import DemandState, GroupPolicyState, NodeGroupsState
+from autoscaler.nodes.state import Buyer, DemandState, GroupPolicyState, NodeGroupsState
 from autoscaler.nomad.job_api import JobSummary
 from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.metrics import NomadMetrics
@@ -106,11 +107,16 @@ class NomadSource:
         evaluations = await reader.blocked()
         summaries = await self._summaries(evaluations)
         waiting, missing = await reader.blocked_jobs(evaluations)
-        foreign = last.situation.membership.foreign if last else ()
-        listed = [node for node in await self._nodes(asked.node_filter) if node.id not in foreign]
+        every = await self._cache.nodes(self.nomad)
+        listed = _of_its_group(asked, own, every)
         ours = {node.id for node in listed}
         movers = ours if counts_nodes else ()
-        snapshot = await reader.part(listed, movers, evaluations)
+        plan = buyers.beside(own, self.groups_state) if own and counts_nodes else []
+        # With nothing blocked there is nothing to share out.
+        others = plan[1:] if evaluations else []
+        theirs = {each.group: _of_its_group(each.query, each.own, every) for each in others}
+        near = {node.id: node for nodes in (listed, *theirs.values()) for node in nodes}
+        snapshot = await reader.part(list(near.values()), movers, evaluations)
         if counts_across_nodes([*snapshot.jobs.values(), *waiting.values()]):
             snapshot = await reader.cluster(movers, evaluations)
         nodes = [node for node in snapshot.nodes if node.id in ours]
@@ -131,8 +137,11 @@ class NomadSource:
             evaluations=evaluations, summaries=summaries, jobs=waiting, given_up=_given_up(known)
         )
 
+        terms = buyers.terms_of(plan[0], self.groups_state, listed) if others else None
+        rivals = [await self._rival(e, theirs[e.group], snapshot, system_jobs) for e in others]
+
         def assess() -> tuple[Demand, Needed | None]:
-            demand = Demand(situation, snapshot, queue, supply)
+            demand = Demand(situation, snapshot, queue, supply, terms, rivals)
             return demand, demand.needed() if counts_nodes else None
 
         # In a thread, since a large group takes most of a second.
@@ -142,9 +151,25 @@ class NomadSource:
         if own and needed:
             own.node_plan = (needed.node_plan, trio.current_time())
             own.counted = trio.current_time()
+            buyers.note_plan(plan, self.groups_state, needed.asked, needed.rivals)
         value = needed.nodes if needed else _blocked_total(asked.name, demand.blocked)
         urgent = bool(own and needed and needed.urgent)
         return Series(points=(Point(query.end, value),), missing=missing, urgent=urgent)
+
+    async def _rival(
+        self,
+        buyer: Buyer,
+        listed: Sequence[Node],
+        snapshot: ClusterSnapshot,
+        system_jobs: Sequence[JobSpec],
+    ) -> Rival:
+        known, ids = (
+            self.groups_state.demand((self.nomad.cluster, buyer.query)),
+            {n.id for n in listed},
+        )
+        peers = await self._peers([n for n in snapshot.nodes if n.id in ids], listed, known)
+        supply = Supply(shape=buyer.query.shape, peers=peers, system_jobs=system_jobs)
+        return Rival(buyers.terms_of(buyer, self.groups_state, listed), supply, _given_up(known))
 
     async def _peers(
         self, nodes: Sequence[Node], listed: Sequence[Node], known: DemandState
@@ -175,6 +200,13 @@ class NomadSource:
         ]
         await for_each(several, _AT_ONCE, read)
         return summaries
+
+
+def _of_its_group(
+    asked: NodeQuery, own: GroupPolicyState | None, nodes: Sequence[Node]
+) -> list[Node]:
+    foreign = own.last_snapshot.situation.membership.foreign if own and own.last_snapshot else ()
+    return [n for n in nodes if in_filter(asked.node_filter, n) and n.id not in foreign]
 
 
 def _as_a_group(node_filter: NodeFilter, nodes: Sequence[Node], now: float) -> Situation:

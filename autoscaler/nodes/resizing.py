@@ -36,6 +36,7 @@ async def grow(managed: ManagedGroup, snapshot: GroupSnapshot, action: Action) -
     with _after(taken_back):
         if skipped := await cloud_writes.resize(managed, group.size + more):
             return None if taken_back else skipped
+    managed.known.standing.grew(membership.desired + taken_back + more, trio.current_time())
     if taken_back + more < wanted:
         log.warning("growing by less than is wanted", error=why)
     return None

@@ -7,6 +7,9 @@ from typing import TypeVar
 
 from attrs import define, field, frozen
 
+from autoscaler.config.node_groups import GroupSettings
+from autoscaler.config.nomad_query import NodeQuery
+from autoscaler.decide.policy import Policy
 from autoscaler.nodes import drain_summary
 from autoscaler.nodes.cluster_cache import ClusterCache
 from autoscaler.nodes.drain_marks import Mark
@@ -15,6 +18,7 @@ from autoscaler.nodes.launch_backoff import LaunchBackoff
 from autoscaler.nodes.membership import DrainingNode
 from autoscaler.nodes.read_budget import ReadBudget
 from autoscaler.nodes.scale_in_plan import Situation
+from autoscaler.nodes.standing import Standing
 from autoscaler.nodes.summaries import Drain, PlanSummary
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
@@ -44,6 +48,7 @@ class GroupState:
     strangers: frozenset[str] = frozenset()
     """Nodes that were there, and not the group's, while every instance was accounted for."""
     launches: LaunchBackoff = field(factory=LaunchBackoff)
+    standing: Standing = field(factory=Standing)
     down_since: dict[str, float] = field(factory=dict)
     """By instance."""
     members: set[str] = field(factory=set)
@@ -79,6 +84,8 @@ class LastSnapshot:
     """What a policy's latest status found, for its queries and its drains."""
 
     time: float
+    began: float
+    """A write after this may be missing from it."""
     situation: Situation
     unusable: int
     leaving: int
@@ -116,6 +123,23 @@ class DemandState:
     said: Collection[Hashable] = ()
 
 
+@frozen(kw_only=True)
+class Buyer:
+    """A policy that follows `nodes_needed`, as the other groups of its cluster have to know it."""
+
+    group: str
+    cluster: Hashable
+    policy: Policy
+    """With the limits in force."""
+    settings: GroupSettings
+    query: NodeQuery
+    own: GroupPolicyState
+    held: str
+    """Why it orders nothing now, such as a pause."""
+    seen: float
+    """Its policy renews it every few seconds, for as long as it runs on this agent."""
+
+
 @define
 class NodeGroupsState:
     """All that is kept of node groups across reloads."""
@@ -126,6 +150,8 @@ class NodeGroupsState:
     groups: dict[str, GroupState] = field(factory=dict)
     grow_only: set[str] = field(factory=set)
     """The IDs of policies with no node filter. They do not finish an earlier version's drains."""
+    buyers: dict[str, Buyer] = field(factory=dict)
+    """By policy ID."""
     _cluster_caches: dict[Hashable, ClusterCache] = field(factory=dict)
     _policies: dict[Hashable, GroupPolicyState] = field(factory=dict)
     _demands: dict[Hashable, DemandState] = field(factory=dict)

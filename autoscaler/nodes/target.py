@@ -6,7 +6,7 @@ from attrs import frozen
 
 from autoscaler.clouds.node_group import AsyncCloud, NodeGroup
 from autoscaler.config.node_groups import GroupSettings, has_a_node_filter
-from autoscaler.nodes import drain_choice, drain_reconciler, grow_only, resizing, scale_in
+from autoscaler.nodes import buyers, drain_choice, drain_reconciler, grow_only, resizing, scale_in
 from autoscaler.nodes.group_snapshot import ManagedGroup
 from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.state import NodeGroupsState
@@ -70,6 +70,7 @@ class NodeGroupTarget:
         else:
             self.groups_state.grow_only.discard(request.policy.id)
             managed = self._managed(request.policy.target_config)
+            buyers.enrol(managed, request)
             await drain_reconciler.reconcile(managed, request)
             await drain_choice.show(managed, request)
 

@@ -14,7 +14,7 @@ import time
 import trio
 
 from autoscaler.config.node_groups import NodeFilter, Shape
-from autoscaler.nodes.nodes_needed import Demand, Queue, Supply
+from autoscaler.nodes.nodes_needed import Demand, Queue, Rival, Supply, Terms
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
 from autoscaler.nodes.queries import _as_a_group
 from autoscaler.nodes.scale_in_plan import Planner, Slots
@@ -136,11 +136,27 @@ async def run(node_count, allocation_count, full):
     def snapshot():
         return ClusterSnapshot(nodes=nodes, allocations=by_node(placed), jobs=jobs)
 
-    def count(blocked):
+    def count(blocked, groups=1):
         failed = {"g": Failures(coalesced_failures=19)}
         waiting = [Evaluation(id=k[1], job_id=k[1], status="", failed=failed) for k in blocked]
         queue = Queue(evaluations=waiting, summaries={}, jobs=jobs)
-        return f"{Demand(situation, snapshot(), queue, supply).needed().nodes} nodes"
+        own, *others = (
+            Terms(
+                name=str(n),
+                node_filter=NodeFilter(node_class="big"),
+                may_buy=1000,
+                price=1 + n / 30,
+            )
+            for n in range(groups)
+        )
+        sizes = ((n + 2, nodes[n::groups]) for n in range(groups))
+        shapes = (
+            Supply(shape=Shape(cpu=2000 * n, memory=8000 * n), peers=p, system_jobs=[])
+            for n, p in sizes
+        )
+        rivals = list(map(Rival, others, shapes))
+        demand = Demand(situation, snapshot(), queue, supply, own if rivals else None, rivals)
+        return f"{demand.needed().nodes} nodes"
 
     def choose():
         planner = Planner(situation, snapshot())
@@ -150,6 +166,7 @@ async def run(node_count, allocation_count, full):
 
     await measure("nodes_needed", threaded(lambda: count(())))
     await measure("with 500 jobs blocked", threaded(lambda: count(list(jobs)[:500])))
+    await measure("and 20 groups", threaded(lambda: count(list(jobs)[:500], 20)))
     await measure("choosing nodes to drain", threaded(choose))
 
 

@@ -23,13 +23,13 @@ NEW = "a new node"
 _USUAL_ZONES = 3
 
 
-def new_node(node_filter: NodeFilter, shape: Shape, peers: Sequence[Node]) -> Node:
+def new_node(node_filter: NodeFilter, shape: Shape, peers: Sequence[Node], name: str = NEW) -> Node:
     """It is as the config states, and otherwise like most of its peers. It is never usable."""
     seen = Counter(map(resources.capacity_of, peers))
     newest_first = sorted(peers, key=lambda node: -node.create_index)
     like = max(newest_first, key=lambda node: seen[resources.capacity_of(node)], default=None)
     node = like or Node(
-        id=NEW,
+        id=name,
         status="",
         scheduling_eligibility="",
         datacenter=node_filter.datacenter,
@@ -58,7 +58,7 @@ def new_node(node_filter: NodeFilter, shape: Shape, peers: Sequence[Node]) -> No
     )
     reserved = node_api.Reserved(networks=node.reserved_resources.networks)
     return evolve(
-        node, id=NEW, status="", drain=False, node_resources=has, reserved_resources=reserved
+        node, id=name, status="", drain=False, node_resources=has, reserved_resources=reserved
     )
 
 
@@ -71,7 +71,7 @@ class _Run(NamedTuple):
 
 
 class Growth:
-    """The layout's cluster must have the node that `new_node` gave."""
+    """The layout's cluster must have the node that `new_node` gave under this `name`."""
 
     def __init__(
         self,
@@ -80,11 +80,12 @@ class Growth:
         peers: Iterable[str],
         system_jobs: Iterable[JobSpec],
         zones: Sequence[str] = (),
+        name: str = NEW,
     ) -> None:
         """`zones` are those that the cloud spreads the group over, if they are known."""
         self._zones = zones
         self._layout, self._node_filter, cluster = layout, node_filter, layout.cluster
-        self._new, self._peers = cluster.index[NEW], cluster.set_of(peers)
+        self._new, self._peers = cluster.index[name], cluster.set_of(peers)
         self.room = cluster.free[self._new]
         """What the system jobs leave of a new node."""
         self.is_known = self.room[1] > 0
@@ -95,6 +96,10 @@ class Growth:
                 if not self.misfit(work) and not self.lacks_room(work):
                     self.room = tuple(map(operator.sub, self.room, work.size))
                     self._taken.update(e for e in work.limits if isinstance(e.scope, int))
+
+    @property
+    def has_devices(self) -> bool:
+        return bool(self._layout.cluster.nodes[self._new].node_resources.devices)
 
     def work_for(self, job: JobSpec, group: GroupSpec) -> Work:
         cluster = self._layout.cluster
@@ -108,7 +113,7 @@ class Growth:
             if not self._may_meet(need):
                 return f"it needs {need}"
         for limit in work.limits:
-            if limit in self._taken or self._left_for_all(limit) == 0:
+            if limit in self._taken or self.left_for_all(limit) == 0:
                 return f"it needs {limit}, which a new node would not allow"
         return ""
 
@@ -130,7 +135,7 @@ class Growth:
         """Largest first, each onto the first new node with room."""
         runs, used = [_Run(UNLIMITED, self.room, {})], Counter[Limit]()
         for work in sorted(waiting, key=lambda each: (-self.share(each), each.group)):
-            left = {limit: self._left_for_all(limit) for limit in work.limits}
+            left = {limit: self.left_for_all(limit) for limit in work.limits}
             shared = [n - used[limit] for limit, n in left.items() if n is not None]
             number, (cpu, memory) = max(min([waiting[work], *shared]), 0), work.size[:2]
             used.update(dict.fromkeys(left, number))
@@ -180,7 +185,7 @@ class Growth:
         )
         return not known or bool(possible & 1 << self._new)
 
-    def _left_for_all(self, limit: Limit) -> int | None:
+    def left_for_all(self, limit: Limit) -> int | None:
         """What all new nodes together may take, if they will share one value."""
         if requirements.is_the_zone(limit.attribute) and self._zones:
             counts = self._layout.tally(limit).counts

@@ -1,0 +1,181 @@
+"""Several groups that could run the same work, under the agent that ships."""
+
+import random
+
+import pytest
+
+from autoscaler.decide.pause import Pause
+from autoscaler.nomad.pauses import as_items
+from autoscaler.sim.world import PAUSES
+from tests.sim.pools import NODES_NEEDED, Story, event, expect, fault, policy, pool, work
+from tests.sim.scenarios import block
+
+RENDER = {"type": "batch", "count": 8, "cpu": 1900, "memory": 1900, "at": "1m", "lasts": "60m"}
+
+
+def group(name, size, price=None, *, cloud=None, high=20, **keys):
+    keys = {"node_class": name, "node_cpu": size, "node_memory": size} | keys
+    keys |= {} if price is None else {"node_price": price}
+    text = policy(name, check=NODES_NEEDED, high=high, cooldown="5m", **keys)
+    return text + pool(0, name=name, cpu=size, memory=size, **{"startup": "2m"} | (cloud or {}))
+
+
+def spot(**keys):
+    return group("spot", 4000, 0.06, **keys)
+
+
+def ondemand(**keys):
+    return group("ondemand", 16000, 0.77, **keys)
+
+
+def orders(story):
+    """Each group's counts in turn."""
+    found = {}
+    for each in story.steps("scale.done"):
+        found.setdefault(each.policy.name, []).append(each.action.count)
+    return found
+
+
+def when(story, name, count):
+    steps = story.steps("scale.done")
+    return next(e.time for e in steps if (e.policy.name, e.action.count) == (name, count))
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_work_is_bought_once_from_the_cheapest(seed):
+    parts = spot(), ondemand(), group("large", 32000, 2.1), work("render", **RENDER)
+    assert orders(Story(*parts, seed=seed)) == {"spot": [4]}
+
+
+def test_the_status_says_which_group_takes_the_work():
+    def look(status):
+        (listed,) = (each for each in status.board.listed() if each.name == "ondemand")
+        return status.board.detail(listed).node_plan
+
+    story = Story(spot(), ondemand(), work("render", **RENDER), duration="2m", look=look)
+    (job,) = story.seen.jobs
+    assert (job.blocked, job.nodes) == (8, 0)
+    assert job.left_out.startswith("8 go to spot: ")
+
+
+def test_a_priority_beats_the_price():
+    story = Story(spot(), ondemand(node_priority=1), work("render", **RENDER))
+    assert orders(story) == {"ondemand": [1]}
+
+
+def test_what_a_max_leaves_goes_to_the_next():
+    story = Story(spot(high=2), group("other", 4000, 0.1), work("render", **RENDER))
+    assert orders(story) == {"spot": [2], "other": [2]}
+
+
+def test_groups_with_one_node_class_are_told_apart():
+    both = {"node_class": "batch"}
+    story = Story(spot(**both), ondemand(**both), work("render", **RENDER))
+    assert orders(story) == {"spot": [4]}
+
+
+@pytest.mark.parametrize(
+    "upset",
+    [
+        event("reload", "65s", times=20, every="7s"),
+        event("crash", "80s", down="1s"),
+        event("crash", "150s", down="20s"),
+    ],
+)
+def test_nothing_is_bought_twice_across_a_reload_or_a_crash(upset):
+    story = Story(spot(), ondemand(), work("render", **RENDER), upset)
+    assert orders(story) == {"spot": [4]}
+
+
+def test_out_of_capacity_it_withdraws_and_falls_back_within_a_minute():
+    story = Story(spot(cloud={"quota": 0}), ondemand(), work("render", **RENDER))
+    assert orders(story) == {"spot": [4, 0], "ondemand": [1]}
+    refused = when(story, "spot", 4)
+    assert max(when(story, "spot", 0), when(story, "ondemand", 1)) - refused <= 60
+
+
+def test_it_keeps_what_did_launch():
+    parts = spot(cloud={"quota": 1}), group("other", 4000, 0.1), work("render", **RENDER)
+    story = Story(*parts, expect("6m", pool="spot", desired=1, running=1))
+    assert orders(story) == {"spot": [4, 1], "other": [3]}
+
+
+def test_a_cloud_that_says_nothing_is_given_its_launch_timeout():
+    parts = spot(cloud={"never_join": 99}, launch_timeout="5m"), ondemand()
+    story = Story(*parts, work("render", **RENDER))
+    assert 300 <= when(story, "ondemand", 1) - when(story, "spot", 4) <= 330
+
+
+def test_it_is_tried_again_with_backoff_and_gets_new_work_once_it_delivers():
+    more = work("render", **RENDER | {"every": "4m", "lasts": "200m"})
+    back = event("cloud", "20m", pool="spot", quota=100)
+    story = Story(spot(cloud={"quota": 0}, high=40), ondemand(), more, back, duration="55m")
+    steps = story.steps("scale.done")
+    grew = [(e.policy.name, e.time // 60) for e in steps if e.action.direction == "up"]
+    tries = [minute for name, minute in grew if name == "spot"]
+    assert tries[:4] == [1, 9, 21, 25]
+    assert max(minute for name, minute in grew if name == "ondemand") < 21
+
+
+def test_with_no_other_group_the_order_stands():
+    story = Story(spot(cloud={"quota": 0}), work("render", **RENDER), duration="30m")
+    assert orders(story) == {"spot": [4]}
+
+
+@pytest.mark.parametrize("calls", ["cloud", "scale"])
+@pytest.mark.parametrize("kind", ["hang", "error"])
+def test_a_group_whose_cloud_is_down_holds_up_no_other(kind, calls):
+    down = fault(kind, on=calls, pool="spot", at="30s", lasts="14m")
+    story = Story(spot(), ondemand(), work("render", **RENDER), down)
+    assert when(story, "ondemand", 1) <= 60 + 100
+
+
+def test_a_paused_group_and_a_dry_run_take_nothing_from_the_others():
+    def meddle(time, world):
+        if time == 5:
+            world.nomad.variables.put(("default", f"{PAUSES}/file/spot"), as_items(Pause(), "spot"))
+
+    free = group("free", 4000, 0, **{"dry-run": "true"})
+    story = Story(spot(), free, ondemand(), work("render", **RENDER), meddle=meddle)
+    assert (when(story, "ondemand", 1) <= 70, "spot" in orders(story)) == (True, False)
+
+
+def generated(seed):
+    """Overlapping groups, with outages that end, and services that must all run in the end."""
+    chance, parts = random.Random(seed), []
+    names = [f"g{number}" for number in range(chance.randint(2, 4))]
+    is_priced = chance.random() < 0.7
+    for name in names:
+        size = chance.choice((4000, 8000, 16000))
+        price = round(size / 4000 * chance.uniform(0.5, 1.5), 2) if is_priced else None
+        keys = {
+            "node_priority": chance.choice((0, 0, 1)),
+            "interval": chance.choice(("10s", "30s")),
+        }
+        parts.append(group(name, size, price, high=40, **keys))
+        if chance.random() < 0.5:
+            at = chance.randint(0, 600)
+            parts.append(event("cloud", f"{at}s", pool=name, quota=chance.randint(0, 2)))
+            parts.append(event("cloud", f"{at + chance.randint(60, 900)}s", pool=name, quota=100))
+        if chance.random() < 0.3:
+            times = {"at": f"{chance.randint(0, 900)}s", "lasts": f"{chance.randint(20, 400)}s"}
+            parts.append(fault(chance.choice(("hang", "error")), on="cloud", pool=name, **times))
+    for number in range(chance.randint(1, 5)):
+        keys = {"type": chance.choice(("service", "batch")), "count": chance.randint(1, 6)}
+        keys |= {"cpu": chance.randint(200, 3500), "memory": chance.randint(200, 3500)}
+        keys |= {"at": f"{chance.randint(10, 900)}s"}
+        keys |= {"lasts": "10m"} if keys["type"] == "batch" else {}
+        keys |= {"node_class": chance.choice(names)} if chance.random() < 0.3 else {}
+        keys |= {"distinct_hosts": True} if chance.random() < 0.2 else {}
+        parts.append(work(f"w{number}", **keys))
+    for _ in range(chance.randint(0, 2)):
+        parts.append(event("crash", f"{chance.randint(10, 1200)}s", down="5s"))
+    ends = (block(f'expect "{n}"', pool=n, blocked=0, **{"from": "44m"}) for n in names)
+    return [*parts, *ends]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(12))
+def test_whatever_fails_all_work_runs_in_the_end_and_every_invariant_holds(seed):
+    story = Story(*generated(seed), duration="45m", seed=seed)
+    assert story.steps("scale.done")
