@@ -11,7 +11,7 @@ import trio
 from autoscaler.config.node_groups import NodeFilter
 from autoscaler.config.nomad_query import NodeQuery, query_if_valid
 from autoscaler.nodes.group_snapshot import ManagedGroup
-from autoscaler.nodes.nodes_needed import Terms
+from autoscaler.nodes.nodes_needed import Needed, Terms
 from autoscaler.nodes.reconcile_context import ReconcileRequest
 from autoscaler.nodes.state import Buyer, GroupPolicyState, NodeGroupsState
 from autoscaler.nomad.node_api import Node
@@ -65,15 +65,16 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
     allowed, backoff = known.launches.allowance(now)
     trouble = buyer.held or known.standing.trouble(now) or ("" if allowed else backoff)
     usable = [node.id for node in nodes if node.usable]
-    most, desired, coming, seen = buyer.policy.max, len(usable), 0, set(usable)
+    most, size, coming, seen = buyer.policy.max, len(usable), 0, set(usable)
     if last and now - last.time < _UNREADABLE_AFTER:
         membership, (ordered, at) = last.situation.membership, known.standing.ordered
-        desired = ordered if at >= last.began else membership.desired
-        coming = max(desired - membership.running - last.idle - last.missing, 0)
+        since = max(ordered - membership.desired, 0) if at >= last.began else 0
+        # An order to a group that has just failed must not make another give up its own.
+        coming = last.booting + (0 if known.standing.trouble(now) else last.unlaunched + since)
+        # What has failed to come takes no room, since it is ordered again or withdrawn.
+        size = membership.running + last.idle + coming
         seen = {each.node.id for each in (*membership.usable, *membership.unusable)}
         most = most if membership.group.max is None else min(most, membership.group.max)
-        # What has failed to come takes no room, since it is ordered again or withdrawn.
-        desired -= last.missing
         trouble = trouble or membership.group.no_changes
     elif last:
         trouble = trouble or "its cloud cannot be read"
@@ -84,25 +85,23 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
         usable=usable,
         # Those that have joined since its policy last looked.
         coming=max(coming - len(set(usable) - seen), 0),
-        size=desired,
-        may_buy=int(max(min(most - desired, allowed), 0)),
+        size=size,
+        may_buy=0 if trouble else int(max(min(most - size, allowed), 0)),
         trouble=trouble,
         price=buyer.settings.price,
         priority=buyer.settings.priority,
     )
 
 
-def note_plan(
-    buyers: Sequence[Buyer], state: NodeGroupsState, asked: Sequence[str], rivals: Sequence[str]
-) -> None:
-    """`asked` are the groups that have yet to order their part of it."""
+def note_plan(buyers: Sequence[Buyer], state: NodeGroupsState, plan: Needed) -> None:
     now = trio.current_time()
     # A policy that has no part in the plan did not work it out, and so speaks only for itself.
-    for each in buyers if rivals else buyers[:1]:
+    for each in buyers if plan.rivals else buyers[:1]:
         if not each.policy.dry_run:
             standing, patience = state.group(each.group).standing, each.policy.interval + _TO_ORDER
-            standing.note_rivals(each.group in rivals, now)
-            standing.was_asked(for_more=each.group in asked, patience=patience, now=now)
+            standing.note_rivals(each.group in plan.rivals, now)
+            standing.was_asked(plan.asked.get(each.group), patience, now)
+            standing.note_empty(each.group in plan.empty, now)
 
 
 def _counts_nodes_of(query: object, node_filter: NodeFilter) -> bool:

@@ -109,12 +109,12 @@ class ManagedGroup:
         self.known.launches.observe(
             membership, overdue, self.settings.launch_timeout, trio.current_time()
         )
-        self._judge_its_standing(membership, overdue)
+        booting = self._judge_deliveries(membership, overdue)
         written_off, halted = write_off(self.known, self.settings, membership, overdue, listed)
         snapshot = self._build_snapshot(
             group, evolve(membership, written_off=written_off), overdue, visibility
         )
-        self.own.last_snapshot = self._last_snapshot(snapshot, halted, began)
+        self.own.last_snapshot = self._last_snapshot(snapshot, halted, began, booting)
         return snapshot
 
     def was_just_withdrawn(self, instance: Instance, membership: Membership) -> bool:
@@ -157,11 +157,17 @@ class ManagedGroup:
             group is not None, membership, overdue, status, visibility, situation, in_progress
         )
 
-    def _judge_its_standing(self, membership: Membership, overdue: OverdueCapacity) -> None:
-        refuses = overdue.without_a_machine
-        why = with_launch_error("its cloud launches nothing", membership.group) if refuses else ""
-        late = overdue.total - refuses
-        self.known.standing.observe(why, late, membership.running, trio.current_time())
+    def _judge_deliveries(self, membership: Membership, overdue: OverdueCapacity) -> int:
+        """Return how much has been launched, and can still be expected to join."""
+        known, now, timeout = self.known, trio.current_time(), self.settings.launch_timeout
+        joining = [each.instance for each in membership.joining]
+        known.joining_since = {each.id: known.joining_since.get(each.id, now) for each in joining}
+        stuck = [each for each in joining if now - known.joining_since[each.id] >= timeout]
+        late = [each for each in (*overdue.instances, *overdue.doubtful, *stuck) if each.launched]
+        why = with_launch_error("its cloud launches nothing", membership.group)
+        failed = known.launches.failed | {each.id for each in late}
+        known.standing.observe(why if overdue.refused else "", failed, membership.running, now)
+        return sum(e.weight for e in (*membership.absent, *joining) if e.launched and e not in late)
 
     def _is_marked(self, node: Node) -> bool:
         mark = drain_marks.listed_mark(node)
@@ -220,10 +226,13 @@ class ManagedGroup:
                 gone_since=None if instance else now if since is None else since,
             )
 
-    def _last_snapshot(self, snapshot: GroupSnapshot, halted: str, began: float) -> LastSnapshot:
+    def _last_snapshot(
+        self, snapshot: GroupSnapshot, halted: str, began: float, booting: int
+    ) -> LastSnapshot:
         membership = snapshot.membership
         draining, counted = membership.draining, [e for e in membership.draining if e.weight]
         unfinished = any(each.weight or each.mark.purge or not each.node.down for each in draining)
+        unlaunched = sum(each.weight for each in membership.absent if not each.launched)
         return LastSnapshot(
             time=trio.current_time(),
             began=began,
@@ -231,6 +240,8 @@ class ManagedGroup:
             unusable=snapshot.status.unusable,
             leaving=len(counted),
             missing=snapshot.overdue.total,
+            booting=booting,
+            unlaunched=membership.unlaunched + unlaunched - snapshot.overdue.refused,
             idle=weight(membership.unusable),
             drains_due=min(map(_patience_ends, counted), default=math.inf),
             unfinished=unfinished or bool(membership.written_off),

@@ -87,6 +87,8 @@ class OverdueCapacity:
     """The rest."""
     failed: Sequence[Instance] = ()
     """Those of either kind that were launched, and that no live node could be."""
+    refused: int = 0
+    """How much the cloud has failed to launch, with what may not be withdrawn yet."""
 
     @property
     def without_a_machine(self) -> int:

@@ -2,9 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.config.node_groups import NodeFilter, Shape
 from autoscaler.nodes import plan_summary, purchase
@@ -97,18 +96,22 @@ class Needed:
     urgent: bool
     """Work is waiting for them."""
     node_plan: PlanSummary
-    asked: Sequence[str] = ()
-    """The groups that the plan gives more nodes than they have ordered."""
+    asked: Mapping[str, int] = field(factory=dict)
+    """For the groups that the plan gives more nodes than they have ordered, the count it wants."""
+    empty: Sequence[str] = ()
+    """The groups that have an empty node which should have taken some of the work."""
     rivals: Sequence[str] = ()
     """The groups that could run work which another could run too."""
 
 
-class _Share(NamedTuple):
+@frozen
+class _Share:
     """A group's part of the blocked work."""
 
     nodes: int
     blocked: Sequence[Blocked]
-    asked: Sequence[str] = ()
+    asked: Mapping[str, int] = field(factory=dict)
+    empty: Sequence[str] = ()
     rivals: Sequence[str] = ()
 
 
@@ -162,7 +165,7 @@ class Demand:
         if share is None:
             share = _Share(self._growth.nodes_for(waiting), self.blocked)
         elif evicted:
-            share = share._replace(nodes=share.nodes + self._growth.nodes_for(evicted))
+            share = evolve(share, nodes=share.nodes + self._growth.nodes_for(evicted))
         fresh = share.nodes
         for each in waiting:
             empty |= self._layout.might_take(each, self._empty & ~empty)
@@ -173,7 +176,12 @@ class Demand:
         )
         node_plan = self._node_plan(nodes, plan, share.blocked)
         return Needed(
-            nodes=nodes, urgent=True, node_plan=node_plan, asked=share.asked, rivals=share.rivals
+            nodes=nodes,
+            urgent=True,
+            node_plan=node_plan,
+            asked=share.asked,
+            empty=share.empty,
+            rivals=share.rivals,
         )
 
     def _share(self, blocked: Counter[Work]) -> _Share | None:
@@ -193,11 +201,14 @@ class Demand:
         if all(own.work.keys().isdisjoint(each.work) for each in others):
             return None
         offers = sorted([own, *others], key=lambda offer: offer.name)
-        bought, takers = purchase.plan(waiting, offers), Counter(k for e in offers for k in e.work)
+        bought = purchase.plan(waiting, offers, last_resort=own)
+        takers = Counter(key for each in offers for key in each.work)
+        more = {e: min(bought[e.name].nodes - e.on_order, e.may_buy) for e in offers}
         return _Share(
             nodes=bought[own.name].nodes,
             blocked=[part for each in self.blocked for part in _divided(each, own, offers, bought)],
-            asked=[e.name for e in offers if e.may_buy and bought[e.name].nodes > e.on_order],
+            asked={each.name: each.size + count for each, count in more.items() if count > 0},
+            empty=[each.name for each in offers if each.empty and bought[each.name].nodes],
             rivals=[e.name for e in offers if any(takers[key] > 1 for key in e.work)],
         )
 
@@ -205,7 +216,7 @@ class Demand:
         layout, ready = self._layout, 0
         usable = members(layout.cluster.set_of(terms.usable))
         empty = sum(1 << node for node in usable if not layout.work[node])
-        for work in blocked:
+        for work in () if terms.trouble else blocked:
             ready |= layout.might_take(work, empty & ~ready)
         limits = {limit: growth.left_for_all(limit) for work in blocked for limit in work.limits}
         return Offer(
@@ -213,7 +224,8 @@ class Demand:
             room=growth.room,
             work={work.group: work for work in blocked},
             allows={limit: left for limit, left in limits.items() if left is not None},
-            on_order=terms.coming + ready.bit_count(),
+            coming=terms.coming,
+            empty=ready.bit_count(),
             may_buy=terms.may_buy,
             trouble=terms.trouble,
             price=terms.price,

@@ -47,8 +47,12 @@ def find_overdue(
     sure = known.matched and no_suspect
     may_go = [i for i in late if (sure or not i.launched) and not i.protected]
     waited = trio.current_time() - known.unlaunched[1] >= settings.launch_timeout
+    unlaunched = membership.unlaunched if waited else unlaunched
+    # A cloud that has only just failed may succeed as the size is lowered, and end a busy machine.
+    exposed = any(each.launched and not each.protected for each in membership.group.instances)
     return OverdueCapacity(
-        unlaunched=membership.unlaunched if waited else unlaunched,
+        refused=unlaunched + sum(each.weight for each in late if not each.launched),
+        unlaunched=unlaunched if waited or not exposed else 0,
         instances=may_go,
         doubtful=[each for each in late if each not in may_go],
         failed=[each for each in late if each.launched and no_suspect],

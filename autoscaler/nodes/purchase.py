@@ -32,16 +32,21 @@ class Offer:
     """That which a new node could run."""
     allows: Mapping[Limit, int] = field(factory=dict)
     """For the limits that all of its new nodes share, how much they may take together."""
-    on_order: int = 0
-    """Nodes that are booting, or have come and are still empty."""
+    coming: int = 0
+    empty: int = 0
+    """Nodes that have come, and could take some of the work."""
     may_buy: int
     trouble: str = ""
-    """Why an order may well bring nothing. Such a group gets only what no other can take."""
+    """Why it may buy none, if an order may well bring nothing."""
     price: float | None = None
     priority: int = 0
     has_devices: bool = False
     size: int = 0
     """Of groups that are otherwise equal, as in several zones, the smallest grows."""
+
+    @property
+    def on_order(self) -> int:
+        return self.coming + self.empty
 
 
 @define
@@ -59,69 +64,86 @@ class _Filled(NamedTuple):
     work: Counter[GroupKey]
 
 
-def plan(waiting: Mapping[GroupKey, int], offers: Sequence[Offer]) -> dict[str, Purchase]:
-    """By group. Work beyond every max goes to the best group all the same, which shows as short."""
-    return _Planner(waiting, offers).run()
+def plan(
+    waiting: Mapping[GroupKey, int], offers: Sequence[Offer], *, last_resort: Offer
+) -> dict[str, Purchase]:
+    """By group. What none may buy goes to `last_resort`, as far as it could run it.
+
+    Each group is its own last resort. So while all are out of capacity, all keep an order in, and
+    while all are at their max, all show as short.
+    """
+    planner = _Planner(waiting, offers)
+    planner.spend({each: each.on_order + each.may_buy for each in offers})
+    planner.spend({last_resort: math.inf})
+    return planner.bought
+
+
+class _Costs:
+    """What each group's node costs, and the least that each allocation could be run for."""
+
+    def __init__(self, of_node: Mapping[Offer, float]) -> None:
+        self._of_node, self.of_work = of_node, dict[GroupKey, float]()
+        for offer, cost in of_node.items():
+            for key in offer.work:
+                part = (cost or 1e-9) * _share(offer, key)
+                self.of_work[key] = min(self.of_work.get(key, part), part)
+
+    def ratio(self, node: _Filled) -> float:
+        worth = sum(self.of_work[key] * count for key, count in node.work.items())
+        # Rounded, so that groups which are alike tie whatever the order of the sums.
+        return round(self._of_node[node.offer] / worth, 9)
 
 
 class _Planner:
     def __init__(self, waiting: Mapping[GroupKey, int], offers: Sequence[Offer]) -> None:
-        self._bought = {each.name: Purchase() for each in offers}
+        self.bought = {each.name: Purchase() for each in offers}
         self._takers = {key: [each for each in offers if key in each.work] for key in waiting}
+        cpu, memory = (max(each.room[n] for each in offers) or 1 for n in (0, 1))
+        self._sizes = _Costs({e: e.room[0] / cpu + e.room[1] / memory for e in offers})
+        self._prices = _Costs({each: each.price for each in offers if each.price is not None})
         wanted = [key for key, count in waiting.items() if count > 0 and self._takers[key]]
-        # Prices that are compared must be of one kind, so one that is missing voids the others.
-        usable = {offer for key in wanted for offer in self._takers[key]}
-        is_priced = all(each.price is not None for each in usable)
-        most = [max((each.room[n] for each in usable), default=1) or 1 for n in (0, 1)]
-        self._cost = {
-            each: each.price or 0.0
-            if is_priced
-            else each.room[0] / most[0] + each.room[1] / most[1]
-            for each in usable
-        }
-        self._guards_devices = not is_priced
-        self._worth = {
-            key: min((self._cost[e] or 1e-9) * _share(e, key) for e in self._takers[key])
-            for key in wanted
-        }
-        wanted.sort(key=lambda key: (len(self._takers[key]), -self._worth[key], key))
+        wanted.sort(key=lambda key: (len(self._takers[key]), -self._sizes.of_work[key], key))
         self._left = {key: waiting[key] for key in wanted}
 
-    def run(self) -> dict[str, Purchase]:
+    def spend(self, most: Mapping[Offer, float]) -> None:
+        """Take up to so many nodes of each group."""
+        unplaced = {}
         while self._left:
             hardest = next(iter(self._left))
-            takers = [each for each in self._takers[hardest] if self._fits(each, hardest, {})]
+            takers = [
+                each
+                for each in self._takers[hardest]
+                if self.bought[each.name].nodes < most.get(each, 0)
+                and self._fits(each, hardest, {})
+            ]
             if not takers:
-                del self._left[hardest]
+                unplaced[hardest] = self._left.pop(hardest)
                 continue
             first = min(map(self._turn, takers))
-            nodes = [self._fill(each) for each in takers if self._turn(each) == first]
-            self._buy(min(nodes, key=self._rank))
-        return self._bought
+            self._buy(self._best([self._fill(e) for e in takers if self._turn(e) == first]))
+        self._left = unplaced
 
-    def _turn(self, offer: Offer) -> tuple[int, int]:
+    def _turn(self, offer: Offer) -> tuple[bool, int]:
         """A group is considered only if none has a lower turn."""
-        taken = self._bought[offer.name].nodes
-        if taken < offer.on_order:
-            return 0, 0
-        is_full = taken >= offer.on_order + offer.may_buy
-        return 1 + 2 * is_full + bool(offer.trouble), -offer.priority
+        is_new = self.bought[offer.name].nodes >= offer.on_order
+        return is_new, -offer.priority * is_new
 
-    def _rank(self, node: _Filled) -> tuple[int, bool, float, int, str]:
-        offer = node.offer
-        worth = sum(self._worth[key] * count for key, count in node.work.items())
-        takers = self._takers[next(iter(node.work))]
-        wastes = (
-            self._guards_devices and offer.has_devices and not all(e.has_devices for e in takers)
-        )
-        # Rounded, so that groups which are alike tie whatever the order of the sums.
-        ratio = round(self._cost[offer] / worth, 9)
-        size = offer.size - offer.on_order + self._bought[offer.name].nodes
-        return -offer.priority, wastes, ratio, size, offer.name
+    def _best(self, nodes: Sequence[_Filled]) -> _Filled:
+        # Prices that are compared must be of one kind, so one that is missing voids the others.
+        is_priced = all(each.offer.price is not None for each in nodes)
+        costs = self._prices if is_priced else self._sizes
+
+        def rank(node: _Filled) -> tuple[int, bool, float, int, str]:
+            offer = node.offer
+            size = offer.size - offer.on_order + self.bought[offer.name].nodes
+            wastes = offer.has_devices and not is_priced
+            return -offer.priority, wastes, costs.ratio(node), size, offer.name
+
+        return min(nodes, key=rank)
 
     def _fits(self, offer: Offer, key: GroupKey, here: Mapping[Limit, int]) -> float:
         """How many more its limits allow, on a node that has so much of each scope."""
-        counted, room = self._bought[offer.name].counted, math.inf
+        counted, room = self.bought[offer.name].counted, math.inf
         for limit in offer.work[key].limits:
             shared = offer.allows.get(limit, math.inf) - counted[limit]
             room = min(room, min(limit.most, shared) - here.get(limit, 0))
@@ -144,7 +166,7 @@ class _Planner:
 
     def _buy(self, node: _Filled) -> None:
         """As many such nodes as the same choice would go on giving."""
-        offer, bought = node.offer, self._bought[node.offer.name]
+        offer, bought = node.offer, self.bought[node.offer.name]
         counts = Counter[Limit]()
         for key, count in node.work.items():
             counts.update(dict.fromkeys(offer.work[key].limits, count))

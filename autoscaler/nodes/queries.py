@@ -151,7 +151,7 @@ class NomadSource:
         if own and needed:
             own.node_plan = (needed.node_plan, trio.current_time())
             own.counted = trio.current_time()
-            buyers.note_plan(plan, self.groups_state, needed.asked, needed.rivals)
+            buyers.note_plan(plan, self.groups_state, needed)
         value = needed.nodes if needed else _blocked_total(asked.name, demand.blocked)
         urgent = bool(own and needed and needed.urgent)
         return Series(points=(Point(query.end, value),), missing=missing, urgent=urgent)

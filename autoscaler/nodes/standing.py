@@ -1,6 +1,7 @@
 """Whether a node group can be counted on to deliver, so that another is used while it cannot."""
 
 import math
+from collections.abc import Set
 
 from attrs import define
 
@@ -8,6 +9,7 @@ from autoscaler.text.duration import span
 
 _FIRST_WAIT = 300.0
 _LONGEST_WAIT = 1800.0
+_TO_PLACE = 60.0
 
 
 @define
@@ -21,9 +23,11 @@ class Standing:
     _is_failing: bool = False
     _passed_over_until: float = -math.inf
     _wait: float = _FIRST_WAIT
-    _asked_since: float | None = None
+    _asked: tuple[int, float] | None = None
+    """The count that the plan first gave it, and when."""
+    _empty_since: float = math.inf
     _running: int | None = None
-    _late: int = 0
+    _failed: Set[str] = frozenset()
 
     def trouble(self, now: float) -> str:
         if self._is_failing:
@@ -42,28 +46,35 @@ class Standing:
     def note_rivals(self, there_are: bool, now: float) -> None:
         self._rivalled = now if there_are else self._rivalled
 
-    def observe(self, refusal: str, late: int, running: int, now: float) -> None:
-        """`refusal` is why the cloud launches nothing, and `late` how many have never joined."""
+    def observe(self, refusal: str, failed: Set[str], running: int, now: float) -> None:
+        """`refusal` is why the cloud launches nothing. `failed` never joined, or died young."""
         self._is_failing = bool(refusal)
         # One that is stuck for good must not keep the group from being tried again.
-        if fault := refusal or ("its new instances have not joined Nomad" * (late > self._late)):
-            self.fail(fault, now)
-        elif self._running is not None and running > self._running and not self.trouble(now):
-            self._wait = _FIRST_WAIT
-        self._running, self._late = running, late
+        if refusal or failed - self._failed:
+            self.fail(refusal or "its new instances have not joined Nomad, or have died", now)
+        elif self._running is not None and running > self._running:
+            self._empty_since = math.inf
+            self._wait = self._wait if self.trouble(now) else _FIRST_WAIT
+        self._running, self._failed = running, failed
 
     def grew(self, desired: int, now: float) -> None:
-        self.ordered, self._asked_since = (desired, now), None
+        self.ordered = desired, now
+        if self._asked and desired >= self._asked[0]:
+            self._asked = None
 
-    def was_asked(self, *, for_more: bool, patience: float, now: float) -> None:
-        """This catches all that keeps a policy from ordering, such as a right that it lacks."""
-        if not for_more:
-            self._asked_since = None
-        elif self._asked_since is None:
-            self._asked_since = now
-        elif now - self._asked_since > patience:
-            self._asked_since = None
+    def was_asked(self, count: int | None, patience: float, now: float) -> None:
+        """This catches all that keeps a policy from ordering, such as a right or a slow pace."""
+        self._asked = None if count is None else self._asked or (count, now)
+        if self._asked and now - self._asked[1] > patience:
+            self._asked = None
             self.fail("its policy did not order the nodes that the plan gave it", now)
+
+    def note_empty(self, beside_work: bool, now: float) -> None:
+        """This catches what the model does not show, such as a volume in another zone."""
+        self._empty_since = min(self._empty_since, now) if beside_work else math.inf
+        if now - self._empty_since > _TO_PLACE:
+            self._empty_since = math.inf
+            self.fail("work stayed blocked beside an empty node of the group", now)
 
     def fail(self, fault: str, now: float) -> None:
         """Pass it over for a time, which doubles with each try that fails."""

@@ -39,6 +39,8 @@ class GroupState:
     removed: dict[str, Mark] = field(factory=dict)
     absent_since: dict[str, float] = field(factory=dict)
     """By instance."""
+    joining_since: dict[str, float] = field(factory=dict)
+    """By instance."""
     withdrawn: dict[str, tuple[float, int | None]] = field(factory=dict)
     """By instance: when, and the group's size then if there was no answer."""
     matched: bool = False
@@ -90,6 +92,9 @@ class LastSnapshot:
     unusable: int
     leaving: int
     missing: int
+    booting: int
+    unlaunched: int
+    """These two are what is on order, and neither late nor refused."""
     idle: int
     drains_due: float
     """The Unix time by which the first of the leaving nodes should be gone."""

@@ -61,6 +61,7 @@ def test_work_gets_spot_nodes_and_then_on_demand_ones_when_spot_runs_out(
 
         nomad.run(batch("second", 1, tmp_path / "done"))
         eventually(lambda: nomad.group("second")["Running"] == 1, timeout=180)
-        eventually(lambda: spot.size == 1)
+        # The others list what they failed to launch, and so it can be withdrawn by name.
+        eventually(lambda: spot.size == (2 if cheap == "aws-asg" else 1))
         assert (ondemand.size, spot.culled, nomad.group("first")["Running"]) == (1, [], 1)
         assert not agent.logged("internal error")

@@ -6,6 +6,7 @@ import pytest
 
 from autoscaler.decide.pause import Pause
 from autoscaler.nomad.pauses import as_items
+from autoscaler.sim.nomad.fleet import Fleet
 from autoscaler.sim.world import PAUSES
 from tests.sim.pools import NODES_NEEDED, Story, event, expect, fault, policy, pool, work
 from tests.sim.scenarios import block
@@ -13,11 +14,11 @@ from tests.sim.scenarios import block
 RENDER = {"type": "batch", "count": 8, "cpu": 1900, "memory": 1900, "at": "1m", "lasts": "60m"}
 
 
-def group(name, size, price=None, *, cloud=None, high=20, **keys):
+def group(name, size, price=None, *, cloud=None, high=20, low=0, count=0, **keys):
     keys = {"node_class": name, "node_cpu": size, "node_memory": size} | keys
     keys |= {} if price is None else {"node_price": price}
-    text = policy(name, check=NODES_NEEDED, high=high, cooldown="5m", **keys)
-    return text + pool(0, name=name, cpu=size, memory=size, **{"startup": "2m"} | (cloud or {}))
+    text = policy(name, check=NODES_NEEDED, high=high, low=low, cooldown="5m", **keys)
+    return text + pool(count, name=name, cpu=size, memory=size, **{"startup": "2m"} | (cloud or {}))
 
 
 def spot(**keys):
@@ -94,10 +95,80 @@ def test_out_of_capacity_it_withdraws_and_falls_back_within_a_minute():
     assert max(when(story, "spot", 0), when(story, "ondemand", 1)) - refused <= 60
 
 
-def test_it_keeps_what_did_launch():
-    parts = spot(cloud={"quota": 1}), group("other", 4000, 0.1), work("render", **RENDER)
-    story = Story(*parts, expect("6m", pool="spot", desired=1, running=1))
+def test_beside_live_machines_a_refused_order_stands_until_its_launch_timeout():
+    parts = spot(cloud={"quota": 1}, launch_timeout="10m"), group("other", 4000, 0.1)
+    story = Story(*parts, work("render", **RENDER), expect("13m", pool="spot", running=1))
     assert orders(story) == {"spot": [4, 1], "other": [3]}
+    refused = when(story, "spot", 4)
+    assert when(story, "other", 3) - refused <= 60
+    assert when(story, "spot", 1) - refused >= 600
+
+
+@pytest.mark.parametrize("at", ["106s", "109s", "112s"])
+def test_capacity_that_returns_at_the_fallback_ends_no_busy_machine(at):
+    parts = spot(count=2, cloud={"quota": 2}), ondemand(), work("render", **RENDER)
+    web = work("web", count=2, cpu=3500, memory=3500)
+    slow = fault("latency", on="scale", pool="spot", delay="3s")
+    story = Story(*parts, web, slow, event("cloud", at, pool="spot", quota=9), duration="6m")
+    assert orders(story)["spot"] == [6]
+
+
+def test_while_all_are_out_of_capacity_all_keep_an_order_in():
+    parts = spot(cloud={"quota": 0}), ondemand(cloud={"quota": 0}), work("render", **RENDER)
+    story = Story(*parts, event("cloud", "20m", pool="ondemand", quota=9), duration="25m")
+    assert orders(story) == {"spot": [4, 0, 4, 0], "ondemand": [1]}
+
+
+def test_a_refused_resize_is_passed_over_at_once():
+    refused = fault("error", status=403, on="scale", pool="spot", at="55s", lasts="10m")
+    story = Story(spot(), ondemand(), work("render", **RENDER), refused, duration="4m")
+    assert when(story, "ondemand", 1) <= 60 + 30
+
+
+def test_a_group_that_orders_slowly_does_not_keep_all_the_work():
+    slow = 'behavior {\nscale_up {\nlimit {\ncount = 1\nperiod = "1m"\n}\n}\n}'
+    paced = spot().replace('check "size"', f'{slow}\ncheck "size"')
+    story = Story(paced, ondemand(), work("render", **RENDER | {"count": 40}), duration="4m")
+    assert orders(story) == {"spot": [1, 2], "ondemand": [5]}
+
+
+def test_nodes_that_die_young_pass_the_work_on():
+    parts = spot(cloud={"dies_after": "30s"}), ondemand()
+    story = Story(*parts, work("render", **RENDER | {"type": "service"}), duration="8m")
+    assert orders(story) == {"spot": [4], "ondemand": [1]}
+
+
+def test_nodes_that_never_get_ready_pass_the_work_on(monkeypatch):
+    register = Fleet._register
+
+    def unready(cluster, node):
+        node.status = "initializing" if node.name.startswith("spot") else node.status
+        register(cluster, node)
+
+    monkeypatch.setattr(Fleet, "_register", unready)
+    story = Story(spot(launch_timeout="5m"), ondemand(), work("render", **RENDER))
+    assert 420 <= when(story, "ondemand", 1) - when(story, "spot", 4) <= 450
+
+
+@pytest.mark.parametrize("down", [[], [fault("error", on="cloud", pool="spot", at="30s")]])
+def test_an_empty_node_that_the_work_cannot_use_does_not_keep_it(down):
+    def zoned(text, zone):
+        return text.rstrip()[:-1] + f'\nzones = ["{zone}"]\ncsi_plugins = ["ebs"]\n}}'
+
+    db = work("db", cpu=1000, memory=1000, at="1m", csi_volume="v", csi_zone="b")
+    story = Story(
+        zoned(spot(count=1, low=1), "a"), zoned(ondemand(), "b"), db, *down, duration="4m"
+    )
+    assert when(story, "ondemand", 1) <= 60 + 90
+
+
+def test_instances_that_were_written_off_do_not_hide_a_later_order():
+    stuck = spot(
+        count=1, cloud={"never_join": 4, "termination_suspended": True}, launch_timeout="5m"
+    )
+    jobs = work("web", cpu=3500, memory=3500), work("later", **RENDER | {"at": "25m"})
+    story = Story(stuck, ondemand(), work("render", **RENDER), *jobs, duration="29m")
+    assert orders(story) == {"spot": [5, 5], "ondemand": [1]}
 
 
 def test_a_cloud_that_says_nothing_is_given_its_launch_timeout():

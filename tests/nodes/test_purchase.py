@@ -22,7 +22,9 @@ def offer(name, cpu, memory, *kinds, gpus=0, **terms):
 
 
 def nodes(waiting, *offers):
-    bought = plan({each.group: count for each, count in waiting.items()}, offers)
+    """As the first of them sees it."""
+    waiting = {each.group: count for each, count in waiting.items()}
+    bought = plan(waiting, offers, last_resort=offers[0])
     return {name: each.nodes for name, each in bought.items() if each.nodes}
 
 
@@ -41,16 +43,23 @@ def test_without_every_price_the_least_waste_wins():
     assert nodes({hungry: 4}, *offers) == {"memory": 2}
 
 
-def test_a_priority_beats_a_price_and_a_max_or_a_fault_beats_both():
+def test_a_missing_price_matters_only_for_work_that_its_group_could_run():
+    train = work("train", 2, 2, gpus=1)
+    offers = offer("cheap", 3, 3, W, price=1), offer("snug", 2, 2, W, price=9)
+    gpu = offer("gpu", 2, 2, train, gpus=1)
+    assert nodes({W: 2, train: 1}, *offers, gpu) == {"cheap": 1, "gpu": 1}
+
+
+def test_a_priority_beats_a_price_and_a_max_beats_both():
     cheap, first = offer("cheap", 1, 1, W, price=1), offer("first", 1, 1, W, price=9, priority=1)
     assert nodes({W: 5}, cheap, first) == {"first": 5}
     assert nodes({W: 5}, cheap, attrs.evolve(first, may_buy=2)) == {"first": 2, "cheap": 3}
-    assert nodes({W: 5}, cheap, attrs.evolve(first, trouble="no capacity")) == {"cheap": 5}
 
 
-def test_a_group_in_trouble_gets_only_what_no_other_can_take():
-    failing, full = offer("a", 1, 1, W, trouble="no capacity"), offer("b", 1, 1, W, may_buy=2)
+def test_what_none_may_buy_counts_for_each_that_could_run_it():
+    failing, full = offer("a", 1, 1, W, may_buy=0), offer("b", 1, 1, W, may_buy=2)
     assert nodes({W: 5}, failing, full) == {"a": 3, "b": 2}
+    assert nodes({W: 5}, full, failing) == {"b": 5}
 
 
 def test_devices_are_kept_for_work_that_needs_them_and_their_spare_room_is_used():
@@ -74,7 +83,10 @@ groups = st.tuples(
 )
 
 
-@given(st.lists(st.tuples(sizes, st.integers(1, 30)), max_size=6), st.lists(groups, max_size=4))
+@given(
+    st.lists(st.tuples(sizes, st.integers(1, 30)), max_size=6),
+    st.lists(groups, min_size=1, max_size=4),
+)
 def test_all_work_counts_once_fits_and_is_not_bought_again_while_nodes_boot(jobs, shapes):
     kinds = {work(f"w{n}", *size): count for n, (size, count) in enumerate(jobs)}
     offers = [
@@ -82,7 +94,7 @@ def test_all_work_counts_once_fits_and_is_not_bought_again_while_nodes_boot(jobs
         for n, (cpu, memory, price, priority) in enumerate(shapes)
     ]
     waiting = {each.group: count for each, count in kinds.items()}
-    bought = plan(waiting, offers)
+    bought = plan(waiting, offers, last_resort=offers[0])
     placeable = {key: n for key, n in waiting.items() if any(key in each.work for each in offers)}
     assert sum((each.work for each in bought.values()), Counter()) == Counter(placeable)
     for each in offers:
@@ -90,5 +102,5 @@ def test_all_work_counts_once_fits_and_is_not_bought_again_while_nodes_boot(jobs
         for part in (0, 1):
             asked = sum(each.work[key].size[part] * count for key, count in own.work.items())
             assert asked <= own.nodes * each.room[part]
-    ordered = [attrs.evolve(e, on_order=(n := bought[e.name].nodes), size=n) for e in offers]
-    assert plan(waiting, ordered) == bought
+    ordered = [attrs.evolve(e, coming=(n := bought[e.name].nodes), size=n) for e in offers]
+    assert plan(waiting, ordered, last_resort=ordered[0]) == bought
