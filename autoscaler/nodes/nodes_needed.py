@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from attrs import evolve, field, frozen
 
@@ -16,7 +17,7 @@ from autoscaler.nodes.purchase import Offer, Purchase
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
 from autoscaler.nodes.summaries import PlanSummary
 from autoscaler.nomad.job_api import JobSummary
-from autoscaler.nomad.jobspec_api import JobKey, JobSpec
+from autoscaler.nomad.jobspec_api import GroupSpec, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.placement_api import Evaluation, Failures, PlacedAllocation
 from autoscaler.sdk import PluginError
@@ -104,6 +105,13 @@ class Needed:
     """The groups that could run work which another could run too."""
 
 
+class _Unplaced(NamedTuple):
+    evaluation: Evaluation
+    job: JobSpec
+    group: GroupSpec
+    allocations: int
+
+
 @frozen
 class _Share:
     """A group's part of the blocked work."""
@@ -146,6 +154,7 @@ class Demand:
         own, work = self._planner.own, self._layout.work
         self._empty = sum(1 << node for node in members(own) if not work[node])
         self.has_an_empty_node = bool(self._empty)
+        self._waiting = list(self._unplaced())
         self.blocked = list(self._blocked(self._growth, queue.given_up))
 
     def needed(self) -> Needed:
@@ -246,7 +255,7 @@ class Demand:
             waiting[work] += work.group in evicted and not unfit
         return +waiting
 
-    def _blocked(self, growth: Growth, given_up: Collection[tuple[str, str]]) -> Iterator[Blocked]:
+    def _unplaced(self) -> Iterator[_Unplaced]:
         queue = self._queue
         placed, waiting = defaultdict(list), {each.job for each in queue.evaluations}
         for on_node in self._snapshot.allocations.values() if waiting else ():
@@ -256,23 +265,26 @@ class Demand:
         for evaluation in queue.evaluations:
             if (job := queue.jobs.get(evaluation.job)) is None or job.stop:
                 continue
-            for name, failures in evaluation.failed.items():
+            for name in evaluation.failed:
                 summary, own = queue.summaries.get(job.key), placed[*job.key, name]
                 count = _still_blocked(evaluation, name, summary, own)
-                if count <= 0 or (group := job.group(name)) is None:
-                    continue
-                work = growth.work_for(job, group)
-                elsewhere = growth.misfit(work)
-                why = elsewhere or _held_back(evaluation, failures) or growth.lacks_room(work)
-                if not why and (evaluation.id, name) in given_up:
-                    why = "it stayed blocked beside an empty node of the group"
-                yield Blocked(
-                    evaluation=evaluation.id,
-                    work=work,
-                    count=count,
-                    left_out=why,
-                    elsewhere=bool(elsewhere),
-                )
+                if count > 0 and (group := job.group(name)):
+                    yield _Unplaced(evaluation, job, group, count)
+
+    def _blocked(self, growth: Growth, given_up: Collection[tuple[str, str]]) -> Iterator[Blocked]:
+        for evaluation, job, group, count in self._waiting:
+            work, failures = growth.work_for(job, group), evaluation.failed[group.name]
+            elsewhere = growth.misfit(work)
+            why = elsewhere or _held_back(evaluation, failures) or growth.lacks_room(work)
+            if not why and (evaluation.id, group.name) in given_up:
+                why = "it stayed blocked beside an empty node of the group"
+            yield Blocked(
+                evaluation=evaluation.id,
+                work=work,
+                count=count,
+                left_out=why,
+                elsewhere=bool(elsewhere),
+            )
 
     def _node_plan(self, nodes: int, plan: ScaleInPlan, blocked: Sequence[Blocked]) -> PlanSummary:
         cluster = self._layout.cluster

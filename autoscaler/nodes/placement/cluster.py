@@ -124,6 +124,7 @@ class Cluster:
         self.work: list[list[Work]] = []
         """Services and batch work that are meant to run. The rest only takes room."""
         self._values: dict[str, list[str | None]] = {}
+        self._new_work: dict[tuple[JobKey, int, str], Work] = {}
         held: dict[AllocationKind, Vector] = {}
         work: dict[AllocationKind, Work | None] = {}
         for node in self.nodes:
@@ -148,6 +149,12 @@ class Cluster:
             return work
         speeds = (resources.core_speed(self.nodes[each]) for each in members(work.possible))
         return evolve(work, size=resources.asked(group, max(speeds, default=0), self.device_types))
+
+    def new_work(self, job: JobSpec, group: GroupSpec) -> Work:
+        """Of what has no node yet. It is kept, since each group of a plan asks for the same."""
+        if (key := (job.key, job.job_modify_index, group.name)) not in self._new_work:
+            self._new_work[key] = self.work_for(job, group)
+        return self._new_work[key]
 
     def tally(self, limit: Limit) -> PropertyCounts:
         if limit.attribute not in self._values:

@@ -105,7 +105,8 @@ class Growth:
         cluster = self._layout.cluster
         speed = resources.core_speed(cluster.nodes[self._new])
         size = resources.asked(group, speed, cluster.device_types)
-        return evolve(cluster.work_for(job, group), size=size)
+        work = cluster.new_work(job, group)
+        return work if work.size == size else evolve(work, size=size)
 
     def misfit(self, work: Work) -> str:
         """Why it is not for these nodes, whatever their size."""
