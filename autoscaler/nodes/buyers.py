@@ -66,11 +66,14 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
     trouble = buyer.held or known.standing.trouble(now) or ("" if allowed else backoff)
     usable = [node.id for node in nodes if node.usable]
     most, size, coming, seen = buyer.policy.max, len(usable), 0, set(usable)
+    unfilled = 0
     if last and now - last.time < _UNREADABLE_AFTER:
         membership, (ordered, at) = last.situation.membership, known.standing.ordered
         since = max(ordered - membership.desired, 0) if at >= last.began else 0
         # An order to a group that has just failed must not make another give up its own.
-        coming = last.booting + (0 if known.standing.trouble(now) else last.unlaunched + since)
+        doubtful = last.unlaunched + since if known.standing.trouble(now) else 0
+        coming = last.booting + last.unlaunched + since - doubtful
+        unfilled = last.refused + doubtful
         # What has failed to come takes no room, since it is ordered again or withdrawn.
         size = membership.running + last.idle + coming
         seen = {each.node.id for each in (*membership.usable, *membership.unusable)}
@@ -85,6 +88,7 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
         usable=usable,
         # Those that have joined since its policy last looked.
         coming=max(coming - len(set(usable) - seen), 0),
+        unfilled=unfilled,
         size=size,
         may_buy=0 if trouble else int(max(min(most - size, allowed), 0)),
         trouble=trouble,

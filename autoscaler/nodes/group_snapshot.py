@@ -241,6 +241,7 @@ class ManagedGroup:
             leaving=len(counted),
             missing=snapshot.overdue.total,
             booting=booting,
+            refused=snapshot.overdue.refused,
             unlaunched=membership.unlaunched + unlaunched - snapshot.overdue.refused,
             idle=weight(membership.unusable),
             drains_due=min(map(_patience_ends, counted), default=math.inf),

@@ -17,7 +17,7 @@ from autoscaler.nodes.purchase import Offer, Purchase
 from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation
 from autoscaler.nodes.summaries import PlanSummary
 from autoscaler.nomad.job_api import JobSummary
-from autoscaler.nomad.jobspec_api import GroupSpec, JobKey, JobSpec
+from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.placement_api import Evaluation, Failures, PlacedAllocation
 from autoscaler.sdk import PluginError
@@ -60,6 +60,8 @@ class Terms:
     usable: Collection[str] = ()
     coming: int = 0
     """Nodes that have been ordered, and have yet to join."""
+    unfilled: int = 0
+    """More that are on order, and that the cloud may well not launch."""
     size: int = 0
     may_buy: int
     trouble: str = ""
@@ -103,6 +105,8 @@ class Needed:
     """The groups that have an empty node which should have taken some of the work."""
     rivals: Sequence[str] = ()
     """The groups that could run work which another could run too."""
+    passed_on: Collection[GroupKey] = ()
+    """The work that goes wholly to other groups."""
 
 
 class _Unplaced(NamedTuple):
@@ -191,6 +195,7 @@ class Demand:
             asked=share.asked,
             empty=share.empty,
             rivals=share.rivals,
+            passed_on={each.work.group for each in share.blocked if not each.count},
         )
 
     def _share(self, blocked: Counter[Work]) -> _Share | None:
@@ -213,8 +218,14 @@ class Demand:
         bought = purchase.plan(waiting, offers, last_resort=own)
         takers = Counter(key for each in offers for key in each.work)
         more = {e: min(bought[e.name].nodes - e.on_order, e.may_buy) for e in offers}
+        nodes = bought[own.name].nodes
+        if unfilled := self._terms.unfilled:
+            # An order stands until another group has placed its own, which it may never do.
+            ordered = {each.name: evolve(each, may_buy=0) for each in offers}
+            rest = purchase.plan(waiting, list(ordered.values()), last_resort=ordered[own.name])
+            nodes = max(nodes, min(rest[own.name].nodes, own.on_order + unfilled))
         return _Share(
-            nodes=bought[own.name].nodes,
+            nodes=nodes,
             blocked=[part for each in self.blocked for part in _divided(each, own, offers, bought)],
             asked={each.name: each.size + count for each, count in more.items() if count > 0},
             empty=[each.name for each in offers if each.empty and bought[each.name].nodes],

@@ -1,7 +1,7 @@
 """`nomad-apm`: answers the node queries, and passes the group queries on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import structlog
 import trio
@@ -25,7 +25,7 @@ from autoscaler.nodes.placement.resources import capacity_of, claimed_by
 from autoscaler.nodes.scale_in_plan import Situation
 from autoscaler.nodes.state import Buyer, DemandState, GroupPolicyState, NodeGroupsState
 from autoscaler.nomad.job_api import JobSummary
-from autoscaler.nomad.jobspec_api import JobKey, JobSpec
+from autoscaler.nomad.jobspec_api import GroupKey, JobKey, JobSpec
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.node_api import Node
 from autoscaler.nomad.nodes import NodeClient
@@ -146,7 +146,7 @@ class NomadSource:
 
         # In a thread, since a large group takes most of a second.
         demand, needed = await self.run_blocking(assess)
-        _time_what_waits(demand, known)
+        _time_what_waits(demand, known, needed.passed_on if needed else ())
         _say_what_is_left_out(demand.blocked, known, asked.node_filter)
         if own and needed:
             own.node_plan = (needed.node_plan, trio.current_time())
@@ -232,13 +232,13 @@ def _given_up(known: DemandState) -> frozenset[tuple[str, str]]:
     return frozenset(key for key, time in waited if _GIVE_UP_AFTER <= time < _TRY_AGAIN_AFTER)
 
 
-def _time_what_waits(demand: Demand, known: DemandState) -> None:
+def _time_what_waits(demand: Demand, known: DemandState, passed_on: Collection[GroupKey]) -> None:
     now, before, given_up = trio.current_time(), known.waiting_since, _given_up(known)
     known.waiting_since = {}
     for each in demand.blocked:
         since = before.get(key := (each.evaluation, each.work.group[2]), now)
         waits = demand.has_an_empty_node and not each.left_out and now - since < _GIVE_UP_AFTER
-        if waits or key in given_up:
+        if (waits and each.work.group not in passed_on) or key in given_up:
             known.waiting_since[key] = since
 
 

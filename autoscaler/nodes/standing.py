@@ -48,9 +48,10 @@ class Standing:
 
     def observe(self, refusal: str, failed: Set[str], running: int, now: float) -> None:
         """`refusal` is why the cloud launches nothing. `failed` never joined, or died young."""
-        self._is_failing = bool(refusal)
+        is_news = bool(refusal) and not self._is_failing
+        self._is_failing, self._fault = bool(refusal), refusal or self._fault
         # One that is stuck for good must not keep the group from being tried again.
-        if refusal or failed - self._failed:
+        if is_news or failed - self._failed:
             self.fail(refusal or "its new instances have not joined Nomad, or have died", now)
         elif self._running is not None and running > self._running:
             self._empty_since = math.inf

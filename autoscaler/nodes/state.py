@@ -95,6 +95,7 @@ class LastSnapshot:
     booting: int
     unlaunched: int
     """These two are what is on order, and neither late nor refused."""
+    refused: int
     idle: int
     drains_due: float
     """The Unix time by which the first of the leaving nodes should be gone."""

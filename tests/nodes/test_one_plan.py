@@ -29,6 +29,16 @@ def ondemand(**keys):
     return group("ondemand", 16000, 0.77, **keys)
 
 
+def having(text, more):
+    """With more in its last block."""
+    return f"{text.rstrip()[:-1]}\n{more}\n}}"
+
+
+def paced(text, period):
+    limit = f'limit {{\ncount = 1\nperiod = "{period}"\n}}'
+    return text.replace('check "size"', f'behavior {{\nscale_up {{\n{limit}\n}}\n}}\ncheck "size"')
+
+
 def orders(story):
     """Each group's counts in turn."""
     found = {}
@@ -126,10 +136,35 @@ def test_a_refused_resize_is_passed_over_at_once():
 
 
 def test_a_group_that_orders_slowly_does_not_keep_all_the_work():
-    slow = 'behavior {\nscale_up {\nlimit {\ncount = 1\nperiod = "1m"\n}\n}\n}'
-    paced = spot().replace('check "size"', f'{slow}\ncheck "size"')
-    story = Story(paced, ondemand(), work("render", **RENDER | {"count": 40}), duration="4m")
+    parts = paced(spot(), "1m"), ondemand(), work("render", **RENDER | {"count": 40})
+    story = Story(*parts, duration="4m")
     assert orders(story) == {"spot": [1, 2], "ondemand": [5]}
+
+
+def test_an_order_stands_until_another_group_has_placed_its_own():
+    parts = spot(cloud={"quota": 0}), paced(group("other", 4000, 0.2), "60m")
+    story = Story(*parts, work("render", **RENDER), duration="12m")
+    assert orders(story) == {"spot": [4, 3], "other": [1]}
+
+
+def test_a_refusal_that_lasts_counts_as_one_failure():
+    more = work("render", **RENDER | {"every": "4m"})
+    parts = spot(count=1, low=1, cloud={"quota": 1}), ondemand(), more
+    story = Story(*parts, event("cloud", "7m30s", pool="spot", quota=99), duration="14m")
+    assert orders(story)["spot"] == [4, 8]
+
+
+def test_a_group_does_not_give_up_on_work_that_another_was_given():
+    zone = block("constraint", attribute="attr.platform.aws.placement.availability-zone", value="b")
+    both = having(
+        group("other", 4000, 0.2, count=2, low=2), 'zones = ["a", "b"]\nrebalances = false'
+    )
+    one = having(spot(cloud={"never_join": 99}, launch_timeout="7m"), 'zones = ["b"]')
+    jobs = (
+        having(work(n, cpu=3500, memory=3500, at=at), zone) for n, at in (("a", "0s"), ("b", "1m"))
+    )
+    story = Story(both, one, *jobs, duration="10m")
+    assert when(story, "other", 3) - when(story, "spot", 1) <= 450
 
 
 def test_nodes_that_die_young_pass_the_work_on():
@@ -153,7 +188,7 @@ def test_nodes_that_never_get_ready_pass_the_work_on(monkeypatch):
 @pytest.mark.parametrize("down", [[], [fault("error", on="cloud", pool="spot", at="30s")]])
 def test_an_empty_node_that_the_work_cannot_use_does_not_keep_it(down):
     def zoned(text, zone):
-        return text.rstrip()[:-1] + f'\nzones = ["{zone}"]\ncsi_plugins = ["ebs"]\n}}'
+        return having(text, f'zones = ["{zone}"]\ncsi_plugins = ["ebs"]')
 
     db = work("db", cpu=1000, memory=1000, at="1m", csi_volume="v", csi_zone="b")
     story = Story(
