@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from attrs import evolve, field, frozen
 
 from autoscaler.decide import votes
+from autoscaler.decide.action_meta import meta_of
 from autoscaler.decide.fallback import with_fallbacks
 from autoscaler.decide.freshness import last_change
 from autoscaler.decide.history import History, cooldown_end, count_before_release
@@ -19,12 +20,6 @@ from autoscaler.text.duration import span
 
 # Each call makes a version of the job, and one whose deployment fails at once must not loop.
 _REPEAT_AFTER = 30.0
-EVIDENCE = {
-    "check": "nomad_autoscaler.check",
-    "check_value": "nomad_autoscaler.check.value",
-    "check_target": "nomad_autoscaler.check.target",
-}
-"""What won the vote: by its field in the log line, its key in an action's `meta`."""
 
 
 class Hold(enum.StrEnum):
@@ -409,37 +404,15 @@ def cooling_down(wanted: int, left: float) -> str:
 
 
 def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:
-    meta = {**(wanted.vote.meta if wanted.vote else {}), "nomad_policy_id": policy.id}
-    if wanted.vote:
-        meta |= _evidence(wanted.vote)
-    if wanted.vote and (uncapped := wanted.vote.uncapped):
-        meta["nomad_autoscaler.count.capped"] = True
-        meta["nomad_autoscaler.count.original"] = uncapped.count
-        meta["nomad_autoscaler.reason_history"] = [uncapped.reason]
-    if wanted.restores is not None:
-        meta["nomad_autoscaler.restored"] = True
-    if policy.dry_run:
-        meta["nomad_autoscaler.dry_run"] = True
-        meta["nomad_autoscaler.dry_run.count"] = wanted.count
     return Action(
         count=wanted.count,
         direction=_direction(status, wanted),
         reason=wanted.reason,
         basis=status,
         dry_run=policy.dry_run,
-        meta=meta,
+        meta=meta_of(policy, wanted.count, wanted.vote, restores=wanted.restores is not None),
         max=policy.max,
     )
-
-
-def _evidence(vote: Vote) -> dict[str, object]:
-    """For Nomad's scaling event, which outlasts the agent and its decision log."""
-    config = vote.check.strategy_config
-    bounds = (f"{key} {config[key]}" for key in ("lower_bound", "upper_bound") if key in config)
-    found = vote.check.name, vote.metric, config.get("target") or ", ".join(bounds) or None
-    return {
-        key: each for key, each in zip(EVIDENCE.values(), found, strict=True) if each is not None
-    }
 
 
 def _wants(vote: Vote) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoscaler.decide.decision import EVIDENCE
+from autoscaler.decide.action_meta import EVIDENCE
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.reasoning import Step
 from autoscaler.events.decision_log.entries import CHANGES, Entry, EntryKind

@@ -4,7 +4,7 @@ from typing import Any
 
 import structlog
 
-from autoscaler.decide.decision import EVIDENCE
+from autoscaler.decide.action_meta import EVIDENCE
 from autoscaler.decide.pause import Pin
 from autoscaler.runtime import events
 from autoscaler.runtime.events import AgentEvent, DrainStage

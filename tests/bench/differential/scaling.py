@@ -6,7 +6,7 @@ import time
 
 from attrs import Factory, define
 
-from autoscaler.decide.decision import EVIDENCE
+from autoscaler.decide.action_meta import EVIDENCE
 from tests.bench.differential import cases as spelling
 from tests.bench.differential import metrics
 from tests.bench.differential.cases import INTERVAL, SHORT_COOLDOWN
