@@ -52,10 +52,12 @@ def test_a_short_secret_is_masked_as_a_word_and_a_long_one_anywhere():
 def test_a_reader_who_stops_reading_costs_lines_and_nothing_else():
     read_end, write_end = os.pipe()
     output = LogWriter(write_end, backlog=10)
-    for _ in range(100):
-        output.write("x" * 100_000)
-    assert output.dropped >= 89
+    output.write("x" * 2_000_000)
+    # The thread now hangs on that line, which no pipe can hold, and so takes none of the next.
     assert os.read(read_end, 3) == b"xxx"
+    for _ in range(99):
+        output.write("x" * 100_000)
+    assert output.dropped == 89
     os.close(read_end)
     output.flush(timeout=30)
     os.close(write_end)
