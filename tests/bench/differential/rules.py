@@ -105,6 +105,7 @@ CALLS = (
 )
 
 _OUR_OWN = (
+    *("policy.state", "policy.alert", "policy.wanted", "policy.check.value"),
     r"agent.(ready|reload.last_ok)",
     r"policy.(info|desired|running|min|max|interval_seconds|last_success_seconds|blocked_seconds)",
     r"policy.step.(error|timeout)_count",
