@@ -10,6 +10,7 @@ from autoscaler.api.plan import merging
 from autoscaler.api.plan.lines import Findings, line_of
 from autoscaler.api.plan.views import GroupLine, Plan, PlanRequest
 from autoscaler.api.status.board import Board
+from autoscaler.events.redaction import Redact
 from autoscaler.horizontal.state import CountState
 from autoscaler.nodes import budget
 from autoscaler.nodes.left_out import left_out_of
@@ -26,6 +27,7 @@ class PlanProvider:
     board: Board
     groups: NodeGroupsState
     peers: PeerClient
+    redact: Redact
 
     async def plan(self, request: PlanRequest) -> Plan:
         agent, gaps, theirs = self.board.agent(), list[str](), list[GroupLine]()
@@ -69,4 +71,6 @@ class PlanProvider:
             if listed.origin == "file" and listed.id not in self.board.store.states:
                 shown = self.board.shown(listed)
                 if shown.state == "invalid":
-                    yield f"{listed.name} is invalid, and left out: {shown.reason}"
+                    # A gap has no ID of its own, by which the reply would know these secrets.
+                    reason = self.redact(shown.reason, listed.id)
+                    yield f"{listed.name} is invalid, and left out: {reason}"

@@ -49,7 +49,8 @@ class StatusProvider:
 
     @property
     def plans(self) -> PlanProvider:
-        return PlanProvider(self.board, self.state.plugins.groups_state, self._past.peers)
+        groups = self.state.plugins.groups_state
+        return PlanProvider(self.board, groups, self._past.peers, self.redact)
 
     @property
     def _past(self) -> HistoryProvider:

@@ -9,6 +9,7 @@ from autoscaler.cli.oneshot import planning
 from autoscaler.clouds.node_group import MachineType
 from autoscaler.events.redaction import Redactor
 from autoscaler.runtime.pauses import pause_key
+from autoscaler.sdk import PluginError
 from tests.support.idle_cloud import CONFIG, IdleCloud, fixed_group
 from tests.support.wire import refuse
 from tests.support.world import policy
@@ -44,6 +45,20 @@ async def test_it_has_only_node_groups_as_described_and_is_guarded(world):
     jsonschema.validate(plan, {"$ref": "#/components/schemas/Plan", **description})
     assert (await world.get("/v1/plan", client="10.0.0.7")).status_code == 403
     assert "nodes takes summary, all" in (await world.get("/v1/plan?nodes=x")).json()["error"]
+
+
+async def test_a_policy_that_is_left_out_keeps_its_secrets(world, monkeypatch):
+    def identify(self, config):
+        raise PluginError(f"{config['aws_secret_access_key']} is no key")
+
+    IdleCloud(world, g=1)
+    monkeypatch.setattr(IdleCloud, "identify", identify)
+    world.policy_file("g", fixed_group("g", 1, aws_secret_access_key="hunter2hunter2"))
+    await world.start(CONFIG)
+    await trio.sleep(20)
+    (gap,) = (await world.get("/v1/plan")).json()["gaps"]
+    assert gap.endswith("is no key")
+    assert "hunter2" not in gap
 
 
 async def test_a_standby_gives_the_leaders_plan_or_says_that_it_cannot(world):
