@@ -13,7 +13,7 @@ demo: .venv/installed
 
 # More workers than cores, since the tests on real servers mostly wait.
 test: lint servers go-modules
-	$(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-quick: .venv/installed
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow" $(ARGS)

@@ -1,5 +1,7 @@
 import gc
+import itertools
 import os
+from collections import defaultdict
 from uuid import uuid4
 
 import pytest
@@ -83,6 +85,19 @@ def pytest_collection_modifyitems(items):
         # pytest-trio finds a clock only among a test's own arguments.
         if "world" in item.fixturenames:
             item.add_marker(pytest.mark.trio(run=_run_on_mock_clock), append=False)
+    items[:] = _in_turns(items)
+
+
+def _in_turns(items):
+    """Files that wait for servers take turns with those that compute, so that no core idles."""
+    files = defaultdict(list)
+    for item in items:
+        files[item.path].append(item)
+    largest_first = sorted(files.values(), key=len, reverse=True)
+    waiting = [each for each in largest_first if each[0].nodeid.startswith(NEED_OTHER_PROGRAMS)]
+    computing = [each for each in largest_first if each not in waiting]
+    pairs = itertools.zip_longest(waiting, computing, fillvalue=())
+    return [item for pair in pairs for file in pair for item in file]
 
 
 def pytest_collection_finish():
