@@ -5,7 +5,7 @@ import heapq
 from autoscaler.nodes.placement.cluster import Cluster
 from autoscaler.nodes.placement.work import Work
 
-_HOW_MANY = 3
+_HOW_MANY = 4
 _RECENT = 3600.0
 
 
