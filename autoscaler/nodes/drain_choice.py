@@ -17,7 +17,7 @@ from autoscaler.nodes.node_selectors import Candidate
 from autoscaler.nodes.placement.cluster import Cluster, ClusterSnapshot
 from autoscaler.nodes.placement.layout import Layout
 from autoscaler.nodes.reconcile_context import ReconcileRequest
-from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots
+from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slots, drains_at_once
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey
@@ -27,7 +27,6 @@ from autoscaler.tasks.concurrency import for_each
 log = structlog.get_logger(module="pool")
 
 _AT_ONCE = 4
-_SHARE_AT_ONCE = 10
 _FRESH_FOR = 60.0
 _TO_ASK_NOMAD = 4.0
 _VETO_LASTS = 3600.0
@@ -172,7 +171,7 @@ def _slots(managed: ManagedGroup, group: GroupSnapshot, snapshot: ClusterSnapsho
     busy = sum(not managed.progress(key).was_empty for key in moving)
     on = (snapshot.allocations.get(member.node.id, ()) for member in membership.usable)
     working = sum(any(not (each.system or each.stopping) for each in placed) for placed in on)
-    most = max(math.ceil((working + busy + parked) / _SHARE_AT_ONCE), 1)
+    most = drains_at_once(working + busy + parked)
     free = max(most - busy - others * (not settings.filters.ignore_drain), 0)
     return Slots(working=free, batch=max(free - parked, 0))
 

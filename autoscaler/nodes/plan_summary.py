@@ -1,5 +1,6 @@
 """A plan as an operator is shown it. Pure."""
 
+import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -51,14 +52,14 @@ def summary(plan: ScaleInPlan) -> str:
 
 def _largest(loads: Iterable[JobLoad]) -> tuple[JobDemand, ...]:
     by_job: dict[JobKey, list[JobLoad]] = defaultdict(list)
+    nodes, waiting = defaultdict[JobKey, float](int), set[JobKey]()
     for each in loads:
-        by_job[each.group[:2]].append(each)
-    nodes = {
-        job: sum(each.share * (each.running + each.blocked) for each in own if not each.left_out)
-        for job, own in by_job.items()
-    }
+        by_job[job := each.group[:2]].append(each)
+        nodes[job] += 0 if each.left_out else each.share * (each.running + each.blocked)
+        if each.blocked:
+            waiting.add(job)
     # Those that wait come first, since they are why a group grows.
-    ranked = sorted(by_job, key=lambda job: (not any(e.blocked for e in by_job[job]), -nodes[job]))
+    ranked = heapq.nsmallest(_MOST_JOBS, nodes, key=lambda job: (job not in waiting, -nodes[job]))
     return tuple(
         JobDemand(
             job="/".join(job)[:LONGEST_NAME],
@@ -67,7 +68,7 @@ def _largest(loads: Iterable[JobLoad]) -> tuple[JobDemand, ...]:
             nodes=round(nodes[job], 2),
             left_out=max(each.left_out for each in by_job[job])[:_LONGEST_REASON],
         )
-        for job in ranked[:_MOST_JOBS]
+        for job in ranked
     )
 
 

@@ -55,6 +55,11 @@ class Slots(NamedTuple):
     batch: float = math.inf
 
 
+def drains_at_once(nodes: int) -> int:
+    """Of so many nodes with work, unless a key says otherwise: a tenth, and at least one."""
+    return max(math.ceil(nodes / 10), 1)
+
+
 class _Attempt(NamedTuple):
     candidate: Candidate
     onto: int | None

@@ -116,6 +116,8 @@ class LastSnapshot:
 class GroupPolicyState:
     """What one policy has lately seen of its node group, and planned for it."""
 
+    settings: GroupSettings | None = None
+    """Its target's keys, parsed once."""
     last_snapshot: LastSnapshot | None = None
     reconciled: float | None = None
     """When the last pass began. None asks for one at once."""

@@ -78,8 +78,10 @@ class NodeGroupTarget:
         return self.grows_without_a_filter and not has_a_node_filter(config)
 
     def managed(self, config: Config) -> ManagedGroup:
+        own = self.groups_state.policy(config)
+        own.settings = own.settings or GroupSettings.parse(config)
         return ManagedGroup(
-            settings=GroupSettings.parse(config),
+            settings=own.settings,
             group=NodeGroup(self.cloud, config),
             nomad=self.nomad,
             groups_state=self.groups_state,

@@ -62,7 +62,7 @@ class Purchase:
 
 class _Filled(NamedTuple):
     offer: Offer
-    work: Counter[GroupKey]
+    work: Mapping[GroupKey, int]
     expected: Sequence[GroupKey]
 
 
@@ -115,7 +115,6 @@ class _Planner:
         wanted = [key for key, count in waiting.items() if count > 0 and self._takers[key]]
         wanted.sort(key=lambda key: (len(self._takers[key]), -self._sizes.of_work[key], key))
         self._left = {key: waiting[key] for key in wanted}
-
         self._has_room: set[GroupKey] = set()
         """The expected work that a node has been bought with room for."""
 
@@ -168,19 +167,20 @@ class _Planner:
         return max(room, 0)
 
     def _fill(self, offer: Offer) -> _Filled:
-        free, here, node, misfits = offer.room, Counter[Limit](), Counter[GroupKey](), 0
+        free, here, node, misfits = offer.room, dict[Limit, int](), dict[GroupKey, int](), 0
         for key, left in self._left.items():
-            count = 0
             work = offer.work.get(key)
             # Most of what is tried does not fit, and that is quick to see.
             if work and work.size[1] <= free[1] and work.size[0] <= free[0]:
-                by_size = (has // asks for has, asks in zip(free, work.size, strict=True) if asks)
-                count = int(min(left, self._fits(offer, key, here), *by_size))
-            if work and count > 0:
-                node[key] = count
-                here.update(dict.fromkeys(work.limits, count))
-                free = tuple(has - count * asks for has, asks in zip(free, work.size, strict=True))
-            elif (misfits := misfits + 1) > _MOST_MISFITS:
+                by_size = [has // asks for has, asks in zip(free, work.size, strict=True) if asks]
+                by_limits = self._fits(offer, key, here) if work.limits else left
+                if (count := int(min(left, by_limits, *by_size))) > 0:
+                    node[key] = count
+                    for limit in set(work.limits):
+                        here[limit] = here.get(limit, 0) + count
+                    free = tuple([has - count * n for has, n in zip(free, work.size, strict=True)])
+                    continue
+            if (misfits := misfits + 1) > _MOST_MISFITS:
                 break
         expected = []
         for each in offer.expected:
@@ -219,4 +219,4 @@ class _Planner:
 def _share(offer: Offer, work: Work) -> float:
     """Of a node, in the resource of which it takes most."""
     parts = zip(work.size, offer.room, strict=True)
-    return max(part / whole for part, whole in parts if whole)
+    return max([part / whole for part, whole in parts if whole])

@@ -23,11 +23,11 @@ from autoscaler.nodes.plan import purchase
 from autoscaler.nodes.plan.costs import Costs
 from autoscaler.nodes.plan.expiry import why_expired
 from autoscaler.nodes.plan.group_model import GroupModel
+from autoscaler.nodes.scale_in_plan import drains_at_once
 
 TAKES_WORK = "it is to take the work of a node that goes"
 OTHERS_FIRST = "other nodes are being replaced first"
 TRIED_LATER = "its last replacement did not help, and another is tried later"
-_SHARE_AT_ONCE = 10
 _MOST_AT_ONCE = 20
 
 
@@ -218,8 +218,8 @@ def _free_slots(groups: Sequence[GroupModel], layout: Layout) -> int:
     cluster = layout.cluster
     draining = (cluster.work[n] for n, node in enumerate(cluster.nodes) if listed_mark(node))
     busy = sum(any(not each.batch for each in work) for work in draining)
-    most = math.ceil(sum(each.usable.bit_count() for each in groups) / _SHARE_AT_ONCE)
-    return min(max(most, 1), _MOST_AT_ONCE) - busy
+    most = drains_at_once(sum(each.usable.bit_count() for each in groups))
+    return min(most, _MOST_AT_ONCE) - busy
 
 
 def _expiry(old: OldNode) -> str:
