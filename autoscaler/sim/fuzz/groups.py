@@ -17,6 +17,7 @@ REST = 400
 _ROOMY = 40
 _TTL = 120
 _HEADROOM = "node_headroom_cpu = 1500\nnode_headroom_memory = 1000"
+_CONSOLIDATE = "node_consolidate = true"
 _OUTAGES = (
     ("out_of_capacity = true", "out_of_capacity = false"),
     ("out_of_capacity = true", "out_of_capacity = false"),
@@ -42,6 +43,7 @@ class _Group:
     settings: str
     keys: str
     max_age: str
+    move_cost: str
 
 
 def scenario_text(seed: int) -> str:
@@ -78,9 +80,12 @@ class _GroupsWriter:
         parts += [self._fault(groups) for _ in range(chance.randint(0, 3))]
         for _ in range(chance.randint(0, 4)):
             parts += self._events(chance.choice(groups))
-        # Replacing for age never comes to rest, so it ends here, in the middle of whatever it does.
-        if ageless := [_policy(evolve(each, max_age="")) for each in groups if each.max_age]:
-            parts.append(event("reload", STORM + 300, *ageless))
+        # Nodes and work get older for ever, so what goes by their age would rightly disturb the
+        # rest. It ends here, in the middle of whatever it does.
+        aging = [each for each in groups if each.max_age or each.move_cost not in ("", "0s")]
+        ageless = [evolve(e, max_age="", move_cost=e.move_cost and "0s") for e in aging]
+        if ageless:
+            parts.append(event("reload", STORM + 300, *map(_policy, ageless)))
         rests = self._rests(groups)
         for group in groups:
             since = f'pool = "{group.name}"\nfrom = "{rests}s"'
@@ -124,13 +129,12 @@ class _GroupsWriter:
             f'node_drain_deadline = "{chance.choice((30, 120))}s"\nnode_drain_grace = "10s"',
             'launch_timeout = "150s"\nsettle_timeout = "90s"',
         ]
-        # A dear move comes to pay as work gets older, which would rightly disturb the rest.
         replaces, move_cost = self._replaces, chance.choice(("0s", "1m", "3m"))
         sometimes = {
             "node_purge = true": 0.2,
             "node_drain_max_parallel = 3": 0.3,
             'node_terminate_down_after = "2m"': 0.3,
-            f'node_consolidate = true\nnode_move_cost = "{move_cost}"': 0.7 * replaces,
+            _CONSOLIDATE: 0.7 * replaces,
             "node_replace_outdated = true": 0.4 * replaces,
             f"node_headroom = {chance.randint(1, 3)}\n{_HEADROOM}": 0.15,
         }
@@ -146,6 +150,7 @@ class _GroupsWriter:
             settings=f'evaluation_interval = "{interval}s"\ncooldown = "{cooldown}s"',
             keys="\n".join(filter(None, keys)),
             max_age="10m" * (chance.random() < 0.25 * replaces),
+            move_cost=move_cost * (_CONSOLIDATE in keys),
         )
 
     def _pool(self, group: _Group) -> str:
@@ -229,6 +234,7 @@ def _policy(group: _Group, *, enabled: bool = True) -> str:
         f"node_cpu = {group.size}\nnode_memory = {group.size}",
         group.keys,
         f'node_max_age = "{group.max_age}"' * bool(group.max_age),
+        f'node_move_cost = "{group.move_cost}"' * bool(group.move_cost),
     )
     check = block('check "size"', 'query = "nodes_needed"', 'strategy "pass-through" {}')
     return block(
