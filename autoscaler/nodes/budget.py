@@ -10,8 +10,8 @@ from autoscaler.nomad.node_api import UNKNOWN_TIME, Node
 from autoscaler.text.duration import format_duration
 from autoscaler.text.moments import utc_minute
 
-# A mark outlives its drain, so one whose node has not ended this long after it should have is
-# not the reason that the node is ineligible.
+# A mark outlives its drain. So once its node should have ended this long ago, it counts only if
+# the node's events show that the drain is still why it is ineligible.
 _ENDS_WITHIN = 600.0
 _NAMED = 3
 
@@ -31,7 +31,10 @@ def allowance(
     now: float,
     claimed: Collection[str] = (),
 ) -> Allowance:
-    """`nodes` is the whole cluster. `claimed` are about to drain, though they may not show it."""
+    """`nodes` is the whole cluster, with the marked ones in full.
+
+    `claimed` are about to drain, though they may not show it.
+    """
     if why := freeze(budgets, now):
         return Allowance(0, why)
     if (tightest := _tightest(budgets, nodes, now)) is None:
@@ -97,6 +100,8 @@ def _is_leaving(node: Node, now: float) -> bool:
     """An empty node's drain ends at once, so ours keep their places until the node is down."""
     if node.drain or (mark := drain_marks.listed_mark(node)) is None:
         return node.drain
+    if node.status == "ready" and drain_marks.standing_mark(node):
+        return True
     return now < drain_marks.patience_ends(node, mark) + _ENDS_WITHIN
 
 

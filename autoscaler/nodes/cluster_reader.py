@@ -6,6 +6,7 @@ import trio
 from attrs import frozen
 
 from autoscaler.nodes.cluster_cache import ClusterCache, versions_of
+from autoscaler.nodes.drain_marks import listed_mark
 from autoscaler.nodes.placement.cluster import ClusterSnapshot, by_node
 from autoscaler.nomad.jobspec_api import GroupKey, GroupSpec, JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
@@ -32,6 +33,12 @@ class ClusterReader:
         self, blocked: Iterable[Evaluation]
     ) -> tuple[dict[JobKey, JobSpec], str]:
         return await self.cache.jobs(self.nomad, {e.job: e.id for e in blocked}, "blocked")
+
+    async def with_marks_in_full(self, listed: Sequence[Node]) -> list[Node]:
+        """The list of nodes lacks their events, which tell whether a mark still stands."""
+        marked = [node for node in listed if not (node.down or node.drain) and listed_mark(node)]
+        full = {node.id: node for node in await self.cache.in_full(self.nomad, marked)}
+        return [full.get(node.id, node) for node in listed]
 
     async def cluster(
         self, movers: Collection[str], blocked: Sequence[Evaluation]

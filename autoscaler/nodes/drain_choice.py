@@ -21,6 +21,7 @@ from autoscaler.nodes.scale_in_plan import Planner, ScaleInPlan, Situation, Slot
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.jobspec_api import GroupKey, JobKey
+from autoscaler.nomad.node_api import Node
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.concurrency import for_each
 
@@ -80,8 +81,7 @@ async def budget_is_spent(managed: ManagedGroup) -> str:
     """Why no drain may begin, if that is so. It spares each waiting tick a plan."""
     if not (budgets := managed.groups_state.budgets):
         return ""
-    nodes = await managed.reader.cache.nodes(managed.nomad)
-    left, why = budget.allowance(budgets, nodes, managed.now())
+    left, why = budget.allowance(budgets, await _all_nodes(managed), managed.now())
     return "" if left else why
 
 
@@ -91,8 +91,12 @@ async def over_budget(managed: ManagedGroup, node_ids: Collection[str]) -> dict[
         return {}
     if why := budget.freeze(budgets, managed.now()):
         return dict.fromkeys(node_ids, why)
-    found = budget.excess(budgets, await managed.reader.cache.nodes(managed.nomad), managed.now())
+    found = budget.excess(budgets, await _all_nodes(managed), managed.now())
     return {key: why for key, why in found.items() if key in node_ids}
+
+
+async def _all_nodes(managed: ManagedGroup) -> list[Node]:
+    return await managed.reader.with_marks_in_full(await managed.reader.cache.nodes(managed.nomad))
 
 
 async def show(managed: ManagedGroup, request: ReconcileRequest) -> None:

@@ -140,6 +140,7 @@ class PlanReader:
         blind_spot = (await reader.cache.visibility(reader.nomad)).blind_spot
         groups = [await self._with_its_new_node(each, snapshot) for each in members]
         queue = Queue(evaluations=evaluations, summaries=summaries, jobs=waiting)
+        every = await reader.with_marks_in_full(every) if self.state.budgets else every
         allowed = budget.allowance(self.state.budgets, every, self.now)
         # In a thread, since a large cluster takes a second.
         make = partial(cluster_plan.make, groups, snapshot, queue, system_jobs, allowed)

@@ -90,6 +90,15 @@ def test_an_endless_drain_in_another_group_keeps_its_place_and_is_named_in_a_war
     assert story.said("scaling is blocked")[0].time > 3600
 
 
+def test_a_drained_node_keeps_its_place_for_as_long_as_its_cloud_is_down():
+    keys = {"node_drain_deadline": "1m", "node_selector_strategy": "oldest_create_index"}
+    stuck = group("a", 2, 1, interval="1m", **keys), work("web", shutdown="90s", node_class="a")
+    waiting = group("b", 2, {"0s": 2, "2m": 1}, interval="1m")
+    down = fault("error", on="cloud", pool="a", at="70s", lasts="15m")
+    story, seen = watched(budgets(1), *stuck, waiting, down, duration="19m")
+    assert (seen, len(story.left("a")), len(story.left("b"))) == (1, 1, 1)
+
+
 def two_shards():
     """Each group's load falls at the same moment, and their policies run on different agents."""
     locking = "high_availability {\nenabled = true\nshards = 2\n}"
