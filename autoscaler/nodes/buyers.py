@@ -50,6 +50,7 @@ def enrol(managed: ManagedGroup, request: ReconcileRequest, trouble: str = "") -
         group=managed.group.name,
         cluster=managed.nomad.cluster,
         policy=policy,
+        in_force=request.run.in_force,
         settings=managed.settings,
         query=queries[0],
         own=own,
@@ -70,7 +71,8 @@ def beside(own: GroupPolicyState, state: NodeGroupsState) -> list[Buyer]:
         return []
     plan = ours.cluster, ours.policy.dry_run
     found = {e.group: e for e in state.buyers.values() if (e.cluster, e.policy.dry_run) == plan}
-    return [ours, *(each for each in found.values() if each.group != ours.group)]
+    others = (each for each in found.values() if each.group != ours.group)
+    return [evolve(each, policy=each.in_force()) for each in (ours, *others)]
 
 
 def terms_alone(own: GroupPolicyState | None, nodes: Sequence[Node]) -> Terms:
@@ -103,6 +105,7 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
     return evolve(
         terms,
         may_buy=0 if trouble else int(max(min(most - terms.size, allowed), 0)),
+        below_min=max(least - terms.size, 0) if last else 0,
         trouble=trouble,
         may_remove=max(len(terms.usable) - least, 0),
         no_removals=no_removals,

@@ -180,6 +180,8 @@ class Buyer:
     cluster: Hashable
     policy: Policy
     """With the limits in force."""
+    in_force: Callable[[], Policy]
+    """Gives `policy` anew, since a pin or a schedule can begin between two renewals."""
     settings: GroupSettings
     query: NodeQuery
     own: GroupPolicyState

@@ -86,6 +86,24 @@ def test_what_a_max_leaves_goes_to_the_next():
     assert orders(story) == {"spot": [2], "other": [2]}
 
 
+def test_nothing_is_bought_for_work_that_a_min_is_about_to_make_room_for():
+    parts = spot(), ondemand(low=1), work("render", **RENDER | {"at": "0s"})
+    assert orders(Story(*parts, duration="4m")) == {"ondemand": [1]}
+
+
+@pytest.mark.parametrize("at", ["119s", "120s"])
+def test_nor_for_work_that_comes_as_a_scheduled_min_begins(at):
+    window = block("schedule", start="2 0 * * *", duration="1h", min=1)
+    raised = ondemand(interval="1m").replace('check "size"', f'{window}\ncheck "size"')
+    story = Story(spot(interval="1m"), raised, work("render", **RENDER | {"at": at}), duration="5m")
+    assert orders(story) == {"ondemand": [1]}
+
+
+def test_a_min_that_cannot_be_ordered_does_not_keep_the_work():
+    parts = spot(), ondemand(low=1, cloud={"quota": 0}), work("render", **RENDER | {"at": "0s"})
+    assert when(Story(*parts, duration="3m"), "spot", 4) <= 90
+
+
 def test_groups_with_one_node_class_are_told_apart():
     both = {"node_class": "batch"}
     story = Story(spot(**both), ondemand(**both), work("render", **RENDER))

@@ -102,18 +102,20 @@ class GroupModel:
         """`work` is what its new nodes could run, and `empty` how many that have come could."""
         terms, growth = self.given.terms, self.growth
         limits = {limit: growth.left_for_all(limit) for each in work for limit in each.limits}
+        # What a min is about to order is as good as on order, or another group would buy it too.
+        owed = min(max(terms.below_min - (self.size - terms.size), 0), self.may_buy)
         return Offer(
             name=self.name,
             room=growth.room,
             work={each.group: each for each in work},
             allows={limit: left for limit, left in limits.items() if left is not None},
-            coming=self.coming,
+            coming=self.coming + owed,
             empty=empty,
-            may_buy=self.may_buy,
+            may_buy=self.may_buy - owed,
             price=terms.price,
             priority=self.given.settings.priority,
             has_devices=growth.has_devices,
-            size=terms.size,
+            size=terms.size + owed,
         )
 
     def could_run(self, work: Work) -> bool:

@@ -35,6 +35,8 @@ class Terms:
     """How much of its size is taken by nodes that can run nothing new."""
     size: int = 0
     may_buy: int = 0
+    below_min: int = 0
+    """How many of those its policy is about to order anyway."""
     trouble: str = ""
     """Why it is passed over."""
     may_remove: int = 0
