@@ -108,6 +108,7 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
         below_min=max(least - terms.size, 0) if last else 0,
         trouble=trouble,
         may_remove=max(len(terms.usable) - least, 0),
+        is_above_max=terms.size > most,
         no_removals=no_removals,
         price=known.machine_type.price if buyer.settings.price is None else buyer.settings.price,
     )

@@ -90,6 +90,13 @@ def test_a_node_goes_when_its_work_fits_on_another_group():
     assert orders(story) == {"spot": [0]}
 
 
+def test_no_work_is_moved_to_a_group_that_is_above_its_max():
+    leaving = work("leaving", count=4, cpu=3900, node_class="spot", lasts="70s")
+    groups = spot(count=4, high=1, interval="1m"), ondemand(count=1, **EAGER)
+    story = Story(*groups, leaving, work("web", count=4, cpu=1900, memory=1900), duration="4m")
+    assert (story.left("spot"), story.left("ondemand")) == (["spot-1"], ["ondemand-1"])
+
+
 def test_two_nodes_give_way_to_one_that_costs_less_than_both():
     small, large = group("small", 4000, 0.2, count=2, **EAGER), group("large", 6000, 0.25, **EAGER)
     web = work("web", count=2, cpu=2500, memory=2500)

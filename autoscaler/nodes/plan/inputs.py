@@ -41,6 +41,8 @@ class Terms:
     """Why it is passed over."""
     may_remove: int = 0
     """How many usable nodes it has above its min."""
+    is_above_max: bool = False
+    """Some of its nodes have to go, so their room is not on offer."""
     no_removals: str = ""
     """Why none of its nodes would go now, whatever the plan said."""
     price: float | None = None

@@ -109,7 +109,11 @@ class Replacements:
             return own
         least = max(each.given.settings.priority for each in own)
         others = (each for each in self.groups if each.given.settings.priority >= least)
-        return [each for each in others if each in own or not each.growth.has_devices]
+        return [
+            each
+            for each in others
+            if each in own or not (each.growth.has_devices or each.given.terms.is_above_max)
+        ]
 
     def hosts(self, old: OldNode) -> int:
         """Their nodes that are paid for anyway."""
