@@ -33,6 +33,7 @@ _LAPSES_AFTER = 45.0
 _UNREADABLE_AFTER = 90.0
 _TO_BE_READ = 20.0
 _UNREADABLE = "its cloud cannot be read"
+_WEIGHTS = "its instances have weights"
 _TO_ORDER = 60.0
 _TO_DRAIN = 900.0
 
@@ -98,8 +99,9 @@ def terms_of(buyer: Buyer, state: NodeGroupsState, nodes: Sequence[Node]) -> Ter
     if last and now - last.time < _UNREADABLE_AFTER:
         terms, group = _with_its_orders(terms, last, known, nodes), last.situation.membership.group
         least, most = max(least, group.min), most if group.max is None else min(most, group.max)
-        trouble = trouble or group.no_changes
-        no_removals = no_removals or group.no_changes or group.no_removals
+        no_changes = group.no_changes or _WEIGHTS * last.has_weights
+        trouble = trouble or no_changes
+        no_removals = no_removals or no_changes or group.no_removals
     elif last or now - buyer.own.enrolled >= _TO_BE_READ:
         trouble, no_removals = trouble or _UNREADABLE, _UNREADABLE
     return evolve(

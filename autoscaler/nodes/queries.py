@@ -33,6 +33,10 @@ log = structlog.get_logger(module="pool")
 
 _MOST_LINES_FOR_A_JOB = 20
 _LAST_SNAPSHOT_LASTS = 120.0
+_IN_UNITS = (
+    "nodes_needed counts nodes, but the group's instances have weights, so its size is in "
+    "capacity units: remove the weights, or scale on percentage-allocated_cpu or _memory"
+)
 
 
 @frozen(kw_only=True)
@@ -103,6 +107,9 @@ class NomadSource:
             return Series(points=(Point(query.end, value),), missing=missing)
         if needed.error:
             raise PluginError(needed.error)
+        # Zero is the same in any unit, so an idle group can still be emptied.
+        if needed.nodes and own and own.last_snapshot and own.last_snapshot.has_weights:
+            raise PluginError(_IN_UNITS)
         if own and not group:
             own.node_plan = evolve(needed.summary, group=None), trio.current_time()
         if own:

@@ -111,6 +111,11 @@ class LastSnapshot:
     unfinished: bool
     warnings: dict[str, str]
 
+    @property
+    def has_weights(self) -> bool:
+        """Its counts are then in capacity units, and the plan's are in nodes."""
+        return any(each.weight > 1 for each in self.situation.membership.group.instances)
+
 
 @define
 class GroupPolicyState:

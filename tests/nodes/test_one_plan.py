@@ -104,6 +104,32 @@ def test_a_min_that_cannot_be_ordered_does_not_keep_the_work():
     assert when(Story(*parts, duration="3m"), "spot", 4) <= 90
 
 
+@pytest.fixture
+def weighted(monkeypatch):
+    """Each instance of the Spot group counts as four."""
+    describe = LivePool.describe
+
+    def in_units(self):
+        found, weight = describe(self), 4 if self.spec.name == "spot" else 1
+        instances = tuple(attrs.evolve(each, weight=weight) for each in found.instances)
+        return attrs.evolve(found, size=found.size * weight, instances=instances)
+
+    monkeypatch.setattr(LivePool, "describe", in_units)
+
+
+@pytest.mark.usefixtures("weighted")
+def test_a_count_of_nodes_is_not_taken_for_a_weighted_size():
+    story = Story(spot(count=3), ondemand(), work("render", **RENDER | {"at": "0s"}), duration="1m")
+    assert not story.steps("drain.began")
+    assert orders(story) == {"ondemand": [1]}
+    assert story.said("the group's instances have weights")
+
+
+@pytest.mark.usefixtures("weighted")
+def test_an_idle_group_with_weights_is_still_emptied():
+    assert Story(spot(count=2), duration="1m").left("spot") == []
+
+
 def test_groups_with_one_node_class_are_told_apart():
     both = {"node_class": "batch"}
     story = Story(spot(**both), ondemand(**both), work("render", **RENDER))
