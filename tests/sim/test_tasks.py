@@ -14,6 +14,7 @@ from tests.sim.pools import event, policy, pool, work
 from tests.sim.scenarios import read, run
 
 HEADER = "at_seconds,lasts_seconds,type,cpu,memory\n"
+NOTED = HEADER.replace("\n", ",note\n")
 TASKS = [
     Task(at=0, lasts=90.5, type="service", cpu=12000, memory=512),
     Task(at=60, lasts=30, type="batch", cpu=500, memory=0),
@@ -58,6 +59,7 @@ def played(*parts, duration="10m"):
     ("text", "encoding"),
     [
         (HEADER + "60,30,batch,500,0\n0,90.5,service,12000,512", "utf-8"),
+        (NOTED + '60,30,batch,500,0,"two\n""lines"""\n# a note\n0,90.5,service,12000,512', "utf-8"),
         (
             "Tâches\r\n\r\nType;At (seconds);Lasts seconds;CPU;Memory;Note\r\n"
             "Service;0;90,5;12.000;512;a, b\r\n;;;;;\r\nBATCH;60;30;500;0;\r\n",
@@ -88,6 +90,8 @@ def test_a_trace_is_read_as_people_save_it(saved, text, encoding):
         (HEADER + "0,1,batch,1,1\n\n-1,1,batch,1,1", 4, "at_seconds: '-1' is out of range"),
         (HEADER + "1735689600,1,batch,1,1", 2, "is over 1,000,000,000 seconds"),
         (HEADER + '0,1,batch,"4,000",1', 2, "may be thousands or a fraction"),
+        (NOTED + '0,1,batch,1,1,"a\n0,1,batch,1,1,b', 2, "a quote opens in this row"),
+        (NOTED + '0,1,batch,1,1,"a\n0,1,batch,1,1,"b"', 2, "a quote opens in this row"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_line_and_cause(saved, text, line, cause):

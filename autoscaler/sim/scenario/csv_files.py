@@ -2,9 +2,14 @@
 
 import csv
 import io
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from autoscaler.config import files
 from autoscaler.config.problems import Place, UnreadableFile
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 MAX_TRACE_BYTES = 16 * 2**20
 DELIMITERS = ";\t|,"
@@ -31,9 +36,28 @@ def likely_decimal(delimiter: str) -> str | None:
     return "." if delimiter == "," else None
 
 
+def rows_of(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
+    """As `split`, for a whole file. A quote that is left open would swallow the rows below it."""
+    lines = io.StringIO(text, newline=None).readlines()
+    rows, reader, start = split(text, delimiter, path), _reader(lines, delimiter), 0
+    for _ in reader:
+        if reader.line_num > start + 1:
+            try:
+                list(_reader(lines[start : reader.line_num], delimiter, strict=True))
+            except csv.Error:
+                cause = "a quote opens in this row and is not closed"
+                raise UnreadableFile(Place(path, start + 1), cause) from None
+        start = reader.line_num
+    return rows
+
+
+def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
 def split(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
     """Each row with its line, less empty rows and comments."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    reader = _reader(io.StringIO(text, newline=None), delimiter)
     try:
         rows = []
         for row in reader:

@@ -24,7 +24,7 @@ def read_tasks(path: str, decimal: str | None = None) -> list[Task]:
         csv_files.DELIMITERS,
         key=lambda each: max(map(_likeness, csv_files.split(head, each, path)), default=0),
     )
-    rows = _in_order(csv_files.split(text, delimiter, path), delimiter, path)
+    rows = _in_order(csv_files.rows_of(text, delimiter, path), delimiter, path)
     # All the numbers together decide the decimal mark, since a column may have no telling one.
     amounts = [(line, name, row[COLUMNS.index(name)]) for line, row in rows for name in _UNITS]
     texts = [cell for _, _, cell in amounts]

@@ -95,7 +95,7 @@ def _fit(head: str, delimiter: str, path: str) -> float:
 def _read_table(text: str, path: str) -> _Table:
     head = csv_files.head_of(text)
     delimiter = max(csv_files.DELIMITERS, key=lambda each: _fit(head, each, path))
-    rows = csv_files.split(text, delimiter, path)
+    rows = csv_files.rows_of(text, delimiter, path)
     if (found := _first_data_row([row for _, row in rows[:SAMPLE]])) is None:
         cause = "no row has a time and a value, separated by a comma, a semicolon or a tab"
         raise UnreadableFile(Place(path), cause)
