@@ -90,6 +90,8 @@ def test_a_trace_is_read_as_people_save_it(saved, text, encoding):
         (HEADER + "0,1,batch,1,1\n\n-1,1,batch,1,1", 4, "at_seconds: '-1' is out of range"),
         (HEADER + "1735689600,1,batch,1,1", 2, "is over 1,000,000,000 seconds"),
         (HEADER + '0,1,batch,"4,000",1', 2, "may be thousands or a fraction"),
+        (HEADER + "0,1,batch,1,1\n#N/A,1,batch,1,1", 3, "at_seconds: '#N/A' is no value"),
+        (HEADER + "0,1,batch,1,1\n#REF!,1,batch,1,1", 3, "at_seconds: '#REF!' is not a number"),
         (NOTED + '0,1,batch,1,1,"a\n0,1,batch,1,1,b', 2, "a quote opens in this row"),
         (NOTED + '0,1,batch,1,1,"a\n0,1,batch,1,1,"b"', 2, "a quote opens in this row"),
     ],

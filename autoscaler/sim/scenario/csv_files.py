@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ SAMPLE = 50
 """So many rows are enough to tell a file's form."""
 # Excel on Windows saves windows-1252. Any bytes are valid latin-1, so nothing is left to a guess.
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+# Such as #N/A or #DIV/0!, which begin as a comment does.
+_FAILED_FORMULA = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 
 def read_text(path: str) -> str:
@@ -65,7 +68,7 @@ def split(text: str, delimiter: str, path: str) -> list[tuple[int, list[str]]]:
             # Spreadsheets pad every row to the widest.
             while row and not row[-1]:
                 row.pop()
-            if row and not row[0].startswith("#"):
+            if row and (not row[0].startswith("#") or _FAILED_FORMULA.fullmatch(row[0])):
                 rows.append((reader.line_num, row))
         return rows
     except csv.Error as error:
