@@ -108,6 +108,11 @@ def test_a_run_lasts_until_the_last_task_would_end(trace):
     assert scenario.duration == 500
 
 
+def test_a_trace_that_begins_after_the_run_has_ended_is_refused(trace):
+    _, problems = read('duration = "10m"' + pool(1) + trace("7200,500,batch,1,1"))
+    assert "first task is at 2h, after the scenario's end at 10m" in problems[0]
+
+
 def test_a_key_that_the_rows_give_is_refused(trace):
     _, problems = read(pool(1) + trace("0,500,batch,1,1", more="cpu = 5"))
     assert "cpu cannot be set beside a trace" in problems[0]

@@ -161,6 +161,9 @@ def _checked_work(
     volumes: dict[tuple[str, str], object] = {}
     for block, work in read:
         found.append(evolve(work, at=timed_blocks.time_within(block, "at", end) or 0))
+        if work.tasks and (first := work.tasks[0].at) > end:
+            when = f"at {format_duration(first)}, after the scenario's end"
+            block.error("trace", f"the trace's first task is {when} at {format_duration(end)}")
         if work.key[:2] in taken:
             block.error("", "another job has the same name")
         elif not any(service.pool for service in services.values()):
