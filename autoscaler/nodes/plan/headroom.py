@@ -18,7 +18,8 @@ def provide(group: GroupModel, layout: Layout) -> bool:
     empty, missing = group.empty(layout), headroom.count - layout.room_for(work, group.usable)
     if missing <= 0:
         layout.keep_room(work, headroom.count)
-        for node in members(empty):
+        # The oldest, so that a node that was bought to replace one counts as spare.
+        for node in sorted(members(empty), key=lambda n: layout.cluster.nodes[n].create_index):
             if layout.room_for(work, group.usable & ~empty | group.for_headroom) < headroom.count:
                 group.for_headroom |= 1 << node
     elif empty >> (newest := _newest(group, layout)) & 1 and not layout.room_for(work, 1 << newest):

@@ -75,7 +75,7 @@ class Replacements:
         """By node ID, the size that each group has once its part of the replacement is ordered."""
         self.suppliers: set[GroupModel] = set()
         """The groups that order nodes for others' work."""
-        self._before = list(map(len, layout.work))
+        self._before, self._relied_on = list(map(len, layout.work)), 0
 
     def _candidates(self) -> Iterator[OldNode]:
         index = self.layout.cluster.index
@@ -145,6 +145,8 @@ class Replacements:
         group.going.append(evolve(old.candidate, why=why))
         group.staying.pop(old.id, None)
         for each, spare in self.spare.items():
+            # Those that the layout has not filled are still why its work is sure of a place.
+            self._relied_on |= spare & onto if layout.work[old.node] else 0
             self.spare[each] = spare & each.empty(layout) if spare else 0
         return ""
 
@@ -210,8 +212,9 @@ class Replacements:
             self.awaited[old.id] = {each.name: each.size for each in wanted}
 
     def receivers(self) -> int:
-        """The nodes that are to take the work of those that go."""
-        return sum(1 << n for n, work in enumerate(self.layout.work) if len(work) > self._before[n])
+        """The nodes that may take the work of those that go."""
+        fuller = (n for n, work in enumerate(self.layout.work) if len(work) > self._before[n])
+        return sum(1 << node for node in fuller) | self._relied_on
 
 
 def first(nodes: int, most: int) -> int:

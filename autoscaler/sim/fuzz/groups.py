@@ -11,7 +11,10 @@ STORM = 400
 CALM = 600
 """Enough for the pause after a failed termination, and then for several rounds of drains."""
 TO_REPLACE = 800
-"""Further, for a group that was passed over to be tried again, and for nodes to go in turn."""
+"""Further, for a group that was passed over or has backed off to be tried again, and for nodes to
+go in turn."""
+BUSY_FOR = 3600
+"""After work was last placed. A cluster is packed closer once that has passed."""
 REST = 400
 """Longer than a round of buying and removing."""
 _ROOMY = 40
@@ -57,6 +60,7 @@ class _GroupsWriter:
     _agents: int = 1
     _locking: str = ""
     _has_budgets: bool = False
+    _backs_off: bool = False
     _nodes: float = 0
     """About how many there may be: those at the start, and the smallest that hold the work."""
 
@@ -99,7 +103,11 @@ class _GroupsWriter:
         renews = any("node_replace_outdated" in each.keys for each in groups)
         ticks = round(self._nodes) * (2 if renews else self._has_budgets)
         in_turn = STORM + ticks * max(each.interval for each in groups)
-        return STORM + max(CALM + TO_REPLACE * self._replaces, in_turn)
+        usually = STORM + CALM + TO_REPLACE * (self._replaces or self._backs_off)
+        rests = max(usually, STORM + in_turn)
+        return (
+            max(rests, usually + BUSY_FOR) if self._replaces and rests + REST > BUSY_FOR else rests
+        )
 
     def _time(self) -> float:
         return round(self.chance.uniform(0, self.chance.choice((120, 300, STORM - 100))), 2)
@@ -168,6 +176,7 @@ class _GroupsWriter:
         chance, pool = self.chance, f'pool = "{group.name}"'
         if chance.random() < 0.5:
             for at, change in zip(self._span(), chance.choice(_OUTAGES), strict=True):
+                self._backs_off |= change.startswith("never_join")
                 yield event("cloud", at, pool, change)
         if "node_replace_outdated" in group.keys:
             for version in range(2, chance.randint(3, 4)):
