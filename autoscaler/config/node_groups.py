@@ -172,7 +172,7 @@ class GroupSettings:
             raise BadSetting("node_drain_grace", "must not be negative")
         if (price := settings.number(config, "node_price")) is not None and price < 0:
             raise BadSetting("node_price", "must not be negative")
-        if (move_cost := settings.duration(config, "node_move_cost", 3600.0)) < 0:
+        if (move_cost := settings.duration(config, "node_move_cost", 1800.0)) < 0:
             raise BadSetting("node_move_cost", "must not be negative")
         if (max_age := _positive(config, "node_max_age")) and max_age < _LEAST_AGE:
             raise BadSetting("node_max_age", "must be at least 10m")
