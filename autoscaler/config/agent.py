@@ -216,14 +216,22 @@ class DecisionLogSettings:
 
 @frozen(kw_only=True)
 class ApplicationSizing:
-    evaluate_after: float = unused(KeyType.DURATION)
-    metrics_preload_threshold: float = unused(KeyType.DURATION)
-    namespace_label: str = unused()
-    job_label: str = unused()
-    group_label: str = unused()
-    task_label: str = unused()
-    cpu_metric: str = unused()
-    memory_metric: str = unused()
+    """The `dynamic_application_sizing` block."""
+
+    apply: bool = key(
+        KeyType.FLAG, False, "Resize the tasks whose policies also say apply = true.", always=True
+    )
+    max_parallel: int = key(KeyType.INTEGER, 2, "How many jobs may be resized at once.")
+    variable_namespace: str = text("Namespace of the variables that record resizes.", "default")
+    variable_path: str = text("Path under which those variables are.", "nomad-autoscaler/sizes")
+    evaluate_after: float = duration("The least history on which a task shrinks.", 86_400.0)
+    metrics_preload_threshold: float = duration("How much history is read.", 7 * 86_400.0)
+    namespace_label: str = text("The label with a task's namespace.", "namespace")
+    job_label: str = text("The label with its job.", "exported_job")
+    group_label: str = text("The label with its group.", "task_group")
+    task_label: str = text("The label with its name.", "task")
+    cpu_metric: str = text("The metric of its CPU.", "nomad_client_allocs_cpu_total_ticks")
+    memory_metric: str = text("The metric of its memory.", "nomad_client_allocs_memory_usage")
 
 
 @frozen(kw_only=True)

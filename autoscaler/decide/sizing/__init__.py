@@ -1,0 +1,4 @@
+"""The recommender: how much CPU and memory a task should reserve. Pure.
+
+Start with `recommender.py`.
+"""
