@@ -72,7 +72,7 @@ async def read_version(job: Mapping[str, Any]) -> JobVersion:
     groups = await api.structure_list(job.get("TaskGroups"), dict[str, Any], "job")
     counts = await api.structure_list(groups, api.GroupCount, "job")
     try:
-        own = _filled(_without(job, _NOT_WRITTEN_BY_AUTHORS | {"TaskGroups"}))
+        own = filled(_without(job, _NOT_WRITTEN_BY_AUTHORS | {"TaskGroups"}))
         spec = own, await time_slices.mapped(groups, _group_spec)
     except (AttributeError, RecursionError):
         raise PluginError("Nomad's job has an unexpected form") from None
@@ -134,17 +134,17 @@ def _count_replaced(call: ScaleCall, count: int | None) -> str:
 
 def _group_spec(group: Mapping[str, Any]) -> object:
     scaling = _without(group.get("Scaling") or {}, _INDEXES | {"ID"})
-    return _filled({**group, "Count": None, "Scaling": scaling})
+    return filled({**group, "Count": None, "Scaling": scaling})
 
 
 def _without(fields: Mapping[str, Any], names: set[str]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if name not in names}
 
 
-def _filled(value: object) -> object:
+def filled(value: object) -> object:
     """When Nomad copies a job, an empty list or map may become null, or the reverse."""
     if isinstance(value, dict):
-        return {k: kept for k, v in value.items() if (kept := _filled(v)) is not None} or None
+        return {k: kept for k, v in value.items() if (kept := filled(v)) is not None} or None
     if isinstance(value, list):
-        return [_filled(each) for each in value] or None
+        return [filled(each) for each in value] or None
     return value
