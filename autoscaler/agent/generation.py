@@ -12,7 +12,7 @@ from autoscaler.agent.state import AgentState
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.policy_files import PolicyFile
 from autoscaler.config.problems import Problem
-from autoscaler.horizontal.controller import CountController
+from autoscaler.decide.policy import TASKS_FEED
 from autoscaler.nodes.controller import NodeGroupController
 from autoscaler.nodes.orphaned_drains import OrphanedDrains
 from autoscaler.nodes.plan_controller import PlanController
@@ -29,6 +29,8 @@ from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.supervisor import Supervisor
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.bugs import keep_running
+from autoscaler.vertical.controller import SizeController
+from autoscaler.vertical.discovery import KnownTaskPolicies, TaskPolicies
 
 _UNTIL_READY = "plugin.manager.access_ms"
 
@@ -66,15 +68,21 @@ def start_generation(
         arguments = (config.policy.dir, *as_loaded, deliver, conditions, state.host)
         nursery.start_soon(keep_running, watch_policies, *arguments, name="policy files")
 
-    feed = supervisor.feed("nomad")
+    feed, task_feed = supervisor.feed("nomad"), supervisor.feed(TASKS_FEED)
     if config.policy.source.nomad.enabled:
         watch = NomadPolicies(
             loaded.nomad, config.nomad, rules, state.nomad_policies, feed, runtime.chance
         )
         feed.watched_by(watch.confirm)
         nursery.start_soon(keep_running, watch.run, name="nomad policies")
+        search = TaskPolicies(
+            loaded.nomad, config.nomad, rules, state.task_policies, loaded.sized_jobs, task_feed
+        )
+        task_feed.confirmed_by(search.confirm)
+        nursery.start_soon(keep_running, search.run, name="task policies")
     else:
-        state.nomad_policies = PolicyCache()
+        state.nomad_policies, state.task_policies = PolicyCache(), KnownTaskPolicies()
+        task_feed.retain(())
         feed.watched_by(None)
 
     if config.policy.pause_path:
@@ -91,7 +99,7 @@ def start_generation(
 
 
 def controllers_for(loaded: Loaded) -> Sequence[Controller]:
-    return NodeGroupController(loaded.node_groups), CountController()
+    return NodeGroupController(loaded.node_groups), SizeController(loaded.sizing, loaded.rules)
 
 
 def _time_until_ready(nursery: trio.Nursery, loaded: Loaded, meter: Meter) -> None:

@@ -24,6 +24,8 @@ from autoscaler.nomad.token_file import TokenFile
 from autoscaler.plugins.binaries import Keepers
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.runtime.context import Plugins
+from autoscaler.vertical.jobs import JobReadings
+from autoscaler.vertical.target import SizingPlugin
 
 
 @frozen(kw_only=True)
@@ -45,6 +47,8 @@ class Loaded:
     driver_state: DriverState
     keepers: Keepers
     node_groups: Mapping[str, NodeGroupTarget]
+    sizing: Mapping[str, SizingPlugin]
+    sized_jobs: JobReadings
     streams: Mapping[Key, WantedStream]
     token_files: Sequence[TokenFile]
     webhooks: Mapping[str, WebhookEndpoint]
@@ -99,6 +103,8 @@ def load(inputs: Inputs, shared: PluginState, host: Host) -> Loaded | Rejected:
         driver_state=state,
         keepers=builder.keepers,
         node_groups=builder.node_groups,
+        sizing=builder.sizing,
+        sized_jobs=builder.sizes_of(nomad).jobs,
         streams=builder.streams,
         token_files=list(connector.token_files.values()),
         webhooks=webhooks,

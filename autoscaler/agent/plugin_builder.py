@@ -11,13 +11,14 @@ from autoscaler.agent.host import Host
 from autoscaler.agent.http_clients import Connector
 from autoscaler.clouds.node_group import AsyncCloud
 from autoscaler.config import connections, webhooks
-from autoscaler.config.agent import APPLICATION_SIZING, PLUGIN_KINDS, Nomad, Plugin
+from autoscaler.config.agent import PLUGIN_KINDS, Nomad, Plugin
 from autoscaler.config.layers import MergedConfig
 from autoscaler.config.node_groups import NodeStateRules
 from autoscaler.config.origins import Binary, Installed, Origins
 from autoscaler.config.problems import Problems
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.decide.settings import BadSetting
+from autoscaler.decide.sizing import strategies as sizing_strategies
 from autoscaler.decide.strategies import RULES, Adaptive, Rule
 from autoscaler.drivers.descriptors import CloudDriver, Driver
 from autoscaler.drivers.kit import DriverState, Kit
@@ -29,7 +30,7 @@ from autoscaler.nodes.queries import NomadSource
 from autoscaler.nodes.state import NodeGroupsState
 from autoscaler.nodes.target import NodeGroupTarget
 from autoscaler.nomad.client import NomadClient
-from autoscaler.nomad.driver_settings import NomadTargetSettings
+from autoscaler.nomad.driver_settings import SIZING_TARGET, NomadTargetSettings
 from autoscaler.nomad.event_stream import EventStream
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
@@ -47,6 +48,8 @@ from autoscaler.sdk import Cloud, PluginError, Proposal, Source, StrategyInput, 
 from autoscaler.tasks.limiter import Limiter
 from autoscaler.tasks.sdk_threads import Threads
 from autoscaler.tasks.threads import ThreadPool
+from autoscaler.vertical.state import ClusterSizes
+from autoscaler.vertical.target import SizingPlugin
 
 if TYPE_CHECKING:
     from autoscaler.plugins.go.keeper import Keeper
@@ -93,6 +96,7 @@ class PluginBuilder:
     connector: Connector
     problems: Problems
     node_groups: dict[str, NodeGroupTarget] = field(factory=dict)
+    sizing: dict[str, SizingPlugin] = field(factory=dict)
     streams: dict[Key, WantedStream] = field(factory=dict)
     keepers: dict[tuple[str, str], "Keeper"] = field(factory=dict)
 
@@ -120,7 +124,8 @@ class PluginBuilder:
         built: dict[str, dict[str, Any]] = {kind: {} for kind in PLUGIN_KINDS}
         for kind in PLUGIN_KINDS:
             for name, plugin in self.merged.config.plugins(kind).items():
-                if plugin.driver.startswith(APPLICATION_SIZING):
+                # Each policy makes its own.
+                if kind == "strategy" and plugin.driver in sizing_strategies.KEYS:
                     continue
                 try:
                     built[kind][name] = self._build(kind, name, plugin)
@@ -134,6 +139,7 @@ class PluginBuilder:
             name: each for name, each in strategies.items() if isinstance(each, BuiltinStrategy)
         }
         self.node_groups = {n: t for n, t in targets.items() if isinstance(t, NodeGroupTarget)}
+        self.sizing = {n: t for n, t in targets.items() if isinstance(t, SizingPlugin)}
         return Plugins(
             sources=built["apm"],
             strategies=strategies,
@@ -167,6 +173,8 @@ class PluginBuilder:
             return self._node_groups(name, plugin, cloud, driver.grows_without_a_filter)
         if driver.module:
             return self._connect(name, plugin, driver)
+        if driver is SIZING_TARGET:
+            return self._sizing_target(plugin)
         return self._nomad_source(plugin) if kind == "apm" else self._nomad_target(name, plugin)
 
     def _connect(self, name: str, plugin: Plugin, driver: Driver) -> Any:
@@ -228,7 +236,7 @@ class PluginBuilder:
         )
 
     def _nomad_target(self, name: str, plugin: Plugin) -> Target:
-        own, agent = self._nomad_settings(plugin), self.merged.config.nomad
+        own = self._nomad_settings(plugin)
         client = self.connector.nomad(own)
         if (stream := self.shared.event_streams.running.get((name, own))) is None:
             stream = EventStream(client, StatusCache(self.host.chance), self.host.chance)
@@ -238,11 +246,27 @@ class PluginBuilder:
         def newest_client() -> NomadClient | None:
             return next((s.client for key, s in streams.running.items() if key[0] == name), None)
 
-        is_own = (own.address, own.region) == (agent.address, agent.region)
-        cluster = "" if is_own else f"at {client.http.route.address} {own.region}"
+        cluster = self._cluster_name(own, client)
         restrictions = self.state.keep(Restrictions(), name, client.cluster)
         settings = NomadTargetSettings.parse(plugin.config)
         return NomadTarget(client, stream.readings, cluster, newest_client, restrictions, settings)
+
+    def _sizing_target(self, plugin: Plugin) -> SizingPlugin:
+        client = self.connector.nomad(own := self._nomad_settings(plugin))
+        return SizingPlugin(
+            client=client,
+            settings=self.merged.config.dynamic_application_sizing,
+            shared=self.sizes_of(client),
+            cluster=self._cluster_name(own, client),
+        )
+
+    def sizes_of(self, client: NomadClient) -> ClusterSizes:
+        return self.state.keep(ClusterSizes(), client.cluster)
+
+    def _cluster_name(self, own: Nomad, client: NomadClient) -> str:
+        agent = self.merged.config.nomad
+        is_own = (own.address, own.region) == (agent.address, agent.region)
+        return "" if is_own else f"at {client.http.route.address} {own.region}"
 
     def _node_groups(
         self, name: str, plugin: Plugin, cloud: Cloud, grows_without_a_filter: bool = False

@@ -31,6 +31,7 @@ from autoscaler.runtime.events import Subscriber
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.state import PolicyStore
 from autoscaler.runtime.writes import Writes
+from autoscaler.vertical.discovery import KnownTaskPolicies
 
 
 @define(kw_only=True)
@@ -45,7 +46,8 @@ class AgentState:
     plugins: PluginState
     policy_files: FileCatalog = field(factory=FileCatalog)
     nomad_policies: PolicyCache = field(factory=PolicyCache)
-    """These two keep each policy's last good version."""
+    task_policies: KnownTaskPolicies = field(factory=KnownTaskPolicies)
+    """These three keep each policy's last good version."""
     orphans: OrphanSearch = field(factory=OrphanSearch)
     wakers: dict[Hashable, PlanWaker] = field(factory=dict)
     """By cluster."""

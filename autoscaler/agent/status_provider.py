@@ -108,10 +108,12 @@ class StatusProvider:
         # At a new address, they wait until that Nomad has confirmed them.
         if self.state.nomad_policies.cluster:
             yield from self.state.nomad_policies.listed()
+        yield from self.state.task_policies.catalog.listed()
 
     def _find(self, policy_id: str) -> ListedPolicy | None:
         files, nomad = self.state.policy_files, self.state.nomad_policies
-        return files.find(policy_id) or (nomad.find(policy_id) if nomad.cluster else None)
+        found = files.find(policy_id) or self.state.task_policies.catalog.find(policy_id)
+        return found or (nomad.find(policy_id) if nomad.cluster else None)
 
     def view(self) -> AgentView:
         config, store, ready = self.config(), self.state.store, self.state.health.readiness()

@@ -6,15 +6,13 @@ from typing import Any
 
 from attrs import Factory, field, frozen
 
-from autoscaler.decide.policy import Timeouts
+from autoscaler.decide.policy import SIZING_TYPES, Timeouts
 from autoscaler.decide.schedule import Schedule
 from autoscaler.net.tls import Tls
 
 PLUGIN_KINDS = ("apm", "strategy", "target")
 UNUSED = "Has no effect."
 ANY = "*"
-APPLICATION_SIZING = "app-sizing"
-"""How the names of the Enterprise drivers begin."""
 
 
 class KeyType(enum.Enum):
@@ -159,7 +157,8 @@ class PolicyEval:
 
     @property
     def slots(self) -> Mapping[str, int]:
-        return {kind: self.workers.get(kind, 10) for kind in ("cluster", "horizontal")}
+        kinds = ("cluster", "horizontal", *SIZING_TYPES)
+        return {kind: self.workers.get(kind, 10) for kind in kinds}
 
 
 @frozen(kw_only=True)

@@ -5,7 +5,14 @@ import re
 from collections.abc import Collection, Iterator
 
 from autoscaler.config import connections, layers
-from autoscaler.config.agent import ANY, PLUGIN_KINDS, UNUSED, HighAvailability, Nomad
+from autoscaler.config.agent import (
+    ANY,
+    PLUGIN_KINDS,
+    UNUSED,
+    ApplicationSizing,
+    HighAvailability,
+    Nomad,
+)
 from autoscaler.config.layers import MergedConfig
 from autoscaler.config.origins import Installed
 from autoscaler.config.problems import Problem, Problems, suggest
@@ -16,13 +23,11 @@ from autoscaler.net.address import Address
 
 LOG_LEVELS = ("trace", "debug", "info", "warn", "error", "off")
 MAX_SHARDS = 64
+_MOST_RESIZES = 32
 # Nomad allows 128 characters, and sharding adds up to 36.
 _LONGEST_PATH = {False: 128, True: 92}
 _PAUSE_PATH = re.compile(r"(?=.{1,40}$)(?!nomad/|nomad$)[\w~-]+(/[\w~-]+)*", re.A)
-_WHY_UNUSED = {
-    "dynamic_application_sizing": "dynamic_application_sizing is not supported",
-    "telemetry": "Circonus is not supported",
-}
+_LABEL = re.compile(r"[a-zA-Z_]\w*", re.A)
 
 
 def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
@@ -64,6 +69,8 @@ def lint_agent(merged: MergedConfig, rules: Rules, problems: Problems) -> None:
         note("policy", "pause_namespace", "must name one namespace")
     if policy.watch and not policy.dir:
         note("policy", "watch", "has no effect without dir", is_error=False)
+    for key, cause in _faults_in_sizing(config.dynamic_application_sizing):
+        note("dynamic_application_sizing", key, cause)
     _warn_of_unused_keys(merged, problems)
     _warn_of_idle_grants(merged, problems)
     for key in (key for key in connections.SINKS if getattr(config.telemetry, key)):
@@ -107,6 +114,20 @@ def faults_in(settings: HighAvailability) -> Iterator[tuple[str, str]]:
         yield "shards", "has no effect unless enabled is true"
 
 
+def _faults_in_sizing(settings: ApplicationSizing) -> Iterator[tuple[str, str]]:
+    if not _PAUSE_PATH.fullmatch(settings.variable_path):
+        yield "variable_path", "must be at most 40 letters, digits and - _ ~ /, outside nomad/"
+    if "*" in settings.variable_namespace:
+        yield "variable_namespace", "must name one namespace"
+    if settings.max_parallel > _MOST_RESIZES:
+        yield "max_parallel", f"must be at most {_MOST_RESIZES}"
+    if settings.metrics_preload_threshold > 30 * 86_400:
+        yield "metrics_preload_threshold", "must be at most 720h"
+    for key in ("namespace_label", "job_label", "group_label", "task_label"):
+        if not _LABEL.fullmatch(getattr(settings, key)):
+            yield key, "must be the name of a Prometheus label"
+
+
 def _is_host(text: str) -> bool:
     try:
         ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
@@ -118,9 +139,9 @@ def _is_host(text: str) -> bool:
 def _warn_of_unused_keys(merged: MergedConfig, problems: Problems) -> None:
     # The keys of policy_eval that do nothing here do nothing in nomad-autoscaler either.
     for key in layers.schema_keys():
-        why = _WHY_UNUSED.get(key.path[0])
-        if why and key.help == UNUSED and key.path in merged.places:
-            problems.warn(merged.places[key.path], f"{'.'.join(key.path)} has no effect: {why}")
+        if key.path[0] == "telemetry" and key.help == UNUSED and key.path in merged.places:
+            message = f"{'.'.join(key.path)} has no effect: Circonus is not supported"
+            problems.warn(merged.places[key.path], message)
 
 
 def _warn_of_idle_grants(merged: MergedConfig, problems: Problems) -> None:

@@ -75,6 +75,10 @@ class Catalog:
     def drafts(self) -> list[PolicyDraft]:
         return [entry.latest for entry in self._entries.values()]
 
+    def draft(self, policy_id: str) -> PolicyDraft | None:
+        entry = self._entries.get(policy_id)
+        return entry.latest if entry else None
+
     def listed(self) -> Iterator[ListedPolicy]:
         return (entry.listed() for entry in self._entries.values())
 

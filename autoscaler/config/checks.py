@@ -3,7 +3,6 @@
 from decimal import Decimal
 
 from autoscaler.config import policy_lint, threshold_lint
-from autoscaler.config.agent import APPLICATION_SIZING
 from autoscaler.config.behavior import read_fallback
 from autoscaler.config.nomad_query import GroupQuery, parse_query, query_if_valid
 from autoscaler.config.origins import Installed
@@ -11,6 +10,7 @@ from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.rules import Rules
 from autoscaler.config.schedules import read_schedule
 from autoscaler.decide.policy import DEFAULT_WARMUP, Check, OnError
+from autoscaler.decide.sizing import strategies as sizing
 from autoscaler.decide.strategies import RULES, Threshold
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config, PluginError
@@ -148,8 +148,8 @@ def _warn_of_syntax(block: Reader, driver: SourceDriver | None, query: str) -> N
 
 
 def _check_strategy(block: Reader, check: Check, rules: Rules) -> None:
-    if check.strategy.startswith(APPLICATION_SIZING):
-        block.error("", "dynamic application sizing is not supported")
+    if rules.driver("strategy", check.strategy) in sizing.KEYS:
+        block.error("", 'this strategy is for the scaling "cpu" or "mem" block of a task')
         return
     rules.check_plugin("strategy", check.strategy, block)
     origin = rules.origins.get(("strategy", check.strategy))

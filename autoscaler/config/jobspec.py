@@ -1,5 +1,7 @@
 """Finds the policies in jobspecs, and in what Nomad's API makes of them."""
 
+import json
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 
 from attrs import evolve
@@ -9,9 +11,12 @@ from autoscaler.config.document import Body, Item, Packed, first_unknown
 from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.problems import Place, Problem, Problems
 from autoscaler.config.reader import Dialect, Reader
+from autoscaler.decide.policy import SIZING_TYPES
+from autoscaler.decide.sizing.values import TaskKey
 from autoscaler.sdk import Config
 
 _API_KEYS = ("Enabled", "Type", "Min", "Max", "Policy")
+_NO_MAX = -1
 
 
 def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0) -> PolicyDraft:
@@ -30,7 +35,8 @@ def api_draft(policy_id: str, owner: Config, scaling: Body, default_min: int = 0
 def fetched_draft(policy_id: str, owner: Config, scaling: Mapping[str, object]) -> PolicyDraft:
     """The same, from Nomad's own reply. Thousands of these stay in memory."""
     shown = _shown(owner)
-    where = ", ".join(f'{key.lower()} "{shown.get(key)}"' for key in ("Namespace", "Job", "Group"))
+    keys = ("Namespace", "Job", "Group", *["Task"] * ("Task" in shown))
+    where = ", ".join(f'{key.lower()} "{shown.get(key)}"' for key in keys)
     wanted = {key.lower(): value for key, value in scaling.items() if key in _API_KEYS}
     refusal = limits.refusal(wanted, owner.values(), Place(where), wanted.get("enabled"))
     return PolicyDraft(
@@ -40,6 +46,17 @@ def fetched_draft(policy_id: str, owner: Config, scaling: Mapping[str, object]) 
         dialect=Dialect.JOBSPEC,
         owner=owner,
     )
+
+
+def fetched_task_draft(task: TaskKey, scaling: Mapping[str, object]) -> PolicyDraft | None:
+    """Of one of a task's `ScalingPolicies`, which Nomad gives no ID."""
+    if (resource := SIZING_TYPES.get(str(scaling.get("Type")))) is None:
+        return None
+    names = [*task, resource.value]
+    owner = dict(zip(("Namespace", "Job", "Group", "Task", "Resource"), names, strict=True))
+    policy_id = str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(names)))
+    written = {key: value for key, value in scaling.items() if (key, value) != ("Max", _NO_MAX)}
+    return fetched_draft(policy_id, owner, written)
 
 
 def _shown(owner: Config) -> Config:
@@ -69,33 +86,48 @@ def _hcl_drafts(job: Reader) -> Iterator[PolicyDraft]:
     for group in job.blocks("group", labelled=True):
         owner = _owner(job.body, "namespace", job.body.text("id") or job.label, group.label)
         if scaling := group.block("scaling"):
-            name = job_policy_name(owner)
             counts = () if scaling.has("min") else group.body.all("count")
             needed = (*job.body.all("namespace"), *job.body.all("id"), *counts)
             _warn_if_never_scaled(job, scaling, "periodic", "parameterized", "type")
-            yield PolicyDraft(
-                id=name,
-                name=name,
-                body=limits.within_limits(scaling.body, owner.values()),
-                dialect=Dialect.JOBSPEC,
-                owner=owner,
-                default_min=_count(group.body.text("count")),
-                namespace_is_known=not job.is_deferred("namespace"),
-                unknown=_unknown((*needed, *scaling.body.items)),
-            )
+            draft = _hcl_draft(job, owner, scaling, needed)
+            yield evolve(draft, default_min=_count(group.body.text("count")))
         for task in group.blocks("task", labelled=True):
-            if task.has("scaling"):
-                task.warn("scaling", "dynamic application sizing is not supported")
+            for scaling in task.blocks("scaling", labelled=True):
+                if (resource := SIZING_TYPES.get(f"vertical_{scaling.label.lower()}")) is None:
+                    scaling.error("", 'a task\'s scaling block is labelled "cpu" or "mem"')
+                    continue
+                its_owner = {**owner, "Task": task.label, "Resource": resource.value}
+                needed = (*job.body.all("namespace"), *job.body.all("id"))
+                yield _hcl_draft(job, its_owner, scaling, needed)
+
+
+def _hcl_draft(job: Reader, owner: Config, scaling: Reader, needed: Iterable[Item]) -> PolicyDraft:
+    return PolicyDraft(
+        id=job_policy_name(owner),
+        name=job_policy_name(owner),
+        body=limits.within_limits(scaling.body, owner.values()),
+        dialect=Dialect.JOBSPEC,
+        owner=owner,
+        namespace_is_known=not job.is_deferred("namespace"),
+        unknown=_unknown((*needed, *scaling.body.items)),
+    )
 
 
 def _api_drafts(job: Reader) -> Iterator[PolicyDraft]:
     name = job.body.text("ID") or job.body.text("Name")
     for group in job.blocks("TaskGroups"):
+        owner = _owner(job.body, "Namespace", name, group.body.text("Name"))
         if scaling := group.block("Scaling"):
-            owner = _owner(job.body, "Namespace", name, group.body.text("Name"))
             count = _count(group.body.text("Count"))
             _warn_if_never_scaled(job, scaling, "Periodic", "ParameterizedJob", "Type")
             yield api_draft(job_policy_name(owner), owner, scaling.body, count)
+        for task in group.blocks("Tasks"):
+            for scaling in task.blocks("ScalingPolicies"):
+                if resource := SIZING_TYPES.get(scaling.body.text("Type")):
+                    own = {**owner, "Task": task.body.text("Name"), "Resource": resource.value}
+                    items = (e for e in scaling.body.items if (e.key, e.value) != ("Max", _NO_MAX))
+                    body = evolve(scaling.body, items=tuple(items))
+                    yield api_draft(job_policy_name(own), own, body)
 
 
 def _unknown(items: Iterable[Item]) -> Problem | None:

@@ -14,11 +14,16 @@ from autoscaler.config.problems import Place, Problems, UnreadableFile, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.timeouts import read_timeouts
 from autoscaler.decide.policy import Timeouts
+from autoscaler.decide.sizing import strategies as sizing
 from autoscaler.decide.strategies import RULES
 
 KeyPath: TypeAlias = tuple[str, ...]
 
-_DEFAULT_PLUGINS = {"apm": ("nomad-apm",), "strategy": tuple(RULES), "target": ("nomad-target",)}
+_DEFAULT_PLUGINS = {
+    "apm": ("nomad-apm",),
+    "strategy": (*RULES, *sizing.KEYS),
+    "target": ("nomad-target", "app-sizing-nomad"),
+}
 """Loaded without a block, each under its own name."""
 
 

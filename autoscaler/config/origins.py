@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
 
-from autoscaler.config.agent import APPLICATION_SIZING, PLUGIN_KINDS
+from autoscaler.config.agent import PLUGIN_KINDS
 from autoscaler.config.layers import MergedConfig
 from autoscaler.config.problems import Problems, suggest
 from autoscaler.drivers.descriptors import Drivers
@@ -63,10 +63,7 @@ def find(
             path = Path(merged.config.plugin_dir, plugin.driver)
             place, title = merged.place(kind, name, "driver"), f'{kind} "{name}"'
             binary = binary_at(path)
-            if plugin.driver.startswith(APPLICATION_SIZING):
-                why = "dynamic application sizing is not supported"
-                problems.warn(place, f"{title} has no effect: {why}")
-            elif plugin.driver not in built_in.of(kind):
+            if plugin.driver not in built_in.of(kind):
                 try:
                     found[kind, name] = binary or _installed(kind, plugin.driver, path, built_in)
                 except PluginError as error:

@@ -41,7 +41,7 @@ def read_target(target: Reader, owner: Config, rules: Rules) -> Config | None:
     elif driver:
         config["Namespace"] = config.get("Namespace") or "default"
         _allow(target, driver.policy_keys)
-        for key in ("Job", "Group"):
+        for key in (key for key in ("Job", "Group", "Task") if key in driver.policy_keys):
             if config.get(key) == "" or not (key in config or target.has(key)):
                 target.error(key, f"{key} is required")
         target.attempt(driver.check_policy, agent or {}, written)

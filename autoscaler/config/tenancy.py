@@ -17,6 +17,7 @@ from autoscaler.decide.policy import Check
 from autoscaler.sdk import Config
 
 _LONGEST_NAME = 128  # Of a namespace, in Nomad.
+_OF_JOBS = ("nomad-target", "app-sizing-nomad")
 
 
 @frozen
@@ -32,7 +33,7 @@ class Tenant:
         if not (driver := self.rules.configured_driver("target", name)) and self.rules.plugins:
             return  # That there is no such target is an error already, and no grant would help.
         # Only of the built-in driver is it known what a call reaches.
-        built_in = self.rules.driver("target", name) == "nomad-target"
+        built_in = self.rules.driver("target", name) in _OF_JOBS
         at_home = built_in and ("target", name) not in self.rules.elsewhere
         namespace = config.get("Namespace") or "default"
         if self.rules.policy.source.nomad.own_job_only:
@@ -43,7 +44,7 @@ class Tenant:
         if not at_home:
             why = "may reach another Nomad" if built_in else "is not the built-in nomad-target"
             self._need(block, "", f"use target {_quoted(name)}, which {why}", "targets", name)
-        if driver == "nomad-target":
+        if driver in _OF_JOBS:
             self._need_namespace(block, "Namespace", "scale", namespace)
 
     def check_query(self, block: Reader, check: Check, target: Config) -> None:

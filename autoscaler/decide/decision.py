@@ -16,6 +16,7 @@ from autoscaler.decide.shaping import Adjustment, Shaping, shape
 from autoscaler.decide.stabilization import StabilizationWindow, resumed
 from autoscaler.decide.votes import Ballot, Failure, Vote
 from autoscaler.sdk import Action, Direction, Status
+from autoscaler.sdk._values import Restriction
 from autoscaler.text.duration import span
 
 # Each call makes a version of the job, and one whose deployment fails at once must not loop.
@@ -47,6 +48,7 @@ class Hold(enum.StrEnum):
     RELEASE_FAILED = "release-failed"
     NOT_SCALABLE = "not-scalable"
     BLOCKED = "blocked"
+    ADVISED = "advised"
 
 
 HELD_BY_A_PIN = (Hold.STEADY, Hold.CONVERGING, Hold.BOUNDS, Hold.SCHEDULE)
@@ -118,7 +120,8 @@ def outside_schedule(policy: Policy, now: float) -> Decision:
 def needs_checks(policy: Policy, status: Status) -> bool:
     """Whether votes could matter. A count out of bounds must not wait for a slow metric."""
     never = status.restriction is not None and status.restriction.state == "not-scalable"
-    return not (status.stopped or never) and policy.min <= status.desired <= policy.max_for(status)
+    is_decided = status.stopped or never or status.undo
+    return not is_decided and policy.min <= status.desired <= policy.max_for(status)
 
 
 def decide(
@@ -155,7 +158,7 @@ def decide(
     if isinstance(result, _Held) and _is_to_be_repeated(policy, status, history, now):
         why = f"the target gave up with {status.running} running"
         result = _Wanted(status.desired, f"asking for {status.desired} again because {why}")
-    if restriction := None if status.stopped else status.restriction:
+    if restriction := _restriction(status, result):
         lead = f"{result.count} is wanted, but " if isinstance(result, _Wanted) else ""
         result = _Held(Hold(restriction.state), lead + restriction.reason)
     if isinstance(result, _Wanted) and pause and pause.holds(_direction(status, result)):
@@ -177,6 +180,14 @@ def decide(
         hold=result.hold if isinstance(result, _Held) else None,
         action=_action(policy, status, result) if isinstance(result, _Wanted) else None,
     )
+
+
+def _restriction(status: Status, result: _Wanted | _Held) -> Restriction | None:
+    restriction = None if status.stopped else status.restriction
+    if restriction is None or Hold(restriction.state) is not Hold.ADVISED:
+        return restriction
+    holds = isinstance(result, _Wanted) and restriction.only in (None, _direction(status, result))
+    return restriction if holds else None
 
 
 def _restored(
@@ -238,6 +249,8 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     count = status.desired
     if status.stopped:
         return _Held(Hold.STOPPED, "the target is stopped")
+    if undo := status.undo:
+        return _Wanted(undo.size, undo.reason, restores=undo.size)
     if limit := _pinned_limit(policy, status):
         way = Direction.between(count, limit.count)
         return evolve(limit, reason=f"scaling {way} because {limit.reason}")

@@ -7,9 +7,14 @@ from attrs import evolve, field, frozen
 from autoscaler.decide.behavior import Behavior, Fallback, ToZero
 from autoscaler.decide.pause import Pin
 from autoscaler.decide.schedule import Schedule
+from autoscaler.decide.sizing.values import Resource
 from autoscaler.sdk import Config, Direction, Status
 
 DEFAULT_WARMUP = 60.0
+SIZING_TYPES = {f"vertical_{each.label}": each for each in Resource}
+TASKS_FEED = "nomad-tasks"
+NO_MAX = 10**9
+"""The max of a task's policy that sets none."""
 
 
 class OnError(enum.StrEnum):
@@ -89,6 +94,8 @@ class Policy:
     behavior: Behavior | None = None
     to_zero: ToZero | None = None
     scheduled_mins: tuple[ScheduledMin, ...] = ()
+    applies: bool = False
+    """It sizes a task, and says `apply = true`."""
     pin: Pin | None = None
     raised_by: ScheduledMin | None = None
     is_max_pinned: bool = False
@@ -124,6 +131,16 @@ class Policy:
         return evolve(policy, min=0 if pin.min is None else low, schedule=None, checks=())
 
     @property
+    def resource(self) -> Resource | None:
+        """What it sizes, if it sizes a task. Its count is then what the task reserves of that."""
+        return SIZING_TYPES.get(self.type)
+
+    @property
+    def feed(self) -> str:
+        """What supplies it. Nomad lists the policies of groups, but not those of tasks."""
+        return TASKS_FEED if self.resource and self.origin == "nomad" else self.origin
+
+    @property
     def stabilizes(self) -> bool:
         return bool(self.behavior or self.to_zero) or any(each.fallback for each in self.checks)
 
@@ -132,6 +149,9 @@ class Policy:
 
     def max_for(self, status: Status) -> int:
         """A heavy instance can take a count past max, with no way down but to go far below it."""
+        if self.resource and not self.is_max_pinned:
+            # A task that is cut to max unseen may be killed, so only its check shrinks it.
+            return max(self.max, status.desired)
         return status.desired if 0 < status.desired - self.max < status.least_step else self.max
 
     def plugin_names(self, kind: str) -> list[str]:

@@ -107,7 +107,8 @@ class Evaluator:
         elif known.unconfirmed or self._is_a_node_group:
             return  # Our own write, or a step of our own scale-in.
         else:
-            wanted, reason = None, "the count was changed by someone else"
+            what = "size" if self.run.policy.resource else "count"
+            wanted, reason = None, f"the {what} was changed by someone else"
         self.own.scaled_by_others()
         event = partial(ScaledByOthers, policy=self.run.policy, target=self.run.state.target)
         before, count = known.desired, status.desired
@@ -159,7 +160,10 @@ class Evaluator:
             landed, count = status.desired != write.before, status.desired
             emit(ScaleReadBack(policy=policy, target=state.target, landed=landed, count=count))
         # A node group's count also moves by the steps of a scale-in, which are logged as such.
-        if changed_behind_our_back(known, status) and not self._is_a_node_group:
+        # A task's size is reset by every plain `nomad job run`, and has no events to go by.
+        if changed_behind_our_back(known, status) and not (
+            self._is_a_node_group or policy.resource
+        ):
             cause = f"from {known.desired} to {status.desired} with no scaling event"
             if status.set_by_release:
                 cause += ", as by a deploy; `nomad job run -preserve-counts` keeps it"

@@ -75,7 +75,8 @@ class NomadClient:
         path, needs = "/v1/scaling/policies", capability("list-scaling-policies", namespace)
         reply = await self.send("GET", path, namespace, WATCHES, params, needs=needs)
         stubs = await api.structure_list(reply.json(), api.PolicyStub, "list of scaling policies")
-        return stubs, index_of(reply)
+        # Only Nomad Enterprise lists those of tasks, so they are found in their jobs.
+        return [each for each in stubs if not each.target.get("Task")], index_of(reply)
 
     async def policy(self, namespace: str, policy_id: str) -> dict[str, Any] | None:
         needs = capability("read-scaling-policy", namespace)
@@ -114,11 +115,17 @@ class NomadClient:
         await self.send("GET", path, namespace, EVENTS, needs=needs, listen=listen)
 
     async def find(
-        self, path: str, namespace: str, kind: type[T], budget: Budget = READS, needs: str = ""
+        self,
+        path: str,
+        namespace: str,
+        kind: type[T],
+        budget: Budget = READS,
+        needs: str = "",
+        params: Mapping[str, str] | None = None,
     ) -> T | None:
         """GET one object, or None for a 404. `needs` is the right it takes, by default read-job."""
         needs = needs or capability("read-job", namespace)
-        reply = await self._get(path, namespace, budget, needs)
+        reply = await self._get(path, namespace, budget, needs, params)
         return api.structure(reply.json(), kind, f"reply to {path}") if reply else None
 
     async def find_all(self, path: str, namespace: str, kind: type[T]) -> list[T]:
@@ -126,9 +133,16 @@ class NomadClient:
         reply = await self._get(path, namespace, READS, capability("read-job", namespace))
         return await api.structure_list(reply.json() if reply else [], kind, f"reply to {path}")
 
-    async def _get(self, path: str, namespace: str, budget: Budget, needs: str) -> Reply | None:
+    async def _get(
+        self,
+        path: str,
+        namespace: str,
+        budget: Budget,
+        needs: str,
+        params: Mapping[str, str] | None = None,
+    ) -> Reply | None:
         try:
-            return await self.send("GET", path, namespace, budget, needs=needs)
+            return await self.send("GET", path, namespace, budget, params, needs=needs)
         except NomadError as error:
             if error.status == 404:
                 return None

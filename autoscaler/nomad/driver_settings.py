@@ -1,4 +1,4 @@
-"""The settings of `nomad-apm` and `nomad-target`, which the agent builds itself."""
+"""The settings of the drivers for Nomad, which the agent builds itself."""
 
 import attrs
 from attrs import frozen
@@ -51,4 +51,9 @@ TARGET = TargetDriver(
     policy_keys=("Job", "Group", "Namespace", _END_OWN_DEPLOYMENTS),
     check_config=NomadTargetSettings.parse,
     check_policy=_check_policy,
+)
+SIZING_TARGET = TargetDriver(
+    name="app-sizing-nomad",
+    keys=tuple(NOMAD_KEYS),
+    policy_keys=("Region", "Namespace", "Job", "Group", "Task", "Resource"),
 )

@@ -31,6 +31,7 @@ class Deployment:
 
     id: str = ""
     job_version: int = 0
+    job_create_index: int = 0
     status: str = ""
     status_description: str = ""
     task_groups: dict[str, GroupProgress] = Factory(dict)
@@ -120,6 +121,9 @@ class JobClient:
             self._path("deployment"), self.namespace, kind
         )
         return found
+
+    async def deployments(self) -> list[Deployment]:
+        return await self.nomad.find_all(self._path("deployments"), self.namespace, Deployment)
 
     async def allocations(self) -> list[VersionedAllocation]:
         return await self.nomad.find_all(

@@ -1,4 +1,4 @@
-"""Keeps a job's scale calls apart from each other, and from the reads of its scale status.
+"""Keeps a job's writes apart from each other, and from the reads of its scale status.
 
 Before 1.8.2, each call stores the whole job as it was when the call began, so of two that scale
 different groups at once, one undoes the other.
@@ -8,6 +8,7 @@ server dies if the two meet. The agent goes on evaluating while it writes, so th
 """
 
 import contextlib
+import math
 from collections.abc import AsyncIterator, Hashable
 
 import trio
@@ -19,6 +20,8 @@ _LONGEST_TURN = 1.0
 
 @define(eq=False)
 class _Turn:
+    writes: bool
+    alone: bool
     ends_by: float = 0.0
     begun: trio.Event = Factory(trio.Event)
     done: trio.Event = Factory(trio.Event)
@@ -29,16 +32,20 @@ _turns = trio.lowlevel.RunVar[dict[tuple[Hashable, bool], list[_Turn]]]("job tur
 
 
 @contextlib.asynccontextmanager
-async def turn_at(job: Hashable, *, writes: bool) -> AsyncIterator[None]:
-    """Wait for the calls that came first. Only reads may overlap."""
+async def turn_at(job: Hashable, *, writes: bool, alone: bool = False) -> AsyncIterator[None]:
+    """Wait for the calls that came first. Only reads may overlap.
+
+    Between a write that goes `alone` and any other, the later waits however long the earlier takes.
+    """
     _turns.set(turns := _turns.get({}))
     ahead = [*turns.get((job, True), ()), *(turns.get((job, False), ()) if writes else ())]
-    key, turn = (job, writes), _Turn()
+    key, turn = (job, writes), _Turn(writes, alone)
     turns.setdefault(key, []).append(turn)
     try:
         for earlier in ahead:
             await earlier.begun.wait()
-            with trio.move_on_at(earlier.ends_by):
+            in_full = writes and earlier.writes and (alone or earlier.alone)
+            with trio.move_on_at(math.inf if in_full else earlier.ends_by):
                 await earlier.done.wait()
         turn.ends_by = trio.current_time() + _LONGEST_TURN
         turn.begun.set()

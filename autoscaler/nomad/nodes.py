@@ -8,7 +8,7 @@ from attrs import define, field, frozen
 
 from autoscaler.net.connection_pools import Budget
 from autoscaler.net.http import Reply, segment
-from autoscaler.nomad import api, paging
+from autoscaler.nomad import api, job_updates, paging
 from autoscaler.nomad.client import (
     READS,
     WRITES,
@@ -21,7 +21,7 @@ from autoscaler.nomad.client import (
 from autoscaler.nomad.job_api import JobSummary
 from autoscaler.nomad.jobspec_api import JobKey, JobSpec
 from autoscaler.nomad.node_api import Node
-from autoscaler.nomad.placement_api import Evaluation, JobPlan, PlacedAllocation
+from autoscaler.nomad.placement_api import Evaluation, PlacedAllocation
 from autoscaler.sdk import PluginError, Refused
 
 T = TypeVar("T")
@@ -135,15 +135,7 @@ class NodeClient:
             return []
         avoid = [{"LTarget": "${node.unique.id}", "Operand": "!=", "RTarget": n} for n in node_ids]
         job["Constraints"] = [*(job.get("Constraints") or ()), *avoid]
-        # Or the plan would cover only the first step of a rolling update.
-        for spec in (job, *(job.get("TaskGroups") or ())):
-            spec["Update"] = (spec.get("Update") or {}) | {"MaxParallel": 0, "Canary": 0}
-            spec["Update"]["AutoPromote"] = False
-        needs = capability("plan-job", namespace)
-        reply = await self.nomad.send(
-            "POST", f"{path}/plan", namespace, READS, body={"Job": job}, needs=needs
-        )
-        return list(api.structure(reply.json(), JobPlan, "plan").failed)
+        return await job_updates.unplaced(self.nomad, namespace, job)
 
     async def drain(
         self, node_id: str, deadline: float, ignore_system: bool, meta: Mapping[str, str]

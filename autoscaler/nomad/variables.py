@@ -84,6 +84,11 @@ class VariableClient:
     ) -> None:
         await self._send("PUT", path, {}, {"Path": path, "Items": items}, budget=budget)
 
+    async def replace(self, path: str, items: Mapping[str, str], index: int) -> bool:
+        """Only if the variable has this ModifyIndex, or with 0, does not exist."""
+        body, cas = {"Path": path, "Items": items}, {"cas": str(index)}
+        return bool(await self._send("PUT", path, cas, body, no=(409,), budget=client.WRITES))
+
     async def delete(self, path: str) -> None:
         await self._send("DELETE", path, {}, None, no=(204, 404, 409))
 

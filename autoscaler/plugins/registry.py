@@ -2,6 +2,7 @@
 
 import importlib
 
+from autoscaler.decide.sizing import strategies as sizing
 from autoscaler.decide.strategies import RULES
 from autoscaler.drivers.descriptors import Driver, Drivers, SourceDriver, TargetDriver
 
@@ -27,13 +28,13 @@ _DECLARED = [
     if isinstance(each, Driver)
 ]
 
+_STRATEGIES = {name: rule.KEYS for name, rule in RULES.items()} | sizing.KEYS
+
 BUILT_IN = Drivers(
     sources={each.name: each for each in _DECLARED if isinstance(each, SourceDriver)},
     strategies={
-        name: Driver(
-            kind="strategy", name=name, policy_keys=tuple(rule.KEYS), warns_of_unknown_keys=False
-        )
-        for name, rule in RULES.items()
+        name: Driver(kind="strategy", name=name, policy_keys=keys, warns_of_unknown_keys=False)
+        for name, keys in _STRATEGIES.items()
     },
     targets={each.name: each for each in _DECLARED if isinstance(each, TargetDriver)},
 )

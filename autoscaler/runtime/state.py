@@ -125,13 +125,13 @@ class PolicyStore:
         if state is None or state.target != target:
             state = self.states[policy.id] = PolicyState(policy, target, ticks)
         state.ticks.resume(ticks)
-        state.policy, self.origins[policy.id] = policy, policy.origin
+        state.policy, self.origins[policy.id] = policy, policy.feed
         state.pace.slow_after = min(_SLOW_TURN, policy.deadline("status"), policy.deadline("scale"))
         self.refused.pop(policy.id, None)
         return state
 
     def refuse(self, policy: Policy, cause: str) -> None:
-        self.refused[policy.id], self.origins[policy.id] = cause, policy.origin
+        self.refused[policy.id], self.origins[policy.id] = cause, policy.feed
 
     def forget(self, policy_id: str) -> PolicyState | None:
         self.refused.pop(policy_id, None)

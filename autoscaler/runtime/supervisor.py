@@ -176,6 +176,10 @@ class SourceFeed:
             self.retain(())
             store.readable.pop(self._origin, None)
 
+    def confirmed_by(self, confirm: Callable[[str], Awaitable[bool]]) -> None:
+        """For a source without which the agent is ready all the same."""
+        self._supervisor.runtime.store.confirmers[self._origin] = confirm
+
     def put(self, policy_id: str, policy: Policy | None) -> None:
         self._supervisor.put(policy_id, policy)
 
@@ -187,7 +191,7 @@ class SourceFeed:
         return state.ticks.due if state and not state.ticks.owed else -math.inf
 
     def failed(self, error: BaseException) -> None:
-        self._supervisor.runtime.store.readable[self._origin] = False
+        self._set_readable(False)
         cause = bugs.explain(error) or type(error).__name__
         self._report(self._origin, "cannot read policies; retrying", cause)
 
@@ -195,8 +199,12 @@ class SourceFeed:
         self._report((self._origin, "one"), "cannot read a policy; retrying", cause)
 
     def recovered(self) -> None:
-        self._supervisor.runtime.store.readable[self._origin] = True
+        self._set_readable(True)
         self._report(self._origin)
+
+    def _set_readable(self, is_readable: bool) -> None:
+        if self._origin in (readable := self._supervisor.runtime.store.readable):
+            readable[self._origin] = is_readable
 
     def _report(self, key: Hashable, message: str = "", cause: str = "") -> None:
         """With no cause, the condition ends."""

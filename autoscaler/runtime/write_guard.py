@@ -37,7 +37,7 @@ class WriteGuard:
         index, which fails the write, and one that changed earlier is seen here.
         """
         policy, store = self.policy, self.runtime.store
-        if confirm := store.confirmers.get(policy.origin):
+        if confirm := store.confirmers.get(policy.feed):
             same = await bounded(_CONFIRM_DEADLINE, partial(confirm, policy.id))
             if isinstance(same, Failed):
                 why = (

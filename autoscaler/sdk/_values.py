@@ -118,7 +118,16 @@ class Event:
 class Restriction(NamedTuple):
     """Internal: why a job may not be scaled either way, and the state that its policy shows."""
 
-    state: Literal["release-failed", "not-scalable", "blocked"]
+    state: Literal["release-failed", "not-scalable", "blocked", "advised"]
+    reason: str
+    only: Direction | None = None
+    """For "advised", which shows only while a change is wanted: the one way that it holds."""
+
+
+class Undo(NamedTuple):
+    """Internal: the size that a task had before a resize that has done harm."""
+
+    size: int
     reason: str
 
 
@@ -145,7 +154,8 @@ class Status:
     set_by_release: bool = False
     """`desired` comes from a deploy and not from a scale call, so an earlier one is restored."""
     restriction: Restriction | None = None
-    """For the built-in `nomad-target`."""
+    undo: Undo | None = None
+    """These two are for the built-in targets."""
     abandoned: bool = False
     """The target has given up on reaching `desired`, and tries again if it is asked again."""
     shrinking_to: Count | None = None

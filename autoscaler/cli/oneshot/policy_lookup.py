@@ -1,6 +1,7 @@
 """Finds policies where the agent would, with no agent running."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import trio
 from attrs import frozen
@@ -17,8 +18,13 @@ from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.policy_cache import owner_of
 from autoscaler.nomad.policy_watch import fetch_draft
 from autoscaler.sdk import PluginError
+from autoscaler.tasks.concurrency import for_each
+from autoscaler.tasks.deadline import Failed, bounded
+from autoscaler.vertical import discovery
+from autoscaler.vertical.jobs import JobReadings
 
 _DEADLINE = 30.0
+_JOBS_AT_ONCE = 8
 
 
 @frozen
@@ -66,9 +72,26 @@ async def all_policies(
         for stub in stubs:
             if not config.nomad.namespace or config.nomad.watches(owner_of(stub)["Namespace"]):
                 known.append(_InNomad(stub.id, job_policy_name(owner_of(stub)), stub))
+        of_tasks = await bounded(_DEADLINE, partial(_of_tasks, config, nomad))
+        if not isinstance(of_tasks, Failed):
+            known += of_tasks
+        elif not gaps:
+            gaps.append(f"the policies of tasks cannot be read: {of_tasks.reason}")
     if not config.policy.dir:
         gaps.append("for a policy in a file, give -config or -policy-dir")
     return known, gaps
+
+
+async def _of_tasks(config: AgentConfig, nomad: NomadClient) -> list[PolicyDraft]:
+    stubs, drafts = await discovery.jobs_with_policies(nomad, "*"), list[PolicyDraft]()
+
+    async def read(stub: discovery.JobStub) -> None:
+        if job := await JobReadings().read(nomad, stub.key):
+            drafts.extend(discovery.drafts_of(job))
+
+    seen = [e for e in stubs if not config.nomad.namespace or config.nomad.watches(e.namespace)]
+    await for_each(seen, _JOBS_AT_ONCE, read)
+    return sorted(drafts, key=lambda each: each.name)
 
 
 def in_file(path: str, variables: JobspecVariables) -> Sequence[PolicyDraft]:

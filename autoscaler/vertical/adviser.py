@@ -1,0 +1,131 @@
+"""A sizing policy's check: it learns its task's use, and votes as the recommender advises."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from functools import partial
+
+import trio
+from attrs import evolve, frozen
+
+from autoscaler.decide.sizing.recommender import advise
+from autoscaler.decide.sizing.usage import Usage
+from autoscaler.decide.sizing.values import STEP, Advice, Sample, SizingRule
+from autoscaler.sdk import Direction, PluginError, Point, Proposal, Query, Series, StrategyInput
+from autoscaler.tasks.deadline import Failed, bounded
+from autoscaler.vertical import usage_queries
+from autoscaler.vertical.state import Learned, SizeState
+from autoscaler.vertical.target import TaskTarget
+
+_DEADLINE = 30.0
+_RETRY_AFTER = 60.0
+# A step's last samples have to reach the source, and not all policies should ask at once.
+_LEAST_DELAY, _SPREAD = 40.0, 80
+_LEAST_GROWTH = 1.1
+
+
+@frozen
+class Adviser:
+    """It stands in as the check's source and as its strategy."""
+
+    target: TaskTarget
+    rule: SizingRule
+    turns: trio.CapacityLimiter
+    """Of the reads of all tasks, which must leave the source's connections to other policies."""
+
+    @property
+    def _own(self) -> SizeState:
+        return self.target.run.state.of(SizeState)
+
+    def _text(self) -> str:
+        target = self.target
+        return usage_queries.use(target.resource, target.plugin.settings, target.key)
+
+    def begin(self) -> Learned:
+        """What was learned of another query is of no use."""
+        own, basis = self._own, (self.target.run.policy.checks[0].source, hash(self._text()))
+        if own.learned is None or own.learned.basis != basis:
+            own.learned = Learned(basis, Usage(self.target.resource))
+        return own.learned
+
+    async def learn_forever(self, learned: Learned) -> None:
+        """Beside the policy's loop, which never waits for a week of history."""
+        run = self.target.run
+        delay = _LEAST_DELAY + zlib.crc32(run.policy.id.encode()) % _SPREAD
+        while True:
+            is_first = learned.read_until == -math.inf
+            await self.learn(learned, run.runtime.now() - delay)
+            if is_first and not learned.trouble:
+                run.state.wake()
+            left = learned.read_until + STEP + delay - run.runtime.now()
+            await trio.sleep(_RETRY_AFTER if learned.trouble else min(max(left, 1), STEP))
+
+    async def learn(self, learned: Learned, until: float) -> None:
+        end = until // STEP * STEP
+        oldest = end - self.target.plugin.settings.metrics_preload_threshold // STEP * STEP
+        if (start := max(learned.read_until + STEP, oldest)) > end:
+            return
+        async with self.turns:
+            found = await bounded(_DEADLINE, partial(self._samples, start, end))
+        if isinstance(found, Failed):
+            learned.trouble = found.reason
+            return
+        learned.usage.observe(found)
+        learned.read_until, learned.trouble = end, ""
+        learned.latest = found[-1].use if found and found[-1].time >= end - STEP else math.nan
+
+    async def _samples(self, start: float, end: float) -> list[Sample]:
+        target = self.target
+        reserved = usage_queries.reserved(target.resource, target.plugin.settings, target.key)
+        use = await self._points(self._text(), start, end)
+        sizes = dict(await self._points(reserved, start, end)) if use else {}
+        return [Sample(time, value, sizes.get(time)) for time, value in use]
+
+    async def _points(self, text: str, start: float, end: float) -> Sequence[Point]:
+        run = self.target.run
+        query = Query(text=text, start=start, end=end, step=STEP)
+        found = await run.plugins.sources[run.policy.checks[0].source].query(query)
+        if missing := next((each.missing for each in found if each.missing), ""):
+            raise PluginError(missing)
+        points = (point for each in found for point in each.points)
+        return sorted(each for each in points if start <= each.time <= end)
+
+    async def query(self, query: Query) -> Sequence[Series]:
+        """The task's latest use, for people to see, and what keeps it from shrinking."""
+        own, learned = self._own, self._own.learned
+        assert learned is not None
+        assert own.task is not None
+        trouble = learned.trouble and f"the task's use cannot be read: {learned.trouble}"
+        # Half of the time, so that a Nomad that hangs on them does not keep a task from growing.
+        left = trio.current_effective_deadline() - trio.current_time()
+        if isinstance(kills := await bounded(left / 2, self.target.kills), Failed):
+            trouble = trouble or f"memory kills cannot be read: {kills.reason}"
+        else:
+            for kill in kills:
+                learned.usage.killed(kill)
+        own.advice = advise(learned.usage, own.task, self.rule, query.end)
+        waits = "its history has yet to be read" if learned.read_until == -math.inf else ""
+        missing = trouble or waits or own.advice.missing
+        point = Point(query.end, learned.latest)
+        return [Series(points=(point,), missing=missing, warming=not trouble)]
+
+    async def run(self, given: StrategyInput) -> Proposal:
+        assert self._own.advice is not None
+        advice = self._within_reach(self._own.advice, given.desired)
+        direction = Direction.between(given.desired, advice.size)
+        lead = "" if direction is Direction.NONE else f"scaling {direction} because "
+        return Proposal(direction=direction, count=advice.size, reason=lead + advice.reason)
+
+    def _within_reach(self, advice: Advice, size: int) -> Advice:
+        own, most = self._own, self.target.run.policy.max
+        if most < advice.size < size:
+            return evolve(advice, size=size, reason=f"it needs more than max: {advice.reason}")
+        ceilings = [(own.memory_max, "its memory_max is")] * (own.memory_max > 0)
+        if trio.current_time() < own.ceiling[1]:
+            ceilings.append((own.ceiling[0], "Nomad has room for about"))
+        ceiling, what = min(ceilings, default=(advice.size, ""))
+        if advice.size <= max(ceiling, size):
+            return advice
+        why = f"{advice.reason}; it should have {advice.size}, but {what} {ceiling}"
+        # So small a step is not worth a restart.
+        return evolve(advice, size=ceiling if ceiling >= _LEAST_GROWTH * size else size, reason=why)
