@@ -18,8 +18,9 @@ class Call:
     """A request, or a call of a plugin that a fault has taken over."""
 
     kind: str
-    """Of Nomad: list, events, policy, status, job, allocations, stats, scale, deployment, nodes,
-    drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query or strategy."""
+    """Of Nomad: list, search, events, policy, status, job, allocations, stats, scale, deployment,
+    nodes, drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query or
+    strategy."""
     started: float
     service: str | None = None
     request: Request | None = None

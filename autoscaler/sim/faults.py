@@ -17,12 +17,12 @@ from autoscaler.sim.scenario.model import Fault
 log = structlog.get_logger(module="runtime")
 
 _JOBS = ("list", "events", "policy", "status", "job", "allocations", "stats", "scale", "deployment")
-_NOMAD = (*_JOBS, "nodes", "drain", "lock", "pauses")
+_NOMAD = (*_JOBS, "search", "nodes", "drain", "lock", "pauses")
 _CLOUD = ("describe", "resize", "terminate")
 _KINDS = {
     "all": (*_NOMAD, *_CLOUD, "query"),
     "nomad": _NOMAD,
-    "policies": ("list", "policy"),
+    "policies": ("list", "policy", "search"),
     "status": ("status", "job", "describe"),
     "scale": ("scale", "deployment", "resize"),
     "metrics": ("query", "stats"),
@@ -69,8 +69,10 @@ class Effect:
 class Faults:
     """A scenario's faults, and which of them strike a call."""
 
-    def __init__(self, scheduled: Sequence[Fault], chance: random.Random) -> None:
-        self._scheduled, self._chance = scheduled, chance
+    def __init__(self, scheduled: Sequence[Fault], seed: int) -> None:
+        self._scheduled, self._chance = scheduled, random.Random(f"{seed}/faults")
+        # Every agent searches, and that should not change which of its other calls are struck.
+        self._chance_of_a_search = random.Random(f"{seed}/faults/search")
         self._by_call = {
             kind: [f for f in scheduled if not f.in_plugin and kind in _KINDS[f.on]]
             for kind in _KINDS["all"]
@@ -95,7 +97,8 @@ class Faults:
             return False
         if fault.agent and not (call.request and call.request.sender == fault.agent):
             return False
-        return fault.rate == 1 or self._chance.random() < fault.rate
+        chance = self._chance_of_a_search if call.kind == "search" else self._chance
+        return fault.rate == 1 or chance.random() < fault.rate
 
 
 Intercept = Callable[[str, str, Config | None, bool], Awaitable[None]]

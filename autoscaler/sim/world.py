@@ -67,7 +67,7 @@ class World:
         self.nomad.before_scale = self.watchers.scaling
         self.nomad.before_fail = self.watchers.failing
         self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
-        self.faults = Faults(scenario.faults, random.Random(f"{seed}/faults"))
+        self.faults = Faults(scenario.faults, seed)
         self.wires = [
             Wire(self._handle, lambda to, n: to != NOMAD or self.nomad.admits(n), number)
             for number in range(1, scenario.agents + 1)
@@ -260,6 +260,8 @@ class World:
         elif path.startswith("/v1/deployment/"):
             job = self.state.deployments.jobs.get(path.rpartition("/")[2])
             kind, service = "deployment", self._by_job.get((job.namespace, job.id)) if job else None
+        elif path == "/v1/jobs" and request.params.get("filter") == server.WITH_TASK_POLICIES:
+            kind = "search"
         elif path in _OF_THE_CLUSTER or path.startswith(("/v1/node/", "/v1/acl/polic")):
             kind = "nodes" if request.method == "GET" else "drain"
             if self.cluster and path.startswith("/v1/node/"):

@@ -32,7 +32,7 @@ class EveryWaitEnds(Checker):
         self._limits |= dict.fromkeys(("job", "allocations"), max(status, query, scale))
         self._limits |= {"stats": query, "deployment": max(status, scale)}
         # Stated here and not imported, so that a change to the agent's limits has to be meant.
-        self._limits |= {"list": 30, "policy": 10, "lock": 10, "pauses": 10}
+        self._limits |= {"list": 30, "search": 30, "policy": 10, "lock": 10, "pauses": 10}
         self._limits["events"] = 5  # Until the stream is open.
         # The job says which group a policy belongs to, so it is part of a policy's fetch.
         self._limits["job"] = max(self._limits["job"], self._limits["policy"])

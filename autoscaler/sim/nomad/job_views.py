@@ -18,7 +18,8 @@ _CORE_MHZ = 2000
 
 def stub(job: SimJob) -> Json:
     identity = {"Namespace": job.namespace, "ID": job.id, "Type": job.type, "Status": job.status}
-    return identity | {"Stop": job.stopped, "JobModifyIndex": job.newest.index}
+    parent = job.spec.get("ParentID") or ""
+    return identity | {"ParentID": parent, "Stop": job.stopped, "JobModifyIndex": job.newest.index}
 
 
 def version(job: SimJob, which: SimJobVersion) -> Json:

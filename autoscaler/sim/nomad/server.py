@@ -23,6 +23,7 @@ EVENTS_PATH = "/v1/event/stream"
 LIST_PATH = "/v1/scaling/policies"
 EVALUATIONS_PATH = "/v1/evaluations"
 NAMESPACES_PATH = "/v1/namespaces"
+WITH_TASK_POLICIES = "any TaskGroups as g { any g.Tasks as t { t.ScalingPolicies is not empty } }"
 NO_STATS: Json = {"ResourceUsage": {"CpuStats": {}, "MemoryStats": {}}, "Timestamp": 0}
 
 _READ = {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job"}
@@ -41,6 +42,13 @@ _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "evaluations": job_views.evaluations,
     "summary": job_views.summary,
     "versions": lambda job: {"Versions": [job_views.version(job, each) for each in job.versions]},
+}
+_JOB_FILTERS: Mapping[str, Callable[[SimJob], bool]] = {
+    "": lambda job: True,
+    'Type == "system"': lambda job: job.type == "system",
+    WITH_TASK_POLICIES: lambda job: any(
+        task.get("ScalingPolicies") for group in job.groups.values() for task in group.spec["Tasks"]
+    ),
 }
 _JOB_WRITES = {"": "submit-job", "scale": "scale-job"}
 _JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan") if each]
@@ -225,9 +233,9 @@ class SimNomad:
         if request.method == "GET":
             visible = self._visible(request, namespace, "list-jobs")
             jobs = [job for job in self.state.jobs.values() if visible(job.namespace)]
-            if request.params.get("filter") == 'Type == "system"':
-                jobs = [job for job in jobs if job.type == "system"]
-            return json_reply(list(map(job_views.stub, jobs)))
+            if (passes := _JOB_FILTERS.get(request.params.get("filter", ""))) is None:
+                raise _Error(400, "the simulated Nomad does not know this filter")
+            return json_reply([job_views.stub(job) for job in jobs if passes(job)])
         body = request.json()
         self._require(request, body["Job"].get("Namespace") or namespace, "submit-job")
         job = self.state.register(body["Job"], preserve_counts=bool(body.get("PreserveCounts")))
