@@ -1,0 +1,103 @@
+"""The kills for want of memory that Nomad still knows of.
+
+It keeps a task's last ten events, for as long as it keeps the allocation.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from attrs import Factory, frozen
+
+from autoscaler.decide.sizing.values import Kill, TaskKey
+from autoscaler.net.http import Reply
+from autoscaler.nomad import api, paging
+from autoscaler.nomad.client import READS, NomadClient, NomadError, capability
+
+PATH = "/v1/allocations"
+FILTER = (
+    "any TaskStates as _, state { any state.Events as event "
+    '{ "oom_killed" in event.Details and event.Details.oom_killed == "true" } }'
+)
+# The list does not name a job's parent, but Nomad makes a run's ID from it.
+_RUN = re.compile(r"(/dispatch-([^/]*-)?\d+-[0-9a-f]{8})?(/periodic-\d+)?\Z")
+
+
+@frozen(kw_only=True)
+class _Event:
+    time: int = 0
+    details: dict[str, str] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class _State:
+    events: tuple[_Event, ...] = ()
+
+
+@frozen(kw_only=True)
+class _Memory:
+    memory_mb: int = 0
+    memory_max_mb: float = 0
+    """-1 is no limit."""
+
+
+@frozen(kw_only=True)
+class _Given:
+    memory: _Memory = Factory(_Memory)
+
+
+@frozen(kw_only=True)
+class _Resources:
+    tasks: dict[str, _Given] = Factory(dict)
+
+
+@frozen(kw_only=True)
+class _Allocation:
+    namespace: str = "default"
+    job_id: str
+    job_type: str = ""
+    task_group: str
+    task_states: dict[str, _State] = Factory(dict)
+    allocated_resources: _Resources = Factory(_Resources)
+
+
+async def read(client: NomadClient, namespace: str) -> Mapping[TaskKey, Sequence[Kill]]:
+    """Each task's kills, oldest first. The namespace may be `*`."""
+    try:
+        listed = await _list(client, namespace, {"filter": FILTER})
+    except NomadError as error:
+        # An older Nomad has no `any` in its filters.
+        if error.status not in (400, 500):
+            raise
+        listed = await _list(client, namespace, {})
+    found: dict[TaskKey, list[Kill]] = {}
+    for kills in listed:
+        for task, kill in kills:
+            found.setdefault(task, []).append(kill)
+    return {task: sorted(kills) for task, kills in found.items()}
+
+
+def parent_of(job_id: str, job_type: str) -> str:
+    """The periodic or parameterized job that this is a run of, or else the job itself."""
+    return _RUN.sub("", job_id, count=1) if job_type in ("batch", "sysbatch") else job_id
+
+
+async def _list(
+    client: NomadClient, namespace: str, only: Mapping[str, str]
+) -> list[list[tuple[TaskKey, Kill]]]:
+    async def get(page: Mapping[str, str]) -> Reply:
+        params, needs = {"resources": "true", **only, **page}, capability("read-job", namespace)
+        return await client.send("GET", PATH, namespace, READS, params, needs=needs)
+
+    return await paging.read_list(get, _kills_of, PATH)
+
+
+def _kills_of(listed: object) -> list[tuple[TaskKey, Kill]]:
+    found = api.structure(listed, _Allocation, "list of allocations")
+    job, kills = parent_of(found.job_id, found.job_type), []
+    for name, state in found.task_states.items():
+        memory = found.allocated_resources.tasks.get(name, _Given()).memory
+        limit = max(memory.memory_mb, int(memory.memory_max_mb))
+        task = TaskKey(found.namespace, job, found.task_group, name)
+        events = (each for each in state.events if each.details.get("oom_killed") == "true")
+        kills += [(task, Kill(each.time / 1e9, limit)) for each in events]
+    return kills
