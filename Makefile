@@ -5,7 +5,7 @@ BIN := .venv/bin
 export PATH := $(PATH):$(CURDIR)/.servers/bin:$(CURDIR)/.servers/debian/usr/bin
 
 .PHONY: demo bench bench-pool bench-commands bench-sim bench-adaptive differential
-.PHONY: differential-placement bench-plan bench-history bench-trace
+.PHONY: differential-placement bench-plan bench-history bench-trace bench-sizing bench-rightsize
 .PHONY: bench-overload test test-quick contract fuzz-parsers lint run servers go-modules constraints
 
 demo: .venv/installed
@@ -63,6 +63,13 @@ bench-plan: .venv/installed
 # What node groups cost for the tasks of TRACE=file.csv. ARGS=--help lists the options.
 bench-trace: .venv/installed
 	$(BIN)/python -m tests.bench.trace $(if $(TRACE),"$(TRACE)") $(ARGS)
+
+# The sizing advice beside VPA's and KRR's, for the jobs of TRACE=file.csv.
+bench-sizing: .venv/installed
+	$(BIN)/python -m tests.bench.sizing $(if $(TRACE),"$(TRACE)") $(ARGS)
+
+bench-rightsize: .venv/installed servers
+	$(BIN)/python -m tests.bench.rightsize $(ARGS)
 
 bench-history: .venv/installed servers
 	$(BIN)/python -m tests.bench.history $(ARGS)

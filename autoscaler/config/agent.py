@@ -230,7 +230,7 @@ class ApplicationSizing:
     group_label: str = text("The label with its group.", "task_group")
     task_label: str = text("The label with its name.", "task")
     cpu_metric: str = text("The metric of its CPU.", "nomad_client_allocs_cpu_total_ticks")
-    memory_metric: str = text("The metric of its memory.", "nomad_client_allocs_memory_usage")
+    memory_metric: str = text("The metric of its memory.", "nomad_client_allocs_memory_rss")
 
 
 @frozen(kw_only=True)
@@ -250,6 +250,8 @@ ALERTS = (
     "unmet",
     "blocked",
     "release-failed",
+    "at-risk",
+    "resize-failed",
     "forgotten",
 )
 WEBHOOK_EVENTS = ("action", "failure", "stall", "recovery", *ALERTS)

@@ -255,7 +255,8 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
         way = Direction.between(count, limit.count)
         return evolve(limit, reason=f"scaling {way} because {limit.reason}")
     if count < policy.min:
-        why = f"current count {count} is lower than policy min value of {policy.min}"
+        what = "size" if policy.resource else "count"
+        why = f"current {what} {count} is lower than policy min value of {policy.min}"
         if policy.raised_by and policy.raised_by.min == policy.min:
             why = f'the schedule "{policy.raised_by.schedule.start}" raises min to {policy.min}'
         return _Wanted(policy.min, f"scaling up because {why}")

@@ -149,7 +149,7 @@ class Policy:
 
     def max_for(self, status: Status) -> int:
         """A heavy instance can take a count past max, with no way down but to go far below it."""
-        if self.resource and not self.is_max_pinned:
+        if self.resource:
             # A task that is cut to max unseen may be killed, so only its check shrinks it.
             return max(self.max, status.desired)
         return status.desired if 0 < status.desired - self.max < status.least_step else self.max

@@ -52,7 +52,7 @@ class Evaluator:
         is_clean = not failed and decision.hold is not Hold.NO_STATUS
         state.evaluated(decision.time, decision.shaped, is_clean=is_clean)
         emit(Decided(policy=policy, target=state.target, decision=decision))
-        if self.run.runtime.shadow:
+        if self._is_compared:
             note_whether_followed(self.run, self.own, decision)
         return decision
 
@@ -97,12 +97,17 @@ class Evaluator:
         return decide(policy, status, ballots, history, now(), run.pause(), window)
 
     @property
+    def _is_compared(self) -> bool:
+        """A shadow holds counts against those of another autoscaler, which sets no sizes."""
+        return self.run.runtime.shadow and not self.run.policy.resource
+
+    @property
     def _is_a_node_group(self) -> bool:
         return self.run.policy.target in self.run.plugins.node_groups
 
     async def _note_change(self, known: History, status: Status) -> None:
         """The count is not what we last saw or set."""
-        if shadow := self.run.runtime.shadow:
+        if shadow := self._is_compared:
             wanted, reason = await in_its_place(self.run, self.own, known, status)
         elif known.unconfirmed or self._is_a_node_group:
             return  # Our own write, or a step of our own scale-in.

@@ -93,6 +93,11 @@ class JobHead:
     parameterized_job: Any = None
     task_groups: Any = None
 
+    @property
+    def is_a_template(self) -> bool:
+        """It runs nothing itself, and each of its runs is a job."""
+        return self.periodic is not None or self.parameterized_job is not None
+
 
 @frozen(kw_only=True)
 class GroupCount:

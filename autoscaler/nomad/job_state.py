@@ -59,7 +59,7 @@ def _as_template_or_child(job: api.JobHead) -> str:
     kind = "periodic" if job.periodic is not None else "parameterized"
     if job.parent_id:
         return f'it is one run of job "{job.parent_id}", and a scale call would run its work again'
-    if job.periodic is not None or job.parameterized_job is not None:
+    if job.is_a_template:
         return f"it is a {kind} job, so its count is that of each future run and follows no load"
     return ""
 

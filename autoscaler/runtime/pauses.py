@@ -73,7 +73,7 @@ class Pauses:
         return order if isinstance(order, Pause) and order.is_active(now) else None
 
     def pin_of(self, policy: Policy, now: float) -> Pin | None:
-        order = self.stored(policy)
+        order = None if policy.resource else self.stored(policy)
         return order if isinstance(order, Pin) and order.is_active(now) else None
 
     def applied_to(self, policy: Policy, now: float) -> Policy:

@@ -37,13 +37,11 @@ class Adviser:
     def _own(self) -> SizeState:
         return self.target.run.state.of(SizeState)
 
-    def _text(self) -> str:
-        target = self.target
-        return usage_queries.use(target.resource, target.plugin.settings, target.key)
-
     def begin(self) -> Learned:
         """What was learned of another query is of no use."""
-        own, basis = self._own, (self.target.run.policy.checks[0].source, hash(self._text()))
+        own, target = self._own, self.target
+        text = usage_queries.use(target.resource, target.plugin.settings, target.key)
+        basis = target.run.policy.checks[0].source, hash(text)
         if own.learned is None or own.learned.basis != basis:
             own.learned = Learned(basis, Usage(self.target.resource))
         return own.learned
@@ -75,10 +73,13 @@ class Adviser:
         learned.latest = found[-1].use if found and found[-1].time >= end - STEP else math.nan
 
     async def _samples(self, start: float, end: float) -> list[Sample]:
-        target = self.target
-        reserved = usage_queries.reserved(target.resource, target.plugin.settings, target.key)
-        use = await self._points(self._text(), start, end)
-        sizes = dict(await self._points(reserved, start, end)) if use else {}
+        plugin, key = self.target.plugin, self.target.key
+        # Nomad labels series with a job's name, and those of its runs with its ID.
+        job = await plugin.shared.jobs.recent(plugin.client, key[:2])
+        named = key._replace(job=job.name) if job and not job.head.is_a_template else key
+        asked = self.target.resource, plugin.settings, named
+        use = await self._points(usage_queries.use(*asked), start, end)
+        sizes = dict(await self._points(usage_queries.reserved(*asked), start, end)) if use else {}
         return [Sample(time, value, sizes.get(time)) for time, value in use]
 
     async def _points(self, text: str, start: float, end: float) -> Sequence[Point]:
@@ -126,6 +127,7 @@ class Adviser:
         ceiling, what = min(ceilings, default=(advice.size, ""))
         if advice.size <= max(ceiling, size):
             return advice
-        why = f"{advice.reason}; it should have {advice.size}, but {what} {ceiling}"
+        unit = self.target.resource.unit
+        why = f"{advice.reason}; it should have {advice.size} {unit}, but {what} {ceiling} {unit}"
         # So small a step is not worth a restart.
         return evolve(advice, size=ceiling if ceiling >= _LEAST_GROWTH * size else size, reason=why)

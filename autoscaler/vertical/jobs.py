@@ -22,6 +22,7 @@ class SizedJob:
 
     head: api.JobHead
     """Without its groups."""
+    name: str
     region: str
     is_stopped: bool
     is_multiregion: bool
@@ -80,6 +81,7 @@ def _of(versions: Sequence[Json], earlier: SizedJob | None) -> SizedJob:
             released[key] = time
     return SizedJob(
         head=api.structure({**job, "TaskGroups": None}, api.JobHead, "job"),
+        name=str(job.get("Name") or job.get("ID")),
         region=str(job.get("Region") or ""),
         is_stopped=bool(job.get("Stop")),
         is_multiregion=bool(job.get("Multiregion")),

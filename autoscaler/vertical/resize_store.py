@@ -15,7 +15,7 @@ from autoscaler.decide.sizing.values import Resource, TaskKey
 from autoscaler.nomad.client import READS, WRITES, NomadClient
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.variables import VariableClient
-from autoscaler.vertical.resize import LANDS_WITHIN, Resize
+from autoscaler.vertical.resize import FORMAT, LANDS_WITHIN, Resize
 
 
 @frozen
@@ -38,13 +38,13 @@ class ResizeStore:
 
     async def take_a_slot(self, task: TaskKey, resize: Resize) -> list[str]:
         """Return the jobs that hold them all, or nothing if it has one."""
-        own, holders = {"namespace": task.namespace, "job": task.job}, []
-        items = own | {"version": str(resize.version), "time": str(round(resize.time))}
+        own = {"namespace": task.namespace, "job": task.job, "version": str(resize.version)}
+        items, holders = own | {"format": FORMAT, "time": f"{resize.time:.0f}"}, []
         for number in range(self.settings.max_parallel):
             path = f"{self.settings.variable_path}/slots/{number}"
             slot = await self._variables.read(path, budget=READS)
             # The same version again is an earlier try of ours, or one that cannot land beside it.
-            is_own = slot and (own | {"version": items["version"]}).items() <= slot.items.items()
+            is_own = slot and own.items() <= slot.items.items()
             if slot and not is_own and await self._is_in_use(slot.items, resize.time):
                 holders.append(slot.items.get("job", ""))
             elif await self._variables.replace(path, items, slot.modify_index if slot else 0):

@@ -109,10 +109,12 @@ class TaskTarget:
         if resize := own.resize if self.applies else None:
             status = evolve(status, last_event=Event(time=resize.time, direction=resize.direction))
         if resize and resize.is_to_be_undone and size.reserved == resize.after:
-            unit = self.resource.unit
-            why = f"putting back {resize.before} {unit}, as at {resize.after} {resize.failure}"
+            why = f"putting back {resize.before} {self.resource.unit}, as {self._harm(resize)}"
             return evolve(status, undo=Undo(resize.before, why))
         return evolve(status, restriction=self._restriction(job, task, afresh=afresh))
+
+    def _harm(self, resize: Resize) -> str:
+        return f"at {resize.after} {self.resource.unit} {resize.failure}"
 
     def _task_in(self, job: SizedJob) -> SizedTask:
         key, region = self.key, self.run.policy.target_config.get("Region")
@@ -153,7 +155,7 @@ class TaskTarget:
         shared, resize, clock = self.plugin.shared, self._own.resize, trio.current_time()
         released = job.released.get(self.key)
         if resize and (left := resize.held_until(released) - self.run.runtime.now()) > 0:
-            why = f"at {resize.after} {resize.failure}, so it waits {span(left)} or for a release"
+            why = f"{self._harm(resize)}, so it waits {span(left)} or for a release"
             return Restriction("advised", why, resize.direction)
         if clock < shared.growth_waits_until:
             return Restriction("advised", "a task that is to grow goes first", Direction.DOWN)
@@ -166,8 +168,7 @@ class TaskTarget:
             places = ["its policy"] * (not policy.applies)
             places += ["the agent's dynamic_application_sizing"] * (not self.plugin.settings.apply)
             return f"it only advises: resizing needs apply = true in {' and in '.join(places)}"
-        is_a_template = head.periodic is not None or head.parameterized_job is not None
-        if head.parent_id or (head.type in ("batch", "sysbatch") and not is_a_template):
+        if head.parent_id or (head.type in ("batch", "sysbatch") and not head.is_a_template):
             return "it only advises: a new version of a batch job would run its work again"
         if job.is_multiregion:
             return "it only advises: a new version of the job would reach other regions"

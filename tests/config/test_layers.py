@@ -6,6 +6,8 @@ from autoscaler.config import layers
 from autoscaler.config.agent import AgentConfig, Plugin
 from autoscaler.config.problems import Problems
 
+SIZES = ("vertical_cpu", "vertical_mem")
+
 
 @pytest.fixture
 def load(tmp_path):
@@ -26,7 +28,7 @@ def test_defaults(load):
     config = load()
     assert (config.nomad.address, config.http.bind_port) == ("http://127.0.0.1:4646", 8080)
     assert (config.policy.default_cooldown, config.policy.default_evaluation_interval) == (300, 10)
-    assert config.policy_eval.slots == {"cluster": 10, "horizontal": 10}
+    assert config.policy_eval.slots == dict.fromkeys(("cluster", "horizontal", *SIZES), 10)
     assert [*config.apm, *config.target] == ["nomad-apm", "nomad-target"]
     assert sorted(config.strategy) == [
         "adaptive",
@@ -70,7 +72,7 @@ def test_the_keys_where_they_do(load):
     )
     assert not config.high_availability.enabled
     assert not config.policy.source.nomad.enabled
-    assert config.policy_eval.slots == {"cluster": 0, "horizontal": 4}
+    assert config.policy_eval.slots == {"cluster": 0, "horizontal": 4} | dict.fromkeys(SIZES, 10)
 
 
 def test_plugins_merge_by_name_and_config_is_replaced_whole(load):

@@ -149,7 +149,7 @@ def test_a_file_policys_id_depends_on_its_name_and_file_name_alone(check):
         (
             '"target-value"',
             '"app-sizing-max"',
-            'error: scaling "web" > check "cpu" > strategy "app-sizing-max": dynamic',
+            'error: scaling "web" > check "cpu" > strategy "app-sizing-max": this strategy is for',
         ),
         (
             'Group = "app"',
@@ -242,8 +242,8 @@ def test_a_mistake_in_a_policy_gets_one_message(check, old, new, expected):
             'f.hcl:4: error: target "t": nomad_address must start',
         ),
         (
-            'dynamic_application_sizing { evaluate_after = "5m" }',
-            "warning: dynamic_application_sizing.evaluate_after has no effect",
+            'dynamic_application_sizing { job_label = "a b" }',
+            "error: dynamic_application_sizing: job_label must be the name of a Prometheus label",
         ),
     ],
 )
@@ -426,10 +426,9 @@ def test_traps_of_external_plugins_get_warnings(check):
         policy {\n timeouts { scale = "30s" }\n}
         target "t" { driver = "do-droplets" }
         strategy "cron" { driver = "cron" }
-        strategy "sizing" { driver = "app-sizing-percentile" }
     """
     policy = POLICY.replace('target "nomad-target" {', 'target "t" {\nnode_class = "w"')
     report = check(config, policy.replace('query  = "load"', "").replace("target-value", "cron"))
     assert not report.problems.errors
-    for text in ("scale is 30s, but a drain may take 15m", "without a query", "sizing is not supp"):
+    for text in ("scale is 30s, but a drain may take 15m", "without a query"):
         assert text in str(messages(report))

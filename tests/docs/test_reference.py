@@ -8,7 +8,7 @@ import attrs
 import pytest
 
 from autoscaler.cli import main
-from autoscaler.config import agent, checks, policy
+from autoscaler.config import agent, checks, policy, sizing
 from tests.support.manual import DOCS, FENCED, ROOT
 
 PAGES = sorted([*DOCS.rglob("*.md"), *ROOT.glob("*.md")])
@@ -51,6 +51,8 @@ def drivers(tmp_path, monkeypatch, capsys):
         ("configuration.md", "## Tenants", {each.name for each in attrs.fields(agent.Grant)}),
         ("operating.md", "## High availability", keys_of(agent.HighAvailability)),
         ("history.md", "| Key in `decision_log`", keys_of(agent.DecisionLogSettings)),
+        ("sizing.md", "| Key in `policy`", set(sizing.KEYS)),
+        ("sizing.md", "## The agent's block", keys_of(agent.ApplicationSizing)),
         ("alerts.md", "# Alerts", set(agent.ALERTS)),
         ("alerts.md", "## Webhooks", {each.name for each in attrs.fields(agent.Webhook)}),
     ],
@@ -73,6 +75,7 @@ def test_the_table_of_drivers_has_exactly_the_built_in_ones(drivers):
 
 def test_every_key_of_every_driver_is_documented(drivers):
     pages = ("clouds.md", "plugins.md", "policies.md", "node-groups.md", "deploys.md")
+    pages += ("sizing.md",)
     elsewhere = code_in("".join(prose(DOCS / page) for page in pages))
     elsewhere |= {f"nomad_{key.replace('_', '-')}" for key in keys_of(agent.Nomad) | {"*"}}
     # A source's keys count only in its own section, and in those that are about all sources.

@@ -149,9 +149,9 @@ EXITS = (
         "| A file has no `policy` or `target`, or the job is missing | Crashes | One log line |",
     ),
     Rule(
-        "application sizing is a warning",
+        "application sizing is built in",
         _ending(_RUNS, "exits 1", "application sizing"),
-        "| Dynamic Application Sizing | A warning, where nomad-autoscaler's open source build",
+        "| The config has `dynamic_application_sizing` | The open-source build exits |",
     ),
     Rule(
         "an unknown flag with no command exits 1",
