@@ -122,6 +122,13 @@ def resized(job: Json, key: TaskKey, resource: Resource, size: int) -> dict[str,
     return {**job, "TaskGroups": list(map(of_group, job["TaskGroups"]))}
 
 
+def without_sizes(job: Json) -> Json:
+    def of_group(group: Json) -> Json:
+        return {**group, "Tasks": [{**e, "Resources": None} for e in group.get("Tasks") or ()]}
+
+    return {**job, "TaskGroups": list(map(of_group, job.get("TaskGroups") or ()))}
+
+
 def _what_runs(job: Json, key: TaskKey) -> list[object]:
     apart = {"Resources": None, "ScalingPolicies": None}
     return [filled({**task, **apart}) for task in _named(job, key)]

@@ -1,14 +1,16 @@
 """The write of a resize, with all that is looked at just before it."""
 
+from collections.abc import Sequence
+
 import trio
 from attrs import frozen
 
 from autoscaler.decide.sizing.values import Resource, TaskKey
-from autoscaler.nomad import api, job_state, job_updates
+from autoscaler.nomad import api, job_state, job_updates, overwrites
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.job_updates import JobUpdate
-from autoscaler.nomad.task_sizes import Json, resized
+from autoscaler.nomad.task_sizes import Json, resized, without_sizes
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
 from autoscaler.vertical.resize import Resize
@@ -62,14 +64,14 @@ class JobResizer:
 
     async def _prepare(self, action: Action) -> _Ready | Skipped:
         nomad, own = self.store.nomad, self.run.state.of(SizeState)
-        job = next(iter(await nomad.versions(*self.key[:2])), {})
-        head = api.structure(job, api.JobHead, "job")
+        versions = await nomad.versions(*self.key[:2])
+        head = api.structure(job := next(iter(versions), {}), api.JobHead, "job")
         if head.job_modify_index != action.basis.revision:
             return _CHANGED
-        undoes = own.resize if action.basis.undo else None
-        # Its own release, be that under way or failed, is what an undo replaces.
-        is_own = undoes and undoes.version == head.version
-        if not is_own and (why := await self._release_in_the_way(head)):
+        undoes, last = bool(action.basis.undo), own.resize
+        # What a resize of ours has broken is no failed release, and is ours to mend.
+        mends = last and last.failure and await _is_the_latest_release(last, versions)
+        if not (mends and undoes) and (why := await self._release_in_the_way(head, bool(mends))):
             return Skipped(reason=why)
         update = JobUpdate(nomad, self.key.namespace, head)
         source = await update.source()
@@ -79,7 +81,7 @@ class JobResizer:
             return skipped
         return _Ready(update, resized(job, self.key, self.resource, action.count), source)
 
-    async def _release_in_the_way(self, head: api.JobHead) -> str:
+    async def _release_in_the_way(self, head: api.JobHead, may_have_failed: bool) -> str:
         client = JobClient(self.store.nomad, *self.key[:2])
         if head.type in ("batch", "sysbatch"):
             return ""  # Only a periodic or parameterized job gets here, and it runs nothing itself.
@@ -91,10 +93,10 @@ class JobResizer:
         if state.releasing or (latest and latest.is_active) or await client.awaits_scheduler():
             return f"version {head.version} of the job is still being rolled out"
         has_failed = latest and latest.job_version == head.version and latest.status == "failed"
-        if state.restriction or has_failed or (_has_deployments(head) and not head.stable):
-            return (
-                f"version {head.version} of the job has failed; release or revert to one that works"
-            )
+        has_failed = has_failed or state.restriction or (_has_deployments(head) and not head.stable)
+        if has_failed and not may_have_failed:
+            advice = "release or revert to one that works"
+            return f"version {head.version} of the job has failed; {advice}"
         return ""
 
     async def _without_room(self, job: Json, action: Action) -> Skipped | None:
@@ -136,6 +138,14 @@ class JobResizer:
         await self.store.write(self.key, self.resource, resize)
         own.resize, own.has_read_the_record, own.is_rolling = resize, True, True
         return None
+
+
+async def _is_the_latest_release(resize: Resize, versions: Sequence[Json]) -> bool:
+    """Whether the job has changed in nothing but counts and sizes since. Nomad keeps six."""
+    read = [await overwrites.read_version(without_sizes(each)) for each in versions]
+    since = [each.spec for each in read if each.number >= resize.version]
+    is_same_job = api.structure(versions[0], api.JobHead, "job").create_index == resize.job_created
+    return is_same_job and bool(since) and all(each == since[0] for each in since)
 
 
 def _has_deployments(head: api.JobHead) -> bool:

@@ -35,6 +35,8 @@ class Resize:
     version: int
     """The job's version that it makes."""
     failure: str = ""
+    was_too_little: int = 0
+    """1 if it was growth, and the task was killed for want of memory all the same."""
     closed: float = 0.0
     """When nothing more was to be done about it."""
 
@@ -48,10 +50,9 @@ class Resize:
 
     def held_until(self, released: float | None) -> float:
         """Before this, the task is not resized that way again. A release may have cured it."""
-        is_cured = released is not None and released > self.time
-        return (
-            self.time + _NOT_TRIED_AGAIN_FOR[self.direction] if self.failure and not is_cured else 0
-        )
+        if not self.failure or self.was_too_little or (released or 0) > self.time:
+            return 0
+        return self.time + _NOT_TRIED_AGAIN_FOR[self.direction]
 
     def as_items(self) -> dict[str, str]:
         return {"format": FORMAT} | {key: str(value) for key, value in asdict(self).items()}
@@ -80,15 +81,22 @@ def judged(
         return evolve(resize, closed=now)
     if job.version < resize.version:
         return evolve(resize, closed=now) if now - resize.time > LANDS_WITHIN else resize
+    if job.version == resize.version and size != resize.after:
+        return evolve(resize, closed=now)  # That version is someone else's.
     has_failed = deployment is not None and deployment.status == "failed"
-    failure = resize.failure
+    failure, since = resize.failure, [kill for kill in kills if kill.time >= resize.time]
     if deployment and has_failed:
         failure = failure or f"its deployment failed: {deployment.status_description}"
-    if resize.direction is Direction.DOWN and any(kill.time >= resize.time for kill in kills):
+    if resize.direction is Direction.DOWN and since:
         failure = failure or "the task was then killed for want of memory"
+    # Going back would only have it killed sooner.
+    grew = resize.direction is Direction.UP
+    too_little = grew and bool(failure) and any(kill.limit >= resize.after for kill in since)
     is_over = (
         size != resize.after
+        or too_little
         or (has_failed and job.version > resize.version and job.stable)
         or (not failure and now - resize.time > WATCHED_FOR)
     )
-    return evolve(resize, failure=failure, closed=now if is_over else 0.0)
+    closed = now if is_over else 0.0
+    return evolve(resize, failure=failure, was_too_little=int(too_little), closed=closed)

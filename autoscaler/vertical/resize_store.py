@@ -60,7 +60,9 @@ class ResizeStore:
         job = JobClient(self.nomad, slot.get("namespace", "default"), slot["job"])
         latest = await job.deployment()
         if latest and latest.job_version >= int(version):
-            return latest.is_active and latest.job_version == int(version)
+            # One that waits for a person must not keep every other task from growing.
+            waits = latest.status == "paused" or "manual promotion" in latest.status_description
+            return latest.is_active and latest.job_version == int(version) and not waits
         # It has yet to begin, or the job has no deployments.
         return abs(now - int(time)) < LANDS_WITHIN
 

@@ -173,6 +173,8 @@ class TaskTarget:
         if job.is_multiregion:
             return "it only advises: a new version of the job would reach other regions"
         store = self.run.runtime.store
+        if not all(store.readable.values()):
+            return "the policies that set counts cannot all be read, and a resize might fight one"
         if rival := self.rivals.of(store, self.key, self.resource, afresh=afresh):
             return f"it only advises: {rival} sets the count by the share of this that is used"
         is_open = policy.checks[0].is_active(self.run.runtime.now())

@@ -29,9 +29,10 @@ def test_defaults(load):
     assert (config.nomad.address, config.http.bind_port) == ("http://127.0.0.1:4646", 8080)
     assert (config.policy.default_cooldown, config.policy.default_evaluation_interval) == (300, 10)
     assert config.policy_eval.slots == dict.fromkeys(("cluster", "horizontal", *SIZES), 10)
-    assert [*config.apm, *config.target] == ["nomad-apm", "nomad-target"]
+    assert [*config.apm, *config.target] == ["nomad-apm", "nomad-target", "app-sizing-nomad"]
     assert sorted(config.strategy) == [
         "adaptive",
+        *("app-sizing", "app-sizing-avg", "app-sizing-max", "app-sizing-percentile"),
         "fixed-value",
         "pass-through",
         "target-value",
