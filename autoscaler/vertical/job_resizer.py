@@ -92,8 +92,8 @@ class JobResizer:
         # A first version has no earlier one, by whose allocations its release would show.
         if state.releasing or (latest and latest.is_active) or await client.awaits_scheduler():
             return f"version {head.version} of the job is still being rolled out"
-        has_failed = latest and latest.job_version == head.version and latest.status == "failed"
-        has_failed = has_failed or state.restriction or (_has_deployments(head) and not head.stable)
+        ended_so = latest and latest.job_version == head.version and latest.status == "failed"
+        has_failed = ended_so or state.restriction or (_has_deployments(head) and not head.stable)
         if has_failed and not may_have_failed:
             advice = "release or revert to one that works"
             return f"version {head.version} of the job has failed; {advice}"
