@@ -34,4 +34,5 @@ plugin "raw_exec" {
 # Without this, allocations' stats are all zero.
 telemetry {
   publish_allocation_metrics = true
+  prometheus_metrics         = true
 }
