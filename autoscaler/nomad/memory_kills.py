@@ -12,6 +12,7 @@ from autoscaler.decide.sizing.values import Kill, TaskKey
 from autoscaler.net.http import Reply
 from autoscaler.nomad import api, paging
 from autoscaler.nomad.client import READS, NomadClient, NomadError, capability
+from autoscaler.nomad.node_api import Cpu
 
 PATH = "/v1/allocations"
 FILTER = (
@@ -41,13 +42,21 @@ class _Memory:
 
 
 @frozen(kw_only=True)
-class _Given:
+class Granted:
+    """What an allocation has for one task."""
+
+    cpu: Cpu = api.named("Cpu", Factory(Cpu))
     memory: _Memory = Factory(_Memory)
+
+    @property
+    def memory_limit(self) -> int:
+        """Unless oversubscription is on, Nomad grants no `memory_max`, whatever the job says."""
+        return max(self.memory.memory_mb, int(self.memory.memory_max_mb))
 
 
 @frozen(kw_only=True)
 class _Resources:
-    tasks: dict[str, _Given] = Factory(dict)
+    tasks: dict[str, Granted] = Factory(dict)
 
 
 @frozen(kw_only=True)
@@ -95,8 +104,7 @@ def _kills_of(listed: object) -> list[tuple[TaskKey, Kill]]:
     found = api.structure(listed, _Allocation, "list of allocations")
     job, kills = parent_of(found.job_id, found.job_type), []
     for name, state in found.task_states.items():
-        memory = found.allocated_resources.tasks.get(name, _Given()).memory
-        limit = max(memory.memory_mb, int(memory.memory_max_mb))
+        limit = found.allocated_resources.tasks.get(name, Granted()).memory_limit
         task = TaskKey(found.namespace, job, found.task_group, name)
         events = (each for each in state.events if each.details.get("oom_killed") == "true")
         kills += [(task, Kill(each.time / 1e9, limit)) for each in events]

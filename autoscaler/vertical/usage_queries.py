@@ -36,7 +36,7 @@ def use(resource: Resource, settings: ApplicationSizing, task: TaskKey | Jobs) -
     scope = _Scope(settings, task)
     if resource is Resource.CPU:
         return scope.busiest(scope.over("avg", settings.cpu_metric))
-    if settings.memory_metric != _DEFAULTS.memory_metric:
+    if not chooses_the_metric(settings):
         return f"{scope.busiest(scope.over('max', settings.memory_metric))} / {_MB}"
     # `memory_usage` has the page cache, which grows to fill any limit. It is the last resort, for
     # a driver that gives no RSS. Mapped files count, since shared memory is among them.
@@ -45,6 +45,22 @@ def use(resource: Resource, settings: ApplicationSizing, task: TaskKey | Jobs) -
     )
     own = f'label_replace({scope.busiest(f"({rss}) > 0 or {usage}")}, "part", "own", "", "")'
     return f"sum{scope.by}({own} or {scope.busiest(mapped)}) / {_MB}"
+
+
+def has_page_cache(settings: ApplicationSizing, task: TaskKey | Jobs, within: float) -> str:
+    """An instant query, with a series for each task whose memory's `use` has the page cache in it.
+
+    Such use is an upper bound: it shows that a task can shrink, but not that it must grow. Before
+    1.10.1, Nomad gives neither RSS nor the cache under cgroups v2, so nothing can be taken off.
+    """
+    scope = _Scope(settings, task, within)
+    rss, usage = (scope.over("max", f"{_PREFIX}memory_{each}") for each in ("rss", "usage"))
+    return scope.busiest(f"({usage}) unless ({rss}) > 0")
+
+
+def chooses_the_metric(settings: ApplicationSizing) -> bool:
+    """False if the user has named one for memory, which is then taken as it is."""
+    return settings.memory_metric == _DEFAULTS.memory_metric
 
 
 def reserved(
