@@ -1,29 +1,45 @@
 """Gauges are set when they are read, which costs an idle agent nothing."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from autoscaler.agent.health import Health
 from autoscaler.api.status.board import Board
+from autoscaler.api.status.size_views import size_of
+from autoscaler.api.status.views import Size
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Hold
 from autoscaler.decide.policy import Policy
+from autoscaler.decide.sizing.values import Resource
 from autoscaler.decide.votes import Vote
 from autoscaler.events.metrics.store import MetricKind, MetricSeries
 from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.supervisor import Supervisor
 
+T = TypeVar("T")
 _Row = tuple[tuple[str, ...], float]
 """A series' labels, beginning with the policy's ID, and its value."""
 _OF_A_POLICY: dict[str, Callable[[PolicyState], float | None]] = {
     "policy.last_success_seconds": lambda state: state.last_success,
     "policy.interval_seconds": lambda state: state.policy.interval,
+}
+# A size in these would spoil every sum of counts.
+_OF_A_COUNT: dict[str, Callable[[PolicyState], float | None]] = {
     "policy.min": lambda state: _in_force(state).min,
     "policy.max": lambda state: _in_force(state).max,
     "policy.desired": lambda state: _count(state, "desired"),
     "policy.running": lambda state: _count(state, "running"),
     "policy.wanted": lambda state: _wanted(state),
+}
+_OF_A_SIZE: dict[str, Callable[[Size], float | None]] = {
+    "size.reserved_mhz": lambda size: size.reserved if size.unit == Resource.CPU.unit else None,
+    "size.advised_mhz": lambda size: size.advised if size.unit == Resource.CPU.unit else None,
+    "size.reserved_mb": lambda size: size.reserved if size.unit == Resource.MEMORY.unit else None,
+    "size.advised_mb": lambda size: size.advised if size.unit == Resource.MEMORY.unit else None,
+    "size.at_risk": lambda size: None if size.reserved is None else int(size.at_risk),
 }
 
 
@@ -61,13 +77,16 @@ def set_agent_gauges(supervisor: Supervisor, health: Health) -> None:
 def policy_gauges(supervisor: Supervisor, board: Board) -> dict[str, Iterator[MetricSeries]]:
     """Of the policies that this agent answers for, so that no two agents report on one."""
     states = supervisor.states()
+    counts = [each for each in states if not each.policy.resource]
+    # Worked out once, and only as the scrape is sent.
+    found = ((each.policy.id, size) for each in states if (size := size_of(each)))
+    sizes = list(itertools.tee(found, len(_OF_A_SIZE)))
 
     def listed() -> Iterator[ListedPolicy]:
         return (each for each in list(board.listed()) if board.answers_for(each.id))
 
-    def read_by(read: Callable[[PolicyState], float | None]) -> Iterator[_Row]:
-        found = ((state.policy.id, read(state)) for state in states)
-        return (((policy_id,), value) for policy_id, value in found if value is not None)
+    def by_id(some: Iterable[PolicyState]) -> Iterator[tuple[str, PolicyState]]:
+        return ((state.policy.id, state) for state in some)
 
     def lazily(rows_of: Callable[[ListedPolicy], Iterable[tuple[str, ...]]]) -> Iterator[_Row]:
         for each in listed():
@@ -81,10 +100,17 @@ def policy_gauges(supervisor: Supervisor, board: Board) -> dict[str, Iterator[Me
         "policy.info": (("policy_name", "policy_source"), info),
         "policy.state": (("state", "severity"), shown),
         "policy.alert": (("alert",), alerts),
-        "policy.check.value": (("check",), _check_values(states)),
-        **{name: ((), read_by(read)) for name, read in _OF_A_POLICY.items()},
+        "policy.check.value": (("check",), _check_values(counts)),
+        **{name: ((), _read(by_id(states), read)) for name, read in _OF_A_POLICY.items()},
+        **{name: ((), _read(by_id(counts), read)) for name, read in _OF_A_COUNT.items()},
+        **{name: ((), _read(sizes.pop(), read)) for name, read in _OF_A_SIZE.items()},
     }
     return {name: _series(name, labels, rows) for name, (labels, rows) in gauges.items()}
+
+
+def _read(things: Iterable[tuple[str, T]], read: Callable[[T], float | None]) -> Iterator[_Row]:
+    found = ((policy_id, read(each)) for policy_id, each in things)
+    return (((policy_id,), value) for policy_id, value in found if value is not None)
 
 
 def _check_values(states: Iterable[PolicyState]) -> Iterator[_Row]:

@@ -63,7 +63,7 @@ class HistoryProvider:
         await self._flush(gaps)
         stored = await self._read(from_files.policies, _HISTORY_DEADLINE, gaps)
         replies = await self._of_the_others("/v1/history", period, gaps)
-        theirs = [await _structured(each, History, "entries", Entry, gaps) for each in replies]
+        theirs = [await _structured(each, History, Entry, gaps, "entries") for each in replies]
         try:
             ids = self._ids(period, stored or ())
         except name_lookup.NoSuchPolicy as error:
@@ -90,8 +90,8 @@ class HistoryProvider:
         totals, led = found or ((), ())
         everything = evolve(period, limit=_EVERY_POLICY)
         for reply in await self._of_the_others("/v1/report", everything, gaps):
-            theirs = await _structured(reply, Report, "policies", Totals, gaps)
-            totals, led = (*totals, *theirs.policies), (*led, *theirs.led)
+            theirs = await _structured(reply, Report, Totals, gaps, "policies", "sizes")
+            totals, led = (*totals, *theirs.policies, *theirs.sizes), (*led, *theirs.led)
         gaps += self._unlogged(led, period)
         agent = self.board.agent()
         merge = partial(merging.report_of, totals, period, gaps, shadow=agent.role == "shadow")
@@ -171,12 +171,20 @@ class HistoryProvider:
         return merging.selected(sorted(found, key=lambda entry: entry.time), ids, period)
 
 
-async def _structured(content: Any, kind: type[T], rows: str, row: type, gaps: list[str]) -> T:
-    """Another agent's reply, whose one long list is read in parts. Its gaps join ours."""
+async def _structured(content: Any, kind: type[T], row: type, gaps: list[str], *keys: str) -> T:
+    """Another agent's reply, whose long lists are read in parts. Its gaps join ours."""
     with contextlib.suppress(cattrs.BaseValidationError, KeyError, TypeError, ValueError):
-        listed = await mapped(content[rows], partial(cattrs.structure, cl=row))
+        read = partial(cattrs.structure, cl=row)
+        # An earlier release's has only the first.
+        lists = {
+            key: tuple(await mapped(content[key], read))
+            for key in keys
+            if key in content or key == keys[0]
+        }
         gaps += map(str, content["gaps"])
-        rest = cattrs.structure(content | {rows: [], "gaps": [], "agent": None}, kind)
-        return evolve(rest, **{rows: tuple(listed)})  # type: ignore[misc]
+        rest = cattrs.structure(
+            content | dict.fromkeys((*keys, "gaps"), ()) | {"agent": None}, kind
+        )
+        return evolve(rest, **lists)  # type: ignore[misc]
     gaps.append("another agent's reply could not be understood")
     return cattrs.structure({"since": 0, "until": 0}, kind)

@@ -27,7 +27,8 @@ def _length(text: str) -> int:
 )
 def command(names: Sequence[str], only: str | None, reason: str | None, **flags: Any) -> int:
     """Stop a policy from scaling. The pause is a Nomad variable, written with your own
-    NOMAD_TOKEN, so it outlasts reloads, restarts and failovers. It replaces any pause or pin.
+    NOMAD_TOKEN, so it outlasts reloads, restarts and failovers. It replaces any pause or pin. The
+    name of a job or a group also covers the policies that size its tasks.
     """
     if only is not None and only not in WAYS:
         raise click.UsageError(f"-only must be {' or '.join(WAYS)}{suggest(only, WAYS)}")

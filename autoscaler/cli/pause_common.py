@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 import trio
-from attrs import asdict, evolve
+from attrs import asdict, define, evolve, field
 
 from autoscaler.agent.generation import pause_store
 from autoscaler.agent.http_clients import Connector
-from autoscaler.api.status.name_lookup import NoSuchPolicy
+from autoscaler.api.status.name_lookup import NoSuchPolicy, is_of_a_task
 from autoscaler.api.status.views import One
 from autoscaler.cli import api_client, config_flags, pause_lookup
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, NoAgent
@@ -76,39 +76,80 @@ async def _change(
     store, order, orphaned = pause_store(config, nomad), make(time.time()), False
     try:
         if no_agent:
-            subjects = await pause_lookup.at_the_sources(
+            meant = await pause_lookup.at_the_sources(
                 text, config, nomad, limits=isinstance(order, Pin)
             )
         else:
-            subjects = await pause_lookup.in_the_agent(text, agent)
+            meant = await pause_lookup.in_the_agent(text, agent)
     except NoSuchPolicy as error:
         if order:
             raise
-        subjects, orphaned = [await pause_lookup.among_the_stored(text, store, error)], True
+        meant, orphaned = await pause_lookup.among_the_stored(text, store, error), True
 
-    first = subjects[0]
-    seen = None if no_agent or orphaned else (await agent.one(first.id))[0]
-    if seen and seen.policy.state == "standby":
-        agent, seen, no_agent = await _where_it_runs(agent, seen, order)
-    if isinstance(order, Pin):
-        if seen and seen.policy.min is not None and seen.policy.own_min is None:
-            raise PluginError(f"the agent {_TOO_OLD}")
-        _refuse_outside_the_limits(order, subjects)
-    with trio.move_on_after(_DEADLINE) as writing:
-        earlier = await _in_place(store, first.key, seen)
-        _refuse_to_lift_early(earlier, order)
-        if order:
-            await store.put(first.key, order, first.name)
-        else:
-            await store.remove(first.key)
-    if writing.cancelled_caught:
-        raise PluginError(f"Nomad did not answer in {_DEADLINE:g}s; the change may still land")
-    print_lines(_outcome(subjects, order, earlier))
-    if no_agent:
-        write_error(f"warning: it is stored in Nomad, but no agent has confirmed it: {no_agent}")
-    elif seen:
-        await _confirm(agent, seen, order)
+    change = _Change(store, order, None if no_agent or orphaned else agent, no_agent)
+    await change.write(meant.policies)
+    # A pin is of a count, and says nothing of sizes.
+    if not isinstance(order, Pin):
+        await change.write_for_tasks(meant.tasks)
+        for gap in meant.gaps:
+            write_error(f"warning: this does not cover the sizes of its tasks: {gap}")
+    await change.confirm()
     return 0
+
+
+@define
+class _Change:
+    """One order, or its end, for one variable after another."""
+
+    store: PauseStore
+    order: Order | None
+    agent: ApiClient | None
+    unconfirmed: str
+    """Why no agent can confirm it, if none can."""
+    _awaited: list[tuple[ApiClient, One]] = field(factory=list)
+    _refusals: list[str] = field(factory=list)
+
+    async def write(self, subjects: Sequence[PauseSubject]) -> None:
+        """They share the variable."""
+        first, order, agent, doubt = subjects[0], self.order, self.agent, ""
+        seen = (await agent.one(first.id))[0] if agent else None
+        if agent and seen and seen.policy.state == "standby":
+            agent, seen, doubt = await _where_it_runs(agent, seen, order)
+        if isinstance(order, Pin):
+            if seen and seen.policy.min is not None and seen.policy.own_min is None:
+                raise PluginError(f"the agent {_TOO_OLD}")
+            _refuse_what_cannot_be_pinned(order, subjects)
+        with trio.move_on_after(_DEADLINE) as writing:
+            earlier = await _in_place(self.store, first.key, seen)
+            _refuse_to_lift_early(earlier, order)
+            if order:
+                await self.store.put(first.key, order, first.name)
+            else:
+                await self.store.remove(first.key)
+        if writing.cancelled_caught:
+            raise PluginError(f"Nomad did not answer in {_DEADLINE:g}s; the change may still land")
+        print_lines(_outcome(subjects, order, earlier))
+        self.unconfirmed = self.unconfirmed or doubt
+        if agent and seen and not doubt:
+            self._awaited.append((agent, seen))
+
+    async def write_for_tasks(self, tasks: Sequence[PauseSubject]) -> None:
+        """One that fails, as with a token for only some paths, does not stop the others."""
+        for each in tasks:
+            try:
+                await self.write([each])
+            except PluginError as error:
+                effect = "is not paused" if self.order else "may still be paused"
+                self._refusals.append(f"{each.name} {effect}: {error}")
+
+    async def confirm(self) -> None:
+        if self.unconfirmed:
+            why = f"no agent has confirmed it: {self.unconfirmed}"
+            write_error(f"warning: it is stored in Nomad, but {why}")
+        for agent, seen in self._awaited:
+            await _confirm(agent, seen, self.order)
+        if self._refusals:
+            raise PluginError("; ".join(self._refusals))
 
 
 async def _where_it_runs(
@@ -126,8 +167,11 @@ async def _where_it_runs(
     return standby, seen, "; ".join(leaders.problems) or seen.policy.reason
 
 
-def _refuse_outside_the_limits(pin: Pin, subjects: Sequence[PauseSubject]) -> None:
+def _refuse_what_cannot_be_pinned(pin: Pin, subjects: Sequence[PauseSubject]) -> None:
     for each in subjects:
+        if each.sizes_a_task or (each.limits is None and is_of_a_task(each.name)):
+            why = "only a count can be pinned; `pause` holds a size"
+            raise PluginError(f"{each.name} sizes a task, and {why}")
         if each.limits is None:
             raise PluginError(f"{each.name} does not run, so a pin would do nothing")
         if why := pin.beyond(*each.limits):

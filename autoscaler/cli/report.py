@@ -24,8 +24,9 @@ _EVERY_POLICY = 1_000_000
 )
 def command(others: Sequence[str], limit: int | None, **flags: Any) -> int:
     """Show, worst first, each policy's instance-hours beside those of a count fixed at its peak,
-    its time short at max, blocked or failing, and how often it reversed itself. Then show what each
-    node group cost. For a shadow, also say whether it differs from the real autoscaler.
+    its time short at max, blocked or failing, and how often it reversed itself. Then show what
+    tasks reserved, and what each node group cost. For a shadow, also say whether it differs from
+    the real autoscaler.
     """
     if others:
         raise click.UsageError("it covers all policies; `history POLICY` shows one")

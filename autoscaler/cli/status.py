@@ -1,14 +1,14 @@
 """`autoscaler status`."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import click
 
 from autoscaler.api.status import name_lookup, terminal_text
-from autoscaler.api.status.views import SEVERITIES, STATES, AgentView, One
+from autoscaler.api.status.views import SEVERITIES, STATES, AgentView
 from autoscaler.cli import api_client
 from autoscaler.cli.api_client import AGENT_FLAGS, ApiClient, summaries
 from autoscaler.cli.config_flags import CONFIG_FLAG, read_config
@@ -45,11 +45,9 @@ def command(names: Sequence[str], **flags: Any) -> int:
         view, askable = _heading(leaders), [client for _, client in leaders.found] or [agent]
         if leaders.found and (leader := leaders.asked.leader):
             write_error(f"{leaders.asked.name} is a standby, so this is from the leader, {leader}.")
+        lines: Iterable[str]
         if names:
-            one, sent = await _in_depth(askable, names[0])
-            lines = terminal_text.in_depth(
-                attrs.evolve(one.agent, problems=view.problems), one.policy, width()
-            )
+            lines, sent = await _named(askable, names[0], view, as_json=bool(flags["json"]))
         else:
             policies = [each for _, each in (await _gather(askable, filters)).values()]
             policies.sort(key=lambda each: (each["name"].casefold(), each["id"]))
@@ -69,11 +67,25 @@ def _heading(leaders: Leaders) -> AgentView:
     return attrs.evolve(first, problems=(*first.problems, *theirs, *leaders.problems))
 
 
-async def _in_depth(agents: Sequence[ApiClient], text: str) -> tuple[One, Any]:
-    async def among(**filters: str) -> tuple[One, Any]:
+async def _named(
+    agents: Sequence[ApiClient], text: str, view: AgentView, *, as_json: bool
+) -> tuple[Iterable[str], Any]:
+    """One policy in depth, and then the sizes of the tasks that the name covers."""
+
+    async def among(**filters: str) -> tuple[Iterable[str], Any]:
         found = await _gather(agents, filters)
-        chosen = name_lookup.find(text, summaries(each for _, each in found.values()))
-        return await found[chosen.id][0].one(chosen.id)
+        known = summaries(each for _, each in found.values())
+        tasks = name_lookup.tasks_in(text, known)
+        fitting = name_lookup.all_that_fit(text, known)
+        if len(fitting) > 1 and fitting == tasks and not as_json:
+            return terminal_text.table(view, tasks, width()), None
+        chosen = name_lookup.only(text, fitting)
+        one, sent = await found[chosen.id][0].one(chosen.id)
+        agent = attrs.evolve(one.agent, problems=view.problems)
+        lines = [*terminal_text.in_depth(agent, one.policy, width())]
+        if others := [each for each in tasks if each.size and each.id != chosen.id]:
+            lines += ["", *terminal_text.sizes(others, width())]
+        return lines, sent
 
     try:
         return await among(q=text)

@@ -95,6 +95,11 @@ def _disturbances(scenario: Scenario) -> Iterator[str]:
 
 
 def _choose(policies: Sequence[Policy], name: str | None) -> Policy:
+    if name and any(each.resource and each.name == name for each in policies):
+        raise Untunable(f'policy "{name}" sizes a task, and tune searches only for counts')
+    if policies and all(each.resource for each in policies):
+        raise Untunable("the scenario's policies all size tasks, and tune searches only for counts")
+    policies = [each for each in policies if not each.resource]
     found = [each for each in policies if name in (None, each.name)]
     names = sorted({each.name for each in policies})
     listed = ", ".join(f'"{each}"' for each in names)
@@ -120,8 +125,12 @@ def _obstacles(
     if policy.dry_run:
         yield "a dry run changes no count; take dry-run out of its target"
     for other in setup.policies:
-        if other is not policy and target_of(other)[:2] == service.key[:2]:
+        if other is policy or target_of(other)[:2] != service.key[:2]:
+            continue
+        if not other.resource:
             yield f'policy "{other.name}" scales the same job, and the two hold each other up'
+        elif other.applies and setup.config.dynamic_application_sizing.apply:
+            yield f'policy "{other.name}" restarts the job; tune on a copy without its apply = true'
     if setup.jobs[service.key[:2]].get("Type") in ("system", "sysbatch"):
         yield "a system job has no count to choose"
     limits = (group_in(setup.jobs, service.key) or {}).get("Scaling")

@@ -96,6 +96,28 @@ groups:
           summary: "{{ $labels.policy_name }} has long been paused or pinned."
           description: "It has been 24 hours, or 4 for a pause with no end. `autoscaler resume` ends it."
 
+      - alert: AutoscalerTaskAtRisk
+        expr: |
+          nomad_autoscaler_policy_alert{alert="at-risk"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.policy_name }} is too small, and has not grown."
+          description: "The task is killed or close to its limit. `autoscaler status` says what holds it back."
+
+      - alert: AutoscalerResizeFailed
+        expr: |
+          nomad_autoscaler_policy_alert{alert="resize-failed"}
+          * on (instance, policy_id) group_left (policy_name) nomad_autoscaler_policy_info
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A resize of {{ $labels.policy_name }} has failed."
+          description: "`autoscaler status` says what went wrong, and whether the old size is back."
+
       - alert: AutoscalerDrainStuck
         expr: |
           (nomad_autoscaler_pool_drain_overdue_seconds > 0)

@@ -125,6 +125,12 @@ function describeRange(least, most) {
   return least === most ? `${least}` : `${least} to ${most}`;
 }
 
+// A count, or with a unit, a task's size.
+function formatAmount(number, unit) {
+  if (number === null) return "–";
+  return unit ? `${Math.round(number).toLocaleString("en")} ${unit}` : `${number}`;
+}
+
 // In its two largest units, such as hours and minutes.
 function roughSpan(seconds) {
   const unit = seconds >= DAY ? 3600 : seconds >= 3600 ? 60 : 1;

@@ -15,14 +15,15 @@ const MOVES = ["scaled", "would-scale", "failed", "observed"];
 // It also takes an entry of a policy's own `history`, which has the same fields.
 function describeEntry(entry) {
   if (!MOVES.includes(entry.kind)) return sentence(entry.reason);
-  const move = `${entry.before ?? "?"} → ${entry.count}`;
+  const move = `${entry.before ?? "?"} → ${entry.unit ? `${entry.count} ${entry.unit}` : entry.count}`;
   if (entry.wanted === null) return `${move}: ${entry.reason}`;
   const ours = entry.wanted === entry.count ? "the same" : entry.wanted;
   return `${move} by someone else. This agent would have chosen ${ours}: ${entry.reason}`;
 }
 
 function marksOf(entries, origin, isDryRun) {
-  const verb = isDryRun ? "would scale" : "scaled";
+  const verbs = entries.some((entry) => entry.unit) ? ["would resize", "resized"] : ["would scale", "scaled"];
+  const verb = verbs[isDryRun ? 0 : 1];
   const marks = entries
     .filter((entry) => MOVES.includes(entry.kind) && entry.time >= origin)
     .map((entry) => {
@@ -45,7 +46,7 @@ function chartOfHours({ agent, since, until, hours, entries, more, earlier }) {
   const sum = (values) => values.reduce((total, value) => total + value);
   const mean = (all) => Math.round((100 * sum(all("instance_seconds"))) / sum(all("seconds"))) / 100;
   return {
-    title: "Desired count, by the hour",
+    title: hours[0].unit ? `Reserved ${hours[0].unit}, by the hour` : "Desired count, by the hour",
     origin, end, times, bands: [], whole: true,
     // Marks for only the newest entries would say that nothing happened before them.
     ...marksOf(more ? [] : entries, origin, entries.some((entry) => entry.kind === "would-scale")),
@@ -64,8 +65,9 @@ function drawEntry(item, entry) {
   const line = html(details, opens ? "summary" : "div", "entry");
   html(line, "time", "quiet", formatMoment(entry.time));
   const differs = entry.kind === "observed" && entry.wanted !== null && entry.wanted !== entry.count;
-  const name = entry.kind === "held" ? entry.state : differs ? "differs" : entry.kind;
-  const tone = differs ? "warning" : (KINDS[entry.kind] ?? HOLD_TONES[entry.state] ?? "off");
+  // A resize has a state, which says whether it undoes another.
+  const name = differs ? "differs" : ["held", "scaled"].includes(entry.kind) ? (entry.state ?? entry.kind) : entry.kind;
+  const tone = differs || name === "undone" ? "warning" : (KINDS[entry.kind] ?? HOLD_TONES[entry.state] ?? "off");
   tag(html(line, "span"), tone, name);
   const text = html(line, "span", "", describeEntry(entry));
   if (!entry.agent) html(text, "small", "", " (from Nomad's scaling events)");

@@ -4,7 +4,20 @@
 const PAGE = 50;
 const SEVERITIES = { error: "Failing", warning: "Worth a look", ok: "Fine", off: "Not running" };
 
+// The bar is the reservation, and its darker part the peak of use.
+function drawSize(cell, { reserved, advised, peak, unit }) {
+  if (reserved === null) return;
+  const line = html(cell, "div", "count size");
+  html(line, "span", "", formatAmount(reserved, unit));
+  if (advised !== null && advised !== reserved) html(line, "small", "", `→ ${formatAmount(advised, unit)}`).title = "Advised";
+  if (peak === null) return;
+  const gauge = Object.assign(html(cell, "div", "gauge"), { title: `Its use peaks at ${formatAmount(peak, unit)}` });
+  html(gauge, "i").style.width = "100%";
+  html(gauge, "i").style.width = `${Math.min(peak / (reserved || 1), 1) * 100}%`;
+}
+
 function drawCount(cell, policy) {
+  if (policy.size) return drawSize(cell, policy.size);
   if (policy.desired === null) return;
   const line = html(cell, "div", "count");
   html(line, "span", "", `${policy.running} of ${policy.desired}`);
@@ -40,7 +53,7 @@ function drawRow(row, policy, now) {
     stateTag(state, policy);
     if (order) tag(state, "warning", order).before(" ");
   });
-  refill(count, [policy.desired, policy.running, policy.min, policy.max], () => drawCount(count, policy));
+  refill(count, [policy.desired, policy.running, policy.min, policy.max, policy.size], () => drawCount(count, policy));
   const said = policy.note ? sentence(policy.note) : reasonOf(policy);
   refill(why, said, () => html(why, "div", "why", said));
 }
@@ -103,6 +116,7 @@ function listView(holder, params) {
         chip.setAttribute("aria-pressed", name === severity());
       }
       syncChildren(body, page.policies, (policy) => policy.id, "tr", (row, policy) => drawRow(row, policy, page.agent.time));
+      listing.querySelectorAll("th")[2].textContent = page.policies.some((policy) => policy.size) ? "Count or size" : "Running";
       listing.hidden = false;
       body.parentNode.hidden = !page.matched;
       // Back from a policy, the keys go on from its row.

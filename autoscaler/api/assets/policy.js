@@ -37,12 +37,30 @@ function drawAlerts(holder, policy, isPinAhead) {
   for (const warning of policy.warnings) banner(holder, "off", "Note:", warning);
 }
 
-function figuresOf(policy) {
+function figuresOfASize(size) {
+  const told = (number) => formatAmount(number, size.unit);
+  const limits = [size.min && `min ${told(size.min)}`, size.max !== null && `max ${told(size.max)}`];
+  const isSure = size.advised !== null && size.confidence && size.confidence !== "none";
+  return [
+    ["Reserved", told(size.reserved), limits.filter(Boolean).join(", ")],
+    ["Advised", told(size.advised), isSure && `${size.confidence} confidence`],
+    ["Typical use", told(size.typical)],
+    ["Peak use", told(size.peak), size.at_risk && "at risk"],
+  ];
+}
+
+function figuresOfACount(policy) {
   const [limits, own] = [describeRange(policy.min, policy.max), describeRange(policy.own_min, policy.own_max)];
-  const figures = [
+  return [
     ["Running", policy.running ?? "–"],
     ["Desired", policy.desired ?? "–", policy.wanted !== null && policy.wanted !== policy.desired && `${policy.wanted} wanted`],
     ["Limits", limits, own !== limits && `its own: ${own}`],
+  ];
+}
+
+function figuresOf(policy) {
+  const figures = [
+    ...(policy.size ? figuresOfASize(policy.size) : figuresOfACount(policy)),
     ["Cooldown", policy.cooldown_left ? formatTime(Math.ceil(policy.cooldown_left)) : "none"],
     ["Evaluated", policy.evaluated_at === null ? "not yet" : ago(policy.evaluated_at), `every ${formatTime(policy.interval)}`],
   ];
@@ -68,6 +86,14 @@ function chartsOf(agent, policy) {
       { name: "wanted", kind: "wanted", values: wanted },
     ],
   };
+  if (policy.size) {
+    const series = [
+      { name: "use", kind: "running", values: metrics[0]?.values ?? running, filled: true },
+      { name: "reserved", kind: "desired", values: desired },
+      { name: "advised", kind: "wanted", values: wanted },
+    ];
+    return [{ ...counts, title: `Size, in ${policy.size.unit}`, series }];
+  }
   const ofMetric = (each) => ({
     ...shared,
     title: `Check “${each.check}”`,
@@ -85,7 +111,7 @@ function formatReading({ value, strategy }) {
   return formatNumber(value, digits);
 }
 
-function drawChecks(holder, checks) {
+function drawChecks(holder, checks, unit) {
   const body = table(holder, "facts", ["Check", "Vote", "Value", "Query", "Strategy"]);
   for (const check of checks) {
     const row = html(body, "tr");
@@ -93,8 +119,8 @@ function drawChecks(holder, checks) {
     html(name, "b", "", check.name);
     if (check.group) html(name, "small", "", ` in ${check.group}`);
     const moves = ["up", "down"].includes(check.vote);
-    tag(html(row, "td"), check.vote, moves ? `${check.vote} to ${check.count}` : check.vote);
-    labelledCell(row, "Value", check.value === null ? "" : formatReading(check));
+    tag(html(row, "td"), check.vote, moves ? `${check.vote} to ${formatAmount(check.count, unit)}` : check.vote);
+    labelledCell(row, "Value", check.value === null ? "" : unit ? formatAmount(check.value, unit) : formatReading(check));
     const query = html(row, "td", "wraps");
     if (check.source) html(query, "code", "", check.query).after(html(query, "small", "", ` from ${check.source}`));
     html(html(row, "td", "", check.strategy), "small", "below", sentence(check.reason));
@@ -147,7 +173,7 @@ function policyView(holder, id, params) {
       if (first) title.focus();
       const runs = policy.target !== null && policy.state !== "standby";
       refill(lead, leadOf(policy), () => lead.append(leadOf(policy)));
-      const about = [policy.target && `Scales ${policy.target}`, policy.dry_run && !policy.shadow && "dry run", `from ${policy.source === "file" ? "a file" : "a jobspec"}`, policy.id];
+      const about = [policy.target && `${policy.size ? "Sizes the" : "Scales"} ${policy.target}`, policy.dry_run && !policy.shadow && "dry run", `from ${policy.source === "file" ? "a file" : "a jobspec"}`, policy.id];
       refill(meta, about, () => meta.append(sentence(about.filter(Boolean).join(" · "))));
       const troubles = policy.troubles.map((each) => [each.message, each.cause]);
       const isPinAhead = policy.pin?.since > agent.time;
@@ -168,7 +194,7 @@ function policyView(holder, id, params) {
       drawn.forEach((chart, index) => redraws[index](chart));
       refill(steps, policy.steps, () => drawSteps(steps, policy.steps));
       refill(drains, policy.drains, () => drawDrains(drains, policy.drains));
-      refill(checks, policy.checks, () => drawChecks(checks, policy.checks));
+      refill(checks, policy.checks, () => drawChecks(checks, policy.checks, policy.size?.unit));
       refill(plan, [policy.node_plan, policy.drains], () => policy.node_plan && drawNodePlan(plan, policy.node_plan, policy.drains));
     },
     tick() {

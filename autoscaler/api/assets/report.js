@@ -12,17 +12,27 @@ function savingOf(usage) {
   return fixed ? `${Math.round(100 * Math.max(1 - usage.instance_seconds / fixed, 0))}%` : "";
 }
 
+const TROUBLE_COLUMNS = [
+  ["Short at max", (usage) => spanOrNothing(usage.short_seconds), "warning"],
+  ["Blocked", (usage) => spanOrNothing(usage.blocked_seconds), "warning"],
+  ["Failing", (usage) => spanOrNothing(usage.failing_seconds), "error"],
+];
 // A heading, a cell's text, and its tone if it has any text.
 const COLUMNS = [
   ["Count", (usage) => (usage.peak === null ? "" : describeRange(usage.low, usage.peak))],
   ["Instance-hours", (usage) => formatHours(usage.instance_hours)],
   ["Fixed at peak", (usage) => formatHours(usage.fixed_instance_hours)],
   ["Saved", savingOf],
-  ["Short at max", (usage) => spanOrNothing(usage.short_seconds), "warning"],
-  ["Blocked", (usage) => spanOrNothing(usage.blocked_seconds), "warning"],
-  ["Failing", (usage) => spanOrNothing(usage.failing_seconds), "error"],
+  ...TROUBLE_COLUMNS,
   ["Actions", (usage) => countOrNothing(usage.actions)],
   ["Reversals", (usage) => countOrNothing(usage.reversals), "warning"],
+];
+const SIZE_COLUMNS = [
+  ["Reserved", ({ low, peak, unit }) => (peak === null ? "" : `${low === peak ? "" : `${formatNumber(low)} to `}${formatAmount(peak, unit)}`)],
+  ["Mean", (size) => (size.seconds ? formatAmount(size.instance_seconds / size.seconds, size.unit) : "")],
+  ...TROUBLE_COLUMNS,
+  ["Resizes", (size) => countOrNothing(size.actions - size.reversals)],
+  ["Undone", (size) => countOrNothing(size.reversals), "warning"],
 ];
 const SHADOW_COLUMNS = [
   ["Agreed", (usage) => countOrNothing(usage.agreed)],
@@ -66,7 +76,7 @@ function drawUsage(row, usage, columns, period) {
   refill(row, [usage.name, roughSpan(usage.seconds), cells, `${period}`], () => {
     const name = html(row, "td");
     html(name, "a", "", usage.name).href = `#/policy/${encodeURIComponent(usage.id)}?${period}`;
-    html(name, "small", "below", usage.seconds ? `watched for ${roughSpan(usage.seconds)}` : "its count was never known");
+    html(name, "small", "below", usage.seconds ? `watched for ${roughSpan(usage.seconds)}` : `its ${usage.unit ? "size" : "count"} was never known`);
     columns.forEach(([label, , tone], index) => labelledCell(row, label, cells[index], tone));
   });
 }
@@ -84,8 +94,10 @@ function reportView(holder, params) {
   const [span, verdict, gaps] = [html(page, "p", "meta"), html(page, "div"), html(page, "div")];
   const costs = html(page, "div");
   const listing = card(page, "", "listing");
-  const pager = html(page, "div", "pager");
   const legend = html(page, "p", "meta", REPORT_KEY);
+  const sizing = card(page, "What tasks reserved", "costs sizes");
+  const sizeRows = table(sizing, "usage", ["Policy", ...SIZE_COLUMNS.map(([label]) => label)]);
+  const pager = html(page, "div", "pager");
   let body;
   page.hidden = true;
 
@@ -93,7 +105,8 @@ function reportView(holder, params) {
     every: PAST_EVERY,
     load: () => ask("v1/report", { ...period.query(), limit }, DEADLINE_FOR_THE_PAST),
     show({ content: report }) {
-      const { policies, matched } = report;
+      const { policies, matched, sizes } = report;
+      [listing.parentNode.hidden, sizing.parentNode.hidden] = [!matched && sizes.length > 0, !sizes.length];
       const columns = report.verdict ? [...COLUMNS, ...SHADOW_COLUMNS] : COLUMNS;
       [page.hidden, page.ariaBusy, legend.hidden] = [false, false, !matched];
       span.textContent = `${describePeriod(report)}, worst first`;
@@ -107,10 +120,12 @@ function reportView(holder, params) {
       const address = period.address();
       refill(costs, [report.costs, `${address}`], () => report.costs && drawCosts(costs, report.costs, address));
       if (body) syncChildren(body, policies, (usage) => usage.id, "tr", (row, usage) => drawUsage(row, usage, columns, address));
-      refill(pager, [policies.length, matched], () => {
-        if (policies.length >= matched) return;
+      syncChildren(sizeRows, sizes, (size) => size.id, "tr", (row, size) => drawUsage(row, size, SIZE_COLUMNS, address));
+      const [listed, all] = [policies.length + sizes.length, matched + report.sizes_matched];
+      refill(pager, [listed, all], () => {
+        if (listed >= all) return;
         const higher = REPORT_LIMITS.find((each) => each > limit);
-        pager.append(`The worst ${formatNumber(policies.length)} of ${formatNumber(matched)}.${higher ? "" : " The command “autoscaler report” shows the rest."}`);
+        pager.append(`The worst ${formatNumber(listed)} of ${formatNumber(all)}.${higher ? "" : " The command “autoscaler report” shows the rest."}`);
         if (higher) button(pager, "Show more", () => reload(higher));
       });
     },

@@ -76,13 +76,16 @@ def report_of(
     totals: Iterable[Totals], period: Period, gaps: Iterable[str], *, shadow: bool
 ) -> Report:
     """`shadow` says that there is a verdict even if nothing has been compared."""
-    summed = sorted(_summed(totals, by_hour=False), key=_worst_first)
+    every = sorted(_summed(totals, by_hour=False), key=_worst_first)
+    summed, sizes = [e for e in every if not e.unit], [e for e in every if e.unit]
     compared = any(each.agreed or each.differed or each.missed for each in summed)
     return Report(
         since=period.since,
         until=period.until,
         matched=len(summed),
         policies=tuple(map(_usage, summed[: period.limit])),
+        sizes_matched=len(sizes),
+        sizes=tuple(sizes[: period.limit]),
         costs=costs_of(summed),
         verdict=_verdict(summed) if shadow or compared else None,
         gaps=tuple(dict.fromkeys(gaps)),
@@ -101,7 +104,9 @@ def _worst_first(totals: Totals) -> tuple[int, float, float, str]:
     trouble = totals.short_seconds + totals.blocked_seconds + totals.failing_seconds
     # A deployment blocks every policy for moments, which must not outrank one that flaps.
     minutes = trouble / 60 + 5 * totals.reversals
-    return -totals.differed - totals.missed, -minutes, -totals.instance_seconds, totals.name
+    # MHz and MB do not compare.
+    weight = totals.actions if totals.unit else totals.instance_seconds
+    return -totals.differed - totals.missed, -minutes, -weight, totals.name
 
 
 def _usage(totals: Totals) -> Usage:

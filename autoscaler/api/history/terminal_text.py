@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from autoscaler.api.history.views import Costs, GroupCost, History, Report, Usage
-from autoscaler.api.status.terminal_text import labelled, rough_span
-from autoscaler.events.decision_log.entries import HOUR, Entry, EntryKind
+from autoscaler.api.status.terminal_text import labelled, move_of, rough_span, verb_of
+from autoscaler.events.decision_log.entries import HOUR, Entry, EntryKind, Totals
+from autoscaler.text.amounts import amount
 from autoscaler.text.moments import local_second
 from autoscaler.text.money import format_money
 from autoscaler.text.table import aligned
@@ -26,7 +27,7 @@ def history(found: History, width: int | None, *, brief: bool, at: float | None)
     if not found.entries:
         yield "Nothing is recorded."
     for hour in (each for each in found.hours if at and 0 <= at - each.time < HOUR):
-        counts = hour.peak if hour.low == hour.peak else f"{hour.low} to {hour.peak}"
+        counts = f"{hour.low} to " * (hour.low != hour.peak) + amount(hour.peak, hour.unit)
         watched = f"was evaluated for {rough_span(hour.seconds)}" + f", at {counts}" * bool(
             hour.seconds
         )
@@ -47,16 +48,19 @@ def _entries(entries: Sequence[Entry], width: int | None, *, brief: bool) -> Ite
 
 
 def _what(entry: Entry) -> str:
-    move = f"{entry.before} -> {entry.count}"
+    move = move_of(entry)
     if entry.kind == EntryKind.OBSERVED:
         differs = entry.wanted not in (None, entry.count)
         return f"went {move}" + f", where this agent wanted {entry.wanted}" * differs
     if entry.kind == EntryKind.FAILED and entry.state == "unknown":
         return f"sent {move}, and got no answer"
     if entry.kind in (EntryKind.SCALED, EntryKind.WOULD_SCALE, EntryKind.FAILED):
-        return f"{entry.kind.replace('-', ' ')} {move}"
+        return f"{verb_of(entry)} {move}"
     if entry.kind == EntryKind.HELD:
-        return f"{entry.state}" + f" at {entry.count}" * (entry.count is not None)
+        size = amount(entry.count, entry.unit)
+        if entry.state == "advised":
+            return f"advised {amount(entry.wanted, entry.unit)} in place of {size}"
+        return f"{entry.state}" + f" at {size}" * (entry.count is not None)
     return f"{entry.kind} {entry.state or ''}".rstrip()
 
 
@@ -65,18 +69,48 @@ def report(found: Report) -> Iterator[str]:
     yield f"From {local_second(found.since)} to {local_second(found.until)}"
     if found.verdict:
         yield f"Shadow: {found.verdict}."
-    if not found.policies:
+    if not (found.policies or found.sizes):
         yield "Nothing is recorded."
-        return
+    if found.policies:
+        yield from _counts(found)
+    if found.sizes:
+        yield from _sizes(found)
+    if found.costs:
+        yield from ("", *_costs(found.costs))
+
+
+def _counts(found: Report) -> Iterator[str]:
     head = ["POLICY", "WATCHED", "COUNT", "INSTANCE-H", "AT PEAK", "SAVED", "SHORT", "BLOCKED"]
     head += ["FAILING", "ACTIONS", "REVERSALS", "AGREED", "DIFFERED", "MISSED"]
     columns = len(head) - (0 if found.verdict else 3)
     rows = [row[:columns] for row in (head, *map(_row, found.policies))]
+    yield from _table(rows, found.matched)
+
+
+def _sizes(found: Report) -> Iterator[str]:
+    head = "TASK SIZE", "WATCHED", "RESERVED", "MEAN", "SHORT", "BLOCKED", "FAILING", "RESIZES"
+    rows = [
+        (
+            *(each.name, rough_span(each.seconds)),
+            "-" if each.peak is None else f"{each.low}..{amount(each.peak, each.unit)}",
+            amount(each.instance_seconds / each.seconds, each.unit) if each.seconds else "-",
+            *_troubles(each),
+            *map(str, (each.actions - each.reversals, each.reversals)),
+        )
+        for each in found.sizes
+    ]
+    yield from _table([(*head, "UNDONE"), *rows], found.sizes_matched)
+
+
+def _table(rows: Sequence[Sequence[str]], matched: int) -> Iterator[str]:
     yield from ("", *aligned(rows, numbers_from=1, widest=_WIDEST))
-    if left := found.matched - len(found.policies):
+    if left := matched - (len(rows) - 1):
         yield f"... and {left} more, which -limit shows"
-    if found.costs:
-        yield from ("", *_costs(found.costs))
+
+
+def _troubles(totals: Totals) -> Iterator[str]:
+    times = totals.short_seconds, totals.blocked_seconds, totals.failing_seconds
+    return (rough_span(each) if each else "-" for each in times)
 
 
 def _costs(costs: Costs) -> Iterator[str]:
@@ -106,7 +140,6 @@ def _compared(of: Costs | GroupCost) -> tuple[str, str, str]:
 
 def _row(usage: Usage) -> list[str]:
     fixed, used = usage.fixed_instance_hours, usage.instance_hours
-    troubles = usage.short_seconds, usage.blocked_seconds, usage.failing_seconds
     numbers = usage.actions, usage.reversals, usage.agreed, usage.differed, usage.missed
     return [
         usage.name,
@@ -115,7 +148,7 @@ def _row(usage: Usage) -> list[str]:
         f"{used:,.1f}",
         f"{fixed:,.1f}",
         f"{max(1 - used / fixed, 0):.0%}" if fixed else "-",
-        *(rough_span(each) if each else "-" for each in troubles),
+        *_troubles(usage),
         *map(str, numbers),
     ]
 

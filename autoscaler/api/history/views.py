@@ -78,8 +78,10 @@ class Report:
     agent: AgentView | None = about("Null if it was read from a file.", None)
     since: float
     until: float
-    matched: int = about("How many policies it has anything on.", 0)
+    matched: int = about("How many policies of counts it has anything on.", 0)
     policies: tuple[Usage, ...] = about("Worst first.", ())
+    sizes_matched: int = about("How many policies of tasks' sizes it has anything on.", 0)
+    sizes: tuple[Totals, ...] = about("Those, worst first. None of them is among policies.", ())
     costs: Costs | None = about("Null if nothing is recorded of a node group.", None)
     verdict: str | None = about("For a shadow, how it compares over all policies.", None)
     led: tuple[Led, ...] = about("From each log that was read.", ())

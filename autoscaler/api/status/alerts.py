@@ -5,11 +5,14 @@ from typing import NamedTuple
 
 import trio
 
+from autoscaler.api.status import size_views
+from autoscaler.api.status.views import Size
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.pause import Order, Pause
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Vote, as_found
+from autoscaler.events.wording import reason_of
 from autoscaler.horizontal.action import BLOCKED_WARNING_AFTER
 from autoscaler.horizontal.evaluation import HELD_UNTIL_SOMEONE_ACTS
 from autoscaler.horizontal.state import CountState
@@ -21,6 +24,8 @@ _LASTING = 300.0
 _LINGERS = 60.0
 # As long as a node may take to join, by default.
 _UNMET_AFTER = 900.0
+# A task that can grow has done so by then.
+_AT_RISK_AFTER = 900.0
 _FORGOTTEN_AFTER = 24 * 3600.0
 _FORGOTTEN_WITHOUT_AN_END_AFTER = 4 * 3600.0
 
@@ -61,12 +66,17 @@ def of_its_running(state: PolicyState, order: Order | None, now: float) -> Itera
         yield Alert("blocked", "stalled", f"scaling is blocked: {blockage.reason}", wait)
     elif own.actions.error:
         yield Alert("blocked", "stalled", f"scale calls fail: {own.actions.error}", _LASTING)
+    if size := size_views.size_of(state):
+        yield from _of_its_size(state, size, now)
+        # A limit or a pause holds nothing back where nothing is applied.
+        if size.only_advises:
+            return
     blind, short = own.evaluations.last_without_data, own.evaluations.last_short
     lately = now - max(_LINGERS, 1.5 * state.policy.interval)
     if blind and blind.time >= lately and (why := _without_data(blind)):
         yield Alert("no-data", "a check has no data", why, _LASTING)
     if short and short.time >= lately:
-        yield Alert("short-at-max", "it needs more than its max", short.reason, _LASTING)
+        yield Alert("short-at-max", "it needs more than its max", reason_of(short), _LASTING)
     if seen and (status := seen.status) and (why := _unmet(status)):
         yield Alert("unmet", "fewer run than are desired", why, _UNMET_AFTER)
     if order and order.is_active(now):
@@ -75,6 +85,14 @@ def of_its_running(state: PolicyState, order: Order | None, now: float) -> Itera
         if now - (order.since or state.term_began) >= patience:
             what = "pause" if isinstance(order, Pause) else "pin"
             yield Alert("forgotten", f"a {what} has lasted over {patience / 3600:g}h", str(order))
+
+
+def _of_its_size(state: PolicyState, size: Size, now: float) -> Iterator[Alert]:
+    if failure := size_views.failed_resize(state, now):
+        yield Alert("resize-failed", "a resize has failed", failure)
+    if size.at_risk and (latest := state.of(CountState).evaluations.latest):
+        why = "; ".join(dict.fromkeys((size.reason, reason_of(latest))))
+        yield Alert("at-risk", "the task is at risk, and has not grown", why, _AT_RISK_AFTER)
 
 
 def _without_data(decision: Decision) -> str:

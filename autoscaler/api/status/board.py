@@ -10,20 +10,21 @@ import cattrs
 import trio
 from attrs import define, evolve, field, fields_dict
 
-from autoscaler.api.status import alerts, check_views, policy_status, views
+from autoscaler.api.status import alerts, check_views, policy_status, size_views, views
 from autoscaler.api.status.policy_status import ShownState
 from autoscaler.api.status.views import SEVERITIES, AgentView, Detail, One, Page, Search, Summary
 from autoscaler.config.catalog import ListedPolicy
-from autoscaler.decide.decision import Hold, cooling_down
+from autoscaler.decide.decision import Hold
 from autoscaler.decide.history import cooldown_end
 from autoscaler.decide.pause import Pin
-from autoscaler.decide.reasoning import steps_of
 from autoscaler.events.decision_log.recent import RecentPasts
+from autoscaler.events.wording import steps_of, wanted_but
 from autoscaler.horizontal.state import CountState
 from autoscaler.nodes.summaries import GroupSummary
 from autoscaler.runtime.leases import Leases
 from autoscaler.runtime.pauses import pause_key
 from autoscaler.runtime.state import PolicyState, PolicyStore
+from autoscaler.text.duration import span
 
 T = TypeVar("T")
 # However many people look, judging takes only a few hundredths of a core.
@@ -130,7 +131,7 @@ class Board:
                     for name, values in zip(past.checks, metrics, strict=True)
                 ),
             ),
-            shadow=shadow if self.agent().role == "shadow" else None,
+            shadow=shadow if self.agent().role == "shadow" and not detail.size else None,
         )
 
     def shown(self, listed: ListedPolicy) -> ShownState:
@@ -201,8 +202,12 @@ class Board:
             self.store.pauses.applied_to(policy, now),
             self.store.pauses.stored(policy),
         )
-        values |= {"target": state.target, "min": in_force.min, "max": in_force.max}
-        values |= {"own_min": policy.min, "own_max": policy.max}
+        values["target"] = state.target
+        if size := size_views.size_of(state, runs_here=row.verdict.state != "standby"):
+            values["size"] = size
+        else:
+            values |= {"min": in_force.min, "max": in_force.max}
+            values |= {"own_min": policy.min, "own_max": policy.max}
         if isinstance(order, Pin) and now < order.until:
             values["pin"] = _as(views.Pinned, order)
         values |= {"dry_run": policy.dry_run, "pause": pause and _as(views.Paused, pause)}
@@ -211,17 +216,19 @@ class Board:
         values["stalled"] = state.is_stalled(now)
         own = state.of(CountState)
         if latest := own.evaluations.latest:
-            wanted = None if latest.hold is Hold.FAILED_CHECK else latest.wanted
+            wanted = None if size or latest.hold is Hold.FAILED_CHECK else latest.wanted
             values |= {"evaluated_at": latest.time, "wanted": wanted}
         if latest and (status := own.evaluations.status):
             left = cooldown_end(policy, own.history, status) - now
             # The history also knows of a write since then.
             desired = status.desired if own.history.desired is None else own.history.desired
-            values |= {"desired": desired, "running": status.running}
+            if not size:
+                values |= {"desired": desired, "running": status.running}
             values["cooldown_left"] = round(max(left, 0), 1)
             # The decision's own words are as old as it is.
             if row.verdict.state == "cooldown" and left > 0:
-                values["reason"] = cooling_down(latest.shaped or 0, left)
+                waits = f"the cooldown has {span(left)} left"
+                values["reason"] = wanted_but(policy, latest.shaped, waits)
         return values
 
     def _conditions(self, state: PolicyState) -> Iterator[views.Trouble]:

@@ -7,6 +7,7 @@ from autoscaler.decide.decision import Decision, needs_checks
 from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.reasoning import strategy_of
 from autoscaler.decide.votes import Failure, Vote
+from autoscaler.events.wording import advice_in
 
 
 def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
@@ -17,6 +18,7 @@ def checks_of(policy: Policy, decision: Decision | None) -> Iterator[CheckView]:
         if isinstance(ballot, Vote):
             vote, reason = ballot.direction, ballot.reason
             value, count = ballot.metric, ballot.count
+            reason = advice_in(ballot) if policy.resource else reason
         elif isinstance(ballot, Failure):
             vote, reason = "failed", ballot.reason
         yield CheckView(

@@ -10,9 +10,10 @@ from autoscaler.tasks.time_slices import mapped
 
 # Ours alone, and programs compare them.
 _FIXED = ("id", "source", "state", "severity", "vote", "stage", "kind", "only", "role", "version")
+_OF_SIZES = ("resource", "unit", "confidence")
 # `pause` writes to the variable that these name, so a mask would send it astray.
 # Commands find a policy by its name, which a tenant's header may well repeat.
-_UNMASKED = {*_FIXED, "fate", "name", "pause_namespace", "pause_path", "pause_key"}
+_UNMASKED = {*_FIXED, *_OF_SIZES, "fate", "name", "pause_namespace", "pause_path", "pause_key"}
 
 
 def as_json(view: object, redact: Redact, policy_id: str | None = None) -> Any:

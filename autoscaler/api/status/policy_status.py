@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from autoscaler.api.status import size_views
 from autoscaler.config.catalog import ListedPolicy
 from autoscaler.decide.decision import HELD_BY_A_PIN, Decision, Hold
 from autoscaler.decide.pause import Pause, Pin
 from autoscaler.decide.votes import Failure, as_found
 from autoscaler.events.decision_log.recent import RecentPast
+from autoscaler.events.wording import reason_of, unit_of, wanted_but
 from autoscaler.horizontal.state import ActionState, CountState
 from autoscaler.nodes.summaries import Drain, GroupSummary
 from autoscaler.runtime.conditions import Condition
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.state import PolicyState
 from autoscaler.sdk import Status
+from autoscaler.text.amounts import amount
 from autoscaler.text.duration import format_duration
 
 _ERRORS = ("invalid", "no-status", "failed-check", "scale-failed")
@@ -90,6 +93,8 @@ def of_one_that_runs(
     if running.is_stalled(now):
         note = "it has stalled: no evaluation has been clean lately"
         return ShownState(state, "error", reason, note)
+    if running.policy.resource and (harm := _harm(running, now)):
+        return ShownState(state, "warning", reason, harm)
     short = decision and decision.is_short
     blocked = state == "blocked" and not (own.actions.blockage and own.actions.blockage.expected)
     if pin and (why := pin.beyond(running.policy.min, running.policy.max)):
@@ -112,6 +117,13 @@ def of_one_that_runs(
 
 def conditions_of(state: PolicyState) -> list[Condition]:
     return list(state.conditions.standing(max(2 * state.policy.interval, _OVER_AFTER)))
+
+
+def _harm(state: PolicyState, now: float) -> str:
+    if failure := size_views.failed_resize(state, now):
+        return f"a resize has failed, {failure}"
+    size = size_views.size_of(state)
+    return f"the task is at risk: {size.reason}" if size and size.at_risk else ""
 
 
 def _slow_to_converge(
@@ -160,11 +172,12 @@ def _state(
     if hold is Hold.STEADY and (status := decision.status) and status.running != status.desired:
         return "converging", f"{_counts(status)}; {decision.reason}"
     if (action := decision.action) is None:
-        return str(hold), decision.reason
-    wanted = f"{action.count} is wanted"
+        return str(hold), reason_of(decision)
+    policy, unit = decision.policy, unit_of(decision.policy)
     if actions.blockage:
-        return "blocked", f"{wanted}, but {actions.blockage.reason}"
+        return "blocked", wanted_but(policy, action.count, actions.blockage.reason)
     if actions.error:
-        return "scale-failed", f"{wanted}, but the scale call failed: {actions.error}"
-    move = f"from {action.basis.desired} to {action.count}: {action.reason}"
-    return "would-scale" if action.dry_run else "scaling", move
+        failed = f"the {'resize' if unit else 'scale call'} failed: {actions.error}"
+        return "scale-failed", wanted_but(policy, action.count, failed)
+    move = f"from {amount(action.basis.desired, unit)} to {amount(action.count, unit)}"
+    return "would-scale" if action.dry_run else "scaling", f"{move}: {reason_of(decision)}"

@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import attrs
 
@@ -14,9 +15,12 @@ from autoscaler.api.status.views import (
     Happening,
     NodePlan,
     Pinned,
+    Size,
     Summary,
 )
 from autoscaler.decide.pause import Pause, Pin
+from autoscaler.events.decision_log.entries import Entry
+from autoscaler.text.amounts import amount
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
 from autoscaler.text.moments import utc_minute
@@ -38,12 +42,30 @@ def table(
         unread = "The agent cannot read the policies, so there may be some."
         yield unread if not agent.has_policies else "No policy matches." if filtered else none
         return
-    rows = [
-        (_MARKS[p.severity], p.name, p.id[:8], p.state, *_counts(p), p.note or p.reason)
-        for p in policies
-    ]
-    head = ("", "POLICY", "ID", "STATE", "RUNNING", "LIMITS", "WHY")
-    for line in aligned([head, *rows], widest=_WIDEST):
+    counts = [_row(each, _counts(each)) for each in policies if not each.size]
+    if counts:
+        yield from _fitted(
+            [("", "POLICY", "ID", "STATE", "RUNNING", "LIMITS", "WHY"), *counts], width
+        )
+    if len(counts) < len(policies):
+        yield from [""] * bool(counts)
+        yield from sizes(policies, width)
+
+
+def sizes(policies: Sequence[Summary], width: int | None) -> Iterator[str]:
+    """A table of those that size tasks."""
+    rows = [_row(each, _sizes(each.size)) for each in policies if each.size]
+    head = "", "TASK SIZE", "ID", "STATE", "RESERVED", "ADVISED", "WHY"
+    return _fitted([head, *rows], width)
+
+
+def _row(policy: Summary, numbers: Sequence[str]) -> Sequence[str]:
+    why = policy.note or policy.reason
+    return _MARKS[policy.severity], policy.name, policy.id[:8], policy.state, *numbers, why
+
+
+def _fitted(rows: Sequence[Sequence[str]], width: int | None) -> Iterator[str]:
+    for line in aligned(rows, widest=_WIDEST):
         yield line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
@@ -55,6 +77,7 @@ def in_depth(agent: AgentView, policy: Detail, width: int | None) -> Iterator[st
         ("State", f"{policy.state}: {policy.reason}"),
         *([("Target", policy.target)] if policy.target else []),
         *([("Running", f"{running}, within {limits}")] if policy.desired is not None else []),
+        *_facts_of(policy.size),
         *(
             [("Cooldown", f"{rough_span(policy.cooldown_left)} left")]
             if policy.cooldown_left
@@ -79,6 +102,7 @@ def in_depth(agent: AgentView, policy: Detail, width: int | None) -> Iterator[st
 
 def explanation(policy: Detail, width: int | None) -> Iterator[str]:
     facts = [("Policy", policy.name), *([("Target", policy.target)] if policy.target else [])]
+    facts += _facts_of(policy.size)
     yield from labelled([*facts, ("Verdict", f"{policy.state}: {policy.reason}")], width)
     yield from reasoning(policy, width)
     others = [t for t in policy.troubles if not any(t.cause in s.text for s in policy.steps)]
@@ -89,7 +113,9 @@ def reasoning(policy: Detail, width: int | None) -> Iterator[str]:
     last_good = "" if policy.target is None else " (its last good version runs)"
     yield from section(f"Errors{last_good}", [("", each) for each in policy.errors], width)
     yield from section("Warnings", [("", each) for each in policy.warnings], width)
-    if checks := [_check(each) for each in policy.checks]:
+    if checks := [
+        _check(each, policy.size.unit if policy.size else None) for each in policy.checks
+    ]:
         yield from ("", *aligned([("CHECK", "VALUE", "VOTE", "QUERY"), *checks], widest=_WIDEST))
     yield from section("Reasoning", [(step.stage, step.text) for step in policy.steps], width)
     if policy.node_plan:
@@ -104,9 +130,11 @@ def _drain(drain: DrainView) -> str:
     return ": ".join(filter(None, (f"{drain.node} on {drain.instance}", details)))
 
 
-def _check(check: CheckView) -> tuple[str, ...]:
-    value = "-" if check.value is None else f"{check.value:.6g}"
-    vote = check.vote + (f" to {check.count}" if check.vote in ("up", "down") else "")
+def _check(check: CheckView, unit: str | None) -> tuple[str, ...]:
+    value = (
+        "-" if check.value is None else amount(check.value, unit) if unit else f"{check.value:.6g}"
+    )
+    vote = check.vote + (f" to {amount(check.count, unit)}" if check.vote in ("up", "down") else "")
     query = f"{check.source}: {check.query}" if check.source else ""
     return check.name, value, vote, check.reason if check.vote == "skipped" else query
 
@@ -132,12 +160,27 @@ def _node_plan(plan: NodePlan, width: int | None) -> Iterator[str]:
     yield from section("Nodes", rows, width)
 
 
+def move_of(entry: Happening | Entry) -> str:
+    return f"{entry.before} -> {amount(entry.count, entry.unit)}"
+
+
+def verb_of(entry: Happening | Entry) -> str:
+    """For a write, made or not."""
+    if entry.unit and entry.kind == "scaled":
+        return "undid a resize" if entry.state == "undone" else "resized"
+    return (
+        "would resize"
+        if entry.unit and entry.kind == "would-scale"
+        else entry.kind.replace("-", " ")
+    )
+
+
 def happening(entry: Happening) -> str:
-    move = f"{entry.before} -> {entry.count}"
+    move = move_of(entry)
     if entry.kind == "held":
         return f"{entry.state}: {entry.reason}"
     if entry.kind != "observed":
-        return f"{entry.kind.replace('-', ' ')} {move}: {entry.reason}"
+        return f"{verb_of(entry)} {move}: {entry.reason}"
     if entry.wanted is None:
         return f"went {move}: {entry.reason}"
     ours = "the same" if entry.wanted == entry.count else entry.wanted
@@ -156,6 +199,30 @@ def of_the_agent(agent: AgentView) -> Iterator[str]:
 def _counts(policy: Summary) -> tuple[str, str]:
     running = "-" if policy.desired is None else f"{policy.running} of {policy.desired}"
     return running, "-" if policy.min is None else f"{policy.min}..{policy.max}"
+
+
+def _sizes(size: Size) -> list[str]:
+    return [
+        "-" if each is None else amount(each, size.unit) for each in (size.reserved, size.advised)
+    ]
+
+
+def _facts_of(size: Size | None) -> Iterator[tuple[str, str]]:
+    if size is None or size.reserved is None:
+        return
+    told = partial(amount, unit=size.unit)
+    limits = [f"{key} {told(n)}" for key, n in (("min", size.min), ("max", size.max)) if n]
+    yield "Reserved", ", ".join([told(size.reserved), *limits])
+    if size.peak is not None:
+        yield "Use", f"typically {told(size.typical)}, and {told(size.peak)} at its peak"
+    if size.advised is not None:
+        sure = f", with {size.confidence} confidence" * (size.confidence not in (None, "none"))
+        yield "Advised", told(size.advised) + sure
+    if size.at_risk:
+        yield "At risk", size.reason
+    if last := size.last_resize:
+        move = f"from {told(last.before)} to {told(last.after)} at {utc_minute(last.time)}"
+        yield "Resized", move + f"; {last.failure}" * bool(last.failure)
 
 
 def _pin(pin: Pinned) -> str:

@@ -14,7 +14,9 @@ STATES = {
     "scaling": "A change is being made, or has just been.",
     "would-scale": "A change is wanted, but this is a dry run or a shadow.",
     "converging": "The count that is wanted has been set, and is not running yet.",
-    "warming-up": "It does not shrink while allocations that have just started are set aside.",
+    "warming-up": "It does not shrink while allocations that have just started are set aside, or "
+    "while a task has too little history.",
+    "advised": "Another size is advised for a task, and is not applied. The reason says why.",
     "cooldown": "A change is wanted, and waits for the cooldown.",
     "veto": "One check wants to shrink, and another holds it back.",
     "stabilizing": "A change is wanted, and has not been for long enough.",
@@ -70,6 +72,35 @@ class Pinned:
 
 
 @frozen(kw_only=True)
+class ResizeView:
+    """A task's latest resize by an agent."""
+
+    time: float
+    before: int
+    after: int
+    failure: str = about("What has gone wrong since. Empty if nothing has.")
+
+
+@frozen(kw_only=True)
+class Size:
+    """What each allocation of a task reserves of one resource, and the advice on that."""
+
+    resource: str = about("cpu or mem.")
+    unit: str = about("MHz or MB. Every size of the policy is in it.")
+    min: int
+    max: int | None = about("Null if the policy sets none.")
+    reserved: int | None = about("Null until the job has been read.", None)
+    advised: int | None = about("Within min and max, applied or not. Null without any.", None)
+    reason: str = about("What the advice rests on.", "")
+    confidence: str | None = about("none, low, medium or high.", None)
+    typical: float | None = about("As is peak, its use. Null without a sample.", None)
+    peak: float | None = None
+    at_risk: bool = about("It has been killed at this size, or comes close to its limit.", False)
+    only_advises: str | None = about("Why no advice is applied. Null if it may be.", None)
+    last_resize: ResizeView | None = about("Null unless the policy applies its advice.", None)
+
+
+@frozen(kw_only=True)
 class Summary:
     """A policy's row in the list."""
 
@@ -104,6 +135,9 @@ class Summary:
         "share it. Null for a file that does not parse.",
         None,
     )
+    size: Size | None = about(
+        "Null unless it runs and sizes a task. Its counts and limits above are then null.", None
+    )
 
 
 @frozen(kw_only=True)
@@ -117,7 +151,7 @@ class CheckView:
     strategy: str = about("With its keys, if it is built in.")
     vote: str = about("up, down, none, failed, or skipped if it was not run.")
     value: float | None = about("The newest point of its query.", None)
-    count: int | None = about("The count that it votes for, within min and max.", None)
+    count: int | None = about("The count or size that it votes for, within min and max.", None)
     reason: str = ""
 
 
@@ -182,8 +216,9 @@ class Happening:
     reason: str
     before: int | None
     count: int | None
-    state: str | None = about("For held, the state that began.")
+    state: str | None = about("For held, the state that began. For a size, resized or undone.")
     wanted: int | None = about("For a change that a shadow observed, what it would have set.")
+    unit: str | None = about("MHz or MB, if before and count are a task's sizes.", None)
 
 
 @frozen(kw_only=True)
@@ -199,9 +234,9 @@ class Samples:
     """One entry in each list for each recent evaluation, oldest first. Null is a gap."""
 
     times: tuple[float, ...] = ()
-    desired: tuple[float | None, ...] = ()
-    running: tuple[float | None, ...] = ()
-    wanted: tuple[float | None, ...] = ()
+    desired: tuple[float | None, ...] = about("For a task's size, what is reserved.", ())
+    running: tuple[float | None, ...] = about("For a task's size, only gaps.", ())
+    wanted: tuple[float | None, ...] = about("For a task's size, what is advised.", ())
     metrics: tuple[Metric, ...] = about("Those of the first four checks that have a query.", ())
 
 

@@ -28,7 +28,7 @@ async def explain(
             drafts = await host.run_blocking(lambda: policy_lookup.in_file(subject, variables))
         else:
             known = loaded.config, loaded.policy_files, loaded.nomad
-            drafts = [await policy_lookup.by_name(subject, *known)]
+            drafts = await policy_lookup.by_name(subject, *known)
         for problem in variables.undeclared():
             raise PluginError(f"{problem.place}: {problem.message}")
         return await _evaluate(drafts, loaded, state)

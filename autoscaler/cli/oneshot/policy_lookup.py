@@ -1,5 +1,6 @@
 """Finds policies where the agent would, with no agent running."""
 
+import contextlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -25,6 +26,7 @@ from autoscaler.vertical.jobs import JobReadings
 
 _DEADLINE = 30.0
 _JOBS_AT_ONCE = 8
+_UNREAD = "Nomad's policies cannot be read"
 
 
 @frozen
@@ -37,13 +39,19 @@ class _InNomad:
 
 async def by_name(
     text: str, config: AgentConfig, policy_files: Sequence[PolicyFile], nomad: NomadClient
-) -> PolicyDraft:
+) -> Sequence[PolicyDraft]:
+    """One policy, or else all that size the tasks of the named job, group or task."""
     known, gaps = await all_policies(config, policy_files, nomad)
+    with contextlib.suppress(name_lookup.NoSuchPolicy):
+        return [await draft_of(name_lookup.find(text, known), nomad)]
+    # Only now, since it takes a request for each of their jobs.
+    of_tasks, task_gaps = await task_policies(config, nomad)
     try:
-        found = name_lookup.find(text, known)
+        found = name_lookup.all_that_fit(text, [*known, *of_tasks])
     except name_lookup.NoSuchPolicy as error:
-        raise PluginError("; ".join([str(error), *gaps])) from None
-    return await draft_of(found, nomad)
+        raise PluginError("; ".join([str(error), *together(gaps, task_gaps)])) from None
+    chosen = name_lookup.tasks_in(text, found) or [name_lookup.only(text, found)]
+    return [await draft_of(each, nomad) for each in chosen]
 
 
 async def draft_of(found: PolicyDraft | _InNomad, nomad: NomadClient) -> PolicyDraft:
@@ -56,7 +64,7 @@ async def draft_of(found: PolicyDraft | _InNomad, nomad: NomadClient) -> PolicyD
 async def all_policies(
     config: AgentConfig, policy_files: Sequence[PolicyFile], nomad: NomadClient
 ) -> tuple[list[PolicyDraft | _InNomad], list[str]]:
-    """Also return why there may be more.
+    """But for those in jobs' tasks. Also return why there may be more.
 
     Unless the config names namespaces, all that the token can see are searched.
     """
@@ -67,19 +75,30 @@ async def all_policies(
             with trio.fail_after(_DEADLINE):
                 stubs, _ = await nomad.policies("*")
         except (PluginError, trio.TooSlowError) as error:
-            gaps.append(f"Nomad's policies cannot be read: {str(error) or 'timed out'}")
+            gaps.append(f"{_UNREAD}: {str(error) or 'timed out'}")
             stubs = []
         for stub in stubs:
             if not config.nomad.namespace or config.nomad.watches(owner_of(stub)["Namespace"]):
                 known.append(_InNomad(stub.id, job_policy_name(owner_of(stub)), stub))
-        of_tasks = await bounded(_DEADLINE, partial(_of_tasks, config, nomad))
-        if not isinstance(of_tasks, Failed):
-            known += of_tasks
-        elif not gaps:
-            gaps.append(f"the policies of tasks cannot be read: {of_tasks.reason}")
     if not config.policy.dir:
         gaps.append("for a policy in a file, give -config or -policy-dir")
     return known, gaps
+
+
+async def task_policies(
+    config: AgentConfig, nomad: NomadClient
+) -> tuple[list[PolicyDraft], list[str]]:
+    """The others, in the same way."""
+    if not config.policy.source.nomad.enabled:
+        return [], []
+    if isinstance(found := await bounded(_DEADLINE, partial(_of_tasks, config, nomad)), Failed):
+        return [], [f"the policies of tasks cannot be read: {found.reason}"]
+    return found, []
+
+
+def together(gaps: Sequence[str], task_gaps: Sequence[str]) -> Sequence[str]:
+    """That Nomad cannot be read is said once."""
+    return gaps if any(each.startswith(_UNREAD) for each in gaps) else [*task_gaps, *gaps]
 
 
 async def _of_tasks(config: AgentConfig, nomad: NomadClient) -> list[PolicyDraft]:

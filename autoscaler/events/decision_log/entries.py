@@ -41,11 +41,18 @@ class Entry:
     name: str = ""
     kind: str = about(f"One of {', '.join(EntryKind)}.")
     state: str | None = about(
-        "The state that began, the write's outcome, the drain's step or the alert.", None
+        "The state that began, the write's outcome, the drain's step or the alert. The outcome of "
+        "a task's new size is resized, or undone if it puts an earlier one back.",
+        None,
     )
     before: int | None = None
     count: int | None = None
-    wanted: int | None = about("For a change that a shadow observed, what it would have set.", None)
+    wanted: int | None = about(
+        "For a change that a shadow observed, what it would have set. For a task's size that is "
+        "held, the advice.",
+        None,
+    )
+    unit: str | None = about("MHz or MB, if before, count and wanted are a task's sizes.", None)
     reason: str
     steps: tuple[Step, ...] = about("From the metrics to the final count.", ())
     agent: str = about("Who recorded it. Empty if it is one of Nomad's scaling events.", "")
@@ -81,6 +88,7 @@ class Totals:
 
     id: str
     name: str
+    unit: str | None = about("MHz or MB, if its count is what a task reserves.", None)
     time: float = about("The start of its first hour.")
     seconds: float = about("For how long an agent evaluated it, and knew its count.", 0.0)
     instance_seconds: float = about("The desired count, summed over those.", 0.0)
@@ -90,7 +98,11 @@ class Totals:
     blocked_seconds: float = about("A change could not be written, or a release had failed.", 0.0)
     failing_seconds: float = about("Held by a failed check, or with no status.", 0.0)
     actions: int = 0
-    reversals: int = about("Actions against the direction of one in the 30 minutes before.", 0)
+    reversals: int = about(
+        "Actions against the direction of one in the 30 minutes before. For a task's size, the "
+        "actions that undid a resize.",
+        0,
+    )
     agreed: int = about("For a shadow, real changes that it would have made too.", 0)
     differed: int = about("Real changes to another count.", 0)
     missed: int = about("Changes that it long wanted, and nobody made.", 0)
@@ -101,7 +113,7 @@ class Totals:
         self.peak = count if self.peak is None else max(self.peak, count)
 
     def add(self, other: "Totals") -> None:
-        self.time = min(self.time, other.time)
+        self.time, self.unit = min(self.time, other.time), self.unit or other.unit
         for name in SUMS:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for count in (each for each in (other.low, other.peak) if each is not None):

@@ -7,8 +7,9 @@ from attrs import define, field
 
 from autoscaler.decide.policy import Policy
 from autoscaler.events.decision_log.entries import HOUR, Spending, Totals
+from autoscaler.events.wording import unit_of
 from autoscaler.nodes.machines import Machines
-from autoscaler.sdk import Direction
+from autoscaler.sdk import Action, Direction
 
 _REVERSAL_WITHIN = 1800.0
 # It is advanced on every write, so at least once a minute.
@@ -55,18 +56,23 @@ class HourCounter:
             start = totals.time + HOUR
         return True
 
-    def acted(self, now: float, direction: Direction) -> None:
-        (then, earlier), self._last_action = self._last_action, (now, direction)
+    def acted(self, now: float, action: Action) -> None:
+        (then, earlier), self._last_action = self._last_action, (now, action.direction)
         totals = self.at(now)
         totals.actions += 1
-        totals.reversals += direction is not earlier and now - then <= _REVERSAL_WITHIN
+        if self.policy.resource:
+            totals.reversals += action.basis.undo is not None
+        else:
+            totals.reversals += action.direction is not earlier and now - then <= _REVERSAL_WITHIN
 
     def at(self, time: float) -> Totals:
         if not (self._open and 0 <= time - self._open[-1].time < HOUR):
-            policy = self.policy
+            policy, hour = self.policy, time // HOUR * HOUR
             # While the file cannot be written, a day's worth waits.
             del self._open[:-24]
-            self._open.append(Totals(id=policy.id, name=policy.name, time=time // HOUR * HOUR))
+            self._open.append(
+                Totals(id=policy.id, name=policy.name, unit=unit_of(policy), time=hour)
+            )
         return self._open[-1]
 
     def take(self) -> list[Totals]:

@@ -5,7 +5,7 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from attrs import frozen
@@ -43,6 +43,8 @@ class FileReader:
     """Queries on one open file."""
 
     _db: sqlite3.Connection
+    _units: Mapping[str, str]
+    """By ID, of the policies that size tasks."""
 
     def policies(self) -> list[KnownPolicy]:
         found = self._db.execute("SELECT id, name FROM policies WHERE id != ''")
@@ -91,7 +93,11 @@ class FileReader:
             (*values, limit),
         )
         return [
-            Entry(steps=schema.unpack(steps), **dict(zip(_ENTRY, row, strict=True)))
+            Entry(
+                steps=schema.unpack(steps),
+                unit=self._units.get(row[1]),
+                **dict(zip(_ENTRY, row, strict=True)),
+            )
             for steps, *row in found
         ]
 
@@ -107,6 +113,7 @@ class FileReader:
             Totals(
                 id=policy_id,
                 name=name,
+                unit=self._units.get(policy_id),
                 spending=spent.get((number, row[0] * by_hour), Spending())
                 if number in groups
                 else None,
@@ -122,7 +129,7 @@ class FileReader:
 
         The first are those of any time, so that hours which have no sums are known to lack them.
         """
-        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'spending'").fetchone():
+        if not _has_table(self._db, "spending"):
             return set(), {}
         groups = {number for (number,) in self._db.execute("SELECT DISTINCT policy FROM spending")}
         sums = ", ".join(f"sum({name})" for name in SPENDING_SUMS)
@@ -149,7 +156,8 @@ def reading(path: Path) -> Iterator[FileReader]:
             db.execute("PRAGMA temp_store = MEMORY")
             if not schema.is_created(db):
                 raise schema.Unusable("it is empty")
-            yield FileReader(db)
+            units = db.execute("SELECT id, unit FROM units") if _has_table(db, "units") else ()
+            yield FileReader(db, dict(units))
     except (sqlite3.Error, OSError, zlib.error, json.JSONDecodeError) as error:
         raise schema.Unusable(getattr(error, "strerror", None) or str(error)) from None
 
@@ -158,6 +166,10 @@ def _connect(path: Path) -> sqlite3.Connection:
     # With no write-ahead log it has no writer, and reading then needs no right to write beside it.
     is_live = Path(f"{path}-wal").exists()
     return sqlite3.connect(f"{path.as_uri()}?{'mode=ro' if is_live else 'immutable=1'}", uri=True)
+
+
+def _has_table(db: sqlite3.Connection, name: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone())
 
 
 def _list(values: Collection[object]) -> str:

@@ -11,6 +11,7 @@ from autoscaler.decide.decision import Decision, Hold
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.votes import Vote
 from autoscaler.events.decision_log.entries import EntryKind
+from autoscaler.events.wording import outcome_of, reason_of, unit_of
 from autoscaler.runtime import events
 
 CHARTED_CHECKS = 4
@@ -32,6 +33,7 @@ class RecentEntry:
     state: str | None = None
     wanted: int | None = None
     """For a shadow that observes a change: the count that it would have set, if it can tell."""
+    unit: str | None = None
 
 
 @define
@@ -57,14 +59,15 @@ class RecentPast:
             self._rearrange(names)
         status, self._room = decision.status, size
         metrics = {id(b.check): b.metric for b in decision.ballots if isinstance(b, Vote)}
-        counts = (status.desired, status.running, decision.wanted) if status else (None,) * _COUNTS
+        running = status.running if status and not policy.resource else None
+        counts = (status.desired, running, decision.wanted) if status else (None,) * _COUNTS
         row = (*counts, *(metrics.get(id(check)) for check in charted))
         self._times.append(decision.time)
         self._values.extend([math.nan if each is None else each for each in row])
         if (excess := len(self._times) - size) > size // 10:
             del self._times[:excess], self._values[: excess * len(row)]
         if decision.action is None:
-            self.hold(decision.time, decision.hold, decision.reason)
+            self.hold(decision.time, decision.hold, reason_of(decision))
 
     def hold(self, time: float, state: str | None, reason: str) -> None:
         if state != self._state and state not in _NOT_NEWS:
@@ -133,21 +136,30 @@ class RecentPasts:
                 log.sample(event.policy, event.decision, size)
             case events.Scaled(action=action):
                 kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
-                log.note(self._entry(kind, action.reason, action.basis.desired, action.count))
+                move = action.basis.desired, action.count
+                entry = self._entry(event.policy, kind, reason_of(event.decision), *move)
+                is_a_resize = entry.unit and not action.dry_run
+                log.note(evolve(entry, state=outcome_of(action)) if is_a_resize else entry)
                 if event.shadow:
                     log.compare("would_scale")
             case events.ScaleFailed(action=action):
                 move = action.basis.desired, action.count
-                log.note(self._entry(EntryKind.FAILED, event.cause, *move))
+                log.note(self._entry(event.policy, EntryKind.FAILED, event.cause, *move))
             case events.ScaleBlocked():
                 log.hold(self.now(), "blocked", event.reason)
             case events.ScaledByOthers(wanted=wanted):
-                entry = self._entry(EntryKind.OBSERVED, event.reason, event.before, event.count)
+                counts = event.before, event.count
+                entry = self._entry(event.policy, EntryKind.OBSERVED, event.reason, *counts)
                 log.note(evolve(entry, wanted=wanted))
                 if wanted is not None:
                     log.compare("agreed" if wanted == event.count else "differed")
             case events.PolicyStopped():
                 self._logs.pop(event.policy.id, None)
 
-    def _entry(self, kind: EntryKind, reason: str, before: int | None, count: int) -> RecentEntry:
-        return RecentEntry(time=self.now(), kind=kind, reason=reason, before=before, count=count)
+    def _entry(
+        self, policy: Policy, kind: EntryKind, reason: str, before: int | None, count: int
+    ) -> RecentEntry:
+        now, unit = self.now(), unit_of(policy)
+        return RecentEntry(
+            time=now, kind=kind, reason=reason, before=before, count=count, unit=unit
+        )

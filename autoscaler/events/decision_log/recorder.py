@@ -11,11 +11,12 @@ from attrs import define, evolve, field
 
 from autoscaler.decide.decision import HELD_BY_A_PIN, Decision, Hold
 from autoscaler.decide.policy import Policy
-from autoscaler.decide.reasoning import Step, steps_of
+from autoscaler.decide.reasoning import Step
 from autoscaler.events.decision_log.entries import Entry, EntryKind, Totals
 from autoscaler.events.decision_log.hours import HourCounter
 from autoscaler.events.log.lines import describe_drain
 from autoscaler.events.redaction import Redact
+from autoscaler.events.wording import outcome_of, reason_of, steps_of, unit_of, wanted_but
 from autoscaler.nodes.machines import Machines
 from autoscaler.runtime import events
 from autoscaler.sdk import Action
@@ -24,6 +25,8 @@ from autoscaler.text.truncation import cut
 BACKLOG = 10_000
 # Or a noisy metric would fill the log. The state that stands after this long is recorded then.
 _HOLD_EVERY = 60.0
+# Advice drifts with each sample, and is recorded again once it has moved by this share.
+_ADVICE_MOVES_BY = 0.1
 _LONGEST_TEXT = 1000
 _AT_REST = (Hold.STEADY, Hold.CONVERGING)
 
@@ -36,6 +39,7 @@ class _Track:
     recorded: tuple[object, ...] = ()
     """The state, the pause and the pin."""
     recorded_at: float = -math.inf
+    advised: int | None = None
     target: str = ""
     """The node group whose machines its hours count."""
     unanswered: events.ScaleFailed | None = None
@@ -73,7 +77,7 @@ class Recorder:
                 if write and event.landed:
                     self._scaled(event.policy, write.decision, write.action)
             case events.ScaleBlocked(decision=decision):
-                why = f"{decision.shaped} is wanted, but {event.reason}"
+                why = wanted_but(event.policy, decision.shaped, event.reason)
                 self._hold(self._track(event.policy), "blocked", why, decision)
             case events.ScaledByOthers():
                 if event.wanted is not None:
@@ -132,13 +136,16 @@ class Recorder:
 
     def _scaled(self, policy: Policy, decision: Decision, action: Action) -> None:
         track = self._track(policy)
-        track.hours.acted(self.now(), action.direction)
+        # A dry run of a resize is only advice, which comes again after each cooldown.
+        if not (policy.resource and action.dry_run):
+            track.hours.acted(self.now(), action)
         if not action.dry_run:
             track.hours.desired = action.count
         track.hours.state, track.recorded = "steady", ("steady", *_orders(decision))
         kind = EntryKind.WOULD_SCALE if action.dry_run else EntryKind.SCALED
         move = {"before": action.basis.desired, "count": action.count}
-        self._add(kind, action.reason, policy, steps_of(decision), **move)
+        outcome = outcome_of(action) if policy.resource and not action.dry_run else None
+        self._add(kind, reason_of(decision), policy, steps_of(decision), state=outcome, **move)
 
     def _failed(self, event: events.ScaleFailed) -> None:
         track, action = self._track(event.policy), event.action
@@ -159,7 +166,7 @@ class Recorder:
         track.hours.is_short = decision.is_short
         if hold is None:
             return  # What comes of its action says what state it is in.
-        state, reason = "steady" if hold in _AT_REST else str(hold), decision.reason
+        state, reason = "steady" if hold in _AT_REST else str(hold), reason_of(decision)
         if (pin := decision.policy.pin) and hold in HELD_BY_A_PIN:
             state, reason = "pinned", str(pin)
         elif decision.pause and state == "steady":
@@ -188,15 +195,18 @@ class Recorder:
 
     def _hold(self, track: _Track, state: str, reason: str, decision: Decision) -> None:
         track.hours.state, key = state, (state, *_orders(decision))
-        if key == track.recorded:
+        count = decision.status.desired if decision.status else None
+        advised = decision.wanted if decision.policy.resource and decision.wanted != count else None
+        has_moved = advised and abs(advised - (track.advised or 0)) > _ADVICE_MOVES_BY * advised
+        if key == track.recorded and not has_moved:
             return
         if key[1:] == track.recorded[1:] and 0 <= self.now() - track.recorded_at < _HOLD_EVERY:
             return
         steps = () if state == "steady" else steps_of(decision, outcome=reason)
         # The first says only where the log begins, and must not delay the next.
         track.recorded, track.recorded_at = key, self.now() if track.recorded else -math.inf
-        count = decision.status.desired if decision.status else None
-        self._add(EntryKind.HELD, reason, decision.policy, steps, state=state, count=count)
+        track.advised, counts = advised, {"count": count, "wanted": advised}
+        self._add(EntryKind.HELD, reason, decision.policy, steps, state=state, **counts)
 
     def _add(
         self,
@@ -208,6 +218,8 @@ class Recorder:
     ) -> None:
         policy_id, name = (policy.id, policy.name) if policy else ("", "")
 
+        unit = unit_of(policy) if isinstance(policy, Policy) else None
+
         def clean(text: str) -> str:
             # Twice as much is searched, so that a secret on the edge is seen whole.
             return cut(self.redact(text[: 2 * _LONGEST_TEXT], policy_id), _LONGEST_TEXT)
@@ -217,6 +229,7 @@ class Recorder:
             id=policy_id,
             name=name,
             kind=kind,
+            unit=unit_of(track.hours.policy) if (track := self._tracks.get(policy_id)) else unit,
             reason=clean(reason),
             steps=tuple(Step(step.stage, clean(step.text)) for step in steps),
             agent=self.agent,

@@ -34,6 +34,10 @@ CREATE TABLE IF NOT EXISTS spending (
     PRIMARY KEY (time, policy)
 ) WITHOUT ROWID;
 """.format(sums=", ".join(f"{name} REAL NOT NULL" for name in SPENDING_SUMS))
+# Nor is this. It is by ID, since such a release may give a policy's number to another.
+UNITS_TABLE = """
+CREATE TABLE IF NOT EXISTS units (id TEXT PRIMARY KEY, unit TEXT NOT NULL) WITHOUT ROWID;
+"""
 # The steps are most of the file, and each row's are too short to compress alone. This dictionary
 # is a part of the format: with one byte changed, no stored steps could be read.
 _PHRASES = (

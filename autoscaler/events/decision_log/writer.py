@@ -49,6 +49,7 @@ class FileWriter:
     _lock: int | None = None
     _inode: int = 0
     _numbers: dict[tuple[str, str], int] = field(factory=dict)
+    _units: dict[str, str | None] = field(factory=dict)
     _expired_at: float = -math.inf
 
     def write(self, entries: Sequence[Entry], hours: Sequence[Totals], now: float) -> None:
@@ -74,7 +75,7 @@ class FileWriter:
             self._lock = None
 
     def _disconnect(self) -> None:
-        db, self._db, self._numbers = self._db, None, {}
+        db, self._db, self._numbers, self._units = self._db, None, {}, {}
         if db:
             db.close()
 
@@ -103,6 +104,7 @@ class FileWriter:
             "PRAGMA journal_size_limit = 4194304;"
         )
         db.execute(schema.SPENDING_TABLE)
+        db.execute(schema.UNITS_TABLE)
         return db
 
     def _set_aside(self) -> str:
@@ -142,17 +144,31 @@ class FileWriter:
             if (spent := h.spending)
         ]
         db.executemany(_ADD_SPENDING, spending)
+        self._note_units(db, entries, hours)
+
+    def _note_units(
+        self, db: sqlite3.Connection, entries: Sequence[Entry], hours: Sequence[Totals]
+    ) -> None:
+        # A file's policy can change its type. Only hours show that, since an entry may lack a unit.
+        units: dict[str, str | None] = {each.id: each.unit for each in entries if each.unit}
+        for policy_id, unit in (units | {each.id: each.unit for each in hours}).items():
+            if self._units.get(policy_id, "") != unit:
+                self._units[policy_id] = unit
+                db.execute("DELETE FROM units WHERE id = ?", (_text(policy_id),))
+                if unit:
+                    db.execute("INSERT INTO units VALUES (?, ?)", (_text(policy_id), unit))
 
     def _expire(self, db: sqlite3.Connection, now: float) -> None:
         if 0 <= now - self._expired_at < HOUR:
             return
-        self._expired_at, self._numbers = now, {}
+        self._expired_at, self._numbers, self._units = now, {}, {}
         oldest = now - self.settings.retention
         db.execute("DELETE FROM entries WHERE time < ?", (oldest,))
         for table in _BY_THE_HOUR:
             db.execute(f"DELETE FROM {table} WHERE time < ?", (oldest - HOUR,))
         # `seen` is brought up to date only once in each of these periods.
         db.execute("DELETE FROM policies WHERE seen < ?", (oldest - 3 * HOUR,))
+        db.execute("DELETE FROM units WHERE id NOT IN (SELECT id FROM policies)")
 
     def _make_room(self, db: sqlite3.Connection, now: float) -> None:
         """Old holds go first, since a noisy policy must not push out the others' actions."""

@@ -6,12 +6,17 @@ import structlog
 
 from autoscaler.decide.action_meta import EVIDENCE
 from autoscaler.decide.pause import Pin
+from autoscaler.events import wording
 from autoscaler.runtime import events
 from autoscaler.runtime.events import AgentEvent, DrainStage
 from autoscaler.text.moments import utc_minute
 
 log = structlog.get_logger(module="runtime")
 
+_WITH_NUMBERS = (
+    *(events.Decided, events.Scaled, events.ScaleFailed, events.ScaleReadBack),
+    *(events.ScaledByOthers, events.PolicyStarted),
+)
 _DRAINS = {
     DrainStage.BEGAN: ("info", "draining a node"),
     DrainStage.FORCED: ("info", "forced a drain at its deadline"),
@@ -30,14 +35,18 @@ def write_line(event: AgentEvent) -> None:
     """The task's log context adds the policy's name and ID."""
 
     def write(level: str, message: str, /, **fields: object) -> None:
+        if isinstance(event, _WITH_NUMBERS) and (unit := wording.unit_of(event.policy)):
+            fields["unit"] = unit
         getattr(log, level)(message, event_name=event.name, **fields)
 
     match event:
         case events.Decided(decision=decision):
             status = decision.status
             counts = {"desired": status.desired, "running": status.running} if status else {}
-            outcome = decision.hold or "scale"
-            write("debug", "evaluated", outcome=outcome, reason=decision.reason, **counts)
+            if status and event.policy.resource:
+                counts = {"reserved": status.desired}
+            outcome, reason = decision.hold or "scale", wording.reason_of(decision)
+            write("debug", "evaluated", outcome=outcome, reason=reason, **counts)
         case events.ConditionRaised():
             level, repeats = "debug" if event.is_repeat else event.level, event.repeats or None
             write(level, event.message, error=event.cause, **event.details, repeats=repeats)
@@ -46,7 +55,8 @@ def write_line(event: AgentEvent) -> None:
         case events.Scaled(action=action):
             move = _move(action.basis.desired, action.count)
             evidence = {name: action.meta.get(key) for name, key in EVIDENCE.items()}
-            write("info", event.message, **move, reason=action.reason, **evidence)
+            reason = wording.reason_of(event.decision)
+            write("info", wording.message_of(event), **move, reason=reason, **evidence)
         case events.ScaleBlocked(is_repeat=False):
             write("info", "scaling has to wait", reason=event.reason)
         case events.ScaleReadBack():
@@ -63,7 +73,8 @@ def write_line(event: AgentEvent) -> None:
             write(level, message, module="pool", **subject, **event.details)
         case events.PolicyStarted(policy=policy):
             message = "policy updated" if event.is_update else "policy started"
-            write("info", message, source=policy.origin, min=policy.min, max=policy.max)
+            limits = {"min": policy.min, "max": wording.max_of(policy)}
+            write("info", message, source=policy.origin, **limits)
         case events.PolicyStopped(policy=policy):
             write("info", "policy stopped", policy=policy.name, policy_id=policy.id)
         case events.OrderChanged(order=order):

@@ -1,11 +1,18 @@
 """The metrics that follow from events. Durations are measured where the call is made."""
 
+from autoscaler.events.wording import outcome_of
 from autoscaler.runtime import events
 from autoscaler.runtime.context import Meter
 
 
 def count_outcome(meter: Meter, event: events.AgentEvent) -> None:
     match event:
+        case events.Scaled(policy=policy) | events.ScaleFailed(policy=policy) if policy.resource:
+            # Apart from the scale calls, whose rate people watch.
+            if not event.action.dry_run:
+                is_done = isinstance(event, events.Scaled)
+                outcome = outcome_of(event.action) if is_done else "failed"
+                meter.count("size.resize_count", policy_id=policy.id, outcome=outcome)
         case events.Scaled(shadow=True):
             meter.count("shadow.would_scale_count", policy_id=event.policy.id)
         case events.Scaled(policy=policy) | events.ScaleFailed(policy=policy):

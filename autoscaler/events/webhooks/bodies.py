@@ -6,7 +6,9 @@ from attrs import frozen
 
 from autoscaler.decide.policy import Policy
 from autoscaler.events.redaction import Redact
+from autoscaler.events.wording import message_of, reason_of, unit_of
 from autoscaler.runtime import events
+from autoscaler.text.amounts import amount
 from autoscaler.text.escaping import printable
 
 _LONGEST_REASON = 2000
@@ -31,7 +33,8 @@ def notice_of(event: events.AgentEvent, now: float) -> Notice | None:
     match event:
         case events.Scaled(action=action):
             move = action.basis.desired, action.count
-            return Notice("action", now, event.message, action.reason, event.policy, *move)
+            told = message_of(event), reason_of(event.decision)
+            return Notice("action", now, *told, event.policy, *move)
         case events.ScaleFailed(action=action, is_repeat=False):
             move = action.basis.desired, action.count
             return Notice("failure", now, event.message, event.cause, event.policy, *move)
@@ -55,8 +58,10 @@ def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) ->
     policy = notice.policy
     reason = redact(notice.reason, policy.id if policy else None)[:_LONGEST_REASON]
     name = policy.name if policy else agent
+    unit = unit_of(policy) if isinstance(policy, Policy) else None
     if form == "slack":
-        move = "" if notice.count is None else f" from {notice.before} to {notice.count}"
+        before, count = amount(notice.before, unit), amount(notice.count, unit)
+        move = "" if notice.count is None else f" from {before} to {count}"
         lost = f" [{dropped} earlier messages were dropped]" if dropped else ""
         text = printable(f"{name}: {notice.message}{move}{f': {reason}' if reason else ''}{lost}")
         # Or a job's name could be a link, or call the whole channel.
@@ -74,5 +79,6 @@ def body(notice: Notice, form: str, agent: str, dropped: int, redact: Redact) ->
         and {"id": policy.id, "name": name, "source": policy.origin, "dry_run": policy.dry_run},
         "from": notice.before,
         "to": notice.count,
+        **({"unit": unit} if unit else {}),
         "dropped": dropped,
     }
