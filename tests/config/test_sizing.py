@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from autoscaler.config.jobspec import fetched_task_draft
 from autoscaler.config.validate import validate
 from autoscaler.decide.policy import NO_MAX
+from autoscaler.decide.sizing.values import TaskKey
 from autoscaler.plugins.registry import BUILT_IN
 
 CONFIG = 'apm "metrics" {\n driver = "prometheus"\n config = { address = "http://127.0.0.1:1" }\n}'
@@ -107,3 +109,12 @@ def test_without_prometheus_a_block_is_a_warning_that_says_what_it_lacks(check):
     assert not policies
     assert "warning" in problem
     assert "read from Prometheus" in problem
+
+
+def test_a_policy_is_the_same_in_whatever_order_nomad_writes_its_keys():
+    keys = [("apply", True), ("cooldown", "1h")]
+    first, second = (
+        fetched_task_draft(TaskKey(*TASK.values()), {"Type": "vertical_mem", "Policy": dict(each)})
+        for each in (keys, keys[::-1])
+    )
+    assert first == second

@@ -144,9 +144,7 @@ def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_
     assert 50 < cluster.sizes("web")[2] < 125
     assert nomad.call("GET", "/v1/job/web/submission", version=2)["Source"] == source
     (diff, _) = nomad.call("GET", "/v1/job/web/versions", diffs="true")["Diffs"]
-    assert re.findall(r'"Name": "(\w+)"[^{}]*"Edited"}', json.dumps(diff["TaskGroups"])) == [
-        "MemoryMB"
-    ]
+    assert re.findall(r'"(\w+)", "New": [^{}]*(?<!"None")}', json.dumps(diff)) == ["MemoryMB"]
     cluster.rolls_out("fragile", version=2, count=1)
     before, broken, after = cluster.sizes("fragile")
     assert (before, after) == (500, 500)
