@@ -5,6 +5,7 @@ Every rule sees each sample as it comes, and its answer holds from the next samp
 
 import argparse
 import bisect
+import itertools
 import math
 import random
 import resource as rusage
@@ -45,7 +46,7 @@ class Ours:
 
 
 class Peer:
-    """It waits a day as ours does, adds 15% to memory, and acts on a change of a tenth."""
+    """It waits a day as ours does, and acts on a change of a tenth."""
 
     def __init__(self, resource, *, is_capped):
         self.is_memory = resource is Resource.MEMORY
@@ -202,13 +203,14 @@ def speed(tasks):
     week = [Sample(step * STEP, dice.lognormvariate(6, 0.2), 2000.0) for step in range(7 * DAY)]
     usages, now = [Usage(each) for each in Resource for _ in range(tasks)], week[-1].time
     memory = rusage.getrusage(rusage.RUSAGE_SELF).ru_maxrss
-    for what, samples, at in (
-        ("read a week and advise", week, now),
-        ("advise again", [], now + 60),
-        ("take one more sample and advise", [Sample(now + STEP, 400, 2000)], now + STEP),
+    hour = [([Sample(now + step * STEP, 400, 2000)], now + step * STEP) for step in range(1, 13)]
+    for what, rounds in (
+        ("read a week and advise", [(week, now)]),
+        ("advise again", [([], now + 60)]),
+        ("an hour more, with advice after each sample", hour),
     ):
         began = time.process_time()
-        for usage in usages:
+        for (samples, at), usage in itertools.product(rounds, usages):
             usage.observe(samples)
             advise(usage, task, rule, at)
         print(f"{what}: {time.process_time() - began:.2f} s of CPU")

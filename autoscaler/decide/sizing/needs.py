@@ -80,7 +80,7 @@ def _of_memory(usage: Usage, use: Profile, task: TaskSize) -> Iterator[Need]:
         yield peak._replace(is_a_risk=bool(task.limit))
     if task.limit and is_at_its_limit(use, task):
         # Without `reserved` in the samples, nothing would keep the task at a wider margin.
-        size = max(task.limit, use.peak) * (1 + (_WIDE_MARGIN if usage.reserved else margin))
+        size = max(peak.size, task.limit * (1 + _WIDE_MARGIN) if usage.reserved else 0)
         why = f"its use of {use.peak:.0f} MB leaves no room under its limit of {task.limit} MB"
         yield Need(size, math.inf, why)
     yield from _of_its_start(usage, task)
@@ -124,7 +124,8 @@ def _of_kills(usage: Usage, task: TaskSize, since: float, now: float) -> Iterato
 def _of_rises(usage: Usage, task: TaskSize, since: float, now: float) -> Iterator[Need]:
     """Nomad forgets a kill within hours, but the rise that answered it stays in the history."""
     rises = list(usage.rises)
-    if usage.reserved and usage.reserved < task.reserved and usage.newest >= since:
+    # The latest has yet to reach the samples.
+    if usage.reserved and round(usage.reserved) < task.reserved and usage.reserved_at >= since:
         rises.append(Rise(now, usage.reserved, task.reserved))
     for time, before, after in rises:
         if time >= since:

@@ -32,7 +32,7 @@ class Profile:
     high: float
     """The weighed 95th percentile."""
     busiest_hour: float
-    """The most that it used for half of any hour."""
+    """The most that it kept up for an hour, in all, of any two."""
     highest: tuple[float, ...]
     """Its three highest samples, the peak first."""
     repeated_peak: float
@@ -69,7 +69,7 @@ class ProfileCache:
             self._settled = (last - fresh, old), _profile(uses[: len(uses) - fresh], old)
         profile = self._settled[1]
         if fresh:
-            hour = _busiest_hour(uses[-fresh - HOUR + 1 :], profile.busiest_hour)
+            hour = _busiest_hour(uses[-fresh - 2 * HOUR + 1 :], profile.busiest_hour)
             highest = sorted([*profile.highest, *uses[-fresh:]], reverse=True)[:3]
             profile = evolve(profile, busiest_hour=hour, highest=_without_gaps(highest))
         self._latest = (last, released), profile
@@ -112,11 +112,10 @@ def _drop(before: Sequence[float], after: Sequence[float]) -> float:
 
 
 def _busiest_hour(uses: Sequence[float], best: float) -> float:
-    half = HOUR // 2
     for end, use in enumerate(uses, 1):
         # Only a sample above the best so far can make an hour that beats it.
-        if use > best and end >= half:
-            best = max(best, sorted(uses[max(end - HOUR, 0) : end])[-half])
+        if use > best and end >= HOUR:
+            best = max(best, sorted(uses[max(end - 2 * HOUR, 0) : end])[-HOUR])
     return best
 
 

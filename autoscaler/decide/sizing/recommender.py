@@ -17,9 +17,8 @@ _FLOOR = {Resource.CPU: 20, Resource.MEMORY: 32}
 # A proxy or a log shipper is idle until its group is busy, and its group fails with it.
 _FLOORS_FOR_A_SIDECAR = 2
 _NOMADS_LEAST = {Resource.CPU: 1, Resource.MEMORY: 10}
-# A resize restarts the task. CPU drifts more from day to day, so its band is wider.
-_LEAST_GROWTH = 0.1
-_LEAST_CUT = {Resource.CPU: 0.15, Resource.MEMORY: 0.1}
+# A resize restarts the task, which less than this is not worth.
+_LEAST_CHANGE = 0.1
 _LEAST_CUT_IN_UNITS = 16
 
 
@@ -51,7 +50,7 @@ def advise(usage: Usage, task: TaskSize, rule: SizingRule, now: float) -> Advice
 
 def _grown(unmet: Sequence[Need], task: TaskSize, resource: Resource) -> tuple[int, str]:
     need = max(unmet)
-    size = max(need.size, task.reserved * (1 + _LEAST_GROWTH), _NOMADS_LEAST[resource])
+    size = max(need.size, task.reserved * (1 + _LEAST_CHANGE), _NOMADS_LEAST[resource])
     return _whole(size), need.reason
 
 
@@ -61,7 +60,7 @@ def _cut(grounds: Sequence[Need], task: TaskSize, resource: Resource) -> tuple[i
     if size < (floor := _FLOOR[resource] * (_FLOORS_FOR_A_SIDECAR if task.is_sidecar else 1)):
         what = "sidecar" if task.is_sidecar else "task"
         size, reason = floor, f"{reason}, and no {what} is cut below {floor} {resource.unit}"
-    least_cut = max(task.reserved * _LEAST_CUT[resource], _LEAST_CUT_IN_UNITS)
+    least_cut = max(task.reserved * _LEAST_CHANGE, _LEAST_CUT_IN_UNITS)
     return (size, reason) if task.reserved - size >= least_cut else (task.reserved, need.reason)
 
 

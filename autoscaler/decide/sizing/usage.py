@@ -41,7 +41,8 @@ class Usage:
     oldest: float = field(default=math.inf, init=False)
     """That of the first, which may be forgotten by now."""
     reserved: float | None = field(default=None, init=False)
-    """By the last sample that told."""
+    reserved_at: float = field(default=-math.inf, init=False)
+    """These two are of the last sample that told what the task reserved."""
     kills: Sequence[Kill] = field(default=(), init=False)
     """The latest at each limit."""
     rises: Sequence[Rise] = field(default=(), init=False)
@@ -67,8 +68,10 @@ class Usage:
             else:
                 self._place(step, use, time)
             self._last, self.newest = step, time
-            if reserved != self.reserved and reserved and 0 < reserved < _ABSURD:
-                self._resized(reserved)
+            if reserved and 0 < reserved < _ABSURD:
+                self.reserved_at = time
+                if reserved != self.reserved:
+                    self._resized(reserved)
             if self._starts and step >= self._starts[0] + HOUR - 1:
                 self._judge_start()
         self._forget()
