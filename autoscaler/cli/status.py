@@ -29,7 +29,7 @@ from autoscaler.net.connection_pools import Pools
 def command(names: Sequence[str], **flags: Any) -> int:
     """Ask a running agent what each policy is doing and why, worst first. With a POLICY, show that
     one in depth. A policy is named by its name, its job, or the start of either or of its ID.
-    With high availability, any agent answers for all.
+    A job's name also lists its tasks' sizes. With high availability, any agent answers for all.
     """
     filters = {name: ",".join(flags[name]) for name in ("state", "severity") if flags[name]}
     if len(names) > 1 or (names and filters):

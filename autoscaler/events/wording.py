@@ -12,6 +12,7 @@ from autoscaler.sdk import Action, Direction, Status
 from autoscaler.text.amounts import amount
 from autoscaler.text.duration import span
 
+_ONLY_ADVISES = "it only advises: "
 _STAGES = {Hold.ADVISED: "apply", Hold.PAUSED: "pause", Hold.COOLDOWN: "cooldown"}
 
 
@@ -52,7 +53,7 @@ def reason_of(decision: Decision) -> str:
     if not (decision.policy.resource and (status := decision.status)):
         return decision.reason
     if obstacle := _obstacle(decision):
-        return wanted_but(decision.policy, decision.wanted, obstacle)
+        return wanted_but(decision.policy, decision.wanted, obstacle.removeprefix(_ONLY_ADVISES))
     if decision.action or decision.hold in (Hold.STEADY, Hold.BOUNDS):
         return _choice(decision, status)
     if decision.hold in (Hold.WARMING_UP, Hold.PARTIAL) and (vote := _vote(decision)):

@@ -64,7 +64,7 @@ def subject_of(scenario: Scenario, name: str | None, seed: int) -> TunedPolicy:
             f"the scenario has {' and '.join(found)}; tune replays only the load on a task group. "
             "Tune on a copy without that, then rehearse the result here with simulate"
         )
-    policy = _choose(scenario.setup.policies, name)
+    policy = _choose(scenario.every_policy, name)
     service = next((s for s in scenario.services.values() if s.key == target_of(policy)), None)
     if service is None:
         raise Untunable(f'policy "{policy.name}" gets no load: no service is the group it scales')
@@ -124,7 +124,7 @@ def _obstacles(
             yield f'check "{check.name}" uses strategy "{check.strategy}", and tune drives {known}'
     if policy.dry_run:
         yield "a dry run changes no count; take dry-run out of its target"
-    for other in setup.policies:
+    for other in scenario.every_policy:
         if other is policy or target_of(other)[:2] != service.key[:2]:
             continue
         if not other.resource:

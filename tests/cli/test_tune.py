@@ -96,7 +96,24 @@ def test_one_of_several_policies_is_named(run):
     assert (code, json.loads(out)["policy"]) == (0, "web")
 
 
+def with_a_sized_task(block, keys=""):
+    task = (
+        f'task "t" {{\nresources {{ memory = 64 }}\nscaling "mem" {{\npolicy {{ {keys} }}\n}}\n}}'
+    )
+    return job(block, task)
+
+
+def test_the_groups_policy_is_tuned_beside_a_task_that_is_advised_on(run):
+    text = scenario(with_a_sized_task(in_a_job()), load=CALM)
+    code, out, _ = run("tune s.hcl -trials 3 -json", text)
+    assert (code, json.loads(out)["policy"]) == (0, "default/web/web")
+
+
+APPLIED = scenario(with_a_sized_task(in_a_job(), "apply = true"))
 REFUSED = [
+    ("-policy default/web/web/t/mem", APPLIED, "sizes a task, and tune searches only for counts"),
+    ("", scenario(with_a_sized_task("")), "policies all size tasks"),
+    ("", APPLIED + "agent {\ndynamic_application_sizing { apply = true }\n}", "restarts the job"),
     ("", scenario() + 'fault "hang" {}', "the scenario has faults; tune replays only"),
     ("", scenario() + 'event "crash" { at = "1m" }', "the scenario has events"),
     ("", scenario() + 'pool "p" { count = 1 }', "the scenario has pools"),

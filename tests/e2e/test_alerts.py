@@ -45,6 +45,9 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
     (policies / "web.json").write_text(json.dumps({"scaling": {"web": restless("web", 1)}}))
     for name, block in (("web", ""), ("released", fixed(2)), ("grows", fixed(2))):
         nomad.run(jobspec(name, block, count=1 + (name == "released")))
+    # It has no history, and its limits advise another size. Neither is a cause for an alert.
+    blocks = 'scaling "cpu" { min = 20 }\nscaling "mem" { min = 64 }\nlogs {'
+    nomad.run(jobspec("sized").replace("logs {", blocks))
 
     with contextlib.closing(Prometheus(tmp_path, agent.port, rules)) as prometheus:
         config = {"driver": "prometheus", "config": {"address": prometheus.address}}
@@ -72,6 +75,7 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         nomad.settles_at("grows", 2)
         nomad.settles_at("released", 2)
         eventually(lambda: prometheus.query("nomad_autoscaler_policy_desired == 2"))
+        eventually(lambda: prometheus.query("nomad_autoscaler_size_advised_mb == 64"))
         fire()
 
         nomad.call("DELETE", "/v1/job/web", purge="true")
@@ -100,11 +104,16 @@ def test_every_rule_fires_and_every_panel_has_data(agent, start_nomad, tmp_path)
         # No drain can be made to stick here. The tests of node groups show that it is exported.
         prometheus.gauges['nomad_autoscaler_policy_info{policy_id="p",policy_name="n"}'] = 1
         prometheus.gauges['nomad_autoscaler_pool_drain_overdue_seconds{policy_id="p"}'] = 5
+        # Nor is a task killed here. tests/api/status/test_sizes.py has those alerts.
+        for alert in ("at-risk", "resize-failed"):
+            prometheus.gauges[f'nomad_autoscaler_policy_alert{{policy_id="p",alert="{alert}"}}'] = 1
         (policies / "broken.hcl").write_text("{")
         agent.signal(signal.SIGHUP)
         of_policies = {
             "PolicyStalled": "web",
             "DrainStuck": "n",
+            "TaskAtRisk": "n",
+            "ResizeFailed": "n",
             "PolicyInvalid": "default/invalid/app",
             "NoData": "default/blind/app",
             "ShortAtMax": "default/short/app",

@@ -92,7 +92,9 @@ def _sizes(found: Report) -> Iterator[str]:
     rows = [
         (
             *(each.name, rough_span(each.seconds)),
-            "-" if each.peak is None else f"{each.low}..{amount(each.peak, each.unit)}",
+            "-"
+            if each.peak is None
+            else f"{each.low}.." * (each.low != each.peak) + amount(each.peak, each.unit),
             amount(each.instance_seconds / each.seconds, each.unit) if each.seconds else "-",
             *_troubles(each),
             *map(str, (each.actions - each.reversals, each.reversals)),

@@ -205,8 +205,9 @@ class FileWriter:
 
 def _sums_of(totals: Totals) -> list[float]:
     sums = [getattr(totals, name) for name in SUMS]
-    # What rounding added to a node group's time would read as time without a price.
-    return sums if totals.spending else [round(each, 1) for each in sums]
+    # What rounding added to a node group's time would read as time without a price, and it would
+    # move the mean of a size.
+    return sums if totals.spending or totals.unit else [round(each, 1) for each in sums]
 
 
 def _text(text: str) -> str:
