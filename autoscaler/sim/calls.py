@@ -8,9 +8,12 @@ from attrs import define, frozen
 from autoscaler.sim.nomad.jobs import SimAllocation, SimJob
 from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool, Why
+from autoscaler.sim.resizes import Resizing
+from autoscaler.sim.scenario.model import SizeKey
+from autoscaler.sim.task_use import LiveUse
 from autoscaler.sim.wire import Request
 
-WRITES = ("scale", "deployment", "drain", "resize", "terminate")
+WRITES = ("scale", "register", "deployment", "drain", "resize", "terminate")
 
 
 @define(eq=False)
@@ -19,14 +22,18 @@ class Call:
 
     kind: str
     """Of Nomad: list, search, events, policy, status, job, allocations, stats, scale, deployment,
-    nodes, drain, lock or pauses. Of the cloud: describe, resize or terminate. Else query or
-    strategy."""
+    register, kills, record, nodes, drain, lock or pauses. Of the cloud: describe, resize or
+    terminate. Else query or strategy."""
     started: float
     service: str | None = None
     request: Request | None = None
     status: int | None = None
     """None unless the agent got a whole reply."""
     has_data: bool = False
+    size: SizeKey | None = None
+    """That which a write of a whole job changes."""
+    samples: tuple[float, float] | None = None
+    """For a task's use, the Unix times of the first and the last sound sample in the answer."""
     abandoned: bool = False
     """Whether the agent hung up on it."""
 
@@ -57,6 +64,24 @@ class Watcher:
 
     def scaling(self, job: SimJob) -> None:
         """A scale call of the agent's is about to make a new version of the job."""
+
+    def registering(self, job: SimJob, request: Request) -> None:
+        """The agent is about to register the job again."""
+
+    def resizing(self, resizing: Resizing) -> None:
+        """For each size that such a write is about to change."""
+
+    def advised(self, use: LiveUse, size: int, why_not: str) -> None:
+        """The agent wants this size. `why_not` is empty unless it will only advise it."""
+
+    def measured(self, use: LiveUse, wanted: float | None) -> None:
+        """What the task's busiest allocation would use if it had no limit, if any runs."""
+
+    def out_of_memory(self, use: LiveUse) -> None:
+        """One instance of the task is about to be killed."""
+
+    def job_changed(self, use: LiveUse) -> None:
+        """The task may reserve another size now."""
 
     def failing(self, job: SimJob) -> None:
         """The agent is about to fail the job's deployment."""

@@ -75,6 +75,10 @@ def _as_json(config: AgentConfig, token: str) -> dict[str, object]:
         "high_availability": attrs.asdict(locking)
         | {key: format_duration(getattr(locking, key)) for key in ("lock_ttl", "lock_delay")},
         "disruption_budget": [_budget_as_json(each) for each in config.disruption_budget],
+        "dynamic_application_sizing": {
+            key: format_duration(value) if isinstance(value, float) else value
+            for key, value in attrs.asdict(config.dynamic_application_sizing).items()
+        },
         "apm": sources,
         "strategy": {
             name: {"driver": each.driver}

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import trio
@@ -12,7 +12,8 @@ from autoscaler.sim.calls import Call, Scaling, Watcher
 from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.pool import CloudInstance, LivePool
 from autoscaler.sim.scenario.model import Expectation, ExpectedRange
-from autoscaler.sim.score import Score
+from autoscaler.sim.scenario.timed_blocks import DURATIONS
+from autoscaler.sim.score import Score, SizeScore
 from autoscaler.sim.wire import Request
 from autoscaler.text.duration import format_duration
 
@@ -30,24 +31,30 @@ class ExpectationCheck:
     """The running measurements for one `expect` block."""
 
     expectation: Expectation
+    sizes: dict[str, SizeScore] = field(factory=lambda: defaultdict(SizeScore))
+    """Of its task, by the resource's name."""
     _score: Score = field(factory=Score)
     _ranges: dict[str, tuple[float, float]] = field(factory=dict)
     _was_logged: bool = False
     _counts: Counter[str] = field(factory=Counter)
 
     def add(self, start: float, end: float, needed: int, levels: Mapping[str, int]) -> None:
-        overlap = min(end, self.expectation.end) - max(start, self.expectation.start)
-        if overlap > 0:
+        if (overlap := self._overlap(start, end)) > 0:
             self._score.add(overlap, needed, levels["desired"], levels["running"])
-            for name, count in levels.items():
-                least, most = self._ranges.get(name, (math.inf, -math.inf))
-                self._ranges[name] = min(least, count), max(most, count)
+            self._widen(levels)
+
+    def add_size(
+        self, name: str, start: float, end: float, use: float | None, size: int, advice: int | None
+    ) -> None:
+        if (overlap := self._overlap(start, end)) > 0:
+            self.sizes[name].add(overlap, use, size)
+            self._widen({f"{name} reserved": size, f"{name} advice": advice or size})
 
     def count(self, what: str) -> None:
-        self._counts[what] += self._is_on()
+        self._counts[what] += self.is_on()
 
     def logged(self, line: str) -> None:
-        if (text := self.expectation.logged) and not self._was_logged and self._is_on():
+        if (text := self.expectation.logged) and not self._was_logged and self.is_on():
             self._was_logged = any(text in str(value) for value in json.loads(line).values())
 
     def verdict(self) -> Verdict:
@@ -58,18 +65,31 @@ class ExpectationCheck:
             failures.append(f'the agent did not log "{self.expectation.logged}"')
         return Verdict(self.expectation.name, tuple(failures))
 
-    def _is_on(self) -> bool:
+    def is_on(self) -> bool:
         return self.expectation.start <= trio.current_time() < self.expectation.end
+
+    def _overlap(self, start: float, end: float) -> float:
+        return min(end, self.expectation.end) - max(start, self.expectation.start)
+
+    def _widen(self, levels: Mapping[str, int]) -> None:
+        for name, count in levels.items():
+            least, most = self._ranges.get(name, (math.inf, -math.inf))
+            self._ranges[name] = min(least, count), max(most, count)
 
     def _judge(self, wanted: ExpectedRange) -> Iterator[str]:
         totals = {
             "time_short": round(self._score.short, 3),
             "instance_hours": round(self._score.instance_seconds / 3600, 6),
         }
+        for name, score in self.sizes.items():
+            figures = score.as_json().items()
+            totals |= {f"{name} {key.removesuffix('_seconds')}": value for key, value in figures}
         total = totals.get(wanted.measure, self._counts[wanted.measure])
         for value in dict.fromkeys(self._ranges.get(wanted.measure, [total])):
             if not wanted.least <= value <= wanted.most:
-                shown = format_duration(value) if wanted.measure == "time_short" else f"{value:g}"
+                shown = (
+                    format_duration(value) if wanted.measure.endswith(DURATIONS) else f"{value:g}"
+                )
                 yield f"{wanted.measure} was {shown}, and must be {wanted.text}"
 
 

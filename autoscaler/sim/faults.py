@@ -17,14 +17,15 @@ from autoscaler.sim.scenario.model import Fault
 log = structlog.get_logger(module="runtime")
 
 _JOBS = ("list", "events", "policy", "status", "job", "allocations", "stats", "scale", "deployment")
-_NOMAD = (*_JOBS, "search", "nodes", "drain", "lock", "pauses")
+_OF_SIZES = ("search", "register", "kills", "record")
+_NOMAD = (*_JOBS, *_OF_SIZES, "nodes", "drain", "lock", "pauses")
 _CLOUD = ("describe", "resize", "terminate")
 _KINDS = {
     "all": (*_NOMAD, *_CLOUD, "query"),
     "nomad": _NOMAD,
     "policies": ("list", "policy", "search"),
     "status": ("status", "job", "describe"),
-    "scale": ("scale", "deployment", "resize"),
+    "scale": ("scale", "register", "deployment", "resize"),
     "metrics": ("query", "stats"),
     "nodes": ("nodes",),
     "drain": ("drain",),

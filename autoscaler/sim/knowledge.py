@@ -1,16 +1,19 @@
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import trio
 from attrs import define, field
 
+from autoscaler.config.agent import ApplicationSizing
 from autoscaler.decide.policy import Policy
-from autoscaler.sim.nomad.jobs import SimJob
-from autoscaler.sim.scenario.model import Setup
+from autoscaler.sim.nomad.jobs import SimJob, same_tasks
+from autoscaler.sim.scenario.model import PauseOrder, Setup, SizeKey
 from autoscaler.sim.world import World
 
 # Nomad's list, then a policy's fetch, each after the longest back-off.
 _RETRY = 30 + 10 + 10 + 10
+
+_Choice = Callable[[Setup], Sequence[Policy]]
 
 
 @define
@@ -35,6 +38,10 @@ class Knowledge:
     changed: float = 0.0
     reloaded: float = -math.inf
     """When the last SIGHUP was sent."""
+    pauses: dict[str, PauseOrder] = field(factory=dict)
+    """Each service's latest."""
+    releases: dict[tuple[str, str], int] = field(factory=dict)
+    """The version by which someone else last changed each job's tasks, or reverted it."""
     _offers: list[_Offer] = field(factory=list)
     _reverted: set[tuple[str, str]] = field(factory=set)
     _up: set[int] = field(factory=set)
@@ -75,10 +82,20 @@ class Knowledge:
         self.changed = trio.current_time()
         self._offers.append(_Offer(setup, self.changed))
 
-    def reverted(self, job: SimJob) -> None:
+    def reverted(self, job: SimJob, automatic: bool) -> None:
         """Its policies are those of some earlier version again."""
         self.changed = trio.current_time()
         self._reverted.add((job.namespace, job.id))
+        if not automatic:
+            self.releases[job.namespace, job.id] = job.newest.number + 1
+
+    def submitted(self, job: SimJob) -> None:
+        groups = [each.spec["TaskGroups"] for each in job.versions[:2]]
+        if len(groups[0]) != len(groups[-1]) or not all(map(same_tasks, groups[0], groups[-1])):
+            self.releases[job.namespace, job.id] = job.newest.number
+
+    def paused_until(self, service: str) -> float:
+        return self.pauses[service].until if service in self.pauses else -math.inf
 
     def replaced(self, *, files_before: float = -math.inf, jobs_before: float = -math.inf) -> None:
         """The agent now has all that was offered by these times."""
@@ -105,13 +122,26 @@ class Knowledge:
 
     def possible(self, service: str, grace: float = 0.0) -> list[Policy]:
         """Every version of the service's policies that the agent may hold, or did `grace` ago."""
-        key, since = self.world.services[service].spec.key, trio.current_time() - grace
+        key = self.world.services[service].spec.key
+        return self._possible(lambda setup: setup.by_target.get(key, ()), key[:2], grace)
+
+    def possible_for(self, size: SizeKey, grace: float = 0.0) -> list[Policy]:
+        """The same for the policies that size one resource of a task."""
+        return self._possible(lambda setup: setup.by_size.get(size, ()), size[0][:2], grace)
+
+    def sizing_settings(self, grace: float = 0.0) -> list[ApplicationSizing]:
+        """Those of every config that the agent may run on, or did `grace` ago."""
+        standing = (o for o in self._offers if o.files_replaced >= trio.current_time() - grace)
+        return [each.setup.config.dynamic_application_sizing for each in standing]
+
+    def _possible(self, choose: _Choice, job: tuple[str, str], grace: float) -> list[Policy]:
+        since = trio.current_time() - grace
         return [
             policy
             for offer in self._offers
-            for policy in offer.setup.by_target.get(key, ())
+            for policy in choose(offer.setup)
             if (offer.files_replaced if policy.origin == "file" else offer.jobs_replaced) >= since
-            or (policy.origin != "file" and key[:2] in self._reverted)
+            or (policy.origin != "file" and job in self._reverted)
         ]
 
     def in_force(self, policies: Iterable[Policy], grace: float = 0.0) -> list[Policy]:
@@ -128,7 +158,15 @@ class Knowledge:
 
     def certain(self, service: str) -> Sequence[Policy]:
         """As `possible`, or nothing if the agent may rightly have no policy for the service."""
-        key, now = self.world.services[service].spec.key, trio.current_time()
+        key = self.world.services[service].spec.key
+        has_one = self._has_one(lambda setup: setup.by_target.get(key, ()))
+        return self.possible(service) if has_one else ()
+
+    def certain_for(self, size: SizeKey) -> Sequence[Policy]:
+        has_one = self._has_one(lambda setup: setup.by_size.get(size, ()))
+        return self.possible_for(size) if has_one else ()
+
+    def _has_one(self, choose: _Choice) -> bool:
+        now = trio.current_time()
         standing = [o for o in self._offers if max(o.files_replaced, o.jobs_replaced) >= now]
-        names = [{p.id for p in o.setup.by_target.get(key, ())} for o in standing]
-        return self.possible(service) if set.intersection(*names) else ()
+        return bool(set.intersection(*({p.id for p in choose(o.setup)} for o in standing)))

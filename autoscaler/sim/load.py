@@ -68,8 +68,11 @@ class Load:
     noise_every: float = 60.0
 
     def at(self, time: float, start: float, seed: str) -> float:
-        """`time` counts from `start`, which is a Unix time."""
-        time = max(time, 0.0)
+        """`time` counts from `start`, which is a Unix time. Before that, it stands still."""
+        return self.with_history(max(time, 0.0), start, seed)
+
+    def with_history(self, time: float, start: float, seed: str) -> float:
+        """The same, but whatever repeats has done so before the start too."""
         load = self._level(time)
         if self.trace:
             load += self.trace.at(time) * self.trace_scale
@@ -78,7 +81,8 @@ class Load:
                 math.tau * (start + time - self.daily_peak) / DAY
             )
         for burst in self.bursts:
-            if time >= burst.at and (time - burst.at) % burst.every < burst.lasts:
+            has_begun = time >= burst.at or (time < 0 and burst.every < math.inf)
+            if has_begun and (time - burst.at) % burst.every < burst.lasts:
                 load += burst.add
         if self.noise:
             load *= 1 + self.noise * _draw(seed, int(time // self.noise_every))

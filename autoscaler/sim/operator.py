@@ -4,20 +4,24 @@ import math
 import trio
 
 from autoscaler.agent.agent import Agent
+from autoscaler.decide.pause import Pause
+from autoscaler.nomad.pauses import as_items
+from autoscaler.runtime.pauses import pause_key
 from autoscaler.sim.disk import SimDisk
 from autoscaler.sim.knowledge import Knowledge
-from autoscaler.sim.nomad.jobs import SimJob
+from autoscaler.sim.nomad.jobs import Json, SimJob
 from autoscaler.sim.nomad.server import NODES, VARIABLES
 from autoscaler.sim.nomad.state import State
 from autoscaler.sim.process import AgentProcess
 from autoscaler.sim.scenario import model
 from autoscaler.sim.timeline import Timeline
-from autoscaler.sim.world import World
+from autoscaler.sim.world import PAUSES, World, source_at
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.text.duration import format_duration
 
 RELOAD_WITHIN = 11.0
 _JOB_RIGHTS = {"*": "scale fail-deployment"}
+_SIZING_RIGHTS = {"*": "scale fail-deployment list-jobs plan-job register-job"}
 
 
 class Operator:
@@ -60,7 +64,9 @@ class Operator:
                 self._tell(f"deploy of {', '.join(dict.fromkeys(job['ID'] for job in event.jobs))}")
                 self._knowledge.offer(event.setup)
                 for job in event.jobs:
-                    state.register(job, lasts=event.lasts, preserve_counts=event.preserve_counts)
+                    self._submit(job, event)
+            case model.PauseOrder():
+                self._pause(event)
             case model.JobEvent():
                 self._tell(_apply_to_job(event, self._world))
             case model.IndexReset():
@@ -77,6 +83,28 @@ class Operator:
             await self._reload(event)
         elif isinstance(event, model.Restart):
             await self._restart(event, nursery)
+
+    def _submit(self, spec: Json, event: model.Deploy) -> None:
+        job = self._world.state.register(
+            spec,
+            lasts=event.lasts,
+            preserve_counts=event.preserve_counts,
+            preserve_resources=event.preserve_resources,
+            source=source_at(event.at),
+        )
+        self._knowledge.submitted(job)
+
+    def _pause(self, event: model.PauseOrder) -> None:
+        world, ends = self._world, event.until < math.inf
+        span = f" for {format_duration(event.until - event.at)}" if ends else ""
+        self._tell(f"someone pauses {event.service}{span}")
+        order = Pause(since=world.now(), until=world.scenario.start + event.until if ends else None)
+        group = world.services[event.service].spec.key
+        for policy in world.scenario.every_policy:
+            if model.target_of(policy) == group:
+                path = f"{PAUSES}/{pause_key(policy.origin, policy.name)}"
+                world.nomad.variables.put(("default", path), as_items(order, policy.name))
+        self._knowledge.pauses[event.service] = event
 
     async def _restart(self, event: model.Restart, nursery: trio.Nursery) -> None:
         process, alone = self._processes[event.agent - 1], len(self._processes) == 1
@@ -136,7 +164,8 @@ class Operator:
 
     def _new_token(self, accepted: bool) -> str:
         token = next(self._tokens)
-        rights = {"*": "write", NODES: "write"} if self._world.pools else _JOB_RIGHTS
+        rights = _SIZING_RIGHTS if self._world.scenario.has_sizing else _JOB_RIGHTS
+        rights = {"*": "write", NODES: "write"} if self._world.pools else rights
         self._world.nomad.tokens[token] = rights | {VARIABLES: "read write list destroy"}
         if accepted:
             self._knowledge.tokens[token] = math.inf

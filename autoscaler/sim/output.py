@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 
 from attrs import define
 
+from autoscaler.decide.sizing.values import Resource
 from autoscaler.sim.cluster_score import ClusterScore
 from autoscaler.sim.run import Outcome
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.score import Score
+from autoscaler.sim.size_score import SizeRecord
 from autoscaler.sim.timeline import TimelineEntry
 from autoscaler.text.duration import format_duration
 from autoscaler.text.escaping import printable
@@ -25,19 +27,37 @@ def describe(entry: TimelineEntry) -> str:
     if scaling := entry.scaling:
         rehearsed = " (dry run)" if scaling.dry_run else ""
         return f"{scaling.service} {scaling.before} -> {scaling.count}{rehearsed}: {entry.text}"
+    if size := entry.size:
+        change = "" if size.after is None else f" -> {size.after}"
+        return f"{size.name} {size.before}{change} {size.unit}: {entry.text}"
     return f"{entry.invariant}: {entry.text}" if entry.invariant else entry.text
 
 
 def score_sections(outcome: Outcome) -> Iterator[tuple[str, list[tuple[str, str]]]]:
-    """Each one's heading and rows: first the services and pools, and then the pools together."""
+    """Each one's heading and rows: the services and pools, the sizes, and the pools together."""
     cluster = outcome.cluster
     for name, score in outcome.scores.items():
         rows = _score_rows(score)
         if cluster and (bill := cluster.bills.get(name)) and bill.cost is not None:
             rows.append(("cost", f"{bill.cost:.2f} for {bill.machine_hours:.2f} machine-hours"))
         yield name, rows
+    for name, record in outcome.sizes.items():
+        yield name, list(_size_rows(record))
     if cluster:
         yield _ALL_POOLS, _cluster_rows(cluster)
+
+
+def _size_rows(record: SizeRecord) -> Iterator[tuple[str, str]]:
+    score, last, unit = record.score, record.last, record.resource.unit
+    at_first = f", from {record.first}" if record.first != last.reserved else ""
+    yield "reserved", f"{last.reserved} {unit}{at_first}"
+    if last.advice not in (None, last.reserved):
+        yield "advice", f"{last.advice} {unit}"
+    yield "slack", f"{score.slack:.1%}"
+    yield "time above", format_duration(round(score.above))
+    if record.resource is Resource.MEMORY:
+        yield "kills", str(score.kills)
+    yield "resizes", str(score.resizes) + f" with {score.undone} to undo one" * bool(score.undone)
 
 
 def _cluster_rows(score: ClusterScore) -> list[tuple[str, str]]:
@@ -112,8 +132,10 @@ class JsonOutput:
         self._separator = ","
 
     def end(self, outcome: Outcome) -> None:
+        sizes = {name: record.as_json() for name, record in outcome.sizes.items()}
         rest = {
             "scores": {name: score.as_json() for name, score in outcome.scores.items()},
+            **({"sizes": sizes} if sizes else {}),
             **({"cluster": outcome.cluster.as_json()} if outcome.cluster else {}),
             "expectations": [
                 {"name": each.name, "passed": not each.failures, "failures": each.failures}
@@ -130,6 +152,9 @@ def entry_as_json(entry: TimelineEntry) -> dict[str, object]:
     if scaling := entry.scaling:
         fields |= {"service": scaling.service, "from": scaling.before, "to": scaling.count}
         fields["dry_run"] = scaling.dry_run
+    if size := entry.size:
+        fields |= {"size": size.name, "unit": size.unit, "from": size.before}
+        fields |= {} if size.after is None else {"to": size.after}
     return fields | ({"invariant": entry.invariant} if entry.invariant else {})
 
 

@@ -8,7 +8,7 @@ from attrs import define, field
 from autoscaler.api import pages
 from autoscaler.sim.output import clock, describe, score_sections
 from autoscaler.sim.run import Outcome
-from autoscaler.sim.scenario.model import Fault, Scenario
+from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.timeline import TimelineEntry, describe_fault
 from autoscaler.text.duration import format_duration
 
@@ -49,21 +49,38 @@ class HtmlReport:
 
     def _data(self, outcome: Outcome) -> list[object]:
         scenario = outcome.scenario
-        return [
+        counts: list[object] = [
             {
                 "name": name,
                 "duration": scenario.duration,
                 "capacity": scenario.services[name].capacity,
                 "moments": [[round(m.time, 1), round(m.load, 3), *m[2:]] for m in moments],
-                "marks": [
-                    {"time": round(each.time, 1), "kind": _mark(each), "text": describe(each)}
-                    for each in self._entries
-                    if each.kind in ("event", "violation")
-                    or (each.scaling and each.scaling.service == name)
-                ],
-                "bands": [_band(f, scenario) for f in scenario.faults if f.service in (None, name)],
+                "marks": self._marks(name),
+                "bands": _bands(name, scenario),
             }
             for name, moments in outcome.charts.items()
+        ]
+        return counts + [
+            {
+                "name": name,
+                "duration": scenario.duration,
+                "unit": record.resource.unit,
+                "moments": [
+                    [round(m.time, 1), m.use and round(m.use, 1), *m[2:]] for m in record.chart
+                ],
+                "marks": self._marks(name),
+                "bands": _bands(record.service, scenario),
+            }
+            for name, record in outcome.sizes.items()
+        ]
+
+    def _marks(self, name: str) -> list[object]:
+        return [
+            {"time": round(each.time, 1), "kind": _mark(each), "text": describe(each)}
+            for each in self._entries
+            if each.kind in ("event", "violation")
+            or (each.scaling and each.scaling.service == name)
+            or (each.size and each.size.name == name and each.kind != "advice")
         ]
 
     def _timeline(self) -> Iterator[str]:
@@ -109,17 +126,22 @@ def _services(outcome: Outcome) -> Iterator[str]:
             figure, _, note = escape(text).partition(" ")
             yield f"<div><dt>{label}<dd>{figure} <small>{note}</small></div>"
         yield "</dl>"
-        if index < len(outcome.charts):
+        if index < len(outcome.charts) + len(outcome.sizes):
             yield '<div class="charts"><noscript>The charts need JavaScript.</noscript></div>'
         yield "</section>"
 
 
-def _band(fault: Fault, scenario: Scenario) -> dict[str, object]:
-    until = min(fault.until, scenario.duration)
-    return {"from": fault.at, "until": until, "text": describe_fault(fault)}
+def _bands(service: str, scenario: Scenario) -> list[object]:
+    return [
+        {"from": each.at, "until": min(each.until, scenario.duration), "text": describe_fault(each)}
+        for each in scenario.faults
+        if each.service in (None, service)
+    ]
 
 
 def _mark(entry: TimelineEntry) -> str:
     if entry.scaling:
         return "up" if entry.scaling.count > entry.scaling.before else "down"
-    return entry.kind
+    if entry.size and entry.size.after is not None:
+        return "up" if entry.size.after > entry.size.before else "down"
+    return "violation" if entry.kind == "kill" else entry.kind

@@ -17,6 +17,7 @@ from autoscaler.sim.operator import Operator
 from autoscaler.sim.recorder import RecordedMoment, Recorder
 from autoscaler.sim.scenario.model import Scenario
 from autoscaler.sim.score import Score
+from autoscaler.sim.size_score import SizeRecord, SizeRecorder
 from autoscaler.sim.timeline import Timeline, TimelineEntry
 from autoscaler.sim.world import World
 
@@ -33,6 +34,7 @@ class Outcome:
     cluster: ClusterScore | None
     """None without pools."""
     charts: Mapping[str, Sequence[RecordedMoment]]
+    sizes: Mapping[str, SizeRecord]
     verdicts: Sequence[Verdict]
     violations: Sequence[TimelineEntry]
 
@@ -72,12 +74,15 @@ async def _run(world: World, timeline: Timeline, progress: Progress) -> Outcome:
     knowledge = Knowledge(world)
     checks = ExpectationChecks(scenario.expectations, world.siblings)
     recorders = {
-        name: Recorder(service, scenario.duration, checks.of(name), scored=scored)
+        name: Recorder(
+            service, scenario.duration, checks.of(name), scored=scored and service.spec.has_load
+        )
         for name, service in world.services.items()
     }
     checkers = [checker(world, knowledge, timeline.violation) for checker in CHECKERS]
     scorer = ClusterScorer()
-    world.watchers.replace([timeline, _CountActions(recorders), scorer, checks, *checkers])
+    sizes = SizeRecorder(world.sizes.uses.values(), scenario.duration, checks)
+    world.watchers.replace([timeline, _CountActions(recorders), scorer, sizes, checks, *checkers])
     world.before_counts_change = lambda each: recorders[each.spec.name].advance(trio.current_time())
     world.populate()
     for fault in scenario.faults:
@@ -105,16 +110,19 @@ async def _run(world: World, timeline: Timeline, progress: Progress) -> Outcome:
                 progress(trio.current_time(), world)
             events.cancel_scope.cancel()
         cluster = scorer.score(world.cluster) if world.cluster else None
+        sizes.finish()
         # What happens as the agent stops is judged, but is no part of the story.
         world.watchers.replace(checkers)
         await operator.finish()
         everything.cancel_scope.cancel()
+    loaded = {name: each for name, each in recorders.items() if scenario.services[name].has_load}
     return Outcome(
         scenario=scenario,
         seed=seed,
-        scores={name: recorder.score for name, recorder in recorders.items()},
+        scores={name: recorder.score for name, recorder in loaded.items()},
         cluster=cluster,
-        charts={name: recorder.chart for name, recorder in recorders.items()},
+        charts={name: recorder.chart for name, recorder in loaded.items()},
+        sizes=sizes.records,
         verdicts=[check.verdict() for check in checks.all],
         violations=timeline.violations,
     )

@@ -43,3 +43,30 @@ class Score:
             "jitter_per_hour": (self.supply_changes - self.demand_changes) / seconds * 3600,
         }
         return {name: round(value, 6) for name, value in figures.items()}
+
+
+@define
+class SizeScore:
+    """How well what a task reserved of one resource followed its use."""
+
+    seconds: float = 0.0
+    """Those in which it ran."""
+    unused: float = 0.0
+    above: float = 0.0
+    kills: int = 0
+    resizes: int = 0
+    undone: int = 0
+
+    def add(self, seconds: float, use: float | None, reserved: int) -> None:
+        if use is not None and reserved:
+            self.seconds += seconds
+            self.unused += seconds * max(1 - use / reserved, 0)
+            self.above += seconds * (use > reserved)
+
+    @property
+    def slack(self) -> float:
+        return self.unused / (self.seconds or 1)
+
+    def as_json(self) -> dict[str, float]:
+        shares = {"slack": round(self.slack, 6), "time_above_seconds": round(self.above, 3)}
+        return shares | {"kills": self.kills, "resizes": self.resizes, "undone": self.undone}

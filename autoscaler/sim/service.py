@@ -25,6 +25,9 @@ class LiveService:
     def load(self, time: float) -> float:
         return self.spec.load.at(time, self._start, self._seed)
 
+    def load_with_history(self, time: float) -> float:
+        return self.spec.load.with_history(time, self._start, self._seed)
+
     def set_counts(self, time: float, desired: int, running: int) -> None:
         self.desired = desired
         if running == self.running:

@@ -5,11 +5,13 @@ import math
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from autoscaler.sim.calls import Call
 from autoscaler.sim.nomad.job_views import cpu_of, task_state
 from autoscaler.sim.nomad.jobs import Json, SimAllocation, task_name
 from autoscaler.sim.nomad.server import NO_STATS
 from autoscaler.sim.scenario.model import Fault, MetricSpec
 from autoscaler.sim.service import LiveService
+from autoscaler.sim.usage_source import UsageSource
 from autoscaler.sim.wire import Request, Response, reply
 from autoscaler.sources.prometheus.promql import sample_times
 
@@ -22,8 +24,8 @@ _STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 class SimPrometheus:
     """A simulated Prometheus. It evaluates no PromQL: the scenario says what a query measures."""
 
-    def __init__(self, services: Iterable[LiveService], start: float) -> None:
-        self._start = start
+    def __init__(self, services: Iterable[LiveService], usage: UsageSource, start: float) -> None:
+        self._start, self.usage = start, usage
         self.answers = {
             query: (service, metric)
             for service in services
@@ -33,29 +35,37 @@ class SimPrometheus:
         self._sample_times = {sample_times(query): each for query, each in self.answers.items()}
 
     def service_of(self, query: str) -> LiveService | None:
+        if use := self.usage.about(query):
+            return use.service
         answer = self.answers.get(query) or self._sample_times.get(query)
         return answer[0] if answer else None
 
-    def answer(self, request: Request, spoil: Fault | None) -> tuple[Response, bool]:
-        """Also return whether the answer has data that could excuse a scale-in."""
+    def answer(self, request: Request, call: Call, spoil: Fault | None) -> Response:
+        """It notes in `call` what the answer has that could excuse a scale-in."""
         form, kind = request.form, spoil.kind if spoil else ""
         instant = request.path.endswith("/query")
         first, last = (float(form["time" if instant else key]) for key in ("start", "end"))
         step = float(form.get("step", 1))
         if (last - first) / step > _MAX_POINTS:
-            return reply(400, _TOO_MANY), False
+            return reply(400, _TOO_MANY)
         points = self._points(form["query"], first, last, step, spoil)
         series = f'"value":{points}' if instant else f'"values":[{points}]'
         result = f'{{"metric":{{}},{series}}}' if points else ""
         data = f'{{"resultType":"{"vector" if instant else "matrix"}","result":[{result}]}}'
         body = f'{{"status":"success","data":{data}{_STORE_IS_DOWN * (kind == "partial")}}}'
-        return reply(200, body), bool(points) and kind in ("", "stale") and is_of_a_tick(form)
+        if points and kind in ("", "stale"):
+            call.has_data = is_of_a_tick(form)
+            if form["query"] in self.usage.of_use:
+                ends = points.split("],[", 1)[0], points.rsplit("],[", 1)[-1]
+                call.samples = _time_of(ends[0]), _time_of(ends[1])
+        return reply(200, body)
 
     def _points(
         self, query: str, first: float, last: float, step: float, spoil: Fault | None
     ) -> str:
         if (answer := self.answers.get(query) or self._sample_times.get(query)) is None:
-            return ""
+            of_a_task = self.usage.points(query, first, last, spoil)
+            return ",".join(f'[{time:.3f},"{each}"]' for time, each in of_a_task)
         service, metric = answer
         value = partial(self._value, service, metric, spoil, query not in self.answers)
         if step != 1:
@@ -98,6 +108,10 @@ class SimPrometheus:
         if kind == "empty":
             return None
         return "NaN" if kind == "nan" else value / 2 if kind == "partial" else value
+
+
+def _time_of(point: str) -> float:
+    return float(point.lstrip("[").partition(",")[0])
 
 
 def is_of_a_tick(form: Mapping[str, str]) -> bool:

@@ -22,9 +22,8 @@ class ScenarioWorkload(Workload):
     def startup(self, group: SimTaskGroup) -> float:
         return self._services[group.key].startup if group.key in self._services else 0.0
 
-    def has_room(self, group: SimTaskGroup) -> bool:
-        room = self.room.get(group.key, math.inf)
-        return room == math.inf or sum(each.live for each in group.listed()) < room
+    def room_for(self, group: GroupKey) -> float:
+        return self.room.get(group, math.inf)
 
     def exit(self, allocation: SimAllocation) -> Exit | None:
         if main_task(allocation.spec).get(CRASHES):

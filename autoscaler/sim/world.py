@@ -9,7 +9,7 @@ import trio
 
 from autoscaler.agent.status_provider import StatusProvider
 from autoscaler.config.agent import AgentConfig
-from autoscaler.runtime.events import AgentEvent, Scaled, Subscriber
+from autoscaler.runtime.events import AgentEvent, Decided, Scaled, Subscriber
 from autoscaler.sdk import Config, PluginError
 from autoscaler.sim import cloud, sources, wire
 from autoscaler.sim.calls import WRITES, Call, Scaling, Watchers
@@ -22,9 +22,12 @@ from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
 from autoscaler.sim.nomad.nodes import SimNode
 from autoscaler.sim.nomad.server import NO_STATS, SimNomad, job_route
 from autoscaler.sim.nomad.state import State
+from autoscaler.sim.nomad.variables import VARIABLE
 from autoscaler.sim.scenario.model import Fault, Scenario, key_of, target_of
 from autoscaler.sim.service import LiveService
+from autoscaler.sim.sizes import SimSizes
 from autoscaler.sim.sources import allocation_stats
+from autoscaler.sim.usage_source import UsageSource
 from autoscaler.sim.wire import Request, Response, Wire
 from autoscaler.sim.workload import ScenarioWorkload
 
@@ -32,6 +35,11 @@ NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
 _OF_THE_CLUSTER = (*LISTS, "/v1/jobs", server.NAMESPACES_PATH)
 _JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes"}
+
+
+def source_at(time: float) -> Json:
+    """It stands for the text of a jobspec that is submitted then."""
+    return {"Source": f"# submitted at {time:g}s", "Format": "hcl2"}
 
 
 class World:
@@ -66,7 +74,11 @@ class World:
         self.nomad = SimNomad(self.state, stats=self._stats, on_scale=self._scaled)
         self.nomad.before_scale = self.watchers.scaling
         self.nomad.before_fail = self.watchers.failing
-        self.prometheus = sources.SimPrometheus(self.services.values(), scenario.start)
+        self.sizes = SimSizes(scenario, self.by_key, self.nomad, self.watchers, seed)
+        usage = UsageSource(self.sizes.uses.values(), scenario)
+        self.prometheus = sources.SimPrometheus(self.services.values(), usage, scenario.start)
+        settings = (each.config.dynamic_application_sizing for each in scenario.setups)
+        self._records = tuple({f"{VARIABLE}{each.variable_path}/" for each in settings})
         self.faults = Faults(scenario.faults, seed)
         self.wires = [
             Wire(self._handle, lambda to, n: to != NOMAD or self.nomad.admits(n), number)
@@ -94,7 +106,8 @@ class World:
             for group in job["TaskGroups"]:
                 service = self.by_key.get((job["Namespace"], job["ID"], group["Name"]))
                 groups.append(group | {"Count": service.spec.count} if service else group)
-            self.state.register(job | {"TaskGroups": groups}, warm=True)
+            self.state.register(job | {"TaskGroups": groups}, warm=True, source=source_at(0))
+        self.sizes.populate()
 
     async def intercept(self, step: str, plugin: str, config: Config | None, first: bool) -> None:
         """Let a fault take over a plugin's call, or the configuring before the `first`."""
@@ -114,6 +127,8 @@ class World:
 
     def _notice(self, event: AgentEvent) -> None:
         """A cloud is not told why it is scaled, nor of the count that a scale-in aims at."""
+        if isinstance(event, Decided) and event.policy.resource:
+            self.sizes.decided(event.decision)
         if not isinstance(event, Scaled) or event.shadow:
             return
         if (service := self.by_key.get(target_of(event.policy))) and service.spec.pool:
@@ -187,8 +202,7 @@ class World:
 
     async def _serve(self, call: Call, request: Request, spoil: Fault | None = None) -> Response:
         if call.kind == "query":
-            response, call.has_data = self.prometheus.answer(request, spoil)
-            return response
+            return self.prometheus.answer(request, call, spoil)
         if request.server == cloud.CLOUD:
             return self._answer(request)
         if spoil:
@@ -204,7 +218,9 @@ class World:
         return self.nomad.answer(request)
 
     async def _suffer(self, effect: Effect, call: Call, request: Request) -> Response:
-        writes = call.kind in WRITES or (call.kind == "lock" and request.method != "GET")
+        writes = call.kind in WRITES or (
+            call.kind in ("lock", "record") and request.method != "GET"
+        )
         if effect.delay and writes and effect.reaches_the_server:
             response = await self._land_late(request, effect.delay)
         else:
@@ -239,6 +255,7 @@ class World:
     def _classify(self, request: Request) -> Call:
         path = request.path
         service: LiveService | None = None
+        size = None
         if request.server == cloud.CLOUD:
             kind, service = path, self.groups.get(request.json()["group"])
         elif request.server != NOMAD:
@@ -246,9 +263,7 @@ class World:
         elif path.startswith("/v1/job/"):
             name, action = job_route(path)
             namespace = request.params.get("namespace", "default")
-            if action == "plan":
-                kind = "nodes"
-            elif request.method == "GET":
+            if action == "plan" or request.method == "GET":
                 kind, service = _JOB_CALLS.get(action, "job"), self._by_job.get((namespace, name))
             else:
                 kind = "scale"
@@ -262,6 +277,13 @@ class World:
             kind, service = "deployment", self._by_job.get((job.namespace, job.id)) if job else None
         elif path == "/v1/jobs" and request.params.get("filter") == server.WITH_TASK_POLICIES:
             kind = "search"
+        elif path == "/v1/jobs" and request.method != "GET":
+            size = self.sizes.changed_by(request)
+            kind, service = "register", self.by_key.get(size[0][:3]) if size else None
+        elif request.params.get("filter") == server.WITH_KILLS:
+            kind = "kills"
+        elif path.startswith(self._records):
+            kind = "record"
         elif path in _OF_THE_CLUSTER or path.startswith(("/v1/node/", "/v1/acl/polic")):
             kind = "nodes" if request.method == "GET" else "drain"
             if self.cluster and path.startswith("/v1/node/"):
@@ -274,7 +296,7 @@ class World:
             kind = "list"
         else:
             kind, service = "policy", self._owner_of(path.rpartition("/")[2])
-        return Call(kind, request.time, service.spec.name if service else None, request)
+        return Call(kind, request.time, service.spec.name if service else None, request, size=size)
 
     def _service_of(self, allocation_id: str) -> LiveService | None:
         allocation = self.state.allocations.get(allocation_id)
@@ -294,6 +316,7 @@ class World:
         if service := self.by_key.get(group.key):
             self.before_counts_change(service)
             service.set_counts(trio.current_time(), group.count, group.serving)
+            self.sizes.group_changed(group)
 
     def _stats(self, allocation: SimAllocation) -> Json:
         if (service := self.by_key.get(allocation.group.key)) is None:

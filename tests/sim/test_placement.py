@@ -168,12 +168,15 @@ def test_without_tokens_acls_are_off():
     assert seen(CLUSTER, look) == (400, 3)
 
 
-def test_a_plan_is_a_read_that_is_refused():
+def test_a_plan_is_a_read_that_says_what_finds_no_room():
     def look(world):
+        spec = ask(world, "/v1/job/j")
+        too_many = spec | {"TaskGroups": [spec["TaskGroups"][0] | {"Count": 1000}]}
+        plans = (ask(world, "/v1/job/j/plan", {"Job": each}) for each in (spec, too_many))
         call = world._classify(request(world, "/v1/job/j/plan", {}))
-        return call.kind, ask(world, "/v1/job/j/plan", {})
+        return call.kind, [list(each["FailedTGAllocs"] or ()) for each in plans]
 
-    assert seen(CLUSTER + job(), look) == ("nodes", 403)
+    assert seen(CLUSTER + job(), look) == ("job", [[], ["work"]])
 
 
 def test_the_runs_of_a_stream_overlap_and_end():

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Iterable
 
 import trio
@@ -46,7 +47,19 @@ class Checker(Watcher):
 
     def as_decided(self, policies: Iterable[Policy]) -> list[Policy]:
         """Each with any limits that were in force when a write of this moment was decided."""
+        return self.knowledge.in_force(policies, grace=self.age_of_a_decision())
+
+    def age_of_a_decision(self) -> float:
+        """How long ago the agent may have decided on a write that lands now."""
         # A delayed write lands even after the agent has given up on it.
         now = trio.current_time()
         late = sum(f.delay for f in self.world.scenario.faults if f.at <= now < f.until + f.delay)
-        return self.knowledge.in_force(policies, grace=self.oldest_evidence() + late)
+        return self.oldest_evidence() + late
+
+    def calm_since(self, *, but_for_metrics: bool) -> float:
+        """Since when the agent must have been working as usual. It may be in the future."""
+        quiet = self.world.faults.quiet_since(trio.current_time(), but_for_metrics=but_for_metrics)
+        # A call that hangs as a fault ends goes on hanging until its deadline.
+        catching_up = self.knowledge.time_to_catch_up + sum(map(self.longest, STEPS))
+        up_since = self.knowledge.up_since
+        return math.inf if up_since is None else max(up_since, quiet + catching_up)

@@ -4,6 +4,7 @@ import trio
 from attrs import define, field
 
 from autoscaler.config.agent import HighAvailability
+from autoscaler.decide.sizing.values import Resource
 from autoscaler.runtime.leases import shard_of
 from autoscaler.sim.calls import WRITES, Call
 from autoscaler.sim.checkers.base import Checker
@@ -28,7 +29,7 @@ class WritesAreUnderALease(Checker):
         if "lock-release" in request.params:
             self._until.pop((request.sender, request.path.removeprefix(VARIABLE)), None)
         elif call.kind in WRITES and call.service:
-            holders = [n for n in self.knowledge.shards if self._covers(n, call.service)]
+            holders = [n for n in self.knowledge.shards if self._covers(n, self._target_of(call))]
             if request.sender not in holders:
                 self.report("lease", f'an agent wrote to "{call.service}" without the lease')
             elif len(holders) > 1:
@@ -49,11 +50,18 @@ class WritesAreUnderALease(Checker):
     def restarted(self, agent: int) -> None:
         self._until = {key: until for key, until in self._until.items() if key[0] != agent}
 
-    def _covers(self, agent: int, service: str) -> bool:
+    def _target_of(self, call: Call) -> str:
+        """Stated here, since agents of different releases must agree on these names."""
+        assert call.service is not None
+        namespace, job, group = self.world.services[call.service].spec.key
+        target = f"group {group!r} of job {job!r} in {namespace!r}" if namespace else group
+        if call.size:
+            what = "CPU" if call.size[1] is Resource.CPU else "memory"
+            return f"{what} of task {call.size[0].task!r} in {target}"
+        return target
+
+    def _covers(self, agent: int, target: str) -> bool:
         paths, shards = [self._settings.lock_path], self.knowledge.shards[agent]
         if shards > 1:
-            # Stated here, since agents of different releases must agree on these names.
-            namespace, job, group = self.world.services[service].spec.key
-            target = f"group {group!r} of job {job!r} in {namespace!r}" if namespace else group
             paths.append(f"{paths[0]}/shards-{shards}/{shard_of(target, shards)}")
         return all(trio.current_time() < self._until.get((agent, p), -math.inf) for p in paths)

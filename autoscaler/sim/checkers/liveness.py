@@ -36,6 +36,10 @@ class EveryWaitEnds(Checker):
         self._limits["events"] = 5  # Until the stream is open.
         # The job says which group a policy belongs to, so it is part of a policy's fetch.
         self._limits["job"] = max(self._limits["job"], self._limits["policy"])
+        if self.world.scenario.has_sizing:
+            # A job is also read by the search for its tasks' policies, and within a resize.
+            self._limits |= {"job": max(self._limits["job"], 30), "register": scale}
+            self._limits |= {"kills": max(status, query, scale), "record": max(status, scale)}
         if self.world.pools:
             # A pool is also read within its writes, and by the passes that follow its drains.
             scale = max(scale, 20)
@@ -58,6 +62,8 @@ class EveryWaitEnds(Checker):
 
     def _judge(self, call: Call) -> None:
         limit = self._limits[call.kind]
+        if call.kind == "query" and call.request:
+            limit = 30 if self.world.prometheus.usage.about(call.request.form["query"]) else limit
         if call.kind in ("list", "lock", "pauses", "nodes") and call.request:
             limit += int(call.request.params.get("wait", "0ms")[:-2]) / 1000 * 17 / 16
         if trio.current_time() - call.started > limit + SLACK:
@@ -192,6 +198,7 @@ class PoliciesKeepRunning(Checker):
         slots = self.knowledge.current.config.policy_eval.slots
         job = self.world.state.jobs[service.spec.key[:2]]
         waits = job.deploying or job.runs_an_earlier_release or job.type == "batch"
+        waits = waits or now < self.knowledge.paused_until(name)
         free = real and not waits and all(slots[policy.type] for policy in real)
         group = self.world.state.group(service.spec.key)
         limits = group.policy or {"Min": 0, "Max": JOB_MAX_COUNT}

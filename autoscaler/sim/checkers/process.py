@@ -8,6 +8,7 @@ from autoscaler.sim.checkers.base import Checker
 from autoscaler.sim.world import NOMAD
 
 MAX_CONNECTIONS = 28
+_OF_A_RESIZE = ("register", "record", "job", "allocations")
 
 
 class ReloadsApplyWholeOrNot(Checker):
@@ -19,7 +20,8 @@ class ReloadsApplyWholeOrNot(Checker):
             # A write may have been waiting for a connection since before the reload.
             # A pool's writes also read.
             writes = ("scale", "drain", "nodes", "job") if self.world.pools else ("scale",)
-            grace = self.longest("scale") if call.kind in writes else 0
+            of_a_resize = self.world.scenario.has_sizing and call.kind in _OF_A_RESIZE
+            grace = self.longest("scale") if call.kind in writes or of_a_resize else 0
             if call.kind == "lock":
                 grace = 10  # The same goes for these.
             if until is None:

@@ -20,12 +20,13 @@ class JobsStayInTheirNamespace(Checker):
 
     def began(self, call: Call) -> None:
         # A drain is left out, since the agent rightly undoes those of a policy that has stopped.
-        if call.kind not in ("scale", "resize", "terminate") or not call.service:
+        if call.kind not in ("scale", "register", "resize", "terminate") or not call.service:
             return
         key = self.world.services[call.service].spec.key
         if (outsider := self._outsiders.get(key)) is None:
             return
-        policies = self.knowledge.possible(call.service, grace=self.longest("scale"))
+        known, grace = self.knowledge, self.longest("scale")
+        policies = known.possible_for(call.size, grace) if call.size else known.possible(call.service, grace)
         if not any(self._is_entitled(policy, key) for policy in policies):
             self.report("tenants", f'"{call.service}" was scaled for {outsider}, with no grant')
 
@@ -58,8 +59,9 @@ class JobsStayInTheirNamespace(Checker):
 def _aims_of(job: Json) -> Iterator[GroupKey]:
     for group in job["TaskGroups"]:
         own = {"Namespace": job["Namespace"], "Job": job["ID"], "Group": group["Name"]}
-        policy = (group.get("Scaling") or {}).get("Policy") or {}
-        for by_name in _objects(policy.get("target")):
+        of_tasks = (each for task in group["Tasks"] for each in task.get("ScalingPolicies") or ())
+        policies = (each.get("Policy") or {} for each in (group.get("Scaling") or {}, *of_tasks))
+        for by_name in (each for policy in policies for each in _objects(policy.get("target"))):
             for written in _objects(next(iter(by_name.values()), None)):
                 yield key_of(own | {key: str(value) for key, value in written.items()})
 

@@ -39,12 +39,22 @@ class WritesStayInBounds(Checker):
 
 @define
 class OneWriteAtATime(Checker):
-    """Checks that a target's writes never overlap, and that an unanswered one is read back."""
+    """Checks that a target's writes never overlap, and that an unanswered one is read back.
+
+    A resize writes the whole job, so it may overlap no write to any of the job's groups.
+    """
 
     _in_flight: set[str] = field(factory=set)
     _unanswered: dict[str, float] = field(factory=dict)
+    _to_jobs: dict[Call, tuple[str, str]] = field(factory=dict)
 
     def began(self, call: Call) -> None:
+        if call.kind in ("scale", "register") and call.service:
+            job = self.world.services[call.service].spec.key[:2]
+            kinds = [other.kind for other, its_job in self._to_jobs.items() if its_job == job]
+            if kinds and "register" in (call.kind, *kinds):
+                self.report("one-write", f'a resize overlaps another write to job "{job[1]}"')
+            self._to_jobs[call] = job
         if call.kind == "scale" and call.service:
             if call.service in self._in_flight:
                 self.report("one-write", f'two writes to "{call.service}" are in flight')
@@ -53,6 +63,7 @@ class OneWriteAtATime(Checker):
             self._in_flight.add(call.service)
 
     def ended(self, call: Call) -> None:
+        self._to_jobs.pop(call, None)
         if call.kind == "scale" and call.service:
             self._in_flight.discard(call.service)
             if call.status is None or call.status >= 500:

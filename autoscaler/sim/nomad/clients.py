@@ -9,6 +9,8 @@ import trio
 from attrs import define
 
 from autoscaler.sim.nomad.jobs import (
+    TRACKED_KILLS,
+    GroupKey,
     Json,
     SimAllocation,
     SimJob,
@@ -48,9 +50,13 @@ class Workload:
     def startup(self, group: SimTaskGroup) -> float:
         return 1.0
 
+    def room_for(self, group: GroupKey) -> float:
+        """How many can be placed, whatever room there is on nodes."""
+        return math.inf
+
     def has_room(self, group: SimTaskGroup) -> bool:
-        """For one more, whatever room there is on nodes."""
-        return True
+        room = self.room_for(group.key)
+        return room == math.inf or sum(each.live for each in group.listed()) < room
 
     def exit(self, allocation: SimAllocation) -> Exit | None:
         """Asked each time that its main task starts."""
@@ -121,6 +127,13 @@ class SimClients:
         again = partial(self._run, job, group, [allocation])
         self._state.timers.after(policy["Delay"] / 1e9, again)
 
+    def kill(self, job: SimJob, allocation: SimAllocation, task: str) -> None:
+        """For want of memory. Whichever task it is, the main one restarts."""
+        allocation.kills = [*allocation.kills, (task, self._state.now())][-TRACKED_KILLS:]
+        if allocation not in allocation.group.killed:
+            allocation.group.killed.append(allocation)
+        self.crash(job, allocation)
+
     def end(self, job: SimJob, allocation: SimAllocation, status: str = "complete") -> None:
         if allocation.ended:
             return
@@ -150,6 +163,7 @@ class SimClients:
             if each.first_started is None:
                 each.first_started = each.started
             self._publish(job, each, "AllocationUpdated")
+            state.on_start(each)
             if ending := state.workload.exit(each):
                 leave = partial(self._exit, job, each, each.started, ending.failed)
                 state.timers.after(ending.after, leave)

@@ -33,8 +33,8 @@ class DeploymentWatcher:
     """By the ID of each deployment that they have begun."""
 
     def begin(self, job: SimJob, groups: dict[str, DeploymentState], lasts: float) -> None:
-        job.deployment = SimDeployment(id=self._state.new_id(), version=job.newest, groups=groups)
-        self.jobs[job.deployment.id], description = job, _RUNNING
+        deployment, description = self._add(job, groups), _RUNNING
+        self.jobs[deployment.id] = job
         if gated := [each for each in groups.values() if each.awaits_promotion]:
             automatic = all(each.update.auto_promote for each in gated)
             description += (
@@ -42,14 +42,14 @@ class DeploymentWatcher:
             )
         self._set(job, "running", description)
         if lasts:
-            job.deployment.not_before = trio.current_time() + lasts
+            deployment.not_before = trio.current_time() + lasts
             self._state.timers.after(lasts, partial(self._check, job))
 
     def record_past(self, job: SimJob, groups: dict[str, DeploymentState]) -> None:
         """For a job that is there from the start."""
         for each in groups.values():
             each.placed = each.healthy = each.desired_total
-        job.deployment = SimDeployment(id=self._state.new_id(), version=job.newest, groups=groups)
+        self._add(job, groups)
         self._succeed(job)
 
     def cancel(self, job: SimJob) -> None:
@@ -153,6 +153,11 @@ class DeploymentWatcher:
         hopeless = not (progress.update.progress_deadline and allocation.followup)
         if deployment.active and hopeless:
             self.fail(job, "Failed due to unhealthy allocations")
+
+    def _add(self, job: SimJob, groups: dict[str, DeploymentState]) -> SimDeployment:
+        job.deployment = SimDeployment(id=self._state.new_id(), version=job.newest, groups=groups)
+        job.deployments.appendleft(job.deployment)
+        return job.deployment
 
     def _judge(
         self,

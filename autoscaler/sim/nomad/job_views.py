@@ -3,6 +3,7 @@
 from autoscaler.sim.nomad.jobs import (
     Json,
     SimAllocation,
+    SimDeployment,
     SimJob,
     SimJobVersion,
     main_task,
@@ -11,7 +12,6 @@ from autoscaler.sim.nomad.jobs import (
 )
 from autoscaler.sim.nomad.nodes import rfc3339
 
-_ABSENT: Json = {"ParentID": "", "Periodic": None, "ParameterizedJob": None, "Dispatched": False}
 # What a core is worth where there are no nodes to say.
 _CORE_MHZ = 2000
 
@@ -23,7 +23,7 @@ def stub(job: SimJob) -> Json:
 
 
 def version(job: SimJob, which: SimJobVersion) -> Json:
-    return (_ABSENT | which.spec) | {
+    return which.spec | {
         "Version": which.number,
         "Stable": which.stable,
         "SubmitTime": which.submit_time,
@@ -58,9 +58,15 @@ def summary(job: SimJob) -> Json:
     return {"Summary": queued, "ModifyIndex": job.index}
 
 
-def deployment(job: SimJob) -> Json | None:
-    if (latest := job.deployment) is None:
-        return None
+def latest_deployment(job: SimJob) -> Json | None:
+    return _deployment(job, job.deployment) if job.deployment else None
+
+
+def deployments(job: SimJob) -> list[Json]:
+    return [_deployment(job, each) for each in job.deployments]
+
+
+def _deployment(job: SimJob, which: SimDeployment) -> Json:
     groups = {
         name: {
             "AutoPromote": each.update.auto_promote,
@@ -72,17 +78,17 @@ def deployment(job: SimJob) -> Json | None:
             "HealthyAllocs": each.healthy,
             "UnhealthyAllocs": each.unhealthy,
         }
-        for name, each in latest.groups.items()
+        for name, each in which.groups.items()
     }
     return {
-        "ID": latest.id,
+        "ID": which.id,
         "Namespace": job.namespace,
         "JobID": job.id,
-        "JobVersion": latest.version.number,
-        "JobSpecModifyIndex": latest.version.index,
+        "JobVersion": which.version.number,
+        "JobSpecModifyIndex": which.version.index,
         "JobCreateIndex": job.create_index,
-        "Status": latest.status,
-        "StatusDescription": latest.description,
+        "Status": which.status,
+        "StatusDescription": which.description,
         "TaskGroups": groups,
     }
 
@@ -119,7 +125,24 @@ def allocation_stub(allocation: SimAllocation) -> Json:
     }
 
 
+def with_kills(job: SimJob) -> list[Json]:
+    """As the cluster's list has them, with their resources."""
+    own = {"Namespace": job.namespace, "JobID": job.id, "JobType": job.type}
+    return [
+        allocation_stub(each)
+        | own
+        | {"CreateIndex": each.index, "AllocatedResources": _resources(each)}
+        for group in job.groups.values()
+        for each in group.killed
+    ]
+
+
 def allocation_in_full(job: SimJob, allocation: SimAllocation) -> Json:
+    more = {"Job": version(job, allocation.version), "AllocatedResources": _resources(allocation)}
+    return allocation_stub(allocation) | more
+
+
+def _resources(allocation: SimAllocation) -> Json:
     tasks = allocation.spec["Tasks"]
     sizes = {
         task_name(task): {
@@ -127,15 +150,12 @@ def allocation_in_full(job: SimJob, allocation: SimAllocation) -> Json:
                 "CpuShares": cpu_of(task),
                 "ReservedCores": [*range(task["Resources"].get("Cores") or 0)] or None,
             },
-            "Memory": {"MemoryMB": task["Resources"]["MemoryMB"]},
+            "Memory": {key: task["Resources"].get(key, 0) for key in ("MemoryMB", "MemoryMaxMB")},
         }
         for task in tasks
     }
     lifecycles = {task_name(task): task.get("Lifecycle") for task in tasks}
-    return allocation_stub(allocation) | {
-        "Job": version(job, allocation.version),
-        "AllocatedResources": {"Tasks": sizes, "TaskLifecycles": lifecycles},
-    }
+    return {"Tasks": sizes, "TaskLifecycles": lifecycles}
 
 
 def cpu_of(task: Json) -> int:
@@ -163,6 +183,12 @@ def _task_states(allocation: SimAllocation) -> Json | None:
             "Failed": task is main and allocation.status == "failed",
             "Restarts": allocation.restarts if task is main else 0,
             "StartedAt": rfc3339(allocation.started if task is main else allocation.first_started),
+            "Events": [_kill(time) for name, time in allocation.kills if name == task_name(task)],
         }
         for task in allocation.spec["Tasks"]
     }
+
+
+def _kill(time: float) -> Json:
+    details = {"exit_code": "137", "oom_killed": "true"}
+    return {"Type": "Terminated", "Time": round(time * 1e9), "Details": details}

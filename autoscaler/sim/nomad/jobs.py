@@ -17,6 +17,9 @@ _TRACKED_EVENTS = 20
 _TRACKED_VERSIONS = 6
 # Nomad lists every stopped allocation until it collects them. A few show as much.
 _TRACKED_STOPS = 3
+_TRACKED_KILLED = 16
+# Nomad keeps a task's last ten events, and each kill makes three.
+TRACKED_KILLS = 3
 
 
 @frozen(kw_only=True)
@@ -127,6 +130,8 @@ class SimAllocation:
     deployment: SimDeployment | None = None
     healthy: bool | None = None
     canary: bool = False
+    kills: Sequence[tuple[str, float]] = ()
+    """The latest for want of memory: which task, and the Unix time."""
     # The rest applies only where there are nodes.
     node_id: str = ""
     size: SimSize = Factory(SimSize)
@@ -152,7 +157,7 @@ class SimAllocation:
     @property
     def outdated(self) -> bool:
         """Whether it runs other tasks than its group now has, so that only a new one will do."""
-        return self.spec is not self.group.spec and self.spec["Tasks"] != self.group.spec["Tasks"]
+        return self.spec is not self.group.spec and not same_tasks(self.spec, self.group.spec)
 
 
 @define(eq=False)
@@ -172,6 +177,8 @@ class SimTaskGroup:
     stopping: dict[SimAllocation, None] = Factory(dict)
     stopped: deque[SimAllocation] = Factory(lambda: deque(maxlen=_TRACKED_STOPS))
     events: deque[Json] = Factory(lambda: deque(maxlen=_TRACKED_EVENTS))
+    killed: deque[SimAllocation] = Factory(lambda: deque(maxlen=_TRACKED_KILLED))
+    """Those with kills, which are listed for longer than other stopped ones."""
     _needs: tuple[SimJobVersion, Needs] | None = None
 
     @property
@@ -184,7 +191,7 @@ class SimTaskGroup:
         return self._needs[1]
 
     def listed(self) -> Iterator[SimAllocation]:
-        every = (*self.allocations, *self.canaries, *self.stopping, *self.stopped)
+        every = (*self.allocations, *self.canaries, *self.stopping, *self.stopped, *self.killed)
         return iter(dict.fromkeys(every))
 
 
@@ -201,6 +208,10 @@ class SimJob:
     status: str = "pending"
     deployment: SimDeployment | None = None
     """The latest."""
+    deployments: deque[SimDeployment] = Factory(lambda: deque(maxlen=2 * _TRACKED_VERSIONS))
+    """Newest first."""
+    sources: dict[int, Json] = Factory(dict)
+    """What was submitted, by version. Not every version has one."""
     blocked: Json | None = None
     """Its blocked evaluation."""
     modify_index: int = 0
@@ -217,6 +228,10 @@ class SimJob:
     @property
     def spec(self) -> Json:
         return self.versions[0].spec
+
+    @property
+    def source(self) -> Json | None:
+        return self.sources.get(self.versions[0].number)
 
     @property
     def type(self) -> str:
@@ -248,8 +263,12 @@ class SimJob:
         current = latest is not None and latest.version is self.versions[0]
         return latest if latest and current and latest.status != "successful" else None
 
-    def keep(self, version: SimJobVersion) -> None:
+    def keep(self, version: SimJobVersion, source: Json | None) -> None:
         self.versions.insert(0, version)
+        if source:
+            self.sources[version.number] = source
+        if len(self.sources) > _TRACKED_VERSIONS:
+            del self.sources[min(self.sources)]
         if len(self.versions) > _TRACKED_VERSIONS:
             # The newest stable version outlives the others, so that auto_revert has its target.
             spared = next((each for each in self.versions if each.stable), None)
@@ -260,6 +279,19 @@ def main_task(group: Json) -> Json:
     """The one that does the work, and that a crash strikes: the first with no lifecycle."""
     tasks: list[Json] = group["Tasks"]
     return next((task for task in tasks if not task.get("Lifecycle")), tasks[0])
+
+
+def task_named(group: Json, name: str) -> Json | None:
+    return next((task for task in group["Tasks"] if task_name(task) == name), None)
+
+
+def same_tasks(one: Json, other: Json) -> bool:
+    """Of two groups. A change to a task's scaling blocks replaces no allocation."""
+
+    def running(group: Json) -> list[Json]:
+        return [task | {"ScalingPolicies": None} for task in group["Tasks"]]
+
+    return one["Tasks"] == other["Tasks"] or running(one) == running(other)
 
 
 def runs_beside_main(task: Json) -> bool:

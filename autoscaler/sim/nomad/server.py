@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import trio
 from attrs import Factory, define
 
-from autoscaler.sim.nomad import job_views
+from autoscaler.sim.nomad import job_views, plans
 from autoscaler.sim.nomad.events import Refusal, Subscription
 from autoscaler.sim.nomad.jobs import Json, SimAllocation, SimJob, SimTaskGroup
 from autoscaler.sim.nomad.node_routes import LISTS, NodeRoutes
@@ -24,6 +24,10 @@ LIST_PATH = "/v1/scaling/policies"
 EVALUATIONS_PATH = "/v1/evaluations"
 NAMESPACES_PATH = "/v1/namespaces"
 WITH_TASK_POLICIES = "any TaskGroups as g { any g.Tasks as t { t.ScalingPolicies is not empty } }"
+WITH_KILLS = (
+    "any TaskStates as _, state { any state.Events as event "
+    '{ "oom_killed" in event.Details and event.Details.oom_killed == "true" } }'
+)
 NO_STATS: Json = {"ResourceUsage": {"CpuStats": {}, "MemoryStats": {}}, "Timestamp": 0}
 
 _READ = {"list-scaling-policies", "read-scaling-policy", "read-job-scaling", "read-job"}
@@ -38,7 +42,8 @@ _JOB_READS: Mapping[str, Callable[[SimJob], object]] = {
     "": lambda job: job_views.version(job, job.newest),
     "scale": job_views.scale_status,
     "allocations": job_views.allocations,
-    "deployment": job_views.deployment,
+    "deployment": job_views.latest_deployment,
+    "deployments": job_views.deployments,
     "evaluations": job_views.evaluations,
     "summary": job_views.summary,
     "versions": lambda job: {"Versions": [job_views.version(job, each) for each in job.versions]},
@@ -51,8 +56,9 @@ _JOB_FILTERS: Mapping[str, Callable[[SimJob], bool]] = {
     ),
 }
 _JOB_WRITES = {"": "submit-job", "scale": "scale-job"}
-_JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan") if each]
-_OF_NO_JOB: Mapping[str, object] = {"allocations": [], "evaluations": [], "deployment": None}
+_JOB_ROUTES = [each for each in (*_JOB_READS, *_JOB_WRITES, "plan", "submission") if each]
+_OF_NO_JOB: dict[str, object] = {"allocations": [], "evaluations": [], "deployments": []}
+_OF_NO_JOB["deployment"] = None
 _NAMESPACED_TOPICS = ("Job", "Allocation", "Deployment", "Evaluation")
 _STUB_KEYS = ("ID", "Enabled", "Type", "Target", "ModifyIndex")
 
@@ -67,6 +73,15 @@ def job_route(path: str) -> tuple[str, str]:
     rest = path.removeprefix("/v1/job/")
     action = next((each for each in _JOB_ROUTES if rest.endswith(f"/{each}")), "")
     return rest.removesuffix(f"/{action}") if action else rest, action
+
+
+def _enforce(index: int, job: SimJob | None) -> None:
+    if index == (job.newest.index if job else 0):
+        return
+    why = "job already exists" if job else "job does not exist"
+    if job and index:
+        why = f"job exists with conflicting job modify index: {job.newest.index}"
+    raise _Error(500, f"Enforcing job modify index {index}: {why}")
 
 
 @functools.cache
@@ -89,7 +104,9 @@ class SimNomad:
     on_scale: Callable[[SimTaskGroup, Json], None] = lambda group, event: None
     before_scale: Callable[[SimJob], None] = lambda job: None
     before_fail: Callable[[SimJob], None] = lambda job: None
-    """These two are called for a request that is about to change the job."""
+    before_register: Callable[[SimJob, Request], None] = lambda job, request: None
+    """These three are called for a request that is about to change the job."""
+    on_register: Callable[[SimJob], None] = lambda job: None
     variables: SimVariables = Factory(lambda self: SimVariables(self.state), takes_self=True)
     _abandoned: list[tuple[float, int, str]] = Factory(list)
 
@@ -168,6 +185,10 @@ class SimNomad:
             return json_reply(self._change_deployment(request, *path.split("/")[3:5]))
         if path == "/v1/jobs":
             return self._jobs(request, namespace)
+        if path == "/v1/allocations" and request.params.get("filter") == WITH_KILLS:
+            visible = self._visible(request, namespace, "read-job")
+            jobs = (job for job in self.state.jobs.values() if visible(job.namespace))
+            return json_reply([each for job in jobs for each in job_views.with_kills(job)])
         if self.nodes and (path in LISTS or path.startswith("/v1/node/")):
             node_policy = self._grants(request).get(NODES, "")
             asked = namespace if path in LISTS[1:] else "*"
@@ -208,6 +229,11 @@ class SimNomad:
         if not self._may(request, namespace, capability):
             raise _Error(403, "Permission denied")
 
+    def _require_or_submit(self, request: Request, namespace: str, capability: str) -> None:
+        """For one of those that `submit-job` includes."""
+        if not self._may(request, namespace, capability):
+            self._require(request, namespace, "submit-job")
+
     def _visible(self, request: Request, asked: str, capability: str) -> Callable[[str], bool]:
         """Asking for "*" is never refused: it gives what the token may see."""
         if asked != "*":
@@ -237,8 +263,20 @@ class SimNomad:
                 raise _Error(400, "the simulated Nomad does not know this filter")
             return json_reply([job_views.stub(job) for job in jobs if passes(job)])
         body = request.json()
-        self._require(request, body["Job"].get("Namespace") or namespace, "submit-job")
-        job = self.state.register(body["Job"], preserve_counts=bool(body.get("PreserveCounts")))
+        key = body["Job"].get("Namespace") or namespace, body["Job"]["ID"]
+        self._require_or_submit(request, key[0], "register-job")
+        before = self.state.jobs.get(key)
+        if body.get("EnforceIndex"):
+            _enforce(body.get("JobModifyIndex", 0), before)
+        if before:
+            self.before_register(before, request)
+        job = self.state.register(
+            body["Job"],
+            preserve_counts=bool(body.get("PreserveCounts")),
+            preserve_resources=bool(body.get("PreserveResources")),
+            source=body.get("Submission"),
+        )
+        self.on_register(job)
         return json_reply({"JobModifyIndex": job.newest.index})
 
     def _stream(self, request: Request, namespace: str) -> Response:
@@ -255,7 +293,10 @@ class SimNomad:
     def _job(self, request: Request, namespace: str, name: str, action: str) -> Response:
         writes = request.method != "GET"
         if writes and action == "plan":
-            raise _Error(403, "Permission denied")  # No token here has that right.
+            self._require_or_submit(request, namespace, "plan-job")
+            return json_reply(plans.plan(self.state, request.json()["Job"]))
+        if action == "submission" and not writes:
+            return json_reply(self._source(request, namespace, name))
         if action not in (_JOB_WRITES if writes else _JOB_READS):
             raise _Error(405, "Invalid method")
         self._require(request, namespace, _JOB_WRITES[action] if writes else "read-job")
@@ -272,6 +313,15 @@ class SimNomad:
             job.replies[action] = json.dumps(_JOB_READS[action](job)).encode()
         return reply(200, job.replies[action])
 
+    def _source(self, request: Request, namespace: str, name: str) -> Json:
+        if not (version := request.params.get("version", "")).isdecimal():
+            raise _Error(400, "Unable to parse job submission version parameter")
+        self._require(request, namespace, "read-job")
+        job = self.state.jobs.get((namespace, name))
+        if job is None or (source := job.sources.get(int(version))) is None:
+            raise _Error(404, "job source not found")
+        return source
+
     def _allocation(self, request: Request, allocation_id: str) -> Json:
         ended = (each for g in self._groups() for each in g.listed() if each.id == allocation_id)
         allocation = self.state.allocations.get(allocation_id) or next(ended, None)
@@ -285,8 +335,7 @@ class SimNomad:
             raise _Error(404, "the simulated Nomad has no such route")
         if (job := self.state.deployments.jobs.get(deployment_id)) is None:
             raise _Error(500, "deployment not found")
-        if not self._may(request, job.namespace, f"{action}-deployment"):
-            self._require(request, job.namespace, "submit-job")
+        self._require_or_submit(request, job.namespace, f"{action}-deployment")
         if not (job.deployment and job.deployment.id == deployment_id and job.deploying):
             raise _Error(500, f"can't {action} terminal deployment")
         watcher, reverted = self.state.deployments, None

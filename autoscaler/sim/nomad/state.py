@@ -11,6 +11,7 @@ from autoscaler.sim.clock import Timers
 from autoscaler.sim.nomad.clients import LONG_AGO, SimClients, Workload
 from autoscaler.sim.nomad.deployments import DeploymentWatcher
 from autoscaler.sim.nomad.events import StreamEvents
+from autoscaler.sim.nomad.job_specs import canonical, with_counts_of, with_resources_of
 from autoscaler.sim.nomad.jobs import (
     GroupKey,
     Json,
@@ -36,8 +37,10 @@ class State:
     chance: random.Random
     workload: Workload = Factory(Workload)
     on_counts: Callable[[SimTaskGroup], None] = lambda group: None
-    on_revert: Callable[[SimJob], None] = lambda job: None
+    on_revert: Callable[[SimJob, bool], None] = lambda job, automatic: None
     """Called before the job goes back to an earlier version."""
+    on_start: Callable[[SimAllocation], None] = lambda allocation: None
+    """Called each time that its main task starts."""
     jobs: dict[tuple[str, str], SimJob] = Factory(dict)
     allocations: dict[str, SimAllocation] = Factory(dict)
     """Those that have not ended."""
@@ -64,17 +67,17 @@ class State:
         warm: bool = False,
         lasts: float = 0,
         preserve_counts: bool = False,
+        preserve_resources: bool = False,
+        source: Json | None = None,
     ) -> SimJob:
         """With `warm` the job is already running. Its deployment `lasts` at least so long."""
-        namespace, name = spec.get("Namespace") or "default", spec["ID"]
+        stored = canonical(spec)
+        namespace, name = stored["Namespace"], stored["ID"]
         job = self.jobs.setdefault((namespace, name), SimJob(namespace, name, self.index + 1))
-        kept = job.groups if preserve_counts else {}
-        groups = [
-            each | {"Count": kept[each["Name"]].count if each["Name"] in kept else _count(each)}
-            for each in spec["TaskGroups"]
-        ]
-        own = {"Namespace": namespace, "Type": spec.get("Type") or "service", "Stop": False}
-        self._add_version(job, {**spec, **own, "TaskGroups": groups}, "register", stable=False)
+        stored = with_counts_of(job, stored) if preserve_counts else stored
+        stored = with_resources_of(job, stored) if preserve_resources else stored
+        # Nomad's own slip: it looks the source up by the version in the request, which has none.
+        self._add_version(job, stored, "register", source or job.sources.get(0), stable=False)
         if warm:
             job.newest.submit_time -= round(LONG_AGO * 1e9)
         self.reconciler.roll_out(job, warm=warm, lasts=lasts)
@@ -91,7 +94,7 @@ class State:
                 for each in job.spec["TaskGroups"]
             ]
             spec = job.spec | {"TaskGroups": groups}
-            self._add_version(job, spec, "scale", stable=job.newest.stable)
+            self._add_version(job, spec, "scale", job.source, stable=job.newest.stable)
             job.newest.scale_meta = event["Meta"]
         group.events.appendleft(event | {"CreateIndex": self.advance(job)})
         if count is not None:
@@ -99,14 +102,18 @@ class State:
 
     def revert(self, job: SimJob, version: SimJobVersion, *, automatic: bool = False) -> None:
         """The counts go back too."""
-        self.on_revert(job)
-        self._add_version(job, version.spec, "revert", stable=automatic)
+        self.on_revert(job, automatic)
+        self._add_version(
+            job, version.spec, "revert", job.sources.get(version.number), stable=automatic
+        )
         if automatic:
             job.newest.submit_time = version.submit_time
         self.reconciler.roll_out(job)
 
     def stop(self, job: SimJob, *, purge: bool) -> None:
-        self._add_version(job, job.spec | {"Stop": True}, "stop", stable=job.newest.stable)
+        self._add_version(
+            job, job.spec | {"Stop": True}, "stop", job.source, stable=job.newest.stable
+        )
         self.reconciler.roll_out(job)
         if purge:
             for group in job.groups.values():
@@ -165,7 +172,9 @@ class State:
         }
         self.changes.publish(event)
 
-    def _add_version(self, job: SimJob, spec: Json, cause: _Cause, *, stable: bool) -> None:
+    def _add_version(
+        self, job: SimJob, spec: Json, cause: _Cause, source: Json | None, *, stable: bool
+    ) -> None:
         version = SimJobVersion(
             number=job.newest.number + 1 if job.versions else 0,
             index=self.index + 1,
@@ -173,7 +182,7 @@ class State:
             submit_time=self._submit_time(job),
             stable=stable,
         )
-        job.keep(version)
+        job.keep(version, source)
         self.modify(job, "JobDeregistered" if cause == "stop" else "JobRegistered")
         earlier, job.groups = job.groups, {}
         for written in spec["TaskGroups"]:
@@ -199,11 +208,6 @@ class State:
             self.groups_by_policy.pop(kept.get("ID", ""), None)
             if group.policy:
                 self.groups_by_policy[group.policy["ID"]] = group
-
-
-def _count(group: Json) -> int:
-    candidates = (group.get("Count"), (group.get("Scaling") or {}).get("Min"), 1)
-    return int(next(each for each in candidates if each is not None))
 
 
 def _policy(group: SimTaskGroup, *, stopped: bool) -> Json | None:

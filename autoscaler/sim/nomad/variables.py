@@ -1,4 +1,4 @@
-"""The simulated Nomad's variables, as far as locks and pauses use them."""
+"""The simulated Nomad's variables, as far as locks, pauses and resizes use them."""
 
 import json
 import math
@@ -73,6 +73,9 @@ class SimVariables:
         if "lock-release" in params and not (variable and variable.lock):
             return reply(500, f"variable doesn't {'hold a lock' if variable else 'exist'}")
         if request.method == "PUT" and not any(name.startswith("lock-") for name in params):
+            index = variable.modify_index if variable else 0
+            if int(params.get("cas", index)) != index:
+                return reply(409, json.dumps(variable.metadata() if variable else {}))
             return self.put(key, request.json()["Items"])
         if variable is None:
             return reply(204) if request.method == "DELETE" else reply(404, "variable not found")

@@ -9,6 +9,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from autoscaler.config.document import Body, Item, Value, as_text
+from autoscaler.config.policy import job_policy_name
 from autoscaler.config.policy_files import policies_in
 from autoscaler.config.reader import Reader
 from autoscaler.decide.policy import Policy
@@ -47,11 +48,12 @@ class _Copy:
         return job | {"ID": self.job_key[1], "TaskGroups": groups}
 
     def policy(self, policy: Policy) -> Policy:
+        target = {**policy.target_config, "Job": self.job_key[1]}
         return evolve(
             policy,
             id=self.named(policy.id),
-            name=self.named(policy.name),
-            target_config={**policy.target_config, "Job": self.job_key[1]},
+            name=self.named(policy.name) if policy.origin == "file" else job_policy_name(target),
+            target_config=target,
             checks=tuple(
                 evolve(check, query=check.query and self._text("query", check.query))
                 for check in policy.checks
@@ -169,7 +171,8 @@ def _jobs(jobs: Sequence[Json], copies: _Copies) -> Iterator[Json]:
 
 def _setup(setup: model.Setup, copies: _Copies) -> model.Setup:
     by_target = {each[0].original.key: each for each in copies.values()}
-    of_policy = {policy.id: by_target.get(model.target_of(policy), ()) for policy in setup.policies}
+    every = (*setup.policies, *setup.sizing)
+    of_policy = {policy.id: by_target.get(model.target_of(policy), ()) for policy in every}
     files = dict(setup.policy_files)
     for name, document in setup.policy_files.items():
         for index, draft in enumerate(policies_in(document).drafts):
@@ -178,6 +181,7 @@ def _setup(setup: model.Setup, copies: _Copies) -> model.Setup:
                 files[f"copies-{index}-{name}"] = Body(items, document.place)
     jobs = _jobs(list(setup.jobs.values()), copies)
     policies = (copy.policy(policy) for policy in setup.policies for copy in of_policy[policy.id])
+    sizing = (copy.policy(policy) for policy in setup.sizing for copy in of_policy[policy.id])
     drafts = {copy.named(key): setup.drafts[key] for key in of_policy for copy in of_policy[key]}
     return evolve(
         setup,
@@ -185,4 +189,5 @@ def _setup(setup: model.Setup, copies: _Copies) -> model.Setup:
         policy_files=files,
         jobs={**setup.jobs, **{(job["Namespace"], job["ID"]): job for job in jobs}},
         policies=[*setup.policies, *policies],
+        sizing=[*setup.sizing, *sizing],
     )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 
+from attrs import evolve
+
 from autoscaler.config.document import Body, Unknown, Value
 from autoscaler.config.problems import Problems
 from autoscaler.config.reader import Dialect, Reader
@@ -12,6 +14,8 @@ from autoscaler.sim.nomad.jobs import GroupKey, Json
 
 CRASHES = "Crashes"
 """A key of our own in a task, for one that exits soon after each start."""
+USES = "Uses"
+"""Another, for a release that multiplies the task's use. It has a factor for each resource."""
 
 _NODE_FACTS = ("${node.class}", "${node.datacenter}", "${node.pool}")
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
@@ -28,6 +32,7 @@ _BLOCKS = {
     | dict.fromkeys(("Delay", "MaxDelay"), "duration"),
 }
 _IN_HCL = {"TaskGroups": "group", "Tasks": "task", "MemoryMB": "memory", "Operand": "operator"}
+_IN_HCL |= {"MemoryMaxMB": "memory_max", "ScalingPolicies": "scaling"}
 _IN_HCL |= {"RestartPolicy": "restart", "ReschedulePolicy": "reschedule", "LTarget": "attribute"}
 _IN_HCL |= {"ParameterizedJob": "parameterized", "Constraints": "constraint", "RTarget": "value"}
 _OPERANDS = {None: "=", "==": "=", "is": "=", "not": "!="}
@@ -104,14 +109,38 @@ def _settings(name: str, key: _Spelling, *parents: Reader) -> Json:
 def _task(name: str, task: Reader, key: _Spelling) -> Json:
     asked, stage = task.block(key("Resources")), task.block(key("Lifecycle"))
     sizes = {each: asked and asked.integer(key(each)) for each in ("CPU", "MemoryMB", "Cores")}
+    sizes["MemoryMaxMB"] = asked and _known_number(asked, key("MemoryMaxMB"))
     runs = (item for item in task.body.items if item.key.lower() in _REPLACES_A_TASK)
     hook = stage and {"Hook": stage.text(key("Hook")), "Sidecar": bool(stage.flag(key("Sidecar")))}
     return {
         "Name": name,
-        "Config": _fingerprint(Body(tuple(runs), task.body.place)),
+        "Config": {"written": _fingerprint(Body(tuple(runs), task.body.place))} | _limit(task, key),
         "Resources": _DEFAULT_RESOURCES | _known(**sizes),
         "Lifecycle": hook,
+        "ScalingPolicies": list(_task_scaling(task, key)) or None,
     }
+
+
+def _known_number(block: Reader, name: str) -> int | None:
+    """A value that only Nomad knows counts as none, since few runs have any use for it."""
+    return evolve(block, problems=Problems()).integer(name, least=-1)
+
+
+def _limit(task: Reader, key: _Spelling) -> Json:
+    config = evolve(task, problems=Problems()).block(key("Config"))
+    return {"cpu_hard_limit": True} if config and config.flag("cpu_hard_limit") else {}
+
+
+def _task_scaling(task: Reader, key: _Spelling) -> Iterator[Json]:
+    for block in task.blocks(key("ScalingPolicies"), labelled=key is _in_hcl):
+        body, most = block.block(key("Policy")), block.integer(key("Max"), least=-1)
+        yield {
+            "Enabled": block.flag(key("Enabled")) is not False,
+            "Type": f"vertical_{block.label.lower()}" if key is _in_hcl else block.text("Type"),
+            "Min": block.integer(key("Min")) or 0,
+            "Max": -1 if most is None else most,
+            "Policy": body and _as_nomad_stores(body.body),
+        }
 
 
 def _fingerprint(value: Value) -> str:

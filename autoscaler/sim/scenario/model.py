@@ -3,15 +3,16 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from attrs import Factory, field, frozen
 
 from autoscaler.config.agent import AgentConfig
 from autoscaler.config.document import Body
 from autoscaler.config.node_groups import has_a_node_filter
-from autoscaler.config.policy import PolicyDraft, group_key
+from autoscaler.config.policy import PolicyDraft, group_key, task_key
 from autoscaler.decide.policy import Policy
+from autoscaler.decide.sizing.values import Resource, TaskKey
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sdk import Config
 from autoscaler.sim.load import Load
@@ -22,6 +23,10 @@ from autoscaler.sim.nomad.nodes import Machine
 RUN = "/run-"
 """In the ID of a job that is submitted again, between the work's name and a number."""
 MEASURES = ("load", "load_per_instance", "utilization", "needed", "running", "constant")
+RESOURCES = {"cpu": Resource.CPU, "memory": Resource.MEMORY}
+"""By the name that a scenario has for each."""
+
+SizeKey: TypeAlias = tuple[TaskKey, Resource]
 
 
 @frozen(kw_only=True)
@@ -131,6 +136,27 @@ class StartupCpu:
 
 
 @frozen(kw_only=True)
+class UseSpec:
+    """What each instance of a task uses of one resource, in MHz or MB."""
+
+    shape: Load
+    per_load: float = 0.0
+    """More for each unit of the service's load that falls to the instance."""
+    startup_adds: float = 0.0
+    startup_lasts: float = 0.0
+
+
+@frozen(kw_only=True)
+class TaskSpec:
+    """A `task` block of a service."""
+
+    name: str
+    history: float
+    """How long before the run's start the metric source began to record it."""
+    uses: Mapping[Resource, UseSpec]
+
+
+@frozen(kw_only=True)
 class Service:
     """What a policy scales: a task group, or a node group."""
 
@@ -147,6 +173,13 @@ class Service:
     """How many of its allocations can be placed at first."""
     metrics: Sequence[MetricSpec] = ()
     pool: PoolSpec | None = None
+    tasks: Sequence[TaskSpec] = ()
+    has_load: bool = True
+    """Without one it is only there for its tasks, and its count gets no score."""
+
+    @property
+    def sizes(self) -> list[SizeKey]:
+        return [(TaskKey(*self.key, task.name), each) for task in self.tasks for each in task.uses]
 
 
 @frozen(kw_only=True)
@@ -158,7 +191,9 @@ class Setup:
     jobs: Mapping[tuple[str, str], Json]
     """As Nomad's API takes them."""
     policies: Sequence[Policy]
-    """All that the agent should run, from both sources."""
+    """All that the agent should run to set counts, from both sources."""
+    sizing: Sequence[Policy] = ()
+    """Those that size tasks."""
     drafts: Mapping[str, PolicyDraft] = field(eq=False)
     """What was written for each, by its ID."""
 
@@ -167,6 +202,13 @@ class Setup:
         found: dict[GroupKey, list[Policy]] = {}
         for policy in self.policies:
             found.setdefault(target_of(policy), []).append(policy)
+        return found
+
+    @functools.cached_property
+    def by_size(self) -> Mapping[SizeKey, Sequence[Policy]]:
+        found: dict[SizeKey, list[Policy]] = {}
+        for policy in self.sizing:
+            found.setdefault(size_of(policy), []).append(policy)
         return found
 
 
@@ -236,6 +278,7 @@ class Deploy(Event):
     jobs: Sequence[Json]
     lasts: float = 0.0
     preserve_counts: bool = False
+    preserve_resources: bool = False
 
 
 @frozen(kw_only=True)
@@ -264,6 +307,13 @@ class ScaleByHand(JobEvent):
     """An event: someone runs `nomad job scale`."""
 
     count: int
+
+
+@frozen(kw_only=True)
+class PauseOrder(JobEvent):
+    """An event: someone pauses every policy of a service, its tasks' included."""
+
+    until: float
 
 
 @frozen(kw_only=True)
@@ -320,6 +370,8 @@ class Expectation:
     end: float
     wanted: Sequence[ExpectedRange]
     logged: str | None = None
+    task: str = ""
+    """That which the measures of sizes are about."""
 
 
 @frozen(kw_only=True)
@@ -350,7 +402,12 @@ class Scenario:
     @functools.cached_property
     def every_policy(self) -> Sequence[Policy]:
         """Each version that the run will see."""
-        return [*{id(p): p for setup in self.setups for p in setup.policies}.values()]
+        found = (each for setup in self.setups for each in (*setup.policies, *setup.sizing))
+        return [*{id(each): each for each in found}.values()]
+
+    @functools.cached_property
+    def has_sizing(self) -> bool:
+        return any(setup.sizing for setup in self.setups)
 
 
 _NAME_KEYS = [cloud.group_keys[0] for cloud in BUILT_IN.clouds.values()]
@@ -372,3 +429,12 @@ def key_of(target: Config) -> GroupKey:
 
 def target_of(policy: Policy) -> GroupKey:
     return key_of(policy.target_config)
+
+
+def size_of(policy: Policy) -> SizeKey:
+    assert policy.resource is not None
+    return task_key(policy.target_config), policy.resource
+
+
+def resource_name(resource: Resource) -> str:
+    return next(name for name, each in RESOURCES.items() if each is resource)

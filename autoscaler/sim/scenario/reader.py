@@ -13,9 +13,9 @@ from autoscaler.config.document import Body
 from autoscaler.config.problems import Problems, UnreadableFile, suggest
 from autoscaler.config.reader import Dialect, Reader
 from autoscaler.config.variables import JobspecVariables
-from autoscaler.sim.load import DAY, Trace
+from autoscaler.sim.load import DAY, Load, Trace
 from autoscaler.sim.nomad.server import JOB_MAX_COUNT
-from autoscaler.sim.scenario import pools, setups, timed_blocks
+from autoscaler.sim.scenario import pools, setups, tasks, timed_blocks
 from autoscaler.sim.scenario.copies import with_copies
 from autoscaler.sim.scenario.jobs import group_in, plain_group
 from autoscaler.sim.scenario.model import (
@@ -24,6 +24,7 @@ from autoscaler.sim.scenario.model import (
     Scenario,
     Service,
     Setup,
+    TaskSpec,
     WorkSpec,
     target_of,
 )
@@ -89,10 +90,7 @@ def scenario_in(
         return None  # The rest would only echo these.
 
     blocks = _service_blocks(top)
-    services = {
-        name: (pools.read_pool if block.path.startswith("pool") else read_service)(block, setup)
-        for name, block in blocks.items()
-    }
+    services = {name: _read_service(block, setup) for name, block in blocks.items()}
     work = [(block, read_work(block)) for block in top.blocks("work", labelled=True)]
     if len(problems.errors) > errors:
         return None
@@ -151,6 +149,12 @@ def _service_blocks(top: Reader) -> dict[str, Reader]:
     return blocks
 
 
+def _read_service(block: Reader, setup: Setup) -> Service:
+    if block.path.startswith("pool"):
+        return pools.read_pool(block, setup)
+    return tasks.with_tasks(read_service(block, setup), block, setup)
+
+
 def _checked_work(
     read: Sequence[tuple[Reader, WorkSpec]],
     written: Written,
@@ -176,11 +180,14 @@ def _checked_work(
 
 
 def _traces(services: Mapping[str, Service]) -> list[Trace]:
-    return [service.load.trace for service in services.values() if service.load.trace]
+    every = services.values()
+    uses = (use.shape for each in every for task in each.tasks for use in task.uses.values())
+    return [load.trace for load in (*(each.load for each in every), *uses) if load.trace]
 
 
 def _read_start(top: Reader, services: Mapping[str, Service]) -> float:
-    start = next((each.start for each in _traces(services) if each.start is not None), A_MONDAY)
+    starts = (each.start + each.skip for each in _traces(services) if each.start is not None)
+    start = next(starts, A_MONDAY)
     if text := top.text("start"):
         try:
             moment = datetime.fromisoformat(text)
@@ -194,12 +201,21 @@ def _read_start(top: Reader, services: Mapping[str, Service]) -> float:
 
 def _aligned(service: Service, start: float, duration: float | None) -> Service:
     """A trace plays by its dates if they overlap the run, and otherwise from its first row."""
-    trace = service.load.trace
-    if trace is None or trace.start is None:
-        return service
-    if not -(duration or trace.length) < start - trace.start < trace.length:
-        return service
-    return evolve(service, load=evolve(service.load, trace=evolve(trace, skip=start - trace.start)))
+
+    def dated(load: Load) -> Load:
+        trace = load.trace
+        if trace is None or trace.start is None:
+            return load
+        whole = trace.length + trace.skip
+        if not -(duration or whole) < start - trace.start < whole:
+            return load
+        return evolve(load, trace=evolve(trace, skip=start - trace.start))
+
+    def of_task(task: TaskSpec) -> TaskSpec:
+        uses = {key: evolve(use, shape=dated(use.shape)) for key, use in task.uses.items()}
+        return evolve(task, uses=uses)
+
+    return evolve(service, load=dated(service.load), tasks=list(map(of_task, service.tasks)))
 
 
 def _read_duration(top: Reader, services: Mapping[str, Service], work: Sequence[WorkSpec]) -> float:
@@ -218,6 +234,7 @@ def _with_count(service: Service, block: Reader, setup: Setup, start: float) -> 
     count = block.integer("count", most=most)
     if count is None and (count := (group_in(setup.jobs, service.key) or {}).get("Count")) is None:
         count = instances_for(evolve(service.load, noise=0).at(0, start, ""), service.capacity)
+        count = count if service.has_load else 1
         for policy in setup.by_target.get(service.key, ()):
             count = max(policy.min, min(count, policy.max))
     return evolve(service, count=min(count, most))
@@ -266,9 +283,11 @@ def _check_it_can_be_simulated(
             if limits and not limits["Min"] <= policy.min <= policy.max <= limits["Max"]:
                 why = "Nomad refuses counts outside the jobspec's min and max"
                 top.warn("policies", f'policy "{policy.name}" has wider limits than its job: {why}')
+    for warning in dict.fromkeys(tasks.without_use(every, services)):
+        top.warn("service", warning)
     for name, service in services.items():
         # A pool without a policy is somebody else's nodes.
         scaled = any(service.key in setup.by_target for setup in every)
-        if not scaled and not service.pool:
+        if not (scaled or service.pool or service.tasks):
             why = "it has no enabled policy on nomad-target"
             top.warn("service", f'nothing scales service "{name}": {why}')

@@ -24,7 +24,7 @@ from autoscaler.sim.scenario.traces import TraceOptions, read_trace
 
 _KEYS = (
     *("namespace", "job", "group", "capacity", "count", "copies", "load", "metric"),
-    *("startup", "shutdown", "warmup", "room"),
+    *("startup", "shutdown", "warmup", "room", "task"),
 )
 _PER_INSTANCE = ("load_per_instance", "utilization")
 _STAT = {"cpu": "percent", "cpu-allocated": "ticks", "memory": "use", "memory-allocated": "use"}
@@ -33,19 +33,22 @@ _STAT = {"cpu": "percent", "cpu-allocated": "ticks", "memory": "use", "memory-al
 def read_service(block: Reader, setup: Setup) -> Service:
     """Its metrics come later, once every version of every policy is known."""
     block.allow(_KEYS)
-    block.require("capacity")
-    block.require("load")
+    key = _which_group(block, setup)
+    if block.has("load") or key in setup.by_target or not block.has("task"):
+        block.require("capacity")
+        block.require("load")
     startup, load = block.duration("startup"), block.block("load")
     warmup, room = block.block("warmup"), block.integer("room")
     return Service(
         name=block.label,
-        key=_which_group(block, setup),
+        key=key,
         capacity=block.number("capacity", least=1e-9) or 1.0,
         startup=30.0 if startup is None else startup,
         shutdown=block.duration("shutdown"),
         warmup=_read_warmup(_part(warmup, "lasts", "cpu")) if warmup else None,
         room=math.inf if room is None else room,
         load=read_load(load) if load else Load(),
+        has_load=load is not None,
     )
 
 
@@ -98,7 +101,7 @@ def answer_key(check: Check, asked: GroupQuery | None) -> object:
 
 def _which_group(block: Reader, setup: Setup) -> GroupKey:
     given = (block.text("namespace"), block.text("job") or block.label, block.text("group"))
-    targets = [target_of(policy) for policy in setup.policies]
+    targets = [target_of(policy) for policy in (*setup.policies, *setup.sizing)]
     groups = [(*key, each["Name"]) for key, job in setup.jobs.items() for each in job["TaskGroups"]]
     for known in (targets, groups):
         found = {k for k in known if all(a in (None, b) for a, b in zip(given, k, strict=True))}
@@ -113,8 +116,8 @@ def _which_group(block: Reader, setup: Setup) -> GroupKey:
     return given[0] or "default", given[1], given[2] or ""
 
 
-def read_load(block: Reader) -> Load:
-    block.allow(("base", "step", "ramp", "daily", "burst", "noise", "trace"))
+def read_load(block: Reader, more_keys: Sequence[str] = ()) -> Load:
+    block.allow(("base", "step", "ramp", "daily", "burst", "noise", "trace", *more_keys))
     steps = [_part(each, "at", "to") for each in block.blocks("step")]
     steps += (_part(each, "at", "over", "to") for each in block.blocks("ramp"))
     ramps = (Ramp(_time(each, "at"), _time(each, "over"), each.number("to") or 0) for each in steps)

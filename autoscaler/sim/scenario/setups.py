@@ -16,7 +16,7 @@ from autoscaler.config.problems import Place, Problems, UnreadableFile
 from autoscaler.config.reader import Reader
 from autoscaler.config.rules import Rules
 from autoscaler.config.variables import JobspecVariables
-from autoscaler.decide.policy import Policy
+from autoscaler.decide.policy import SIZING_TYPES, Policy
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
@@ -50,6 +50,10 @@ class Written:
     def drafts(self) -> list[PolicyDraft]:
         in_files = [draft for file in self.policy_files.values() for draft in file.drafts.values()]
         return in_files + [draft for drafts in self.job_drafts.values() for draft in drafts]
+
+    @property
+    def every_draft(self) -> list[PolicyDraft]:
+        return [*self.drafts(), *self.later_drafts]
 
 
 def beside(block: Reader, name: str) -> str:
@@ -128,7 +132,12 @@ def settle(written: Written, problems: Problems) -> Setup:
     documents = {name: file.document for name, file in written.policy_files.items()}
     drafts = {draft.id: draft for draft in written.drafts()}
     return Setup(
-        config=config, policy_files=documents, jobs=written.jobs, policies=policies, drafts=drafts
+        config=config,
+        policy_files=documents,
+        jobs=written.jobs,
+        policies=[each for each in policies if not each.resource],
+        sizing=[each for each in policies if each.resource],
+        drafts=drafts,
     )
 
 
@@ -156,6 +165,9 @@ def _simulated_config(written: Written) -> AgentConfig:
     if not any(path[0] == "apm" for path in written.layer):
         named = filter(None, (check.text("source") for check in _in_policies(written, "check")))
         sources = dict.fromkeys(named, "prometheus") | sources
+        # A task's policy need not name its source.
+        if "prometheus" not in sources.values() and any(map(_sizes_a_task, written.every_draft)):
+            sources["prometheus"] = "prometheus"
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
     apm = {k: Plugin(driver="prometheus") for k in sources} | {
         name: Plugin(
@@ -180,6 +192,7 @@ def _simulated_config(written: Written) -> AgentConfig:
         policy=config.policy,
         policy_eval=config.policy_eval,
         disruption_budget=config.disruption_budget,
+        dynamic_application_sizing=config.dynamic_application_sizing,
         apm=apm,
         strategy={name: Plugin(driver=each.driver) for name, each in config.strategy.items()},
         target={
@@ -192,12 +205,17 @@ def _simulated_config(written: Written) -> AgentConfig:
     )
 
 
+def _sizes_a_task(draft: PolicyDraft) -> bool:
+    kind = Reader(draft.body, Problems(), draft.dialect).text("type")
+    return "Task" in draft.owner or kind in SIZING_TYPES
+
+
 def _only(config: Mapping[str, str], keys: Iterable[str]) -> dict[str, str]:
     return {key: config[key] for key in keys if key in config}
 
 
 def _in_policies(written: Written, key: str) -> Iterator[Reader]:
-    for draft in (*written.drafts(), *written.later_drafts):
+    for draft in written.every_draft:
         for policy in Reader(draft.body, Problems(), draft.dialect).blocks("policy"):
             yield from policy.blocks(key, labelled=True)
 

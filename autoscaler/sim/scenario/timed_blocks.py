@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+
+from attrs import evolve
 
 from autoscaler.config.agent_lint import MAX_SHARDS
 from autoscaler.config.problems import suggest
@@ -42,6 +44,9 @@ _EVENTS = {
 _OF_POOLS = ("ineligible", "blocked", "drains", "terminations", "killed")
 COUNTS = ("desired", "running", *_OF_POOLS[:2])
 _TOTALS = ("actions", "status_reads", "time_short", "instance_hours", *_OF_POOLS[2:])
+_SIZES = ("reserved", "advice")
+_SIZE_TOTALS = ("resizes", "undone", "kills", "slack", "time_above")
+DURATIONS = ("time_short", "time_above")
 _MOMENT = 1e-6
 
 
@@ -114,7 +119,8 @@ def read_event(
 def read_expectation(
     block: Reader, services: Mapping[str, model.Service], end: float
 ) -> model.Expectation:
-    block.allow(("service", "pool", "at", "from", "until", "logged", *COUNTS, *_TOTALS))
+    measures = (*COUNTS, *_TOTALS, *model.RESOURCES)
+    block.allow(("service", "pool", "task", "at", "from", "until", "logged", *measures))
     start, until = time_within(block, "from", end) or 0.0, time_within(block, "until", end)
     if (at := time_within(block, "at", end)) is not None:
         for key in filter(block.has, ("from", "until", "logged", *_TOTALS)):
@@ -125,10 +131,9 @@ def read_expectation(
     if until <= start:
         block.error("until", "until must be later than from")
     wanted = [each for key in (*COUNTS, *_TOTALS) if (each := _wanted(block, key))]
-    if not any(map(block.has, ("logged", *COUNTS, *_TOTALS))):
-        block.error(
-            "", f"it expects nothing; set one of {', '.join((*COUNTS, *_TOTALS))} or logged"
-        )
+    wanted += _wanted_of_sizes(block)
+    if not any(map(block.has, ("logged", *measures))):
+        block.error("", f"it expects nothing; set one of {', '.join(measures)} or logged")
     name = block.choice("pool", [name for name, each in services.items() if each.pool]) or ""
     if not block.has("pool"):
         name = job_events.service_in(block, services) if wanted else ""
@@ -143,7 +148,39 @@ def read_expectation(
         end=until,
         wanted=wanted,
         logged=block.text("logged"),
+        task=_which_task(block, services.get(name)),
     )
+
+
+def _wanted_of_sizes(block: Reader) -> Iterator[model.ExpectedRange]:
+    for name in model.RESOURCES:
+        if (inner := block.block(name)) is None:
+            continue
+        keys = [key for key in (*_SIZES, *_SIZE_TOTALS) if key != "kills" or name == "memory"]
+        inner.allow(keys)
+        if not inner.names():
+            inner.error("", f"it expects nothing; set one of {', '.join(keys)}")
+        for key in filter(inner.has, _SIZE_TOTALS if block.has("at") else ()):
+            inner.error(key, f"{key} is about a span of time: use from and until, not at")
+        found = filter(None, (_wanted(inner, key) for key in keys))
+        yield from (evolve(each, measure=f"{name} {each.measure}") for each in found)
+
+
+def _which_task(block: Reader, service: model.Service | None) -> str:
+    if not (service and (asked := list(filter(block.has, model.RESOURCES)))):
+        if service and block.has("task"):
+            block.error("task", "task says what a cpu or memory block is about, and there is none")
+        return ""
+    tasks = {each.name: each for each in service.tasks}
+    if not tasks:
+        block.error(asked[0], f'"{service.name}" has no task block')
+        return ""
+    if len(tasks) > 1:
+        block.require("task")
+    name = block.choice("task", tasks) or next(iter(tasks))
+    for key in (each for each in asked if model.RESOURCES[each] not in tasks[name].uses):
+        block.error(key, f'task "{name}" has no {key} block')
+    return name
 
 
 def time_within(block: Reader, key: str, end: float) -> float | None:
@@ -162,7 +199,7 @@ def _is_one_of(block: Reader, kinds: Collection[str]) -> bool:
 def _wanted(block: Reader, key: str) -> model.ExpectedRange | None:
     if (text := block.text(key)) is None:
         return None
-    parse = parse_duration if key == "time_short" else float
+    parse = parse_duration if key in DURATIONS else float
     low, dots, high = text.replace(" ", "").partition("..")
     try:
         if match := re.fullmatch(r"([<>])=(.*)", low + dots + high):
@@ -173,7 +210,7 @@ def _wanted(block: Reader, key: str) -> model.ExpectedRange | None:
     except ValueError:
         least = most = math.nan
     if not least <= most:
-        one, two = ("1m", "5m") if key == "time_short" else ("2", "5")
+        one, two = ("1m", "5m") if key in DURATIONS else ("2", "5")
         block.error(key, f'{key} must be like "{one}", "<= {two}", ">= {one}" or "{one}..{two}"')
         return None
     return model.ExpectedRange(key, least, most, text)
