@@ -23,7 +23,7 @@ from autoscaler.cli.terminal import ProgressBar, print_lines, write_error
 from autoscaler.config.files import is_json
 from autoscaler.config.problems import Problems
 from autoscaler.sdk import PluginError
-from autoscaler.sim.fuzz import agents, crowd, groups, pools
+from autoscaler.sim.fuzz import agents, crowd, groups, pools, sizes
 from autoscaler.sim.fuzz import services as fuzzing
 from autoscaler.sim.output import JsonOutput, TextOutput, describe
 from autoscaler.sim.report import HtmlReport
@@ -39,6 +39,7 @@ _WRITERS = {
     " -groups": groups.scenario_text,
     " -agents": agents.scenario_text,
     " -crowd": crowd.scenario_text,
+    " -sizes": sizes.scenario_text,
 }
 
 
@@ -51,6 +52,7 @@ _WRITERS = {
     Flag("groups", "", "With -fuzz, generate node groups that share one plan.", boolean),
     Flag("agents", "", "With -fuzz, run several agents, with partitions.", boolean),
     Flag("crowd", "", "With -fuzz, generate 50 to 500 policies, with outages.", boolean),
+    Flag("sizes", "", "With -fuzz, generate jobs whose tasks are resized.", boolean),
     Flag("init", "FILE", "Write a first scenario for this jobspec or policy file."),
     Flag("config", "PATH", "With -init, an agent config for it. It may be repeated.", None),
     Flag("save", "FILE.hcl", "With -init or -fuzz 1, where to write the scenario."),
@@ -62,7 +64,7 @@ def command(files: Sequence[str], seed: int, fuzz: int | None, **flags: Any) -> 
     to nothing. Exits 1 if an expectation or an invariant fails.
     """
     as_json, report, save = flags["json"], flags["report"], flags["save"]
-    kinds = [name for name in ("pools", "groups", "agents", "crowd") if flags[name]]
+    kinds = [name for name in ("pools", "groups", "agents", "crowd", "sizes") if flags[name]]
     if flags["init"] is not None:
         if files or fuzz or kinds or as_json or report:
             raise click.UsageError(
@@ -77,7 +79,7 @@ def command(files: Sequence[str], seed: int, fuzz: int | None, **flags: Any) -> 
         raise click.UsageError("-save needs -fuzz 1 or -init")
     if len(kinds) > bool(fuzz):
         raise click.UsageError(
-            "-pools, -groups, -agents and -crowd need -fuzz, and exclude each other"
+            "-pools, -groups, -agents, -crowd and -sizes need -fuzz, and exclude each other"
         )
     write = _WRITERS[kind := "".join(f" -{name}" for name in kinds)]
     if fuzz and fuzz > 1:

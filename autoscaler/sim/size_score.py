@@ -40,7 +40,12 @@ class SizeRecord:
 
     def as_json(self) -> dict[str, object]:
         sizes = {"reserved_at_start": self.first, "reserved": self.last.reserved}
-        return {"unit": self.resource.unit, **sizes, "advice": self.last.advice, **self.score.as_json()}
+        return {
+            "unit": self.resource.unit,
+            **sizes,
+            "advice": self.last.advice,
+            **self.score.as_json(),
+        }
 
 
 class SizeRecorder(Watcher):

@@ -62,7 +62,7 @@ expect "it gives back what it does not use" {
 
 expect "it grows with the release" {
   from = "3h30m"
-  cpu { time_above = "<= 5m" }
+  cpu { reserved = ">= 650" }
 }
 
 expect "nothing is killed" {

@@ -110,7 +110,9 @@ class ResizesWaitTheirTurn(Checker):
         job, name = resizing.job, resizing.name
         earlier, self._own[job] = self._own.get(job), resizing
         # Whatever is wrong with the job then began with a resize, and is the agent's to mend.
-        is_own = earlier and earlier.version > self.knowledge.releases.get((job.namespace, job.id), -1)
+        is_own = earlier and earlier.version > self.knowledge.releases.get(
+            (job.namespace, job.id), -1
+        )
         if is_own and resizing.is_undo:
             return
         if job.deploying:
@@ -133,7 +135,9 @@ class ResizesWaitTheirTurn(Checker):
             return False
         # Too little does harm too, so an agent that cannot read the pauses may still grow a task.
         is_unknown = not resizing.shrinks and any(
-            f.on in ("all", "nomad") and f.at <= resizing.time and f.until >= pause.at - _STALE_AFTER
+            f.on in ("all", "nomad")
+            and f.at <= resizing.time
+            and f.until >= pause.at - _STALE_AFTER
             for f in self.world.scenario.faults
         )
         is_on = pause.at < resizing.time - self.age_of_a_decision() and resizing.time < pause.until

@@ -26,7 +26,11 @@ class JobsStayInTheirNamespace(Checker):
         if (outsider := self._outsiders.get(key)) is None:
             return
         known, grace = self.knowledge, self.longest("scale")
-        policies = known.possible_for(call.size, grace) if call.size else known.possible(call.service, grace)
+        policies = (
+            known.possible_for(call.size, grace)
+            if call.size
+            else known.possible(call.service, grace)
+        )
         if not any(self._is_entitled(policy, key) for policy in policies):
             self.report("tenants", f'"{call.service}" was scaled for {outsider}, with no grant')
 
