@@ -1,4 +1,4 @@
-"""The grounds that a task has for a size: its use, by one strategy or another, and its troubles."""
+"""The grounds for a task's size: its use, by one strategy or another, and what has befallen it."""
 
 import math
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ _AFTER_KILLS_AT_TWO_SIZES = 0.5
 _LEAST_MB_SPARE, _LEAST_MB_AFTER_A_KILL = 8, 32
 _AT_ITS_LIMIT = 0.98
 _DAY = 86_400.0
+# Nomad forgets a kill within hours, but the rise that answered it stays in the history.
+_RISE_HOLDS = {Resource.MEMORY: SPAN, Resource.CPU: _DAY}
 
 
 class Need(NamedTuple):
@@ -41,12 +43,14 @@ def of_use(usage: Usage, use: Profile, task: TaskSize, rule: SizingRule) -> Iter
         yield from _of_cpu(usage, use, task)
 
 
-def of_troubles(usage: Usage, use: Profile | None, task: TaskSize, now: float) -> Iterator[Need]:
-    """These hold for memory whatever the strategy."""
+def of_events(usage: Usage, use: Profile | None, task: TaskSize, now: float) -> Iterator[Need]:
+    """These hold whatever the strategy."""
     # What came before a release that lowered its use happened to another program.
     since = task.released if use and use.drop and task.released else -math.inf
-    yield from _of_kills(usage, task, since, now)
-    yield from _of_rises(usage, task, max(since, now - SPAN), now)
+    if usage.resource is Resource.MEMORY:
+        yield from _of_kills(usage, task, since, now)
+    if use:
+        yield from _of_rises(usage, use, task, max(since, now - _RISE_HOLDS[usage.resource]))
 
 
 def is_at_its_limit(use: Profile, task: TaskSize) -> bool:
@@ -90,6 +94,8 @@ def _of_cpu(usage: Usage, use: Profile, task: TaskSize) -> Iterator[Need]:
     why = f"its use is at or under {use.high:.0f} MHz 95% of the time"
     # In a short history the percentile is the peak, which may be no more than the task's start.
     lasting = min(use.high, use.highest[2]) if len(use.highest) > 2 else 0
+    # If bursts fill about a twentieth of the time, the 95th percentile leaps up and down.
+    yield Need(use.higher, 0, f"its use is at or under {use.higher:.0f} MHz 97% of the time")
     if task.limit:
         # A mean over five minutes hides throttling, and cannot show a need above the limit.
         busiest = use.busiest_hour
@@ -121,18 +127,19 @@ def _of_kills(usage: Usage, task: TaskSize, since: float, now: float) -> Iterato
         yield Need(size, 0 if is_answered else math.inf, why, is_a_risk=True)
 
 
-def _of_rises(usage: Usage, task: TaskSize, since: float, now: float) -> Iterator[Need]:
-    """Nomad forgets a kill within hours, but the rise that answered it stays in the history."""
+def _of_rises(usage: Usage, use: Profile, task: TaskSize, since: float) -> Iterator[Need]:
     rises = list(usage.rises)
     # The latest has yet to reach the samples.
-    if usage.reserved and round(usage.reserved) < task.reserved and usage.reserved_at >= since:
-        rises.append(Rise(now, usage.reserved, task.reserved))
-    for time, before, after in rises:
-        if time >= since:
-            # A larger leap is no answer of ours, but such as `job run` putting its own size back.
-            is_ours = after <= math.ceil(_after_a_kill(before, _AFTER_KILLS_AT_TWO_SIZES))
-            size = after if is_ours else _after_a_kill(before, _WIDE_MARGIN)
-            yield Need(size, 0, f"it was raised from {before:.0f} MB within the last week")
+    if usage.reserved and round(usage.reserved) < task.reserved:
+        rises.append(Rise(usage.reserved_at, usage.reserved, task.reserved))
+    for _, before, after in (each for each in rises if each.time >= since):
+        why = f"it was lately raised from {before:.0f} {usage.resource.unit}"
+        for_use = use.peak * (1 + _WIDE_MARGIN) + _LEAST_MB_SPARE
+        if after <= math.ceil(max(for_use, _after_a_kill(before, _AFTER_KILLS_AT_TWO_SIZES))):
+            yield Need(after, 0, why)
+        elif usage.resource is Resource.MEMORY:
+            # So large a leap is no advice of ours, but such as `job run` putting its size back.
+            yield Need(_after_a_kill(before, _WIDE_MARGIN), 0, why)
 
 
 def _is_seen_in_part(usage: Usage, task: TaskSize) -> bool:

@@ -30,7 +30,8 @@ class Profile:
     mean: float
     """Weighed."""
     high: float
-    """The weighed 95th percentile."""
+    higher: float
+    """The weighed 95th and 97th percentiles."""
     busiest_hour: float
     """The most that it kept up for an hour, in all, of any two."""
     highest: tuple[float, ...]
@@ -91,6 +92,7 @@ def _profile(given: Sequence[float], old: int) -> Profile:
         median=ranked[len(ranked) // 2],
         mean=work[-1] / time[-1],
         high=ranked[bisect.bisect_left(time, 0.95 * time[-1])],
+        higher=ranked[bisect.bisect_left(time, 0.97 * time[-1])],
         busiest_hour=_busiest_hour(uses, 0.0),
         highest=tuple(ranked[:-4:-1]),
         repeated_peak=_without_gaps(days)[-2:][0],

@@ -26,11 +26,6 @@ def advise(usage: Usage, task: TaskSize, rule: SizingRule, now: float) -> Advice
     """It depends on nothing but its arguments, so an agent that reads the week again agrees."""
     use = usage.profile(task.released) if now - usage.newest < SPAN else None
     grounds = list(needs.of_use(usage, use, task, rule)) if use else []
-    if is_memory := usage.resource is Resource.MEMORY:
-        grounds += needs.of_troubles(usage, use, task, now)
-    missing = evidence.missing(usage, use, task, rule, now) if use else evidence.NO_SAMPLE
-    unmet = [each for each in grounds if task.reserved < each.least]
-    is_full = is_memory and use is not None and needs.is_at_its_limit(use, task)
     if unmet:
         size, reason = _grown(unmet, task, usage.resource)
     elif missing:

@@ -64,6 +64,8 @@ class TaskSize:
     is_sidecar: bool = False
     released: float | None = None
     """When a release last changed the task in more than its size, if that is known."""
+    has_page_cache: bool = False
+    """Its samples of memory count the page cache, which fills any limit: only a kill grows it."""
 
 
 @frozen(kw_only=True)

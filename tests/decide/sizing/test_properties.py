@@ -85,3 +85,16 @@ def test_a_task_with_a_daily_round_settles_and_a_restart_leaves_it_so(seed, reso
     assert len(set(sizes)) in (2, 3)
     assert sizes[-1] <= 1.25 * max(uses) + 32
     assert history.read_again().size(sizes[-1]) == sizes[-1]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_growth_is_not_followed_by_a_cut_within_a_day(seed):
+    dice, resource, uses, rule, _ = any_case(seed)
+    has_a_limit, size = dice.random() < 0.5, 10
+    history = History(resource, [*uses[:DAY], *[300] * 2 * HOUR], size)
+    quiet = workload(dice, DAY - 2, spikes=0.05)
+    for start, end in itertools.pairwise((0, 0, 1, 2, *range(HOUR, DAY, 2 * HOUR))):
+        history.then([use / (1 + start) for use in quiet[start:end]], size)
+        before, size = size, history.size(size, rule, limit=size if has_a_limit else None)
+        assert size >= before
+    assert size > 10

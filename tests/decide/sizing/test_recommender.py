@@ -28,6 +28,20 @@ def test_cpu_is_sized_for_what_lasts_and_not_for_spikes():
     assert History(CPU, ([100] * 9 + [900]) * 90).size(4000) == 990
 
 
+def test_cpu_with_bursts_in_about_a_twentieth_of_the_time_does_not_flap():
+    history = History(CPU, ([100] * 17 + [900]) * 64)
+    assert history.size(110) == 990
+    assert history.then(([100] * 24 + [900]) * 48).size(110) == 110
+    assert history.size(990) == 990
+
+
+def test_cpu_that_was_raised_is_not_cut_for_a_day_unless_the_leap_was_not_ours():
+    history = level(CPU, 100, reserved=110).then([900] + [100] * 23 * HOUR, reserved=990)
+    assert history.size(990) == 990
+    assert history.then([100] * 2 * HOUR, reserved=990).size(990) == 110
+    assert level(CPU, 100, reserved=110).then([100], reserved=990).size(990) == 110
+
+
 @pytest.mark.parametrize(
     ("reserved", "size"), [(1000, 1100), (1024, 1127), (1025, 1025), (1166, 1166), (1167, 1050)]
 )
@@ -115,6 +129,13 @@ class TestLimits:
     def test_it_does_not_flap_if_the_samples_lack_the_reservation(self):
         history = level(MEMORY, 995)
         assert history.size(1000, limit=1000) == history.size(1100, limit=1100) == 1100
+
+    def test_page_cache_that_fills_the_limit_grows_nothing_but_a_kill_does(self):
+        history = level(MEMORY, 1000, reserved=1000)
+        advice = history.advice(1000, limit=1000, has_page_cache=True)
+        assert (advice.size, advice.at_risk) == (1000, False)
+        assert history.killed(1000).size(1000, limit=1000, has_page_cache=True) == 1250
+        assert level(MEMORY, 400).size(4000, limit=4000, has_page_cache=True) == 420
 
     def test_without_a_limit_it_is_not_at_risk(self):
         advice = level(MEMORY, 995, reserved=1000).advice(1000)
