@@ -26,6 +26,12 @@ def advise(usage: Usage, task: TaskSize, rule: SizingRule, now: float) -> Advice
     """It depends on nothing but its arguments, so an agent that reads the week again agrees."""
     use = usage.profile(task.released) if now - usage.newest < SPAN else None
     grounds = list(needs.of_use(usage, use, task, rule)) if use else []
+    is_full = usage.resource is Resource.MEMORY and bool(use and needs.is_at_its_limit(use, task))
+    if task.has_page_cache:
+        grounds, is_full = [each._replace(least=0) for each in grounds], False
+    grounds += needs.of_events(usage, use, task, now)
+    missing = evidence.missing(usage, use, task, rule, now) if use else evidence.NO_SAMPLE
+    unmet = [each for each in grounds if task.reserved < each.least]
     if unmet:
         size, reason = _grown(unmet, task, usage.resource)
     elif missing:
