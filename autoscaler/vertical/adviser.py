@@ -25,6 +25,12 @@ _LEAST_GROWTH = 1.1
 
 
 @frozen
+class _Reading:
+    samples: Sequence[Sample]
+    has_page_cache: bool
+
+
+@frozen
 class Adviser:
     """It stands in as the check's source and as its strategy."""
 
@@ -64,23 +70,30 @@ class Adviser:
         if (start := max(learned.read_until + STEP, oldest)) > end:
             return
         async with self.turns:
-            found = await bounded(_DEADLINE, partial(self._samples, start, end))
+            found = await bounded(_DEADLINE, partial(self._read, start, end))
         if isinstance(found, Failed):
             learned.trouble = found.reason
             return
-        learned.usage.observe(found)
-        learned.read_until, learned.trouble = end, ""
-        learned.latest = found[-1].use if found and found[-1].time >= end - STEP else math.nan
+        learned.read_until, learned.trouble, learned.latest = end, "", math.nan
+        if found:
+            learned.usage.observe(found.samples)
+            learned.has_page_cache, last = found.has_page_cache, found.samples[-1]
+            learned.latest = last.use if last.time >= end - STEP else math.nan
 
-    async def _samples(self, start: float, end: float) -> list[Sample]:
-        plugin, key = self.target.plugin, self.target.key
+    async def _read(self, start: float, end: float) -> _Reading | None:
+        plugin, key, resource = self.target.plugin, self.target.key, self.target.resource
         # Nomad labels series with a job's name, and those of its runs with its ID.
         job = await plugin.shared.jobs.recent(plugin.client, key[:2])
         named = key._replace(job=job.name) if job and not job.head.is_a_template else key
-        asked = self.target.resource, plugin.settings, named
-        use = await self._points(usage_queries.use(*asked), start, end)
-        sizes = dict(await self._points(usage_queries.reserved(*asked), start, end)) if use else {}
-        return [Sample(time, value, sizes.get(time)) for time, value in use]
+        asked = resource, plugin.settings, named
+        if not (use := await self._points(usage_queries.use(*asked), start, end)):
+            return None
+        sizes = dict(await self._points(usage_queries.reserved(*asked), start, end))
+        cached: Sequence[Point] = ()
+        if resource is Resource.MEMORY and usage_queries.chooses_the_metric(plugin.settings):
+            text = usage_queries.has_page_cache(plugin.settings, named, STEP)
+            cached = await self._points(text, use[-1].time, use[-1].time)
+        return _Reading([Sample(time, value, sizes.get(time)) for time, value in use], bool(cached))
 
     async def _points(self, text: str, start: float, end: float) -> Sequence[Point]:
         run = self.target.run
@@ -104,7 +117,8 @@ class Adviser:
         else:
             for kill in kills:
                 learned.usage.killed(kill)
-        own.advice = advise(learned.usage, own.task, self.rule, query.end)
+        task = evolve(own.task, has_page_cache=learned.has_page_cache)
+        own.advice = advise(learned.usage, task, self.rule, query.end)
         waits = "its history has yet to be read" if learned.read_until == -math.inf else ""
         missing = trouble or waits or own.advice.missing
         point = Point(query.end, learned.latest)

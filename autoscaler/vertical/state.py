@@ -52,6 +52,7 @@ class Learned:
     usage: Usage
     read_until: float = -math.inf
     latest: float = math.nan
+    has_page_cache: bool = False
     trouble: str = ""
     """Why the last read failed."""
 

@@ -83,7 +83,11 @@ class Cluster:
         (directory := self.agent.directory / f"prometheus{len(self.sources)}").mkdir()
         tasks = {TaskKey("default", job, "app", "server"): use for job, use in memory.items()}
         series = (allocation(key, reserves=(20, 500), memory=use) for key, use in tasks.items())
-        backfill(directory, [each for of_one in series for each in of_one])
+        # As from a driver that gives no RSS, for a task whose page cache fills its limit.
+        full = allocation(
+            TaskKey("default", "cached", "app", "server"), reserves=(20, 500), usage=499
+        )
+        backfill(directory, [each for of_one in (*series, full) for each in of_one])
         self.sources.append(source := Prometheus(directory, None))
         eventually(lambda: source.query("nomad_client_allocs_memory_rss"))
 
@@ -129,6 +133,7 @@ def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_
     nomad, agent = cluster.nomad, cluster.agent
     source = cluster.run("web")
     cluster.run("fragile", needs=400)
+    cluster.run("cached")
     nomad.call("PUT", "/v1/job/web/scale", {"Count": 2, "Target": {"Group": "app"}})
     cluster.rolls_out("web", version=1, count=2)
     cluster.history(web=50, fragile=50)
@@ -156,7 +161,9 @@ def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_
     agent.process.close()
     cluster.start(apply=True)
     cluster.rolls_out("web", version=3, count=2)
-    assert 300 < cluster.sizes("web")[3] < 700
     cluster.shows("fragile", "its deployment failed")
+    assert [300 < size < 700 for size in cluster.sizes("web")[3:]] == [True]
     assert cluster.sizes("fragile") == [500, broken, 500]
+    assert cluster.shows("cached", "499 MB")["state"] == "steady"
+    assert cluster.sizes("cached") == [500]
     assert not agent.logged("internal error")
