@@ -22,6 +22,7 @@ COMMANDS = {
     "plugins": "List the plugin drivers that are available, and their keys",
     "report": "Show each policy's instance-hours, cost and troubles, worst first",
     "resume": "End a policy's pause or pin",
+    "rightsize": "Show which tasks reserve too much or too little CPU and memory",
     "simulate": "Rehearse policies against simulated load and faults",
     "status": "Ask a running agent what each policy is doing, and why",
     "trace": "Save a query's history as a CSV file, to tune on",

@@ -1,7 +1,9 @@
 """The `prometheus` source, for anything that speaks Prometheus's query API."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +27,7 @@ _MAX_WARNINGS = 100
 _MOST_POINTS = 11_000
 # A day's points with all their digits come close to the usual limit.
 _LARGEST_REPLY = 2 * LARGEST_REPLY
+_LARGEST_FOR_A_COMMAND = 4 * LARGEST_REPLY
 # Any other warning is about a store, a remote read or a limit, and means that data is missing.
 _ABOUT_THE_QUERY = ("PromQL info", "PromQL warning")
 _OWN_PARAMETERS = ("query", "time", "start", "end", "step")
@@ -35,6 +38,9 @@ _SHORT_WINDOW_WARNING = (
 )
 # A proxy or a cache may answer with something else, and no sample that is in use is this old.
 _NO_SAMPLE_TIME = 30 * 86_400.0
+
+Samples = tuple[Sequence[float], Sequence[float]]
+"""A series' times, and its values."""
 
 
 class _BadQuery(PluginError):
@@ -95,7 +101,27 @@ class Prometheus:
             self._report([_SHORT_WINDOW_WARNING])
         return found
 
+    async def by_labels(self, query: Query) -> tuple[list[tuple[Config, Samples]], str]:
+        """Each series with its labels, and what the answer lacks.
+
+        It is for a command, which has no policy's tick to keep and so may take a larger reply.
+        """
+        reply = await self._send(query, query.start, _LARGEST_FOR_A_COMMAND)
+        with _expecting_a_result(reply):
+            answer, missing = self._read(reply)
+            result = answer["data"]["result"] or ()
+            return [(dict(each["metric"]), _samples(each)) for each in result], missing
+
     async def _ask(self, query: Query, start: float) -> list[Labelled]:
+        reply = await self._send(query, start, _LARGEST_REPLY)
+        with _expecting_a_result(reply):
+            answer, missing = self._read(reply)
+            found = _series(answer["data"]["resultType"], answer["data"]["result"] or ())
+        if missing:
+            return [each._replace(missing=missing) for each in found or [Labelled(None, ())]]
+        return found
+
+    async def _send(self, query: Query, start: float, largest: int) -> Reply:
         if query.start == query.end:
             path, form = "/api/v1/query", {"time": f"{query.end:.3f}"}
         else:
@@ -106,21 +132,19 @@ class Prometheus:
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}"}
             form["step"] = f"{step:.3f}".rstrip("0").rstrip(".")
         path, form["query"] = path + self._search, query.text
-        request = partial(self.http.request, about=about(query), largest=_LARGEST_REPLY)
+        request = partial(self.http.request, about=about(query), largest=largest)
         reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.
             reply = await request("GET", path, self.budget, params=form, once=True)
-        try:
-            answer = _answer(reply)
-            warnings = [one_line(each) for each in (answer.get("warnings") or ())[:_MAX_WARNINGS]]
-            self._report(warnings)
-            found = _series(answer["data"]["resultType"], answer["data"]["result"] or ())
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise PluginError(f"{reply.sender} sent no query result: {reply.excerpt()}") from None
-        if missing := _missing(answer, warnings):
-            return [each._replace(missing=missing) for each in found or [Labelled(None, ())]]
-        return found
+        return reply
+
+    def _read(self, reply: Reply) -> tuple[Any, str]:
+        """The answer, and what it lacks."""
+        answer = _answer(reply)
+        warnings = [one_line(each) for each in (answer.get("warnings") or ())[:_MAX_WARNINGS]]
+        self._report(warnings)
+        return answer, _missing(answer, warnings)
 
     def _report(self, warnings: Sequence[str]) -> None:
         for warning in warnings:
@@ -162,6 +186,19 @@ def _missing(answer: Any, warnings: Sequence[str]) -> str:
     if warning := next((each for each in warnings if not each.startswith(_ABOUT_THE_QUERY)), None):
         return f"the server warns: {warning}"
     return "the server marks its answer as partial" if answer.get("isPartial") is True else ""
+
+
+@contextlib.contextmanager
+def _expecting_a_result(reply: Reply) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError):
+        raise PluginError(f"{reply.sender} sent no query result: {reply.excerpt()}") from None
+
+
+def _samples(series: Any) -> Samples:
+    pairs = series["values"] if "values" in series else [series["value"]]
+    return array("d", [time for time, _ in pairs]), array("d", [float(text) for _, text in pairs])
 
 
 def _answer(reply: Reply) -> Any:
