@@ -21,13 +21,14 @@ from autoscaler.cli.options import (
 )
 from autoscaler.cli.terminal import ProgressBar, print_lines, width, write_error
 from autoscaler.config.node_groups import NodeFilter
-from autoscaler.decide.sizing.usage import MEMORY_SPAN
+from autoscaler.decide.sizing.usage import SPAN
 from autoscaler.events.redaction import Redactor
 from autoscaler.net.connection_pools import Pools
 from autoscaler.rightsize import hcl, terminal_text, wording
 from autoscaler.rightsize.views import Findings
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.bugs import innermost
+from autoscaler.text import duration
 
 _SIZING_KEYS = ("evaluate", "namespace-label", "job", "group", "task", "cpu", "memory")
 _PRICE = "What a node costs for an hour: any node, or one of that class."
@@ -60,9 +61,8 @@ def command(jobs: Sequence[str], report: str | None, limit: int | None, **flags:
     for pair in (("json", "hcl"), ("prometheus", "source")):
         if all(flags[each] for each in pair):
             raise click.UsageError("give -{} or -{}, not both".format(*pair))
-    if flags["for"] > MEMORY_SPAN:
-        days = f"{MEMORY_SPAN / 86_400:g}d"
-        raise click.UsageError(f"-for must be at most {days}: older use does not count")
+    if flags["for"] > SPAN:
+        raise click.UsageError(f"-for must be at most {duration.span(SPAN)}: older use is not used")
     prices = _prices(flags["node_price"])
     # Imported here so that -help and mistakes are answered at once.
     from autoscaler.cli.simulate import check_report_path, write_file

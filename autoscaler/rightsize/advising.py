@@ -36,7 +36,7 @@ def chart_of(task: Task, resource: Resource, seen: Observed, start: float, end: 
     reserved, width = list(use), (end - start) / CHART_POINTS
     for time, value, size in seen.samples:
         index = min(max(math.ceil((time - start) / width) - 1, 0), CHART_POINTS - 1)
-        if (known := use[index]) is None or value > known:
+        if (use[index] or 0) <= value < math.inf:
             use[index], reserved[index] = value, size
     unit, kills = _unit(task, resource, seen), task.kills if resource is Resource.MEMORY else ()
     return Chart(

@@ -82,6 +82,8 @@ class Task:
     spec: SizedTask
     series: TaskKey
     """As Prometheus knows it: by its job's name, or for the runs of a job by that job's ID."""
+    has_runs: bool
+    """Its job is periodic or parameterized."""
     released: float | None
     running: Sequence[Running]
     kills: Sequence[Kill] | None
@@ -151,11 +153,12 @@ class Inventory:
             if isinstance(job := await self._bounded(read), Failed):
                 failures.append(f'"{stub.id}": {job.reason}')
             elif job and not job.is_stopped:
-                name = stub.id if stub.periodic or stub.parameterized_job else job.name
+                has_runs = stub.periodic or stub.parameterized_job
                 self.tasks += (
                     Task(
                         spec=spec,
-                        series=key._replace(job=name),
+                        series=key if has_runs else key._replace(job=job.name),
+                        has_runs=has_runs,
                         released=job.released.get(key),
                         running=running.get(key, ()),
                         kills=None if kills is None else kills.get(key, ()),

@@ -65,10 +65,8 @@ async def survey(
 
     if history:
         await history.read(tasks, lines.take, advance)
-        gaps += (
-            f"the history of {counted(n, 'task')} is incomplete: {k}"
-            for k, n in history.gaps.items()
-        )
+        for why, count in history.gaps.items():
+            gaps.append(f"the history of {counted(count, 'task')} is incomplete: {why}")
         if tasks and not lines.have_samples and not history.gaps:
             notes.append(f"Prometheus has no series of any of these tasks. {_TO_HAVE_SERIES}")
             history, lines = None, _Lines(request, lines.rates, start, end, now)

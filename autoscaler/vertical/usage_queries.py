@@ -15,7 +15,8 @@ from autoscaler.config.agent import ApplicationSizing
 from autoscaler.decide.sizing.values import STEP, Resource, TaskKey
 
 _PREFIX = "nomad_client_allocs_"
-_JOB = "sized_job"
+PARENT = "parent_id"
+"""The label with the ID of the periodic or parameterized job that an allocation is a run of."""
 _DEFAULTS = ApplicationSizing()
 _MB = 2**20
 
@@ -26,6 +27,13 @@ class Jobs:
 
     namespace: str
     names: Collection[str]
+    label: str
+    """The one that has those names. To try them all would double the cost of a week's query."""
+
+
+def job_labels(settings: ApplicationSizing) -> list[str]:
+    """Those that may have a job's name. With honor_labels, Prometheus keeps Nomad's `job`."""
+    return [settings.job_label, *["job"] * (settings.job_label == _DEFAULTS.job_label)]
 
 
 def use(resource: Resource, settings: ApplicationSizing, task: TaskKey | Jobs) -> str:
@@ -63,19 +71,17 @@ def chooses_the_metric(settings: ApplicationSizing) -> bool:
     return settings.memory_metric == _DEFAULTS.memory_metric
 
 
-def reserved(
-    resource: Resource, settings: ApplicationSizing, task: TaskKey | Jobs, step: float = STEP
-) -> str:
+def reserved(resource: Resource, settings: ApplicationSizing, task: TaskKey | Jobs) -> str:
     """The largest reservation in each step."""
-    scope = _Scope(settings, task, step)
+    scope = _Scope(settings, task)
     if resource is Resource.CPU:
         return scope.busiest(scope.over("max", f"{_PREFIX}cpu_allocated"))
     return f"{scope.busiest(scope.over('max', f'{_PREFIX}memory_allocated'))} / {_MB}"
 
 
-def task_of(labels: Mapping[str, str], settings: ApplicationSizing) -> TaskKey:
-    """Whose a series is, in the answer to a query for `Jobs`."""
-    return TaskKey(*(labels.get(each, "") for each in _task_labels(settings)))
+def task_of(labels: Mapping[str, str], settings: ApplicationSizing, jobs: Jobs) -> TaskKey:
+    """Whose a series of the answer is."""
+    return TaskKey(*(labels.get(each, "") for each in _task_labels(settings, jobs.label)))
 
 
 @frozen
@@ -84,50 +90,41 @@ class _Scope:
 
     settings: ApplicationSizing
     of: TaskKey | Jobs
-    step: float = STEP
+    window: float = STEP
 
     @property
     def by(self) -> str:
-        return f" by ({', '.join(_task_labels(self.settings))}) " if self._is_many else ""
-
-    @property
-    def _is_many(self) -> bool:
-        return isinstance(self.of, Jobs)
+        if isinstance(self.of, Jobs):
+            return f" by ({', '.join(_task_labels(self.settings, self.of.label))}) "
+        return ""
 
     def busiest(self, allocations: str) -> str:
         return f"max{self.by}({allocations})"
 
     def over(self, statistic: str, metric: str) -> str:
-        """A series for each allocation, whichever label has its job."""
-        parts = []
-        for label, absent in self._job_labels():
-            matchers = ",".join([*self._matchers(label), *(f'{each}=""' for each in absent)])
-            part = f"{statistic}_over_time({metric}{{{matchers}}}[{self.step:.0f}s])"
-            named = f'label_replace({part}, "{_JOB}", "$1", "{label}", "(?s)(.*)")'
-            parts.append(named if self._is_many else part)
-        return " or ".join(parts)
+        """A series for each allocation."""
+        every = [*job_labels(self.settings), PARENT]
+        return " or ".join(
+            f"{statistic}_over_time({metric}{{{self._matchers(label)}}}[{self.window:.0f}s])"
+            for label in ([self.of.label] if isinstance(self.of, Jobs) else every)
+        )
 
-    def _job_labels(self) -> list[tuple[str, tuple[str, ...]]]:
-        """Each label that may name the job, with those that must be absent for it to do so."""
-        own = self.settings.job_label
-        found = [(own, ("parent_id",)), ("parent_id", ())]
-        if own == _DEFAULTS.job_label:
-            # With honor_labels, Prometheus leaves Nomad's `job` as it is.
-            found.append(("job", ("parent_id", own)))
-        return found
-
-    def _matchers(self, job_label: str) -> list[str]:
+    def _matchers(self, job_label: str) -> str:
         settings, of = self.settings, self.of
-        found = [f"{settings.namespace_label}={_quoted(of.namespace)}"]
         if isinstance(of, Jobs):
             names = "|".join(re.sub(r"[][\\.+*?()|{}^$]", r"\\\g<0>", each) for each in of.names)
-            return [*found, f"{job_label}=~{_quoted(names)}"]
-        labels = job_label, settings.group_label, settings.task_label
-        return found + [f"{a}={_quoted(b)}" for a, b in zip(labels, of[1:], strict=True)]
+            found = [f"{settings.namespace_label}={_quoted(of.namespace)}"]
+            found.append(f"{job_label}=~{_quoted(names)}")
+        else:
+            pairs = zip(_task_labels(settings, job_label), of, strict=True)
+            found = [f"{label}={_quoted(value)}" for label, value in pairs]
+        # A label names the job only where there is no better one: `job` may be the scrape's.
+        ranked = [PARENT, *job_labels(settings)]
+        return ",".join([*found, *(f'{each}=""' for each in ranked[: ranked.index(job_label)])])
 
 
-def _task_labels(settings: ApplicationSizing) -> tuple[str, str, str, str]:
-    return settings.namespace_label, _JOB, settings.group_label, settings.task_label
+def _task_labels(settings: ApplicationSizing, job_label: str) -> tuple[str, str, str, str]:
+    return settings.namespace_label, job_label, settings.group_label, settings.task_label
 
 
 def _quoted(text: str) -> str:
