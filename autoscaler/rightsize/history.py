@@ -51,11 +51,12 @@ class _Batch:
         names = sorted({task.series.job for task in self.tasks})
         return Jobs(self.tasks[0].key.namespace, names, label)
 
-    def observed(self, task: TaskKey, resource: Resource, doubt: str) -> Observed:
-        sizes = self.reserved.get(resource, {}).get(task, {})
-        has_cache = resource is Resource.MEMORY and task in self.with_page_cache
+    def observed(self, task: Task, resource: Resource) -> Observed:
+        sizes = self.reserved.get(resource, {}).get(task.series, {})
+        has_cache = resource is Resource.MEMORY and task.series in self.with_page_cache
+        doubt = _SHARED_NAME if task.shares_its_series else ""
         return Observed(
-            _samples(self.use.get(resource, {}).get(task, ()), sizes),
+            _samples(self.use.get(resource, {}).get(task.series, ()), sizes),
             missing="its history could not be read in full" if self.lacks else doubt,
             overstated=PAGE_CACHE if has_cache else "",
         )
@@ -88,7 +89,6 @@ class History:
     async def read(
         self, tasks: Sequence[Task], take: Take, progress: Callable[[float], None]
     ) -> None:
-        known_as = Counter((task.series, task.has_runs) for task in tasks)
         done = itertools.count(1)
 
         async def read_batch(of_a_batch: Sequence[Task]) -> None:
@@ -101,8 +101,7 @@ class History:
             if batch.lacks:
                 self.gaps[batch.lacks] += len(batch.tasks)
             for task in batch.tasks:
-                doubt = _SHARED_NAME if known_as[task.series, task.has_runs] > 1 else ""
-                take(task, {each: batch.observed(task.series, each, doubt) for each in Resource})
+                take(task, {each: batch.observed(task, each) for each in Resource})
                 progress(next(done) / len(tasks))
                 # So that the other batch can send its next request.
                 await trio.lowlevel.checkpoint()

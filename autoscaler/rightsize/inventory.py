@@ -1,5 +1,6 @@
 """Reads from Nomad the tasks that there are, their running allocations and their memory kills."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeVar
@@ -31,11 +32,21 @@ _MOST_TIMEOUTS = _AT_ONCE
 @frozen(kw_only=True)
 class _JobStub:
     id: str
+    name: str = ""
     namespace: str = "default"
     parent_id: str = ""
     stop: bool = False
     periodic: bool = False
     parameterized_job: bool = False
+
+    @property
+    def has_runs(self) -> bool:
+        return self.periodic or self.parameterized_job
+
+    @property
+    def in_series(self) -> tuple[str, bool, str]:
+        """What tells its series in Prometheus from another job's."""
+        return self.namespace, self.has_runs, self.id if self.has_runs else self.name or self.id
 
     @property
     def names(self) -> tuple[str, str]:
@@ -82,6 +93,8 @@ class Task:
     spec: SizedTask
     series: TaskKey
     """As Prometheus knows it: by its job's name, or for the runs of a job by that job's ID."""
+    shares_its_series: bool
+    """Another job has the same name."""
     has_runs: bool
     """Its job is periodic or parameterized."""
     released: float | None
@@ -107,13 +120,16 @@ class Inventory:
     tasks: list[Task] = field(factory=list)
     notes: list[str] = field(factory=list)
     gaps: list[str] = field(factory=list)
+    _in_series: Counter[tuple[str, bool, str]] = field(factory=Counter)
     _timeouts: int = 0
 
     async def read(
         self, namespaces: Sequence[str], job: str | None, progress: Callable[[float], None]
     ) -> None:
         """Raise PluginError if no namespace can be listed, or there is no such job."""
-        stubs = _chosen(await self._jobs(namespaces), job, self.notes + self.gaps)
+        stubs = await self._jobs(namespaces)
+        self._in_series.update(each.in_series for each in stubs)
+        stubs = _chosen(stubs, job, self.notes + self.gaps)
         if job:
             self.notes.clear()
         by_namespace: dict[str, list[_JobStub]] = {}
@@ -153,12 +169,12 @@ class Inventory:
             if isinstance(job := await self._bounded(read), Failed):
                 failures.append(f'"{stub.id}": {job.reason}')
             elif job and not job.is_stopped:
-                has_runs = stub.periodic or stub.parameterized_job
                 self.tasks += (
                     Task(
                         spec=spec,
-                        series=key if has_runs else key._replace(job=job.name),
-                        has_runs=has_runs,
+                        series=key._replace(job=stub.in_series[-1]),
+                        shares_its_series=self._in_series[stub.in_series] > 1,
+                        has_runs=stub.has_runs,
                         released=job.released.get(key),
                         running=running.get(key, ()),
                         kills=None if kills is None else kills.get(key, ()),
