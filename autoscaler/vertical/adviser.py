@@ -10,7 +10,7 @@ from attrs import evolve, frozen
 
 from autoscaler.decide.sizing.recommender import advise
 from autoscaler.decide.sizing.usage import Usage
-from autoscaler.decide.sizing.values import STEP, Advice, Sample, SizingRule
+from autoscaler.decide.sizing.values import STEP, Advice, Resource, Sample, SizingRule
 from autoscaler.sdk import Direction, PluginError, Point, Proposal, Query, Series, StrategyInput
 from autoscaler.tasks.deadline import Failed, bounded
 from autoscaler.vertical import usage_queries
