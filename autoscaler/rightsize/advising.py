@@ -59,10 +59,8 @@ def _advice(task: Task, resource: Resource, seen: Observed, rule: SizingRule, no
     if kills is None:
         missing = missing or "its memory kills could not be read"
     advice = advise(usage, size, rule, now)
-    if seen.overstated and not kills:
-        advice = evolve(advice, at_risk=False)
-        if advice.size > size.reserved:
-            advice = evolve(advice, size=size.reserved, reason=f"it stays, as {seen.overstated}")
+    if seen.is_fleeting and advice.size > size.reserved:
+        advice = evolve(advice, size=size.reserved, reason="one reading may be a passing burst")
     if not missing:
         return advice
     return evolve(
@@ -76,7 +74,7 @@ def _advice(task: Task, resource: Resource, seen: Observed, rule: SizingRule, no
 
 def _size(task: Task, resource: Resource, seen: Observed) -> TaskSize:
     spec = task.spec
-    size = evolve(spec.size(resource), released=task.released)
+    size = evolve(spec.size(resource), released=task.released, has_page_cache=seen.has_page_cache)
     if resource is Resource.CPU and spec.cores:
         mhz = spec.cores * _unit(task, resource, seen)
         return evolve(size, reserved=mhz, limit=mhz)

@@ -8,14 +8,13 @@ from autoscaler.nomad.allocations import Allocation, TaskStats
 from autoscaler.nomad.client import STATS, NomadClient
 from autoscaler.nomad.stats import StatsReader
 from autoscaler.rightsize.inventory import Running, Task
-from autoscaler.rightsize.observations import PAGE_CACHE, Observed, Take
+from autoscaler.rightsize.observations import Observed, Take
 from autoscaler.sdk import PluginError
 from autoscaler.tasks.concurrency import for_each
 
 # Each takes a request that Nomad forwards to its node.
 _ALLOCATIONS_OF_A_GROUP = 5
 _GLANCE = "this is only a glance"
-_MOMENTARY = "one reading of CPU may be a passing burst"
 
 
 async def read(
@@ -66,8 +65,8 @@ def _observed(stats: Sequence[TaskStats], time: float) -> dict[Resource, Observe
     memory = max((each.memory_stats for each in uses), key=lambda each: each.rss or each.usage)
     megabytes = (memory.rss or memory.usage) / 2**20
     return {
-        Resource.CPU: Observed([Sample(time, cpu)], _GLANCE, _MOMENTARY),
+        Resource.CPU: Observed([Sample(time, cpu)], _GLANCE, is_fleeting=True),
         Resource.MEMORY: Observed(
-            [Sample(time, megabytes)], _GLANCE, "" if memory.rss else PAGE_CACHE
+            [Sample(time, megabytes)], _GLANCE, has_page_cache=not memory.rss
         ),
     }

@@ -12,7 +12,7 @@ from attrs import define, evolve, field
 from autoscaler.config.agent import ApplicationSizing
 from autoscaler.decide.sizing.values import STEP, Resource, Sample, TaskKey
 from autoscaler.rightsize.inventory import Task
-from autoscaler.rightsize.observations import PAGE_CACHE, Observed, Take
+from autoscaler.rightsize.observations import Observed, Take
 from autoscaler.sdk import PluginError, Query
 from autoscaler.sources.prometheus.source import Prometheus, Samples
 from autoscaler.tasks.concurrency import for_each
@@ -58,7 +58,7 @@ class _Batch:
         return Observed(
             _samples(self.use.get(resource, {}).get(task.series, ()), sizes),
             missing="its history could not be read in full" if self.lacks else doubt,
-            overstated=PAGE_CACHE if has_cache else "",
+            has_page_cache=has_cache,
         )
 
 

@@ -7,8 +7,6 @@ from attrs import frozen
 from autoscaler.decide.sizing.values import Resource, Sample
 from autoscaler.rightsize.inventory import Task
 
-PAGE_CACHE = "its driver counts the page cache as use"
-
 
 @frozen
 class Observed:
@@ -17,8 +15,9 @@ class Observed:
     samples: Sequence[Sample]
     missing: str = ""
     """Why there may be more to it, so that nothing may shrink."""
-    overstated: str = ""
-    """Why it may be more than the task needs, so that only a kill may make it grow."""
+    has_page_cache: bool = False
+    is_fleeting: bool = False
+    """It may be a passing burst, which is no reason to grow."""
 
 
 Take = Callable[[Task, Mapping[Resource, Observed]], None]

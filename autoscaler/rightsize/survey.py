@@ -11,7 +11,7 @@ from autoscaler.nomad.nodes import NodeClient
 from autoscaler.rightsize import advising, glance, savings
 from autoscaler.rightsize.history import History
 from autoscaler.rightsize.inventory import DEADLINE, Inventory, Task
-from autoscaler.rightsize.observations import PAGE_CACHE, Observed
+from autoscaler.rightsize.observations import Observed
 from autoscaler.rightsize.savings import Price, Rates
 from autoscaler.rightsize.views import Chart, Findings, TaskLine
 from autoscaler.rightsize.wording import counted
@@ -107,7 +107,7 @@ class _Lines:
         self.found.append(line)
         self.have_samples |= (is_seen := any(each.samples for each in seen.values()))
         self._unseen += bool(task.holders) and not is_seen
-        self._with_cache += seen[Resource.MEMORY].overstated == PAGE_CACHE
+        self._with_cache += seen[Resource.MEMORY].has_page_cache
         self._unpriced += bool(self.request.prices and task.running) and line.monthly_saving is None
         if self.request.wants_charts and is_seen:
             self.charts[task.key] = {
