@@ -9,6 +9,7 @@ from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.policy_files import policies_in, policy_id
 from autoscaler.config.problems import suggest
 from autoscaler.decide.policy import Check, Policy
+from autoscaler.decide.sizing.values import Resource
 from autoscaler.decide.strategies import RULES, Adaptive
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.sim.clock import run_seeded
@@ -66,8 +67,8 @@ def subject_of(scenario: Scenario, name: str | None, seed: int) -> TunedPolicy:
         )
     policy = _choose(scenario.every_policy, name)
     service = next((s for s in scenario.services.values() if s.key == target_of(policy)), None)
-    if service is None:
-        raise Untunable(f'policy "{policy.name}" gets no load: no service is the group it scales')
+    if service is None or not service.has_load:
+        raise Untunable(f'policy "{policy.name}" gets no load: no service with one is its group')
     drivers = {name: each.driver for name, each in scenario.setup.config.strategy.items()}
     for cause in _obstacles(scenario, policy, service, drivers):
         raise Untunable(f'policy "{policy.name}" cannot be tuned: {cause}')
@@ -131,6 +132,8 @@ def _obstacles(
             yield f'policy "{other.name}" scales the same job, and the two hold each other up'
         elif other.applies and setup.config.dynamic_application_sizing.apply:
             yield f'policy "{other.name}" restarts the job; tune on a copy without its apply = true'
+    if killable := [each.name for each in service.tasks if Resource.MEMORY in each.uses]:
+        yield f'task "{killable[0]}" can be killed for its memory; tune on a copy without that use'
     if setup.jobs[service.key[:2]].get("Type") in ("system", "sysbatch"):
         yield "a system job has no count to choose"
     limits = (group_in(setup.jobs, service.key) or {}).get("Scaling")

@@ -110,7 +110,9 @@ def test_the_groups_policy_is_tuned_beside_a_task_that_is_advised_on(run):
 
 
 APPLIED = scenario(with_a_sized_task(in_a_job(), "apply = true"))
+USES_MEMORY = 'task "t" {\nmemory { base = 9 }\n}'
 REFUSED = [
+    ("", scenario(with_a_sized_task(in_a_job()), more=USES_MEMORY), 'task "t" can be killed'),
     ("-policy default/web/web/t/mem", APPLIED, "sizes a task, and tune searches only for counts"),
     ("", scenario(with_a_sized_task("")), "policies all size tasks"),
     ("", APPLIED + "agent {\ndynamic_application_sizing { apply = true }\n}", "restarts the job"),

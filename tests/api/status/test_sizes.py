@@ -15,7 +15,7 @@ from autoscaler.sdk import PluginError
 from tests.api.status.test_webhooks import HOOK, Receiver, block
 from tests.support.nomad import task
 from tests.support.wire import answer
-from tests.support.world import EPOCH, NOMAD, PROMETHEUS, Routes, policy
+from tests.support.world import EPOCH, PROMETHEUS, Routes, policy
 
 MEM, CPU = "default/web/app/server/mem", "default/web/app/server/cpu"
 SLOW = {"evaluation_interval": "1m"}
@@ -55,8 +55,6 @@ def uses(world, amount, *, since=0.0):
         return httpx.Response(200, json={"status": "success", "data": data})
 
     world.wire.alter(PROMETHEUS, history, lambda request: "nomad_client" in request.form["query"])
-    world.wire.alter(NOMAD, answer(200, "[]"), asks_for_kills)
-    world.wire.alter(NOMAD, answer(200, "{}"), lambda request: request.path.endswith("/plan"))
 
 
 def asks_for_kills(request):
