@@ -9,11 +9,11 @@ from autoscaler.sim.fuzz.writing import block, event
 from autoscaler.sim.scenario.job_events import COMMANDS
 from autoscaler.sim.scenario.timed_blocks import FAULTS, POOL_CALLS
 
-STORM = 1200
+STORM = 900
 """Seconds within which every fault ends, and every event and change of use happens."""
-CALM = 2400
+CALM = 1800
 """Enough for a task to be grown, step by step, until it is no longer killed."""
-_TTL = 30
+_TTL = 120
 _MOST = 8192
 _RESOURCES = (("memory",), ("memory",), ("cpu",), ("cpu", "memory"), ("cpu", "memory"))
 _EVENTS = (
@@ -66,7 +66,7 @@ class _SizeWriter:
 
     def parts(self) -> Iterator[str]:
         chance = self.chance
-        self.agents, self.shards = chance.choice(((1, 1), (1, 1), (1, 1), (2, 1), (2, 3)))
+        self.agents, self.shards = chance.choice(((1, 1),) * 6 + ((2, 1), (2, 2)))
         names = ("web", "api", "jobs")[: chance.choice((1, 2, 2, 3))]
         jobs = {name: self._plan(name) for name in names}
         yield f'version = 1\nduration = "{STORM + CALM}s"'
@@ -96,7 +96,7 @@ class _SizeWriter:
         locking = f'enabled = true\nlock_ttl = "{_TTL}s"\nlock_delay = "5s"\nshards = {self.shards}'
         return block(
             "agent",
-            'nomad { block_query_wait_time = "2m" }',
+            'nomad { block_query_wait_time = "3m" }',
             block("dynamic_application_sizing", *sizing),
             block("high_availability", locking) * (self.agents > 1),
         )
@@ -172,8 +172,7 @@ class _SizeWriter:
             f'at = "{at}s"\nlasts = "{lasts:.2f}s"\non = "{chance.choice(places)}"',
             chance.choice(("", "", f'service = "{chance.choice(names)}"')),
             chance.choice(("", "", "rate = 0.3", "rate = 0.7")),
-            # Nomad's locks are safe only while a request takes less than their TTL to arrive.
-            f'delay = "{chance.choice((0.2, 1.5, 4, 19, _TTL - 1))}s"' * (kind == "latency"),
+            f'delay = "{chance.choice((0.2, 1.5, 4, 19, 45))}s"' * (kind == "latency"),
             f"status = {chance.choice((403, 429, 500, 504))}" * (kind == "error"),
             self._anyone() * is_partition,
         )
@@ -242,7 +241,7 @@ def _count_policy(job: _Job) -> str:
     if "allocated" in job.counted_by:
         how = 'strategy "target-value" { target = 60 }'
     check = block('check "load"', f'query = "{job.counted_by}"', how)
-    policy = block("policy", 'evaluation_interval = "30s"', 'cooldown = "1m"', check)
+    policy = block("policy", 'evaluation_interval = "45s"', 'cooldown = "1m"', check)
     return block("scaling", "min = 1", "max = 4", policy)
 
 

@@ -19,7 +19,7 @@ USES = "Uses"
 
 _NODE_FACTS = ("${node.class}", "${node.datacenter}", "${node.pool}")
 _DEFAULT_RESOURCES = {"CPU": 100, "MemoryMB": 300}
-_PLAIN_TASK = {"Name": "task", "Resources": _DEFAULT_RESOURCES}
+PLAIN_TASK: Json = {"Name": "task", "Resources": _DEFAULT_RESOURCES}
 _REPLACES_A_TASK = ("driver", "user", "config", "env", "meta", "template", "templates")
 # How each key of these blocks is read.
 _BLOCKS = {
@@ -43,7 +43,7 @@ _Spelling = Callable[[str], str]
 
 def plain_group(name: str, count: int) -> Json:
     """For a service that has no jobspec."""
-    return {"Name": name, "Count": count, "Tasks": [_PLAIN_TASK]}
+    return {"Name": name, "Count": count, "Tasks": [PLAIN_TASK]}
 
 
 def group_in(jobs: Mapping[tuple[str, str], Json], key: GroupKey) -> Json | None:
@@ -87,7 +87,7 @@ def _group(job: Reader, name: str, group: Reader, key: _Spelling) -> Json:
         "Name": name,
         "Count": group.integer(key("Count")),
         **{block: _settings(block, key, job, group) for block in _BLOCKS},
-        "Tasks": [_task(*each, key) for each in _named(group, "Tasks", key)] or [_PLAIN_TASK],
+        "Tasks": [_task(*each, key) for each in _named(group, "Tasks", key)] or [PLAIN_TASK],
         "Constraints": _constraints(group, key),
         "Scaling": _scaling(group, key),
     }

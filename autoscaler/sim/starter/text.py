@@ -22,6 +22,7 @@ from autoscaler.sim.scenario import setups
 from autoscaler.sim.scenario.model import Setup, target_of
 from autoscaler.sim.scenario.reader import FORMAT_VERSION
 from autoscaler.sim.scenario.services import answer_key
+from autoscaler.sim.starter import tasks
 from autoscaler.sim.starter.metrics import AIMED_AT, CAPACITY, guess
 from autoscaler.sim.starter.timing import Timing, timing_for
 from autoscaler.text.duration import format_duration
@@ -76,7 +77,7 @@ def first_scenario(
     setup = setups.settle(written, problems)
     if not problems.errors:
         problems.add(*variables.undeclared())
-    if not (setup.policies or problems.errors):
+    if not (setup.policies or setup.sizing or problems.errors):
         problems.error(Place(source), "it has no enabled policy that the simulator can run")
     if problems.errors:
         return None
@@ -91,9 +92,10 @@ def _listed(names: Sequence[str], scenario: str) -> str:
 
 
 def _parts(setup: Setup, paths: Mapping[str, str]) -> Iterator[Sequence[str]]:
-    timing, targets = timing_for(setup.policies), _targets(setup)
+    timing, targets = timing_for([*setup.policies, *setup.sizing]), _targets(setup)
+    story = "the load is low, rises to a peak, and falls again"
     yield [
-        "# A first scenario, in which the load is low, rises to a peak, and falls again.",
+        f"# A first scenario, in which {story if setup.policies else 'tasks use little'}.",
         "# Its figures are guesses that make each policy act. Put in your own to judge one.",
     ]
     head = {"version": str(FORMAT_VERSION), "duration": quoted(format_duration(timing.duration))}
@@ -103,6 +105,7 @@ def _parts(setup: Setup, paths: Mapping[str, str]) -> Iterator[Sequence[str]]:
         *aligned({**head, **paths}),
         *(f"# To try the schedule {quoted(each.start)}, change start." for each in timing.closed),
     ]
+    yield from tasks.missing_jobs(setup)
     for target in targets:
         yield from (
             _pool(target, setup, timing) if target.is_pool else [_service(target, setup, timing)]
@@ -116,9 +119,11 @@ def _parts(setup: Setup, paths: Mapping[str, str]) -> Iterator[Sequence[str]]:
                 {"datacenter": "services", "count": 3, "cpu": 64_000, "memory": 256_000},
             ),
         ]
-    which = {"pool" if targets[0].is_pool else "service": targets[0].name}
-    expect = _block('expect "it keeps up"', {**which, "time_short": "<= 5m"})
-    yield ["# To fail the run, as in CI, when the policy is too slow:", *_commented(expect)]
+    yield from tasks.opt_in(setup)
+    if setup.policies:
+        which = {"pool" if targets[0].is_pool else "service": targets[0].name}
+        expect = _block('expect "it keeps up"', {**which, "time_short": "<= 5m"})
+        yield ["# To fail the run, as in CI, when the policy is too slow:", *_commented(expect)]
     outage = {"on": "metrics", "at": format_duration(2 * timing.phase), "lasts": "10m"}
     yield ["# To see what it does without metrics:", *_commented(_block('fault "refuse"', outage))]
 
@@ -143,6 +148,7 @@ def _targets(setup: Setup) -> list[_Target]:
             # A query has one answer, so the first target that asks it gives it.
             answer = answer_key(check, asked)
             owners.setdefault(answer, owner).answers.setdefault(answer, []).append(check)
+    found |= {key: _Target(key, ()) for key in tasks.sized_groups(setup) if key not in found}
     targets = list(found.values())
     for target in targets:
         namespace, job, group = target.key
@@ -159,9 +165,13 @@ def _unused(name: str, targets: Sequence[_Target]) -> str:
 
 def _service(target: _Target, setup: Setup, timing: Timing) -> list[str]:
     namespace, job, group = target.key
+    head, sized = f"service {quoted(target.name)}", tasks.task_blocks(target.key, setup)
+    which = _attributes({"namespace": namespace, "job": job, "group": group})
+    if not (target.policies or target.answers):
+        return nested(head, which, *sized)
     return nested(
-        f"service {quoted(target.name)}",
-        _attributes({"namespace": namespace, "job": job, "group": group}),
+        head,
+        which,
         aligned(
             {
                 "count": f"{target.low} # at the start",
@@ -171,6 +181,7 @@ def _service(target: _Target, setup: Setup, timing: Timing) -> list[str]:
         ),
         _load(target, timing),
         *_metrics(target, setup),
+        *sized,
     )
 
 
