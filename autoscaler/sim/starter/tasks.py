@@ -33,7 +33,7 @@ def missing_jobs(setup: Setup) -> Iterator[list[str]]:
         groups = (_group(key, setup) for key in (*unknown, *others) if key[:2] == job)
         namespace = aligned({"namespace": quoted(job[0])})
         yield [
-            '# Put in what the tasks reserve, or name the jobspec instead: jobs = ["job.nomad.hcl"]',
+            '# Put in what the tasks reserve, or name the jobspec: jobs = ["job.nomad.hcl"]',
             *nested(f"job {quoted(job[1])}", namespace, *groups),
         ]
 
