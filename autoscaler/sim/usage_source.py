@@ -16,20 +16,23 @@ class UsageSource:
         self._start = scenario.start
         self.of_use: dict[str, LiveUse] = {}
         self._of_size: dict[str, LiveUse] = {}
+        self._of_page_cache: dict[str, LiveUse] = {}
+        """These have no series, since a simulated task has no page cache."""
         every = {each.config.dynamic_application_sizing for each in scenario.setups}
         for use in uses:
             for settings in every:
                 self.of_use[usage_queries.use(use.resource, settings, use.task)] = use
                 self._of_size[usage_queries.reserved(use.resource, settings, use.task)] = use
+                self._of_page_cache[usage_queries.has_page_cache(settings, use.task, STEP)] = use
 
     def about(self, query: str) -> LiveUse | None:
-        return self.of_use.get(query) or self._of_size.get(query)
+        return self.of_use.get(query) or self._of_size.get(query) or self._of_page_cache.get(query)
 
     def points(
         self, query: str, first: float, last: float, spoil: Fault | None
     ) -> Iterator[tuple[float, float | str]]:
         use, kind = self.about(query), spoil.kind if spoil else ""
-        if use is None or kind == "empty":
+        if use is None or kind == "empty" or query in self._of_page_cache:
             return
         if spoil and kind == "stale":
             last = min(last, self._start + spoil.at)

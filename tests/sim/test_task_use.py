@@ -11,7 +11,7 @@ from autoscaler.decide.sizing.values import STEP
 from autoscaler.sim.scenario.reader import read_scenario
 from tests.sim.scenarios import block, read, run
 from tests.sim.sizes import BREAKS, START_UP_PEAK, event, job, scenario, step, use
-from tests.sim.unattended import ask, play
+from tests.sim.unattended import ask, play, seen
 
 OFF = job(reserves=200, limits="enabled = false")
 IN_A_FILE = """
@@ -35,13 +35,13 @@ def measured(world, *minutes):
 
 
 def test_a_task_above_its_limit_is_killed_and_its_use_is_capped():
-    outcome, world = play(OFF + use(shape=step("6m", 300)))
+    outcome, world = play(text := OFF + use(shape=step("6m", 300)))
     assert measured(world, 5, 10) == [100, 200]
     score = outcome.sizes["web/server memory"].score
     assert score.kills > 2
     assert score.above > 0
-    states = [each["TaskStates"]["server"] for each in ask(world, "/v1/job/web/allocations")]
-    assert states[0]["Events"][0]["Details"]["oom_killed"] == "true"
+    first, *_ = seen(text, lambda world: ask(world, "/v1/job/web/allocations"), at=365)
+    assert first["TaskStates"]["server"]["Events"][0]["Details"]["oom_killed"] == "true"
 
 
 def test_memory_max_is_the_limit_if_there_is_one():
@@ -61,7 +61,8 @@ def test_memory_max_is_the_limit_if_there_is_one():
     ids=["a start-up peak", "a release that uses more"],
 )
 def test_a_deployment_whose_tasks_are_killed_fails(change):
-    assert ask(play(OFF + change, duration="5m")[1], "/v1/job/web/deployment")["Status"] == "failed"
+    latest = seen(OFF + change, lambda world: ask(world, "/v1/job/web/deployment"), at=300)
+    assert latest["Status"] == "failed"
 
 
 def test_history_has_what_repeats_and_begins_when_it_says():
