@@ -77,8 +77,8 @@ class Watcher:
     def measured(self, use: LiveUse, wanted: float | None) -> None:
         """What the task's busiest allocation would use if it had no limit, if any runs."""
 
-    def out_of_memory(self, use: LiveUse) -> None:
-        """One instance of the task is about to be killed."""
+    def out_of_memory(self, use: LiveUse, limit: int) -> None:
+        """One instance of the task is about to be killed, for wanting more than that."""
 
     def job_changed(self, use: LiveUse) -> None:
         """The task may reserve another size now."""

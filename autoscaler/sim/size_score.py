@@ -75,7 +75,7 @@ class SizeRecorder(Watcher):
             record = self._advance(use.name)
             record.last = record.last._replace(advice=size)
 
-    def out_of_memory(self, use: LiveUse) -> None:
+    def out_of_memory(self, use: LiveUse, limit: int) -> None:
         for score in self._scores(use.name):
             score.kills += 1
 

@@ -75,7 +75,7 @@ class SimSizes:
 
     def _killed(self, use: LiveUse, allocation: SimAllocation) -> None:
         self.resizes.killed(use.key, allocation)
-        self._watchers.out_of_memory(use)
+        self._watchers.out_of_memory(use, int(use.limit(allocation)))
 
     def _registering(self, job: SimJob, request: Request) -> None:
         self._watchers.registering(job, request)

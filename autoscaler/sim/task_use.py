@@ -73,6 +73,9 @@ class LiveUse:
         task = task_named(self._state.group(self.task[:3]).spec, self.task.task)
         return reserved_by(task, self.resource) if task else 0
 
+    def limit(self, allocation: SimAllocation) -> float:
+        return limit_of(self._task_in(allocation), self.resource)
+
     def measure_forever(self) -> None:
         self._measure()
         wait = MEASURED_EVERY - round(self._state.now() % MEASURED_EVERY, 3) % MEASURED_EVERY
@@ -119,7 +122,7 @@ class LiveUse:
         self.on_measured(max(wanted.values(), default=None))
         if not wanted:
             return
-        use = max(min(value, self._limit(each)) for each, value in wanted.items())
+        use = max(min(value, self.limit(each)) for each, value in wanted.items())
         size = max(reserved_by(self._task_in(each), self.resource) for each in wanted)
         step = math.ceil(round(self._state.now()) / STEP)
         self._steps.setdefault(step, []).append(Reading(use, size))
@@ -129,7 +132,7 @@ class LiveUse:
             self._kill_if_over(allocation, value)
 
     def _kill_if_over(self, allocation: SimAllocation, wanted: float) -> None:
-        is_over = self.resource is Resource.MEMORY and wanted > self._limit(allocation)
+        is_over = self.resource is Resource.MEMORY and wanted > self.limit(allocation)
         # An earlier kill may have failed the deployment, and so stopped this one.
         if is_over and self._is_running(allocation):
             self.on_killed(allocation)
@@ -155,9 +158,6 @@ class LiveUse:
         task = self._task_in(allocation)
         is_up = allocation.live and allocation.serving
         return bool(task) and is_up and task_state(allocation, task) == "running"
-
-    def _limit(self, allocation: SimAllocation) -> float:
-        return limit_of(self._task_in(allocation), self.resource)
 
     def _task_in(self, allocation: SimAllocation) -> Json:
         return task_named(allocation.spec, self.task.task) or {}

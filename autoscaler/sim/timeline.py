@@ -80,11 +80,11 @@ class Timeline(Watcher):
             change = SizeChange(use.name, use.resource.unit, use.reserved, size)
             self.emit(TimelineEntry("advice", why_not, size=change))
 
-    def out_of_memory(self, use: LiveUse) -> None:
-        key, now = (use.name, use.reserved), trio.current_time()
+    def out_of_memory(self, use: LiveUse, limit: int) -> None:
+        key, now = (use.name, limit), trio.current_time()
         if now - self._killed.get(key, -_KILLS_TOLD_EVERY) >= _KILLS_TOLD_EVERY:
             self._killed[key] = now
-            size = SizeChange(use.name, use.resource.unit, use.reserved)
+            size = SizeChange(use.name, use.resource.unit, limit)
             self.emit(TimelineEntry("kill", "a task is killed for want of memory", size=size))
 
     def logged(self, line: str) -> None:

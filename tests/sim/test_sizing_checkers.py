@@ -106,6 +106,7 @@ def the_advice_swings(patch):
 
 def harm_is_forgotten(patch):
     patch.setattr(Resize, "held_until", lambda *_: 0)
+    advising(patch, lambda task: 200)
 
 
 def learning_stops(patch):
