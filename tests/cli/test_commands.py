@@ -70,7 +70,12 @@ def test_flags_take_one_dash_or_two_and_the_last_use_wins(started):
     assert (paths, config.log_level, config.log_json) == (["a", "b"], "error", True)
     assert (config.nomad.token, config.nomad.skip_verify) == ("-dashed=", False)
     assert config.nomad.namespaces == ("a,b", "c")
-    assert config.policy_eval.slots == {"cluster": 3, "horizontal": 0}
+    assert config.policy_eval.slots == {
+        "cluster": 3,
+        "horizontal": 0,
+        "vertical_cpu": 10,
+        "vertical_mem": 10,
+    }
     assert (config.policy.source.file.enabled, config.policy.source.nomad.enabled) == (False, True)
     assert (config.telemetry.dogstatsd_tags, config.high_availability.lock_namespace) == (
         ("x:y",),
