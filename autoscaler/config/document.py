@@ -140,8 +140,7 @@ class Packed:
     def of(cls, data: dict[str, object], place: Place) -> "Packed | Body":
         """One that may be too deep to decode again stays a Body."""
         with contextlib.suppress(RecursionError):
-            # Nomad writes a map's keys in any order, and equal objects must pack alike.
-            text = json.dumps(data, separators=(",", ":"), sort_keys=True)
+            text = json.dumps(data, separators=(",", ":"))
             if text.count("[") + text.count("{") <= 4 * MAX_DEPTH:
                 return cls(text, place)
         return _as_body(data, place)

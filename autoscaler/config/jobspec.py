@@ -56,7 +56,8 @@ def fetched_task_draft(task: TaskKey, scaling: Mapping[str, object]) -> PolicyDr
     owner = dict(zip(("Namespace", "Job", "Group", "Task", "Resource"), names, strict=True))
     policy_id = str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(names)))
     written = {key: value for key, value in scaling.items() if (key, value) != ("Max", _NO_MAX)}
-    return fetched_draft(policy_id, owner, written)
+    # Nomad writes a map's keys in any order, and drafts are compared to tell of a change.
+    return fetched_draft(policy_id, owner, json.loads(json.dumps(written, sort_keys=True)))
 
 
 def _shown(owner: Config) -> Config:

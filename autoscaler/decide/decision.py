@@ -121,7 +121,9 @@ def needs_checks(policy: Policy, status: Status) -> bool:
     """Whether votes could matter. A count out of bounds must not wait for a slow metric."""
     never = status.restriction is not None and status.restriction.state == "not-scalable"
     is_decided = status.stopped or never or status.undo
-    return not is_decided and policy.min <= status.desired <= policy.max_for(status)
+    # Each resize restarts the task, so one below min goes straight to what it needs.
+    is_in_bounds = bool(policy.resource) or policy.min <= status.desired <= policy.max_for(status)
+    return not is_decided and is_in_bounds
 
 
 def decide(
@@ -254,7 +256,8 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if limit := _pinned_limit(policy, status):
         way = Direction.between(count, limit.count)
         return evolve(limit, reason=f"scaling {way} because {limit.reason}")
-    if count < policy.min:
+    asked = max((each.count for each in ballots if isinstance(each, Vote)), default=0)
+    if count < policy.min and asked <= policy.min:
         what = "size" if policy.resource else "count"
         why = f"current {what} {count} is lower than policy min value of {policy.min}"
         if policy.raised_by and policy.raised_by.min == policy.min:

@@ -27,8 +27,8 @@ class Step:
     """One line of a decision's reasoning."""
 
     stage: str = about(
-        "status, pin, check, votes, limits, behavior, release, pause, settling, cooldown, reading "
-        "or result."
+        "status, pin, check, votes, limits, behavior, release, undo, apply, pause, settling, "
+        "cooldown, reading or result."
     )
     text: str = about("What happened at that stage.")
 

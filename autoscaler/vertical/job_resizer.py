@@ -10,7 +10,7 @@ from autoscaler.nomad import api, job_state, job_updates, overwrites
 from autoscaler.nomad.client import NomadError
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.job_updates import JobUpdate
-from autoscaler.nomad.task_sizes import Json, resized, without_sizes
+from autoscaler.nomad.task_sizes import Json, resized, tasks_of, without_sizes
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
 from autoscaler.vertical.resize import Resize
@@ -69,8 +69,10 @@ class JobResizer:
         if head.job_modify_index != action.basis.revision:
             return _CHANGED
         undoes, last = bool(action.basis.undo), own.resize
+        if last and not undoes and last.is_tried_again(action.count, self.run.runtime.now()):
+            return Skipped(reason=f"it was killed at {last.after} MB too, and can have no more")
         # What a resize of ours has broken is no failed release, and is ours to mend.
-        mends = last and last.failure and await _is_the_latest_release(last, versions)
+        mends = last and last.failure and await self._is_still_ours(last, versions, undoes)
         if not (mends and undoes) and (why := await self._release_in_the_way(head, bool(mends))):
             return Skipped(reason=why)
         update = JobUpdate(nomad, self.key.namespace, head)
@@ -80,6 +82,23 @@ class JobResizer:
         if not undoes and (skipped := await self._record(head, action)):
             return skipped
         return _Ready(update, resized(job, self.key, self.resource, action.count), source)
+
+    async def _is_still_ours(self, resize: Resize, versions: Sequence[Json], undoes: bool) -> bool:
+        """Whether the job has since changed only in counts, and by our putting the size back.
+
+        An undo also passes over other sizes, since the harm that it ends can fail their resizes.
+        """
+        specs = []
+        for each in versions:
+            head = api.structure(each, api.JobHead, "job")
+            if head.version < resize.version or head.create_index != resize.job_created:
+                break
+            sizes = {t.size(self.resource).reserved for t in tasks_of(each) if t.key == self.key}
+            if sizes.isdisjoint((resize.before, resize.after)):
+                return False
+            plain = without_sizes(each) if undoes else resized(each, self.key, self.resource, 0)
+            specs.append((await overwrites.read_version(plain)).spec)
+        return bool(specs) and all(each == specs[0] for each in specs)
 
     async def _release_in_the_way(self, head: api.JobHead, may_have_failed: bool) -> str:
         client = JobClient(self.store.nomad, *self.key[:2])
@@ -138,14 +157,6 @@ class JobResizer:
         await self.store.write(self.key, self.resource, resize)
         own.resize, own.has_read_the_record, own.is_rolling = resize, True, True
         return None
-
-
-async def _is_the_latest_release(resize: Resize, versions: Sequence[Json]) -> bool:
-    """Whether the job has changed in nothing but counts and sizes since. Nomad keeps six."""
-    read = [await overwrites.read_version(without_sizes(each)) for each in versions]
-    since = [each.spec for each in read if each.number >= resize.version]
-    is_same_job = api.structure(versions[0], api.JobHead, "job").create_index == resize.job_created
-    return is_same_job and bool(since) and all(each == since[0] for each in since)
 
 
 def _has_deployments(head: api.JobHead) -> bool:

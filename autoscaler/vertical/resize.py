@@ -54,6 +54,11 @@ class Resize:
             return 0
         return self.time + _NOT_TRIED_AGAIN_FOR[self.direction]
 
+    def is_tried_again(self, size: int, now: float) -> bool:
+        """Whether this would repeat growth that was too little, as after Nomad reverted that."""
+        is_recent = now - self.time < _NOT_TRIED_AGAIN_FOR[Direction.UP]
+        return bool(self.was_too_little) and size <= self.after and is_recent
+
     def as_items(self) -> dict[str, str]:
         return {"format": FORMAT} | {key: str(value) for key, value in asdict(self).items()}
 

@@ -1,5 +1,6 @@
 """`app-sizing-nomad`: the target whose count is what a task reserves of one resource."""
 
+import math
 from collections.abc import Sequence
 
 import trio
@@ -15,7 +16,6 @@ from autoscaler.nomad.task_sizes import SizedTask
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Action, Config, Direction, Event, PluginError, Skipped, Status
 from autoscaler.sdk._values import Restriction, Undo
-from autoscaler.text.duration import span
 from autoscaler.vertical.job_resizer import JobResizer
 from autoscaler.vertical.jobs import SizedJob
 from autoscaler.vertical.resize import LANDS_WITHIN, Resize, judged
@@ -106,7 +106,9 @@ class TaskTarget:
         )
         if is_open and own.resize:
             await self._follow(own.resize, job, size.reserved)
-        if resize := own.resize if self.applies else None:
+        resize = own.resize if self.applies else None
+        # It is recorded before it is sent, and one that did not land starts no cooldown.
+        if resize and (resize.failure or size.reserved == resize.after):
             status = evolve(status, last_event=Event(time=resize.time, direction=resize.direction))
         if resize and resize.is_to_be_undone and size.reserved == resize.after:
             why = f"putting back {resize.before} {self.resource.unit}, as {self._harm(resize)}"
@@ -155,7 +157,7 @@ class TaskTarget:
         shared, resize, clock = self.plugin.shared, self._own.resize, trio.current_time()
         released = job.released.get(self.key)
         if resize and (left := resize.held_until(released) - self.run.runtime.now()) > 0:
-            why = f"{self._harm(resize)}, so it waits {span(left)} or for a release"
+            why = f"{self._harm(resize)}, so it waits {math.ceil(left / 3600)}h or for a release"
             return Restriction("advised", why, resize.direction)
         if clock < shared.growth_waits_until:
             return Restriction("advised", "a task that is to grow goes first", Direction.DOWN)

@@ -93,7 +93,7 @@ def test_a_task_that_is_killed_grows_until_it_is_not():
 def test_it_waits_for_a_release_to_end():
     release = event("deploy", "10s", release="healthy", lasts="5m")
     resizes, _ = story(scenario(job(reserves=110), use(shape=step("20s", 109)), release))
-    assert 310 < resizes[0][0]
+    assert resizes[0][0] > 310
 
 
 def test_it_resizes_nothing_after_a_failed_release():
