@@ -1,7 +1,6 @@
 """Each invariant of sizing fails once its bug is in. The stories show that it holds without."""
 
 import contextlib
-import itertools
 
 import pytest
 import trio
@@ -110,13 +109,11 @@ def harm_is_forgotten(patch):
 
 
 def learning_stops(patch):
-    calls = itertools.count()
-    wrap(
-        patch,
-        adviser.Adviser,
-        "learn",
-        lambda f, *a: trio.sleep_forever() if next(calls) else f(*a),
-    )
+    async def once(learn, *args):
+        await learn(*args)
+        await trio.sleep_forever()
+
+    wrap(patch, adviser.Adviser, "learn", once)
 
 
 QUICK = job(policy=given.APPLY + '\ncooldown = "1m"')

@@ -78,7 +78,7 @@ class SizesComeToRest(Checker):
         changed = max(self.knowledge.changed, self._steady_since(resizing.key))
         if len(earlier) > 1 and earlier[-1].is_undo and not resizing.is_undo:
             undone = earlier[-2]
-            is_soon = self.knowledge.changed < undone.time > resizing.time - _NOT_TRIED_AGAIN_FOR
+            is_soon = self.knowledge.changed <= undone.time > resizing.time - _NOT_TRIED_AGAIN_FOR
             if is_soon and resizing.shrinks == undone.shrinks:
                 self.report("rest", f'"{resizing.name}" was resized again as had just been undone')
         earlier[:] = [*earlier[-50:], resizing]
