@@ -100,6 +100,26 @@ def test_it_resizes_nothing_after_a_failed_release():
     assert moves(given.AFTER_A_FAILED_RELEASE) == []
 
 
+def test_someone_elses_failed_change_of_the_size_is_not_taken_for_its_own():
+    release = f'\nevent "deploy" {{\nat = "3m"{job(reserves=200)}\n}}'
+    shrink, undo = moves(given.BREAKS + release)
+    assert undo == shrink[::-1]
+
+
+def test_growth_to_min_that_nomad_reverts_is_not_made_again_and_again():
+    below = job(reserves=120, limits="min = 200", update="auto_revert = true")
+    peak = 'startup {\nlasts = "20s"\nadd = 150\n}'
+    made = moves(scenario(below, use(shape=peak), duration="20m"))
+    assert 0 < len(made) == len(set(made))
+
+
+def test_a_resize_that_loses_to_the_tasks_other_resource_starts_no_cooldown():
+    cpu = f'{{\nmemory = 1000\ncpu = 1000\n}}\nscaling "cpu" {{\npolicy {{ {APPLY} }}\n}}'
+    both = job().replace("{ memory = 1000 }", cpu)
+    uses = use().replace("history", "cpu { base = 100 }\nhistory")
+    assert len(moves(scenario(both, uses, duration="4m"))) == 2
+
+
 def test_it_waits_for_a_pause_to_end():
     ((time, _, _),), _ = story(given.PAUSED)
     assert time >= 370
