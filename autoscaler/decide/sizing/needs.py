@@ -106,6 +106,9 @@ def _of_cpu(usage: Usage, use: Profile, task: TaskSize) -> Iterator[Need]:
         margin = _WIDE_MARGIN if _is_seen_in_part(usage, task) else _MARGIN
         yield Need(use.high * (1 + margin), lasting * (1 + _THIN_MARGIN), why)
         yield Need(use.busiest_hour, use.busiest_hour, _busy(use, Resource.CPU))
+        # A surge may well go on, so it is met with a margin, and long before a percentile moves.
+        why = f"it has used {use.surge:.0f} MHz for half of the last hour"
+        yield Need(use.surge * (1 + margin), use.surge, why)
 
 
 def _of_its_start(usage: Usage, task: TaskSize) -> Iterator[Need]:

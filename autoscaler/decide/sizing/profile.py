@@ -34,6 +34,8 @@ class Profile:
     """The weighed 95th and 97th percentiles."""
     busiest_hour: float
     """The most that it kept up for an hour, in all, of any two."""
+    surge: float = 0.0
+    """The most that it kept up for half of the last hour."""
     highest: tuple[float, ...]
     """Its three highest samples, the peak first."""
     repeated_peak: float
@@ -73,6 +75,8 @@ class ProfileCache:
             hour = _busiest_hour(uses[-fresh - 2 * HOUR + 1 :], profile.busiest_hour)
             highest = sorted([*profile.highest, *uses[-fresh:]], reverse=True)[:3]
             profile = evolve(profile, busiest_hour=hour, highest=_without_gaps(highest))
+        lately = sorted(uses[max(len(uses) - HOUR, old) :], reverse=True)
+        profile = evolve(profile, surge=max([0.0, *lately[HOUR // 2 - 1 : HOUR // 2]]))
         self._latest = (last, released), profile
         return profile
 

@@ -58,11 +58,12 @@ def test_small_tasks_keep_a_floor_but_do_not_grow_to_it():
     assert [level(CPU, 0).size(each) for each in (500, 1)] == [20, 1]
 
 
-def test_memory_rises_on_one_sample_and_cpu_after_an_hour():
+def test_memory_rises_on_one_sample_and_cpu_after_half_an_hour():
     assert level(MEMORY, 400).then([600]).size(420) == 630
-    history = level(CPU, 400).then([900] * (HOUR - 1))
+    history = level(CPU, 400).then([900] * (HOUR // 2 - 1))
     assert history.size(440) == 440
-    assert history.then([900]).size(440) == 900
+    assert history.then([900]).size(440) == 990
+    assert history.then([900] * 6 * HOUR).size(990) == 990
 
 
 @pytest.mark.parametrize(("resource", "lasts"), [(MEMORY, 1), (CPU, HOUR)])
