@@ -18,6 +18,7 @@ class GroupProgress:
     desired_canaries: int = 0
     placed_allocs: int = 0
     healthy_allocs: int = 0
+    unhealthy_allocs: int = 0
     promoted: bool = False
 
     @property

@@ -54,6 +54,12 @@ class Resizing:
     def has_failed(self) -> bool:
         return self.deployment is not None and self.deployment.status == "failed"
 
+    @property
+    def did_harm(self) -> bool:
+        groups = self.deployment.groups.values() if self.deployment else ()
+        is_too_small = self.was_killed or any(each.unhealthy for each in groups)
+        return self.has_failed or (self.shrinks and is_too_small)
+
 
 def sizes_in(spec: Json) -> Iterator[tuple[SizeKey, int]]:
     for group in spec["TaskGroups"]:
@@ -79,7 +85,6 @@ class Resizes:
         """For a write that is about to be applied. `names` has the services by their groups."""
         for key, before, after in changes(job.spec, request.json()["Job"]):
             last = self.latest.get(key)
-            did_harm = last and (last.has_failed or (last.shrinks and last.was_killed))
             self.latest[key] = Resizing(
                 key=key,
                 service=names.get(key[0].group, job.id),
@@ -89,7 +94,9 @@ class Resizes:
                 request=request,
                 version=job.newest.number + 1,
                 reason=self.reasons.get(key, ""),
-                is_undo=bool(last and did_harm and (last.after, last.before) == (before, after)),
+                is_undo=bool(
+                    last and last.did_harm and (last.after, last.before) == (before, after)
+                ),
             )
             yield self.latest[key]
 

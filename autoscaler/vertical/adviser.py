@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.decide.sizing.recommender import advise
 from autoscaler.decide.sizing.usage import Usage
@@ -22,6 +22,19 @@ _RETRY_AFTER = 60.0
 # A step's last samples have to reach the source, and not all policies should ask at once.
 _LEAST_DELAY, _SPREAD = 40.0, 80
 _LEAST_GROWTH = 1.1
+_NEWS = 3600.0
+
+
+@frozen
+class ReadTurns:
+    """The reads of all tasks, which must leave the source and its connections to other policies."""
+
+    _of_history: trio.CapacityLimiter = field(factory=lambda: trio.CapacityLimiter(8))
+    _of_news: trio.CapacityLimiter = field(factory=lambda: trio.CapacityLimiter(64))
+
+    def to_read(self, seconds: float) -> trio.CapacityLimiter:
+        """The last few samples are cheap, and must keep coming however slow the source is."""
+        return self._of_news if seconds <= _NEWS else self._of_history
 
 
 @frozen
@@ -36,8 +49,7 @@ class Adviser:
 
     target: TaskTarget
     rule: SizingRule
-    turns: trio.CapacityLimiter
-    """Of the reads of all tasks, which must leave the source's connections to other policies."""
+    turns: ReadTurns
 
     @property
     def _own(self) -> SizeState:
@@ -69,7 +81,7 @@ class Adviser:
         oldest = end - self.target.plugin.settings.metrics_preload_threshold // STEP * STEP
         if (start := max(learned.read_until + STEP, oldest)) > end:
             return
-        async with self.turns:
+        async with self.turns.to_read(end - start):
             found = await bounded(_DEADLINE, partial(self._read, start, end))
         if isinstance(found, Failed):
             learned.trouble = found.reason

@@ -16,12 +16,11 @@ from autoscaler.horizontal.controller import CountController
 from autoscaler.runtime.context import Plugins
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.tasks import bugs
-from autoscaler.vertical.adviser import Adviser
+from autoscaler.vertical.adviser import Adviser, ReadTurns
 from autoscaler.vertical.rivals import Rivals
 from autoscaler.vertical.state import SizeState
 from autoscaler.vertical.target import SizingPlugin, TaskTarget
 
-_READS_AT_ONCE = 3
 _WHILE_IT_ROLLS_OUT, _AFTERWARDS = 15.0, 60.0
 
 
@@ -33,7 +32,7 @@ class SizeController:
     rules: Rules
     counts: CountController = field(factory=CountController)
     _rivals: Rivals = field(factory=Rivals)
-    _turns: trio.CapacityLimiter = field(factory=lambda: trio.CapacityLimiter(_READS_AT_ONCE))
+    _turns: ReadTurns = field(factory=ReadTurns)
 
     async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
         if adviser := self._adviser(run):

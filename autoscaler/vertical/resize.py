@@ -94,6 +94,10 @@ def judged(
         failure = failure or f"its deployment failed: {deployment.status_description}"
     if resize.direction is Direction.DOWN and since:
         failure = failure or "the task was then killed for want of memory"
+    # Nomad would try on until its progress deadline, by default for ten minutes.
+    groups = deployment.task_groups.values() if deployment and deployment.is_active else ()
+    if resize.direction is Direction.DOWN and any(each.unhealthy_allocs for each in groups):
+        failure = failure or "an allocation of its deployment was unhealthy"
     # Going back would only have it killed sooner.
     grew = resize.direction is Direction.UP
     too_little = grew and bool(failure) and any(kill.limit >= resize.after for kill in since)

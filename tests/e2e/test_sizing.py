@@ -25,10 +25,6 @@ job "NAME" {
       attempts = 0
       mode     = "fail"
     }
-    reschedule {
-      attempts  = 0
-      unlimited = false
-    }
     ephemeral_disk { size = 10 }
     task "server" {
       driver = "raw_exec"
@@ -161,7 +157,7 @@ def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_
     agent.process.close()
     cluster.start(apply=True)
     cluster.rolls_out("web", version=3, count=2)
-    cluster.shows("fragile", "its deployment failed")
+    cluster.shows("fragile", "deployment was unhealthy")
     assert [300 < size < 700 for size in cluster.sizes("web")[3:]] == [True]
     assert cluster.sizes("fragile") == [500, broken, 500]
     assert cluster.shows("cached", "499 MB")["state"] == "steady"
