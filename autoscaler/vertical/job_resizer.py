@@ -1,9 +1,10 @@
 """The write of a resize, with all that is looked at just before it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.decide.sizing.values import Resource, TaskKey
 from autoscaler.nomad import api, job_state, job_updates, overwrites
@@ -13,7 +14,7 @@ from autoscaler.nomad.job_updates import JobUpdate
 from autoscaler.nomad.task_sizes import Json, resized, tasks_of, without_sizes
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
-from autoscaler.vertical.resize import Resize
+from autoscaler.vertical.resize import KILLED, Resize
 from autoscaler.vertical.resize_store import ResizeStore
 from autoscaler.vertical.state import ClusterSizes, SizeState
 
@@ -77,6 +78,8 @@ class JobResizer:
             return Skipped(reason=why)
         update = JobUpdate(nomad, self.key.namespace, head)
         source = await update.source()
+        if last and undoes and (skipped := await self._without_room_to_undo(job, last)):
+            return skipped
         if not undoes and (skipped := await self._without_room(job, action)):
             return skipped
         if not undoes and (skipped := await self._record(head, action)):
@@ -118,14 +121,25 @@ class JobResizer:
             return f"version {head.version} of the job has failed; {advice}"
         return ""
 
-    async def _without_room(self, job: Json, action: Action) -> Skipped | None:
+    async def _fits(self, job: Json, size: int) -> bool:
         """Nomad stops an allocation first, whether or not the new one has a place."""
+        changed = resized(job, self.key, self.resource, size)
+        unplaced = await job_updates.unplaced(self.store.nomad, self.key.namespace, changed)
+        return self.key.group not in unplaced
 
-        async def fits(size: int) -> bool:
-            changed = resized(job, self.key, self.resource, size)
-            unplaced = await job_updates.unplaced(self.store.nomad, self.key.namespace, changed)
-            return self.key.group not in unplaced
+    async def _without_room_to_undo(self, job: Json, resize: Resize) -> Skipped | None:
+        """The room that a shrink freed may be gone. The kill then grows the task as any other."""
+        try:
+            if resize.failure != KILLED or await self._fits(job, resize.before):
+                return None
+        except PluginError:
+            return None
+        await self._store(evolve(resize, closed=self.run.runtime.now()))
+        why = f"Nomad could not place it at {resize.before} MB again, so it grows in steps"
+        return Skipped(reason=why)
 
+    async def _without_room(self, job: Json, action: Action) -> Skipped | None:
+        fits = partial(self._fits, job)
         if await fits(action.count):
             return None
         if action.direction is Direction.UP:
@@ -137,7 +151,7 @@ class JobResizer:
         return Skipped(reason=f"Nomad could not place it at {action.count} {self.resource.unit}")
 
     async def _record(self, head: api.JobHead, action: Action) -> Skipped | None:
-        own, clock = self.run.state.of(SizeState), trio.current_time()
+        clock = trio.current_time()
         resize = Resize(
             policy=self.run.policy.name,
             before=action.basis.desired,
@@ -152,11 +166,15 @@ class JobResizer:
             if action.direction is Direction.UP:
                 self.shared.growth_waits_until = clock + 1.5 * self.run.policy.interval
             return Skipped(reason=why, expected=True)
+        await self._store(resize)
+        return None
+
+    async def _store(self, resize: Resize) -> None:
+        own = self.run.state.of(SizeState)
         # Until it is answered, what is stored is not known.
         own.has_read_the_record = False
         await self.store.write(self.key, self.resource, resize)
         own.resize, own.has_read_the_record, own.is_rolling = resize, True, True
-        return None
 
 
 def _has_deployments(head: api.JobHead) -> bool:

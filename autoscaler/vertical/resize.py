@@ -18,6 +18,7 @@ FORMAT = "1"
 WATCHED_FOR = 86_400.0
 # Longer than a write can be on its way.
 LANDS_WITHIN = 120.0
+KILLED = "the task was then killed for want of memory"
 _NOT_TRIED_AGAIN_FOR = {Direction.DOWN: 7 * 86_400.0, Direction.UP: 6 * 3600.0}
 
 
@@ -93,7 +94,7 @@ def judged(
     if deployment and has_failed:
         failure = failure or f"its deployment failed: {deployment.status_description}"
     if resize.direction is Direction.DOWN and since:
-        failure = failure or "the task was then killed for want of memory"
+        failure = failure or KILLED
     # Nomad would try on until its progress deadline, by default for ten minutes.
     groups = deployment.task_groups.values() if deployment and deployment.is_active else ()
     if resize.direction is Direction.DOWN and any(each.unhealthy_allocs for each in groups):
