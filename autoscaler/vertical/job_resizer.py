@@ -14,6 +14,7 @@ from autoscaler.nomad.job_updates import JobUpdate
 from autoscaler.nomad.task_sizes import Json, resized, tasks_of, without_sizes
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Action, Direction, PluginError, Refused, Skipped
+from autoscaler.tasks.deadline import bounded
 from autoscaler.vertical.resize import KILLED, Resize
 from autoscaler.vertical.resize_store import ResizeStore
 from autoscaler.vertical.state import ClusterSizes, SizeState
@@ -22,6 +23,7 @@ _CHANGED = Skipped(reason="the job changed after it was read")
 _SLOTS_ASKED_EVERY = 15.0
 _CEILING_LASTS = 600.0
 _HALVINGS = 3
+_TO_TAKE_BACK = 5.0
 
 
 @frozen
@@ -42,6 +44,7 @@ class JobResizer:
     resource: Resource
 
     async def apply(self, action: Action) -> Skipped | None:
+        earlier = self.run.state.of(SizeState).resize
         try:
             ready = await self._prepare(action)
         except PluginError as error:
@@ -57,11 +60,19 @@ class JobResizer:
                 return _CHANGED
             # Nomad answers 500 to a job that it finds invalid.
             if 400 <= error.status < 500 or "error occurred" in error.said:
+                if not action.basis.undo:
+                    await bounded(_TO_TAKE_BACK, partial(self._take_back, earlier))
                 raise Refused(str(error)) from None
             raise
         finally:
             self.shared.jobs.doubt(self.key[:2])
         return None
+
+    async def _take_back(self, earlier: Resize | None) -> None:
+        """Or a job that is refused each time would keep its slot, and lose its earlier record."""
+        if refused := self.run.state.of(SizeState).resize:
+            await self.store.give_back(self.key, refused)
+            await self._store(earlier or evolve(refused, closed=self.run.runtime.now()))
 
     async def _prepare(self, action: Action) -> _Ready | Skipped:
         nomad, own = self.store.nomad, self.run.state.of(SizeState)

@@ -1,7 +1,7 @@
 """The variables behind resizes: a record for each policy, and a slot for each job that rolls out.
 
-No slot is given back, so none is lost in a crash. Whoever needs one looks whether the deployment
-that it stands for has ended.
+No slot has to be given back, so none is lost in a crash. Whoever needs one looks whether the
+deployment that it stands for has ended.
 """
 
 import hashlib
@@ -38,10 +38,9 @@ class ResizeStore:
 
     async def take_a_slot(self, task: TaskKey, resize: Resize) -> list[str]:
         """Return the jobs that hold them all, or nothing if it has one."""
-        own = {"namespace": task.namespace, "job": task.job, "version": str(resize.version)}
+        own = _holder(task, resize)
         items, holders = own | {"format": FORMAT, "time": f"{resize.time:.0f}"}, []
-        for number in range(self.settings.max_parallel):
-            path = f"{self.settings.variable_path}/slots/{number}"
+        for path in self._slots():
             slot = await self._variables.read(path, budget=READS)
             # The same version again is an earlier try of ours, or one that cannot land beside it.
             is_own = slot and own.items() <= slot.items.items()
@@ -52,6 +51,17 @@ class ResizeStore:
             else:
                 holders.append("another agent's")
         return holders
+
+    async def give_back(self, task: TaskKey, resize: Resize) -> None:
+        """The slot of a resize that Nomad has refused. Another's of that version still holds it."""
+        for path in self._slots():
+            slot = await self._variables.read(path, budget=READS)
+            if slot and _holder(task, resize).items() <= slot.items.items():
+                await self._variables.replace(path, {**slot.items, "time": "0"}, slot.modify_index)
+
+    def _slots(self) -> list[str]:
+        path, count = self.settings.variable_path, self.settings.max_parallel
+        return [f"{path}/slots/{number}" for number in range(count)]
 
     async def _is_in_use(self, slot: Mapping[str, str], now: float) -> bool:
         version, time = slot.get("version", ""), slot.get("time", "")
@@ -70,3 +80,7 @@ class ResizeStore:
         """A variable's path cannot hold every name."""
         digest = hashlib.sha256(json.dumps([*task, resource]).encode()).hexdigest()
         return f"{self.settings.variable_path}/tasks/{digest[:32]}"
+
+
+def _holder(task: TaskKey, resize: Resize) -> dict[str, str]:
+    return {"namespace": task.namespace, "job": task.job, "version": str(resize.version)}

@@ -1,7 +1,7 @@
 """Sizing when something else happens at an awkward moment."""
 
 from tests.sim.scenarios import block
-from tests.sim.sizes import APPLY, job, scenario, step, story, use
+from tests.sim.sizes import APPLY, fault, job, scenario, step, story, use
 
 ONE_AT_A_TIME = APPLY, "max_parallel = 1"
 
@@ -17,3 +17,10 @@ def test_a_killed_task_grows_in_steps_if_its_old_room_is_taken():
     text = scenario(job(), use(shape=step("5m", 120)), nodes, other, runs, duration="8m")
     (_, small), (_, grown) = moves(text)
     assert small < 120 < grown < 200
+
+
+def test_a_job_that_is_refused_each_time_keeps_no_other_waiting():
+    refused = fault("error", on="scale", status=403, service="a")
+    later = fault("refuse", on="metrics", service="b", lasts="1m")
+    jobs = job("a"), use("a"), job("b"), use("b")
+    assert len(moves(scenario(*jobs, refused, later, config=ONE_AT_A_TIME, duration="4m"))) == 1
