@@ -217,6 +217,9 @@ def _hurried(policy: Policy) -> Policy:
     return evolve(policy, timeouts=evolve(policy.timeouts, **shorter))
 
 
-def _basis(policy: Policy, status: Status | None) -> tuple[int, ...] | None:
-    """What votes depend on, besides the metrics."""
-    return (status.desired, status.running, policy.min, policy.max) if status else None
+def _basis(policy: Policy, status: Status | None) -> tuple[object, ...] | None:
+    """What votes depend on, besides the metrics. A size also depends on the job's version."""
+    if status is None:
+        return None
+    revision = status.revision if policy.resource else None
+    return status.desired, status.running, policy.min, policy.max, revision

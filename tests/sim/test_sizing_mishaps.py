@@ -1,7 +1,7 @@
 """Sizing when something else happens at an awkward moment."""
 
 from tests.sim.scenarios import block
-from tests.sim.sizes import APPLY, fault, job, scenario, step, story, use
+from tests.sim.sizes import APPLY, event, fault, job, scenario, step, story, use
 
 ONE_AT_A_TIME = APPLY, "max_parallel = 1"
 
@@ -24,3 +24,9 @@ def test_a_job_that_is_refused_each_time_keeps_no_other_waiting():
     later = fault("refuse", on="metrics", service="b", lasts="1m")
     jobs = job("a"), use("a"), job("b"), use("b")
     assert len(moves(scenario(*jobs, refused, later, config=ONE_AT_A_TIME, duration="4m"))) == 1
+
+
+def test_a_release_that_has_only_just_ended_keeps_a_task_from_shrinking():
+    quick = job(policy=f'{APPLY}\nevaluation_interval = "2s"').replace('"20s"', '"1s"')
+    events = event("pause", "0s", lasts="140s"), event("deploy", "125s", release="healthy")
+    assert moves(scenario(quick, use().replace('"10s"', '"1s"'), *events, duration="3m")) == []
