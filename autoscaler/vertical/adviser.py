@@ -79,7 +79,9 @@ class Adviser:
     async def learn(self, learned: Learned, until: float) -> None:
         end = until // STEP * STEP
         oldest = end - self.target.plugin.settings.metrics_preload_threshold // STEP * STEP
-        if (start := max(learned.read_until + STEP, oldest)) > end:
+        # What an earlier answer lacked may be there by now, as after a proxy's or a store's outage.
+        start = max(learned.usage.newest + STEP, oldest)
+        if learned.read_until >= end or start > end:
             return
         async with self.turns.to_read(end - start):
             found = await bounded(_DEADLINE, partial(self._read, start, end))

@@ -1,5 +1,6 @@
 """Sizing when something else happens at an awkward moment."""
 
+from tests.sim import sizes as given
 from tests.sim.scenarios import block
 from tests.sim.sizes import APPLY, event, fault, job, scenario, step, story, use
 
@@ -30,3 +31,7 @@ def test_a_release_that_has_only_just_ended_keeps_a_task_from_shrinking():
     quick = job(policy=f'{APPLY}\nevaluation_interval = "2s"').replace('"20s"', '"1s"')
     events = event("pause", "0s", lasts="140s"), event("deploy", "125s", release="healthy")
     assert moves(scenario(quick, use().replace('"10s"', '"1s"'), *events, duration="3m")) == []
+
+
+def test_history_that_is_empty_at_first_is_read_later():
+    assert len(moves(given.PLAIN + fault("empty", on="metrics", lasts="1m"))) == 1
