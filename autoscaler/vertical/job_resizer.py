@@ -22,6 +22,8 @@ from autoscaler.vertical.state import ClusterSizes, SizeState
 _CHANGED = Skipped(reason="the job changed after it was read")
 _SLOTS_ASKED_EVERY = 15.0
 _CEILING_LASTS = 600.0
+# A jobspec sets its own interval, and must not hold up the shrinks of all others by that.
+_LONGEST_PRECEDENCE = 450.0
 _HALVINGS = 3
 _TO_TAKE_BACK = 5.0
 
@@ -175,7 +177,8 @@ class JobResizer:
             why = f"max_parallel jobs are being resized: {', '.join(holders)}"
             self.shared.slots_taken = clock + _SLOTS_ASKED_EVERY, why
             if action.direction is Direction.UP:
-                self.shared.growth_waits_until = clock + 1.5 * self.run.policy.interval
+                until_it_asks = min(1.5 * self.run.policy.interval, _LONGEST_PRECEDENCE)
+                self.shared.growth_waits_until = clock + until_it_asks
             return Skipped(reason=why, expected=True)
         await self._store(resize)
         return None

@@ -35,3 +35,12 @@ def test_a_release_that_has_only_just_ended_keeps_a_task_from_shrinking():
 
 def test_history_that_is_empty_at_first_is_read_later():
     assert len(moves(given.PLAIN + fault("empty", on="metrics", lasts="1m"))) == 1
+
+
+def test_a_task_with_a_long_interval_does_not_hold_up_the_shrinks_of_others():
+    seldom = job("b", reserves=101, policy=f'{APPLY}\nevaluation_interval = "100h"')
+    jobs = job("a").replace('"20s"', '"40s"'), seldom, job("c"), *map(use, "abc")
+    waits = {"b": "30s", "c": "90s"}
+    later = (fault("refuse", on="metrics", service=s, lasts=t) for s, t in waits.items())
+    text = scenario(*jobs, *later, config=ONE_AT_A_TIME, duration="11m")
+    assert [before for before, _ in moves(text)] == [1000, 1000]
