@@ -39,7 +39,8 @@ async def run_checks(
     """
     by_query: dict[QueryKey, list[int]] = {}
     for index, check in enumerate(policy.checks):
-        if check.is_active(now):
+        # A task is advised on at any time. Its target holds a resize to the schedule.
+        if policy.resource or check.is_active(now):
             by_query.setdefault(QueryKey.of(check), []).append(index)
     ballots: dict[int, Ballot] = {}
     slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None

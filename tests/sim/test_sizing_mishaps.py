@@ -44,3 +44,10 @@ def test_a_task_with_a_long_interval_does_not_hold_up_the_shrinks_of_others():
     later = (fault("refuse", on="metrics", service=s, lasts=t) for s, t in waits.items())
     text = scenario(*jobs, *later, config=ONE_AT_A_TIME, duration="11m")
     assert [before for before, _ in moves(text)] == [1000, 1000]
+
+
+def test_outside_its_schedule_it_advises_and_resizes_nothing():
+    policy = APPLY + block("schedule", start="0 3 1 6 *", duration="1h")
+    resizes, timeline = story(scenario(job(policy=policy), use(), duration="3m"))
+    (advice,) = (each for each in timeline if each.kind == "advice")
+    assert (resizes, "outside its schedule" in advice.text) == ([], True)
