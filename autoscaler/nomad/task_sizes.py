@@ -1,7 +1,7 @@
 """The tasks of a job as Nomad's JSON has them: what each reserves, and its sizing policies."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attrs import Factory, frozen
@@ -100,12 +100,17 @@ def _sized(job: _Job, group: _Group, task: _Task) -> SizedTask:
     )
 
 
-def released(versions: Sequence[Json], key: TaskKey) -> float | None:
-    """When the task last changed in more than its size. `versions` are newest first."""
-    for newer, older in itertools.pairwise(versions):
-        if _what_runs(newer, key) != _what_runs(older, key):
-            return api.structure(newer, api.JobHead, "job").submit_time / 1e9
-    return None
+def releases(versions: Sequence[Json]) -> dict[tuple[str, str], float]:
+    """By group and task, when each last changed in more than its size. The newest is first."""
+    found: dict[tuple[str, str], float] = {}
+    pairs = itertools.pairwise(map(_what_runs, versions))
+    for version, (newer, older) in zip(versions, pairs, strict=False):
+        time = api.structure({**version, "TaskGroups": None}, api.JobHead, "job").submit_time / 1e9
+        for name, runs in newer.items():
+            before = older.get(name)
+            if name not in found and runs != before and filled(runs) != filled(before):
+                found[name] = time
+    return found
 
 
 def resized(job: Json, key: TaskKey, resource: Resource, size: int) -> dict[str, Any]:
@@ -129,12 +134,11 @@ def without_sizes(job: Json) -> Json:
     return {**job, "TaskGroups": list(map(of_group, job.get("TaskGroups") or ()))}
 
 
-def _what_runs(job: Json, key: TaskKey) -> list[object]:
+def _what_runs(job: Json) -> dict[tuple[str, str], object]:
+    """A task inherits `meta`, which is a common place for the version of its image."""
     apart = {"Resources": None, "ScalingPolicies": None}
-    return [filled({**task, **apart}) for task in _named(job, key)]
-
-
-def _named(job: Json, key: TaskKey) -> Iterator[Json]:
-    for group in job.get("TaskGroups") or ():
-        if group.get("Name") == key.group:
-            yield from (each for each in group.get("Tasks") or () if each.get("Name") == key.task)
+    return {
+        (group.get("Name"), task.get("Name")): [job.get("Meta"), group.get("Meta"), task | apart]
+        for group in job.get("TaskGroups") or ()
+        for task in group.get("Tasks") or ()
+    }

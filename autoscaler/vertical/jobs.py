@@ -75,9 +75,10 @@ class JobReadings:
 def _of(versions: Sequence[Json], earlier: SizedJob | None) -> SizedJob:
     job, released = versions[0], {}
     tasks = {each.key: each for each in task_sizes.tasks_of(job)}
+    shown = task_sizes.releases(versions)
     for key in tasks:
         # Nomad keeps six versions, and each scale call makes one.
-        if time := task_sizes.released(versions, key) or (earlier and earlier.released.get(key)):
+        if time := shown.get(key[2:]) or (earlier and earlier.released.get(key)):
             released[key] = time
     return SizedJob(
         head=api.structure({**job, "TaskGroups": None}, api.JobHead, "job"),
