@@ -89,8 +89,10 @@ class TaskTarget:
     async def _status(self, *, afresh: bool) -> Status | None:
         own, jobs = self._own, self.plugin.shared.jobs
         if self.applies and not own.has_read_the_record:
-            own.resize = await self._store.read(self.key, self.resource)
-            own.has_read_the_record, own.is_rolling = True, bool(own.resize)
+            stored = await self._store.read(self.key, self.resource)
+            # A write that ended meanwhile knows better.
+            if not own.has_read_the_record:
+                own.resize, own.has_read_the_record, own.is_rolling = stored, True, bool(stored)
         is_open = self.applies and own.resize and not own.resize.closed
         read = jobs.read if afresh or (is_open and own.is_rolling) else jobs.recent
         if (job := await read(self.plugin.client, self.key[:2])) is None:

@@ -1,8 +1,12 @@
 """Sizing when something else happens at an awkward moment."""
 
+import trio
+
+from autoscaler.vertical.resize_store import ResizeStore
 from tests.sim import sizes as given
 from tests.sim.scenarios import block
 from tests.sim.sizes import APPLY, event, fault, job, scenario, step, story, use
+from tests.sim.test_checkers import wrap
 
 ONE_AT_A_TIME = APPLY, "max_parallel = 1"
 
@@ -51,3 +55,20 @@ def test_outside_its_schedule_it_advises_and_resizes_nothing():
     resizes, timeline = story(scenario(job(policy=policy), use(), duration="3m"))
     (advice,) = (each for each in timeline if each.kind == "advice")
     assert (resizes, "outside its schedule" in advice.text) == ([], True)
+
+
+def test_a_slow_read_of_the_last_record_does_not_lose_the_next(monkeypatch):
+    async def answered_late(read, *asked):
+        found = await read(*asked)
+        await trio.sleep(3)
+        return found
+
+    async def landing_late(write, *asked):
+        await trio.sleep(2)
+        await write(*asked)
+
+    wrap(monkeypatch, ResizeStore, "read", answered_late)
+    wrap(monkeypatch, ResizeStore, "write", landing_late)
+    often = job(policy=f'{APPLY}\nevaluation_interval = "1s"' + block("timeouts", status="10s"))
+    shrink, undo = moves(scenario(often, use(shape=given.START_UP_PEAK), duration="4m"))
+    assert undo == shrink[::-1]
