@@ -132,6 +132,9 @@ class Adviser:
             for kill in kills:
                 learned.usage.killed(kill)
         task = evolve(own.task, has_page_cache=learned.has_page_cache)
+        # Without oversubscription Nomad grants no memory_max, and only such a kill shows that.
+        if any(kill.limit == task.reserved for kill in learned.usage.kills):
+            task = evolve(task, limit=task.reserved)
         own.advice = advise(learned.usage, task, self.rule, query.end)
         waits = "its history has yet to be read" if learned.read_until == -math.inf else ""
         missing = trouble or waits or own.advice.missing

@@ -2,9 +2,11 @@
 
 import trio
 
+from autoscaler.decide.sizing.values import Kill, TaskKey
+from autoscaler.nomad import memory_kills
 from autoscaler.vertical.resize_store import ResizeStore
 from tests.sim import sizes as given
-from tests.sim.scenarios import block
+from tests.sim.scenarios import block, read
 from tests.sim.sizes import APPLY, event, fault, job, scenario, step, story, use
 from tests.sim.test_checkers import wrap
 
@@ -72,3 +74,14 @@ def test_a_slow_read_of_the_last_record_does_not_lose_the_next(monkeypatch):
     often = job(policy=f'{APPLY}\nevaluation_interval = "1s"' + block("timeouts", status="10s"))
     shrink, undo = moves(scenario(often, use(shape=given.START_UP_PEAK), duration="4m"))
     assert undo == shrink[::-1]
+
+
+def test_a_task_grows_if_it_is_killed_below_a_memory_max_that_nomad_ignores(monkeypatch):
+    async def without_oversubscription(*_):
+        return {TaskKey("default", "web", "app", "server"): [Kill(start, 110)]}
+
+    roomy = job(reserves="110\nmemory_max = 1000").replace("{ memory", "{\nmemory")
+    text = scenario(roomy.replace("1000 }", "1000\n}"), use(), duration="2m")
+    start = read(text)[0].start
+    monkeypatch.setattr(memory_kills, "read", without_oversubscription)
+    assert moves(text) == [(110, 142)]
