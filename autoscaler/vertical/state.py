@@ -10,6 +10,7 @@ from autoscaler.decide.sizing.usage import Usage
 from autoscaler.decide.sizing.values import Advice, Kill, TaskKey, TaskSize
 from autoscaler.nomad import memory_kills
 from autoscaler.nomad.client import NomadClient
+from autoscaler.sdk import PluginError
 from autoscaler.vertical.jobs import JobReadings
 from autoscaler.vertical.resize import Resize
 
@@ -21,6 +22,8 @@ class _Kills:
     turn: trio.Lock = field(factory=trio.Lock)
     read_at: float = -math.inf
     found: Mapping[TaskKey, Sequence[Kill]] = field(factory=dict)
+    trouble: str = ""
+    """Why the last read failed. A Nomad in trouble must not be asked again by every policy."""
 
 
 @define
@@ -39,7 +42,13 @@ class ClusterSizes:
         known = self._kills.setdefault(task.namespace, _Kills())
         async with known.turn:
             if (now := trio.current_time()) - known.read_at >= _KILLS_FRESH_FOR:
-                known.found, known.read_at = await memory_kills.read(client, task.namespace), now
+                try:
+                    known.found, known.trouble = await memory_kills.read(client, task.namespace), ""
+                except PluginError as error:
+                    known.trouble = str(error)
+                known.read_at = now
+        if known.trouble:
+            raise PluginError(known.trouble)
         return known.found.get(task, ())
 
 

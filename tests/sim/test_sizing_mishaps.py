@@ -4,6 +4,7 @@ import trio
 
 from autoscaler.decide.sizing.values import Kill, TaskKey
 from autoscaler.nomad import memory_kills
+from autoscaler.sdk import PluginError
 from autoscaler.vertical.resize_store import ResizeStore
 from tests.sim import sizes as given
 from tests.sim.scenarios import block, read
@@ -85,3 +86,15 @@ def test_a_task_grows_if_it_is_killed_below_a_memory_max_that_nomad_ignores(monk
     start = read(text)[0].start
     monkeypatch.setattr(memory_kills, "read", without_oversubscription)
     assert moves(text) == [(110, 142)]
+
+
+def test_kills_that_cannot_be_read_are_not_asked_for_by_each_policy(monkeypatch):
+    asked = []
+
+    async def refused(*_):
+        asked.append(trio.current_time())
+        raise PluginError("Nomad is busy")
+
+    monkeypatch.setattr(memory_kills, "read", refused)
+    assert moves(scenario(job(), use(more="copies = 6"), duration="1m")) == []
+    assert 1 <= len(asked) <= 4
