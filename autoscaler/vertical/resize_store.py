@@ -12,7 +12,7 @@ from attrs import frozen
 
 from autoscaler.config.agent import ApplicationSizing
 from autoscaler.decide.sizing.values import Resource, TaskKey
-from autoscaler.nomad.client import READS, WRITES, NomadClient
+from autoscaler.nomad.client import READS, WRITES, NomadClient, NomadError
 from autoscaler.nomad.job_api import JobClient
 from autoscaler.nomad.variables import VariableClient
 from autoscaler.vertical.resize import FORMAT, LANDS_WITHIN, Resize
@@ -68,7 +68,13 @@ class ResizeStore:
         if not (version.isdecimal() and time.isdecimal() and slot.get("job")):
             return False
         job = JobClient(self.nomad, slot.get("namespace", "default"), slot["job"])
-        latest = await job.deployment()
+        try:
+            latest = await job.deployment()
+        except NomadError as error:
+            # The token has lost that namespace, perhaps for good, and the slot would never be free.
+            if error.status != 403:
+                raise
+            latest = None
         if latest and latest.job_version >= int(version):
             # One that waits for a person must not keep every other task from growing.
             waits = latest.status == "paused" or "manual promotion" in latest.status_description

@@ -98,3 +98,10 @@ def test_kills_that_cannot_be_read_are_not_asked_for_by_each_policy(monkeypatch)
     monkeypatch.setattr(memory_kills, "read", refused)
     assert moves(scenario(job(), use(more="copies = 6"), duration="1m")) == []
     assert 1 <= len(asked) <= 4
+
+
+def test_a_slot_is_not_held_by_a_job_that_may_no_longer_be_read():
+    shut_out = fault("error", on="nomad", status=403, service="a", at="2m")
+    later = fault("refuse", on="metrics", service="b", lasts="2m")
+    jobs = job("a"), use("a"), job("b"), use("b")
+    assert len(moves(scenario(*jobs, shut_out, later, config=ONE_AT_A_TIME, duration="6m"))) == 2
