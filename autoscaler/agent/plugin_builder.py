@@ -257,6 +257,7 @@ class PluginBuilder:
             client=client,
             settings=self.merged.config.dynamic_application_sizing,
             shared=self.sizes_of(client),
+            addresses={k: apm.config.get("address") for k, apm in self.merged.config.apm.items()},
             cluster=self._cluster_name(own, client),
         )
 

@@ -56,10 +56,11 @@ class Adviser:
         return self.target.run.state.of(SizeState)
 
     def begin(self) -> Learned:
-        """What was learned of another query is of no use."""
+        """What was learned of another query or another server is of no use."""
         own, target = self._own, self.target
         text = usage_queries.use(target.resource, target.plugin.settings, target.key)
-        basis = target.run.policy.checks[0].source, hash(text)
+        source = target.run.policy.checks[0].source
+        basis = source, hash((target.plugin.addresses.get(source), text))
         if own.learned is None or own.learned.basis != basis:
             own.learned = Learned(basis, Usage(self.target.resource))
         return own.learned

@@ -1,10 +1,10 @@
 """`app-sizing-nomad`: the target whose count is what a task reserves of one resource."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.config.agent import ApplicationSizing
 from autoscaler.config.policy import task_key
@@ -31,6 +31,8 @@ class SizingPlugin:
     client: NomadClient
     settings: ApplicationSizing
     shared: ClusterSizes
+    addresses: Mapping[str, str | None] = field(repr=False)
+    """Of the agent's sources, by name. One may hold a password."""
     cluster: str = ""
     """Empty for the agent's own Nomad, whose address may change across a reload."""
 

@@ -1,10 +1,12 @@
 """Sizing when something else happens at an awkward moment."""
 
+import pytest
 import trio
 
 from autoscaler.decide.sizing.values import Kill, TaskKey
 from autoscaler.nomad import memory_kills
 from autoscaler.sdk import PluginError
+from autoscaler.vertical.adviser import Adviser
 from autoscaler.vertical.resize_store import ResizeStore
 from tests.sim import sizes as given
 from tests.sim.scenarios import block, read
@@ -105,3 +107,19 @@ def test_a_slot_is_not_held_by_a_job_that_may_no_longer_be_read():
     later = fault("refuse", on="metrics", service="b", lasts="2m")
     jobs = job("a"), use("a"), job("b"), use("b")
     assert len(moves(scenario(*jobs, shut_out, later, config=ONE_AT_A_TIME, duration="6m"))) == 2
+
+
+@pytest.mark.parametrize(("names", "reads"), [(["prometheus"], 1), (["old", "prometheus"], 2)])
+def test_history_is_read_anew_if_a_reload_moves_the_source(monkeypatch, names, reads):
+    """A simulated source has its address from its place in the config."""
+    spans = []
+
+    def noted(read, adviser, start, end):
+        spans.append(end - start)
+        return read(adviser, start, end)
+
+    wrap(monkeypatch, Adviser, "_read", noted)
+    sources = "".join(block(f'apm "{each}"', driver="prometheus") for each in names)
+    reload = f'\nevent "reload" {{\nat = "1m"\nagent {{{sources}\n}}\n}}'
+    story(scenario(job(), use(), reload, config=(), duration="2m"))
+    assert spans.count(7 * 86_400) == reads
