@@ -46,6 +46,8 @@ class JobUpdate:
 
     async def register(self, job: Json, source: Json | None) -> None:
         """Nomad refuses it if the job has changed since it was read."""
+        # Nomad would give the tag to both versions, and a revert to it would find the new one.
+        job = {key: value for key, value in job.items() if key != "VersionTag"}
         body = {"Job": job, "EnforceIndex": True, "JobModifyIndex": self.head.job_modify_index}
         needs = f'{capability("register-job", self.namespace)} (before Nomad 1.11.2, "submit-job")'
         key = self.client.cluster, self.namespace, self.head.id

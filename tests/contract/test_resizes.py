@@ -105,6 +105,19 @@ async def test_the_source_is_kept_only_if_it_is_sent_again(clock, nomad, client)
     assert await source(nomad) == "first"
 
 
+async def test_a_tag_stays_with_the_version_that_it_was_given(clock, nomad, real, client):
+    if not real or nomad.version < (1, 9):
+        pytest.skip("tags came with Nomad 1.9, and are not simulated")
+    await submit(nomad)
+    path = "/v1/job/web/versions/golden/tag"
+    params = {"namespace": nomad.namespace}
+    (await nomad.http.put(path, params=params, json={"Version": 0})).raise_for_status()
+    update, job = await resize(nomad, client, 48)
+    await update.register(job, None)
+    versions = await client.versions(nomad.namespace, "web")
+    assert [each["Version"] for each in versions if each["VersionTag"]] == [0]
+
+
 async def test_a_release_resets_the_size_unless_it_preserves_it(clock, nomad):
     if nomad.version < (1, 11):
         pytest.skip("it came with Nomad 1.11")
