@@ -50,7 +50,9 @@ def uses(world, amount, *, since=0.0):
         start, end = (float(request.form.get(e) or request.form["time"]) for e in ("start", "end"))
         times = range(int(start), int(end) + 1, 300)
         values = [[time, str(amount)] for time in times if time >= since]
-        series = [] if "_allocated" in request.form["query"] else [{"values": values}]
+        # Nothing is known of what it reserved, and it has no page cache.
+        is_use = not any(each in request.form["query"] for each in ("_allocated", " unless "))
+        series = [{"values": values}] if is_use else []
         data = {"resultType": "matrix", "result": series}
         return httpx.Response(200, json={"status": "success", "data": data})
 
