@@ -4,7 +4,7 @@ It keeps a task's last ten events, for as long as it keeps the allocation.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import Factory, frozen
 
@@ -17,14 +17,18 @@ from autoscaler.nomad.node_api import Cpu
 PATH = "/v1/allocations"
 FILTER = (
     "any TaskStates as _, state { any state.Events as event "
-    '{ "oom_killed" in event.Details and event.Details.oom_killed == "true" } }'
+    '{ ("oom_killed" in event.Details and event.Details.oom_killed == "true") '
+    'or ("signal" in event.Details and event.Details.signal == "9") } }'
 )
+_STOPS = ("Killing", "Restart Signaled", "Signaling")
+"""The events after which Nomad itself may send SIGKILL."""
 # The list does not name a job's parent, but Nomad makes a run's ID from it.
 _RUN = re.compile(r"(/dispatch-([^/]*-)?\d+-[0-9a-f]{8})?(/periodic-\d+)?\Z")
 
 
 @frozen(kw_only=True)
 class _Event:
+    type: str = ""
     time: int = 0
     details: dict[str, str] = Factory(dict)
 
@@ -106,6 +110,16 @@ def _kills_of(listed: object) -> list[tuple[TaskKey, Kill]]:
     for name, state in found.task_states.items():
         limit = found.allocated_resources.tasks.get(name, Granted()).memory_limit
         task = TaskKey(found.namespace, job, found.task_group, name)
-        events = (each for each in state.events if each.details.get("oom_killed") == "true")
-        kills += [(task, Kill(each.time / 1e9, limit)) for each in events]
+        kills += [(task, each) for each in _kills_among(state.events, limit)]
     return kills
+
+
+def _kills_among(events: Sequence[_Event], limit: int) -> Iterator[Kill]:
+    is_being_stopped = False
+    for each in events:
+        if each.type in ("Started", *_STOPS):
+            is_being_stopped = each.type in _STOPS
+        elif each.details.get("oom_killed") == "true":
+            yield Kill(each.time / 1e9, limit)
+        elif each.details.get("signal") == "9" and not is_being_stopped:
+            yield Kill(each.time / 1e9, limit, is_reported=False)

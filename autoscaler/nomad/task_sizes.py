@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import Factory, frozen
 
-from autoscaler.decide.sizing.values import Resource, TaskKey, TaskSize
+from autoscaler.decide.sizing.values import Kill, Resource, TaskKey, TaskSize
 from autoscaler.nomad import api
 from autoscaler.nomad.jobspec_api import Lifecycle
 from autoscaler.nomad.overwrites import filled
@@ -26,6 +26,7 @@ class _Resources:
 @frozen(kw_only=True)
 class _Task:
     name: str
+    driver: str = ""
     resources: _Resources = Factory(_Resources)
     lifecycle: Lifecycle | None = None
     config: dict[str, Any] = Factory(dict)
@@ -60,10 +61,15 @@ class SizedTask:
     memory: int
     memory_max: int
     """0 if it is not set, and -1 for no limit."""
+    driver: str
     has_a_cpu_limit: bool
     runs_to_an_end: bool
     is_sidecar: bool
     scaling: tuple[Json, ...]
+
+    def memory_kills(self, kills: Sequence[Kill]) -> list[Kill]:
+        """`raw_exec` holds a task to its memory, but never says that this is why it was killed."""
+        return [each for each in kills if each.is_reported or self.driver == "raw_exec"]
 
     def size(self, resource: Resource) -> TaskSize:
         if resource is Resource.CPU:
@@ -93,6 +99,7 @@ def _sized(job: _Job, group: _Group, task: _Task) -> SizedTask:
         cores=asks.cores,
         memory=asks.memory_mb,
         memory_max=int(asks.memory_max_mb),
+        driver=task.driver,
         has_a_cpu_limit=task.config.get("cpu_hard_limit") is True,
         runs_to_an_end=job.type in ("batch", "sysbatch") or bool(hook and not is_sidecar),
         is_sidecar=is_sidecar,

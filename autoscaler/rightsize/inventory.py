@@ -177,7 +177,7 @@ class Inventory:
                         has_runs=stub.has_runs,
                         released=job.released.get(key),
                         running=running.get(key, ()),
-                        kills=None if kills is None else kills.get(key, ()),
+                        kills=None if kills is None else spec.memory_kills(kills.get(key, ())),
                     )
                     for key, spec in job.tasks.items()
                 )

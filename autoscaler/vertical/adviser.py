@@ -153,7 +153,9 @@ class Adviser:
         own, most = self._own, self.target.run.policy.max
         if most < advice.size < size:
             return evolve(advice, size=size, reason=f"it needs more than max: {advice.reason}")
-        ceilings = [(own.memory_max, "its memory_max is")] * (own.memory_max > 0)
+        is_memory = self.target.resource is Resource.MEMORY
+        memory_max = own.spec.memory_max if own.spec and is_memory else 0
+        ceilings = [(memory_max, "its memory_max is")] * (memory_max > 0)
         if trio.current_time() < own.ceiling[1]:
             ceilings.append((own.ceiling[0], "Nomad has room for about"))
         ceiling, what = min(ceilings, default=(advice.size, ""))

@@ -10,6 +10,7 @@ from autoscaler.decide.sizing.usage import Usage
 from autoscaler.decide.sizing.values import Advice, Kill, TaskKey, TaskSize
 from autoscaler.nomad import memory_kills
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.task_sizes import SizedTask
 from autoscaler.sdk import PluginError
 from autoscaler.vertical.jobs import JobReadings
 from autoscaler.vertical.resize import Resize
@@ -70,9 +71,9 @@ class Learned:
 class SizeState:
     """All that the controller for sizes keeps of one policy."""
 
+    spec: SizedTask | None = None
     task: TaskSize | None = None
-    """As the latest status found it."""
-    memory_max: int = 0
+    """These are as the latest status found it."""
     learned: Learned | None = None
     advice: Advice | None = None
     resize: Resize | None = None

@@ -84,9 +84,9 @@ class TaskTarget:
         return await resizer.apply(action)
 
     async def kills(self) -> Sequence[Kill]:
-        if self.resource is not Resource.MEMORY:
+        if self.resource is not Resource.MEMORY or (spec := self._own.spec) is None:
             return ()
-        return await self.plugin.shared.kills(self.plugin.client, self.key)
+        return spec.memory_kills(await self.plugin.shared.kills(self.plugin.client, self.key))
 
     async def _status(self, *, afresh: bool) -> Status | None:
         own, jobs = self._own, self.plugin.shared.jobs
@@ -99,9 +99,9 @@ class TaskTarget:
         read = jobs.read if afresh or (is_open and own.is_rolling) else jobs.recent
         if (job := await read(self.plugin.client, self.key[:2])) is None:
             return None
-        task = self._task_in(job)
+        task = own.spec = self._task_in(job)
         size = evolve(task.size(self.resource), released=job.released.get(self.key))
-        own.task, own.memory_max = size, task.memory_max * (self.resource is Resource.MEMORY)
+        own.task = size
         status = Status(
             desired=size.reserved,
             running=size.reserved,

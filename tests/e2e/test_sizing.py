@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import sys
 import time
 
 import pytest
@@ -30,11 +31,11 @@ job "NAME" {
       driver = "raw_exec"
       config {
         command = "/bin/sh"
-        args    = ["-c", "test $NOMAD_MEMORY_LIMIT -ge NEEDS && exec sleep 900"]
+        args    = ["-c", SCRIPT]
       }
       resources {
         cpu    = 20
-        memory = 500
+        memory = RESERVES
       }
       logs {
         max_files     = 1
@@ -66,8 +67,9 @@ class Cluster:
         self.nomad, self.agent, self.sources = nomad, agent, []
         agent.env["NOMAD_TOKEN"] = nomad.token(documented_rights())
 
-    def run(self, name, *, needs=0):
-        source = JOB.replace("NAME", name).replace("NEEDS", str(needs))
+    def run(self, name, script="exec sleep 900", *, reserves=500):
+        source = JOB.replace("NAME", name).replace("RESERVES", str(reserves))
+        source = source.replace("SCRIPT", json.dumps(script))
         job = self.nomad.call("PUT", "/v1/jobs/parse", {"JobHCL": source})
         submission = {"Source": source, "Format": "hcl2"}
         self.nomad.call("PUT", "/v1/jobs", {"Job": job, "Submission": submission})
@@ -128,7 +130,11 @@ def cluster(start_nomad, agent):
 def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_is_undone(cluster):
     nomad, agent = cluster.nomad, cluster.agent
     source = cluster.run("web")
-    cluster.run("fragile", needs=400)
+    cluster.run("fragile", "test $NOMAD_MEMORY_LIMIT -ge 400 && exec sleep 900")
+    signal_file = agent.directory / "more"
+    takes_70_mb = "import time; x = b'x' * (64 << 20); time.sleep(900)"
+    waits = f"until test -e {signal_file}; do sleep 0.2; done"
+    cluster.run("hungry", f'{waits}; exec {sys.executable} -IS -c "{takes_70_mb}"', reserves=60)
     cluster.run("cached")
     nomad.call("PUT", "/v1/job/web/scale", {"Count": 2, "Target": {"Group": "app"}})
     cluster.rolls_out("web", version=1, count=2)
@@ -150,6 +156,11 @@ def test_a_task_is_advised_then_resized_then_grown_and_a_resize_that_breaks_one_
     before, broken, after = cluster.sizes("fragile")
     assert (before, after) == (500, 500)
     assert broken < 400
+
+    # It has no history, so only the kernel's kill can tell that it needs more.
+    signal_file.touch()
+    cluster.rolls_out("hungry", version=1, count=1)
+    assert cluster.sizes("hungry") == [60, 92]
 
     # Use is read every five minutes, so the rise comes as history to an agent that starts anew.
     rose = time.time() - 1800

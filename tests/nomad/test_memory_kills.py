@@ -6,6 +6,7 @@ from autoscaler.net.connection_pools import Pools
 from autoscaler.net.http import Client
 from autoscaler.nomad import memory_kills
 from autoscaler.nomad.client import NomadClient
+from autoscaler.nomad.task_sizes import tasks_of
 from tests.support.fake_job_reads import FakeJobReads, a_task, kill
 
 
@@ -37,3 +38,26 @@ async def test_kills_are_at_the_limit_of_their_allocation_with_or_without_a_filt
 )
 def test_a_run_counts_as_its_parent(job, kind, parent):
     assert memory_kills.parent_of(job, kind) == parent
+
+
+@pytest.mark.parametrize(
+    ("before", "driver", "counts"),
+    [
+        (["Started"], "raw_exec", True),
+        (["Restart Signaled", "Started"], "raw_exec", True),
+        (["Started", "Killing"], "raw_exec", False),
+        (["Started", "Restart Signaled"], "raw_exec", False),
+        (["Started"], "docker", False),
+    ],
+)
+async def test_an_unexplained_sigkill_counts_only_under_raw_exec(before, driver, counts):
+    nomad, pools, task = FakeJobReads(), Pools(), a_task() | {"Driver": driver}
+    ended = {"Type": "Terminated", "Details": {"oom_killed": "false", "signal": "9"}}
+    events = [*({"Type": each} for each in before), ended]
+    nomad.add("web", task)[0]["TaskStates"] = {"server": {"Events": events}}
+    with nomad.on_loopback() as address:
+        client = NomadClient(Client(pools, Route(address=Address.parse(address))))
+        found = await memory_kills.read(client, "default")
+    await pools.close_idle()
+    (spec,) = tasks_of({"ID": "web", "TaskGroups": [{"Name": "app", "Tasks": [task]}]})
+    assert len(spec.memory_kills(found.get(spec.key, ()))) == counts

@@ -4,7 +4,7 @@ import math
 
 from autoscaler.decide.sizing.profile import Profile
 from autoscaler.decide.sizing.usage import Usage
-from autoscaler.decide.sizing.values import STEP, Confidence, Resource, SizingRule, TaskSize
+from autoscaler.decide.sizing.values import STEP, Confidence, SizingRule, TaskSize
 from autoscaler.text.duration import span
 
 NO_SAMPLE = "there is no recent sample of its use"
@@ -27,8 +27,9 @@ def missing(usage: Usage, use: Profile, task: TaskSize, rule: SizingRule, now: f
         return (
             f"it has {_about(usage.history)} of the {span(rule.evaluate_after)} of history needed"
         )
-    if use.peak == 0 and usage.resource is Resource.MEMORY:
-        return "its samples of memory are all zero"
+    # As from a driver that does not measure it.
+    if use.peak == 0:
+        return "its samples are all zero"
     gaps = _too_few_runs(usage, rule) if task.runs_to_an_end else _gaps(usage, rule)
     return gaps or _too_new(usage, use, task, rule)
 

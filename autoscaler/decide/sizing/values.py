@@ -50,6 +50,8 @@ class Kill(NamedTuple):
     time: float
     limit: int
     """What it was allowed then."""
+    is_reported: bool = True
+    """False for a SIGKILL that Nomad did not send and gives no cause for."""
 
 
 @frozen(kw_only=True)

@@ -26,7 +26,8 @@ NAMESPACES_PATH = "/v1/namespaces"
 WITH_TASK_POLICIES = "any TaskGroups as g { any g.Tasks as t { t.ScalingPolicies is not empty } }"
 WITH_KILLS = (
     "any TaskStates as _, state { any state.Events as event "
-    '{ "oom_killed" in event.Details and event.Details.oom_killed == "true" } }'
+    '{ ("oom_killed" in event.Details and event.Details.oom_killed == "true") '
+    'or ("signal" in event.Details and event.Details.signal == "9") } }'
 )
 NO_STATS: Json = {"ResourceUsage": {"CpuStats": {}, "MemoryStats": {}}, "Timestamp": 0}
 

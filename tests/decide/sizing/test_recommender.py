@@ -55,7 +55,8 @@ def test_small_tasks_keep_a_floor_but_do_not_grow_to_it():
     assert idle.size(300, is_sidecar=True) == 64
     assert idle.advice(300).reason == "its use peaks at 2 MB, and no task is cut below 32 MB"
     assert level(MEMORY, 40).size(300) == 48
-    assert [level(CPU, 0).size(each) for each in (500, 1)] == [20, 1]
+    assert [level(CPU, 0.1).size(each) for each in (500, 1)] == [20, 1]
+    assert level(CPU, 0).size(500) == 500
 
 
 def test_memory_rises_on_one_sample_and_cpu_after_half_an_hour():
@@ -227,7 +228,7 @@ LACKING = {
     "its last sample is 16m old": [100] * 2 * DAY + [None] * 3,
     "8% of its samples of the last 24h are missing": [100] * WEEK + [None] * 2 * HOUR + [100],
     "43% of its samples are missing": [100] * 2 * DAY + [None] * 3 * DAY + [100] * 2 * DAY,
-    "its samples of memory are all zero": [0] * 2 * DAY,
+    "its samples are all zero": [0] * 2 * DAY,
 }
 
 
