@@ -86,7 +86,7 @@ class JobResizer:
         if last and not undoes and last.is_tried_again(action.count, self.run.runtime.now()):
             return Skipped(reason=f"it was killed at {last.after} MB too, and can have no more")
         # What a resize of ours has broken is no failed release, and is ours to mend.
-        mends = last and last.failure and await self._is_still_ours(last, versions, undoes)
+        mends = last and last.failure and await self._is_still_ours(last, versions, action)
         if not (mends and undoes) and (why := await self._release_in_the_way(head, bool(mends))):
             return Skipped(reason=why)
         update = JobUpdate(nomad, self.key.namespace, head)
@@ -99,12 +99,14 @@ class JobResizer:
             return skipped
         return _Ready(update, resized(job, self.key, self.resource, action.count), source)
 
-    async def _is_still_ours(self, resize: Resize, versions: Sequence[Json], undoes: bool) -> bool:
+    async def _is_still_ours(
+        self, resize: Resize, versions: Sequence[Json], action: Action
+    ) -> bool:
         """Whether the job has since changed only in counts, and by our putting the size back.
 
-        An undo also passes over other sizes, since the harm that it ends can fail their resizes.
+        While the size that did harm stands, other sizes may differ: it can fail their resizes too.
         """
-        specs = []
+        specs, stands = [], action.basis.desired == resize.after
         for each in versions:
             head = api.structure(each, api.JobHead, "job")
             if head.version < resize.version or head.create_index != resize.job_created:
@@ -112,7 +114,7 @@ class JobResizer:
             sizes = {t.size(self.resource).reserved for t in tasks_of(each) if t.key == self.key}
             if sizes.isdisjoint((resize.before, resize.after)):
                 return False
-            plain = without_sizes(each) if undoes else resized(each, self.key, self.resource, 0)
+            plain = without_sizes(each) if stands else resized(each, self.key, self.resource, 0)
             specs.append((await overwrites.read_version(plain)).spec)
         return bool(specs) and all(each == specs[0] for each in specs)
 

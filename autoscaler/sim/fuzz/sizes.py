@@ -11,8 +11,8 @@ from autoscaler.sim.scenario.timed_blocks import FAULTS, POOL_CALLS
 
 STORM = 900
 """Seconds within which every fault ends, and every event and change of use happens."""
-CALM = 1800
-"""Enough for a task to be grown, step by step, until it is no longer killed."""
+CALM = 2700
+"""Enough for a task to be grown step by step, and for half an hour of a surge to be read."""
 _TTL = 120
 _MOST = 8192
 _RESOURCES = (("memory",), ("memory",), ("cpu",), ("cpu", "memory"), ("cpu", "memory"))
