@@ -104,7 +104,7 @@ class JobResizer:
     ) -> bool:
         """Whether the job has since changed only in counts, and by our putting the size back.
 
-        While the size that did harm stands, other sizes may differ: it can fail their resizes too.
+        While the harmful size stands, other sizes may differ: it can fail their resizes too.
         """
         specs, stands = [], action.basis.desired == resize.after
         for each in versions:
