@@ -75,6 +75,7 @@ class World:
         self.nomad.before_scale = self.watchers.scaling
         self.nomad.before_fail = self.watchers.failing
         self.sizes = SimSizes(scenario, self.by_key, self.nomad, self.watchers, seed)
+        self.nomad.answers_plans = bool(self.sizes.uses)
         usage = UsageSource(self.sizes.uses.values(), scenario)
         self.prometheus = sources.SimPrometheus(self.services.values(), usage, scenario.start)
         settings = (each.config.dynamic_application_sizing for each in scenario.setups)

@@ -105,9 +105,10 @@ async def test_the_source_is_kept_only_if_it_is_sent_again(clock, nomad, client)
     assert await source(nomad) == "first"
 
 
-async def test_a_tag_stays_with_the_version_that_it_was_given(clock, nomad, real, client):
-    if not real or nomad.version < (1, 9):
-        pytest.skip("tags came with Nomad 1.9, and are not simulated")
+@pytest.mark.parametrize("kind", ["real"])
+async def test_a_tag_stays_with_the_version_that_it_was_given(clock, nomad, client):
+    if nomad.version < (1, 9):
+        pytest.skip("tags came with Nomad 1.9")
     await submit(nomad)
     path = "/v1/job/web/versions/golden/tag"
     params = {"namespace": nomad.namespace}

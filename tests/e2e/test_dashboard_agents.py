@@ -60,7 +60,7 @@ def test_a_restart_without_nomad_does_not_deny_the_policies(page, agents, nomad)
     expect(page.locator(".listing")).to_contain_text(UNREAD)
     assert_fits_a_phone(page)
     page.get_by_role("link", name="Report").click()
-    expect(page.locator(".usage")).to_contain_text("default/job00/app")
+    expect(page.locator(".listing .usage")).to_contain_text("default/job00/app")
     assert_fits_a_phone(page)
 
     agent.stop()

@@ -292,7 +292,14 @@ def test_a_dry_run_writes_nothing(calls):
         (1, True),
         (5, True),
     }
-    assert {call.kind for call in calls} == {"list", "describe", "nodes", "query", "pauses"}
+    assert {call.kind for call in calls} == {
+        "list",
+        "search",
+        "describe",
+        "nodes",
+        "query",
+        "pauses",
+    }
     assert {call.request.method for call in calls if call.kind == "pauses"} == {"GET"}
 
 

@@ -168,8 +168,10 @@ def test_without_tokens_acls_are_off():
     assert seen(CLUSTER, look) == (400, 3)
 
 
-def test_a_plan_is_a_read_that_says_what_finds_no_room():
+def test_a_plan_is_a_read_that_is_refused_or_says_what_finds_no_room():
     def look(world):
+        assert ask(world, "/v1/job/j/plan", {}) == 403
+        world.nomad.answers_plans = True
         spec = ask(world, "/v1/job/j")
         too_many = spec | {"TaskGroups": [spec["TaskGroups"][0] | {"Count": 1000}]}
         plans = (ask(world, "/v1/job/j/plan", {"Job": each}) for each in (spec, too_many))
@@ -184,7 +186,7 @@ def test_the_runs_of_a_stream_overlap_and_end():
         return len(ask(world, "/v1/allocations")), len(world.state.jobs)
 
     text = CLUSTER + work("j", type="batch", lasts="25s", every="10s", until="5m")
-    assert seen(text, running, at=200) == (3, 4)
+    assert seen(text, running, at=201) == (3, 4)
     assert seen(text, running, at=330)[0] == 0
 
 

@@ -151,6 +151,9 @@ class Nomad:
         group = job.group.spec | {"Count": job.desired if count is None else count}
         if cpu is not None:
             group["Tasks"] = [task(CPU=cpu)]
+        # Nomad has merged the job's earlier block into the group's, which would win.
+        if "Update" in fields:
+            group["Update"] = fields["Update"]
         self._submit(job.stored.spec | {"TaskGroups": [group]} | fields, deploying)
 
     def finish_deployment(self, job):

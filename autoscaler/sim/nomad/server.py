@@ -101,6 +101,8 @@ class SimNomad:
     its capabilities on VARIABLES. More capabilities may follow a namespace's policy. Without any
     token, ACLs are off."""
     nodes: NodeRoutes | None = None
+    answers_plans: bool = True
+    """If not, no token has that right, and the agent's own placement model is all that it has."""
     stats: Callable[[SimAllocation], Json] = lambda allocation: NO_STATS
     on_scale: Callable[[SimTaskGroup, Json], None] = lambda group, event: None
     before_scale: Callable[[SimJob], None] = lambda job: None
@@ -294,6 +296,8 @@ class SimNomad:
     def _job(self, request: Request, namespace: str, name: str, action: str) -> Response:
         writes = request.method != "GET"
         if writes and action == "plan":
+            if not self.answers_plans:
+                raise _Error(403, "Permission denied")
             self._require_or_submit(request, namespace, "plan-job")
             return json_reply(plans.plan(self.state, request.json()["Job"]))
         if action == "submission" and not writes:
