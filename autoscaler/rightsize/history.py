@@ -14,7 +14,7 @@ from autoscaler.decide.sizing.values import STEP, Resource, Sample, TaskKey
 from autoscaler.rightsize.inventory import Task
 from autoscaler.rightsize.observations import Observed, Take
 from autoscaler.sdk import PluginError, Query
-from autoscaler.sources.prometheus.source import Prometheus, Samples
+from autoscaler.sources.prometheus.api import QueryApi, Samples
 from autoscaler.tasks.concurrency import for_each
 from autoscaler.tasks.deadline import Failed, bounded
 from autoscaler.vertical import usage_queries
@@ -66,7 +66,7 @@ class _Batch:
 class History:
     """One reading of a period, whose ends are multiples of `STEP`."""
 
-    source: Prometheus
+    source: QueryApi
     settings: ApplicationSizing
     start: float
     end: float

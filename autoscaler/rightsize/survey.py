@@ -15,7 +15,7 @@ from autoscaler.rightsize.observations import Observed
 from autoscaler.rightsize.savings import Price, Rates
 from autoscaler.rightsize.views import Chart, Findings, TaskLine
 from autoscaler.rightsize.wording import counted
-from autoscaler.sources.prometheus.source import Prometheus
+from autoscaler.sources.prometheus.api import QueryApi
 from autoscaler.tasks.deadline import Failed, bounded
 
 # The part of the progress bar that is for reading the jobs.
@@ -43,7 +43,7 @@ class Request:
 async def survey(
     request: Request,
     nomad: NomadClient,
-    source: Prometheus | None,
+    source: QueryApi | None,
     now: float,
     progress: Callable[[float], None],
 ) -> Findings:

@@ -14,6 +14,7 @@ from autoscaler.sdk import Config
 
 LOGIN_KEYS = ("address", "basic_auth_user", "basic_auth_password", "header_*")
 LOAD_KEYS = ("rate_per_sec", "rate_burst", "max_connections")
+BATCH_KEY = "batch_queries"
 TLS_KEYS = ("ca_cert", "client_cert", "client_key", "skip_verify")
 # Enough for 1,000 policies at 10 s whose queries take 7 s, or for 10,000 at 1 s.
 MAX_CONNECTIONS = 1024
@@ -103,6 +104,10 @@ def check_length(query: str) -> None:
 
 def max_connections(config: Config, default: int = MAX_CONNECTIONS) -> int:
     return settings.integer(config, "max_connections", least=1) or default
+
+
+def batches_queries(config: Config) -> bool:
+    return settings.flag(config, BATCH_KEY, default=True)
 
 
 def own_headers(config: Config) -> dict[str, str]:

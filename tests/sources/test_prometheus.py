@@ -4,11 +4,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from autoscaler.sdk import PluginError, Point, Query
-from autoscaler.sources.prometheus.settings import parse
-from autoscaler.sources.prometheus.source import Prometheus
-from tests.support.clients import QUERIES, http_client
+from tests.support.clients import prometheus_source
 from tests.support.wire import answer
-from tests.support.world import PROMETHEUS
 
 TEXT = 'rate(x{a="b&c+d", e=~"é.*"}[1m])'
 RANGE = Query(text=TEXT, start=40, end=100)
@@ -21,7 +18,7 @@ def reply(world, kind, result, **more):
 
 @pytest.fixture
 async def source(world):
-    return Prometheus(http_client(world, PROMETHEUS), QUERIES)
+    return prometheus_source(world)
 
 
 async def test_a_range_and_an_instant_query(world, source):
@@ -75,7 +72,6 @@ async def test_a_warning_is_logged_once(world, source):
 
 
 async def test_an_authorization_header_beats_basic_auth(world):
-    config = {"address": PROMETHEUS, "basic_auth_user": "a", "header_authorization": "Bearer t"}
-    headers = parse(config).connection.headers
-    await Prometheus(http_client(world, PROMETHEUS, headers), QUERIES).query(RANGE)
+    source = prometheus_source(world, basic_auth_user="a", header_authorization="Bearer t")
+    await source.query(RANGE)
     assert world.wire.requests[0].headers.get_list("Authorization") == ["Bearer t"]

@@ -8,14 +8,21 @@ from autoscaler.nomad.client import NomadClient
 from autoscaler.nomad.metrics import NomadMetrics
 from autoscaler.nomad.nodes import NodeClient
 from autoscaler.sdk import Query
+from autoscaler.sources.prometheus import source as prometheus
 from autoscaler.tasks.threads import inline
-from tests.support.world import NOMAD
+from tests.support.fake_server import driver_kit
+from tests.support.world import NOMAD, PROMETHEUS
 
 QUERIES = Budget("queries", 1024)
 
 
 def http_client(world, address, headers=None):
     return Client(Pools(world.wire.connect), Route(address=Address.parse(address)), headers or {})
+
+
+def prometheus_source(world, **config):
+    kit = driver_kit(Pools(world.wire.connect), now=world.now)
+    return prometheus.connect({"address": PROMETHEUS} | config, kit)
 
 
 def nomad_client(world):

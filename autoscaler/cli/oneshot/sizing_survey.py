@@ -18,6 +18,7 @@ from autoscaler.rightsize.savings import Price
 from autoscaler.rightsize.survey import Request, survey
 from autoscaler.rightsize.views import Findings
 from autoscaler.sdk import PluginError
+from autoscaler.sources.prometheus.api import QueryApi
 from autoscaler.sources.prometheus.source import Prometheus
 
 OF_THE_FLAG = "-prometheus"
@@ -52,9 +53,9 @@ async def find(
     return evolve(found, gaps=tuple(map(redact, found.gaps)), notes=tuple(map(redact, found.notes)))
 
 
-def _choose(name: str | None, loaded: Loaded) -> Prometheus | None:
+def _choose(name: str | None, loaded: Loaded) -> QueryApi | None:
     sources = loaded.plugins.sources
-    able = {key: each for key, each in sources.items() if isinstance(each, Prometheus)}
+    able = {key: each.api for key, each in sources.items() if isinstance(each, Prometheus)}
     listed = ", ".join(f'"{each}"' for each in able)
     if name is None and len(able) > 1:
         raise PluginError(f"the config has several Prometheus apms; give -source one of {listed}")

@@ -1,41 +1,18 @@
-"""What the agent needs to know of a PromQL query, found without parsing all of it."""
+"""Finds the selectors of a query, to ask when their samples were taken.
+
+It takes tokens and no parser, since it must also read dialects such as MetricsQL.
+"""
 
 import math
 import re
 from collections.abc import Iterator
 
-# A string that is never closed matches to the end, so that nothing is scanned twice.
-_STRINGS = re.compile(
-    r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | `[^`]*+` | (?P<unclosed>["'`].*) """,
-    re.VERBOSE | re.DOTALL,
-)
-_CALLED = re.compile(r"\b(\w++)\s*+(?:\(|\b(?:by|without)\b)", re.IGNORECASE)
-# Only PromQL's. A dialect may look at the whole range, as MetricsQL's `range_avg` does.
-_PLAIN = re.compile(
-    r"""
-    (avg|min|max|sum|count|last|present|absent|quantile|stddev|stdvar)(_over_time)?
-    | histogram_(quantile|fraction|avg|count|sum) | i?rate | i?delta | increase | deriv
-    | predict_linear | changes | resets | clamp(_min|_max)? | abs | ceil | floor | round | sqrt
-    | exp | ln | log2 | log10 | sgn | scalar | vector | time | timestamp | hour | minute
-    | day_of_(week|month|year) | month | topk | bottomk | group | label_(replace|join)
-    | by | without | on | ignoring | group_(left|right) | and | or | unless | bool
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
-
-
-def ignores_its_range(query: str) -> bool:
-    """False when in doubt."""
-    code = _STRINGS.sub(lambda found: "#" if found["unclosed"] else '""', query)
-    # `@ start()` names the range, and a comment may hold a quote that hides code.
-    return not re.search("[@#]", code) and all(map(_PLAIN.fullmatch, _CALLED.findall(code)))
-
-
-_STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | `[^`]*+` """
-_MATCHERS = rf""" \{{ (?: {_STRING} | [^"'`{{}}] )*+ \}} """
+STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | `[^`]*+` """
+"""A pattern for `re.VERBOSE`."""
+_MATCHERS = rf""" \{{ (?: {STRING} | [^"'`{{}}] )*+ \}} """
 _TOKEN = re.compile(
     rf"""
-    {_STRING} | \#[^\n]*+ | [0-9.][\w.]*+
+    {STRING} | \#[^\n]*+ | [0-9.][\w.]*+
     | (?i: by | without | on | ignoring | group_left | group_right ) \s*+ \( [^()]*+ \)
     | (?i: and | or | unless | bool | offset | atan2 | group_left | group_right | inf | nan
          | default | if | ifnot | keep_metric_names | limit ) (?![\w:])

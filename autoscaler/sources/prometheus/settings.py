@@ -3,13 +3,21 @@
 from autoscaler.decide.policy import Check
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
-from autoscaler.sources.common_keys import LOGIN_KEYS, Server, own_headers, server
+from autoscaler.sources.common_keys import (
+    BATCH_KEY,
+    LOGIN_KEYS,
+    Server,
+    batches_queries,
+    own_headers,
+    server,
+)
 
 _CONNECTION_KEYS = ("ca_cert", "skip_verify", "max_connections")
 
 
 def parse(config: Config) -> Server:
     """It has no rate limit and no client certificate, so those keys are left out."""
+    batches_queries(config)
     known = {key: config[key] for key in ("address", *_CONNECTION_KEYS) if key in config}
     return server(known, "address", own_headers(config))
 
@@ -21,7 +29,7 @@ def _too_few_points(check: Check, config: Config, wanted: int) -> str | None:
 
 
 def _doubt_about(query: str) -> str | None:
-    # Imported here so that only `validate` loads the parser, and only if there is PromQL.
+    # Imported here so that a command loads the parser only if there is PromQL.
     from autoscaler.sources.prometheus.syntax import doubt_about
 
     return doubt_about(query)
@@ -30,7 +38,7 @@ def _doubt_about(query: str) -> str | None:
 DRIVER = SourceDriver(
     name="prometheus",
     module="autoscaler.sources.prometheus.source",
-    keys=(*LOGIN_KEYS, *_CONNECTION_KEYS),
+    keys=(*LOGIN_KEYS, *_CONNECTION_KEYS, BATCH_KEY),
     check_config=parse,
     doubt_about=_doubt_about,
     honours_step=True,

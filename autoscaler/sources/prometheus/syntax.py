@@ -1,8 +1,8 @@
 """Whether a query parses as PromQL, by the `promql-parser` package.
 
 That is native code which holds the GIL, panics on some durations, takes quadratic time in the depth
-of a query and then overflows its stack. So the agent never calls it: the server's own answer to the
-first query tells it more. For `validate`, what is known to harm the parser is kept from it.
+of a query and then overflows its stack. So what is known to harm it is kept from it. This is for
+`validate`: the server's own answer to the first query tells the agent more.
 """
 
 import re
@@ -10,15 +10,16 @@ import re
 import promql_parser
 import re2
 
+from autoscaler.sources.prometheus.promql import STRING
+
 # The time is quadratic in this, and the stack is linear.
 MOST_OPERATORS = 300
 _LONGEST_CAUSE = 120
 _LONGEST_SECONDS = 2**63 / 1e9  # Prometheus keeps a duration as nanoseconds in 64 bits.
-_STRING = r""" "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+' | `[^`]*+` """
 # A string that is never closed matches to the end, so that nothing is scanned twice.
-_NOT_CODE = re.compile(rf""" {_STRING} | (?P<comment>\#[^\r\n]*+) | ["'`].* """, re.X | re.S)
+_NOT_CODE = re.compile(rf""" {STRING} | (?P<comment>\#[^\r\n]*+) | ["'`].* """, re.X | re.S)
 _REWRITTEN = re.compile(
-    rf""" [=!]~ \s*+ (?P<pattern>{_STRING}) | {_STRING} | ["'`].*
+    rf""" [=!]~ \s*+ (?P<pattern>{STRING}) | {STRING} | ["'`].*
     | (?P<renamed> \b holt_winters (?=\s*+\() ) """,
     re.X | re.S,
 )

@@ -1,0 +1,219 @@
+"""Sends the queries that are due together in one request, and keeps their failures apart.
+
+No task belongs to a batch. Its first caller sends it, and each of the others waits under its own
+deadline. Whoever gets no answer from it asks alone, with the time that was set aside for that.
+
+- A query joins only if its last answer was sound and small. So a new one goes alone once, and one
+  that fails or is huge stays alone.
+- It joins only queries that were about as quick, and only if there would be time to ask again.
+- A server may work through a batch in turn. So batches start small, grow while they are prompt,
+  and shrink when one fails or is late.
+- Some queries fail only in company, or only now and then. So those whose batches keep failing sit
+  out at random, which parts the one at fault from its neighbours.
+"""
+
+import math
+import random
+from collections.abc import Hashable, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import structlog
+import trio
+from attrs import define, field, frozen
+
+from autoscaler.sdk import PluginError, Query, Refused
+from autoscaler.sources.recent import Recent
+
+log = structlog.get_logger(module="sources")
+
+A = TypeVar("A")
+
+_QUICK = 0.25
+# Seconds more than its queries needed alone.
+_LATE_AFTER, _ABANDONED_AFTER = 0.75, 2.0
+_FIRST_SIZE, _LARGEST_SIZE = 4, 256
+_MOST_STRIKES = 8
+# One that spoils more than about a ninth of its batches sits out for ever longer.
+_FORGIVEN = 1 / 8
+
+
+class Seat(NamedTuple):
+    """What a query needs of a batch."""
+
+    group: Hashable
+    """Equal for queries that can go in one request, such as those over the same range."""
+    share: float
+    """How much of a request's room it takes, where 1 is all."""
+
+
+class Sender(Protocol[A]):
+    """What a source does for its batcher. `A` is one query's answer."""
+
+    def seat(self, query: Query, /) -> Seat | None:
+        """None unless it is certain that the query can neither change nor read another's answer."""
+
+    async def alone(self, query: Query, /) -> A:
+        """`Refused` says that the failure is not the query's own."""
+
+    async def together(self, queries: Sequence[Query], /) -> Sequence[A | None]:
+        """An answer for each, or None to have it asked alone. A PluginError is None for all."""
+
+    def is_ordinary(self, answer: A, /) -> bool:
+        """Whether it is complete, and small enough for a batch."""
+
+
+@frozen(kw_only=True)
+class Gathering:
+    """When a source's queries wait for each other."""
+
+    seconds: float
+    """How long the first of a batch waits."""
+    fewest_queries: int
+    """While the source has fewer than this, none waits."""
+
+
+@define
+class _Standing:
+    """How one query has fared."""
+
+    speed: float | None = None
+    """The time that its last answer needed, as `_speed` rounds it. None if it must go alone."""
+    strikes: float = 0.0
+    sits_out: int = 0
+    """How many more times it goes alone."""
+
+
+@define
+class BatchMemory:
+    """What a source's batches have shown. It outlives reloads."""
+
+    standings: Recent[int, _Standing] = field(factory=Recent)
+    """By a hash, since a query's text may be long."""
+    sizes: dict[float, int] = field(factory=dict)
+    """The most queries in a batch, by their speed."""
+
+
+@define
+class _Batch(Generic[A]):
+    speed: float
+    most: int
+    queries: list[Query] = field(factory=list)
+    standings: list[_Standing] = field(factory=list)
+    share: float = 0.0
+    answers: Sequence[A | None] = ()
+    over: trio.Event = field(factory=trio.Event)
+
+
+@define
+class Batcher(Generic[A]):
+    """Asks one source's queries, in batches where it can."""
+
+    _sender: Sender[A]
+    _gathering: Gathering | None
+    """None turns batching off."""
+    _memory: BatchMemory
+    _chance: random.Random
+    _open: dict[Hashable, _Batch[A]] = field(factory=dict)
+
+    async def ask(self, query: Query) -> A:
+        if self._gathering is None or query.step is not None:
+            # A query with a step reads history, which is long and has a range of its own.
+            return await self._sender.alone(query)
+        key = hash((query.text, round(query.end - query.start)))
+        standing = self._memory.standings.get(key, _Standing)
+        if (answer := await self._in_a_batch(query, standing, self._gathering)) is not None:
+            return answer
+        before, standing.speed, began = standing.speed, None, trio.current_time()
+        try:
+            answer = await self._sender.alone(query)
+        except Refused:
+            standing.speed = before
+            raise
+        if self._sender.is_ordinary(answer):
+            standing.speed = _speed(trio.current_time() - began)
+        return answer
+
+    async def _in_a_batch(
+        self, query: Query, standing: _Standing, gathering: Gathering
+    ) -> A | None:
+        if standing.sits_out:
+            standing.sits_out -= 1
+            return None
+        speed = standing.speed
+        if speed is None or len(self._memory.standings) < gathering.fewest_queries:
+            return None
+        left = trio.current_effective_deadline() - trio.current_time()
+        if left < gathering.seconds + speed + _ABANDONED_AFTER + 1.25 * speed:
+            return None
+        if (seat := self._sender.seat(query)) is None:
+            return None
+        batch = self._open.get(key := (speed, seat.group))
+        if batch is None or len(batch.queries) >= batch.most or batch.share + seat.share > 1:
+            batch = self._open[key] = _Batch(speed, self._memory.sizes.get(speed, _FIRST_SIZE))
+        place = len(batch.queries)
+        batch.queries.append(query)
+        batch.standings.append(standing)
+        batch.share += seat.share
+        if place:
+            await batch.over.wait()
+        else:
+            await self._lead(key, batch, gathering.seconds)
+        return batch.answers[place] if batch.answers else None
+
+    async def _lead(self, key: Hashable, batch: _Batch[A], wait: float) -> None:
+        """If it is cancelled, the others ask alone at once."""
+        try:
+            try:
+                await trio.sleep(wait)
+            finally:
+                if self._open.get(key) is batch:
+                    del self._open[key]
+            if len(batch.queries) > 1:
+                await self._send(batch)
+        finally:
+            batch.over.set()
+
+    async def _send(self, batch: _Batch[A]) -> None:
+        began, cause = trio.current_time(), "no answer in time"
+        try:
+            with trio.move_on_after(batch.speed + _ABANDONED_AFTER):
+                batch.answers = await self._sender.together(batch.queries)
+        except Refused:
+            return
+        except PluginError as error:
+            cause = str(error)
+        took = trio.current_time() - began
+        if not batch.answers:
+            # Debug, since the cause may quote the queries of other jobs.
+            log.debug("a batch of queries failed", queries=len(batch.queries), error=cause)
+        self._learn(batch, took)
+
+    def _learn(self, batch: _Batch[A], took: float) -> None:
+        sizes, late = self._memory.sizes, batch.speed + _LATE_AFTER
+        size, now = len(batch.queries), sizes.get(batch.speed, _FIRST_SIZE)
+        if not batch.answers or took > late:
+            sizes[batch.speed] = min(now, max(size // 2, 2))
+            for standing in batch.standings:
+                self._strike(standing, was_answered=bool(batch.answers))
+            return
+        if took < late / 2:
+            sizes[batch.speed] = min(max(now, 2 * size), _LARGEST_SIZE)
+        speed = min(batch.speed, _speed(took))
+        for standing, answer in zip(batch.standings, batch.answers, strict=True):
+            if answer is None:
+                self._strike(standing, was_answered=False)
+            else:
+                standing.speed = speed if self._sender.is_ordinary(answer) else None
+                standing.strikes = max(standing.strikes - _FORGIVEN, 0)
+
+    def _strike(self, standing: _Standing, *, was_answered: bool) -> None:
+        standing.strikes = min(standing.strikes + 1, _MOST_STRIKES)
+        standing.sits_out = self._chance.randint(0, int(2**standing.strikes) - 2)
+        if was_answered:
+            # Only its own time can tell whether it is the slow one.
+            standing.speed = None
+
+
+def _speed(seconds: float) -> float:
+    """A quarter of a second, a half, one, two and so on, whichever is enough."""
+    return _QUICK if seconds <= _QUICK else math.exp2(math.ceil(math.log2(seconds)))

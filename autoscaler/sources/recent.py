@@ -1,0 +1,33 @@
+"""A cache that forgets what is no longer asked for, such as the queries of policies that went."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+import trio
+from attrs import define, field
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_KEPT_FOR = 3600.0
+_MOST = 100_000
+
+
+@define
+class Recent(Generic[K, V]):
+    """A value is kept for one to two hours after its last use, or less if there are too many."""
+
+    _used: dict[K, V] = field(factory=dict)
+    _used_before: dict[K, V] = field(factory=dict)
+    _turns_at: float = -math.inf
+
+    def __len__(self) -> int:
+        return len(self._used) + len(self._used_before)
+
+    def get(self, key: K, make: Callable[[], V]) -> V:
+        if (now := trio.current_time()) >= self._turns_at or len(self._used) >= _MOST:
+            self._used, self._used_before, self._turns_at = {}, self._used, now + _KEPT_FOR
+        if (value := self._used.get(key)) is None:
+            value = self._used[key] = self._used_before.pop(key, None) or make()
+        return value
