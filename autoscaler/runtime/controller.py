@@ -40,6 +40,7 @@ class PolicyRun:
 
     async def next_tick(self) -> None:
         """Wait until one is due, or the policy is woken."""
+        self.state.ticks.gather(len(self.runtime.store.states))
         with self.state.waits.on("its next tick"):
             await self.scheduler.sleep_until(self.state.ticks.due, self.state.ticks.sleeper)
 

@@ -12,6 +12,9 @@ _STARVED_AFTER = 30.0
 # Policies that tick together share the waking of the agent and of the servers that it asks, which
 # saves about a third of their CPU.
 _SLOT = 1 / 8
+# Only queries that are due together can share a request, so a fleet's ticks fall on wider slots.
+_WIDE_SLOTS = (1, 1 / 2, 1 / 4)
+_FEWEST_TO_WIDEN, _MOST_IN_A_WIDE_SLOT = 30, 100
 
 
 @define
@@ -39,6 +42,16 @@ class Ticks:
         # A slot's middle, so that in a simulation no tick ties with an event at a round time.
         slot = ((now + (interval * phase - wall) % interval) // _SLOT + 0.5) * _SLOT
         return cls(interval, slot if slot >= now else slot + _SLOT)
+
+    def gather(self, policies: int) -> None:
+        """Move the phase on to the widest slot that suits an agent with so many policies."""
+        if policies < _FEWEST_TO_WIDEN:
+            return
+        widest = self.interval * min(_MOST_IN_A_WIDE_SLOT / policies, 0.1)
+        for slot in _WIDE_SLOTS:
+            if slot <= widest and self.interval % slot == 0:
+                self.due = math.ceil((self.due - _SLOT / 2) / slot) * slot + _SLOT / 2
+                return
 
     def resume(self, fresh: "Ticks") -> None:
         """Carry on under a new task, and perhaps a new interval."""

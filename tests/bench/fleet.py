@@ -1,6 +1,7 @@
 """The jobs of the scale benchmark, and the load that Prometheus sees on them."""
 
 import random
+import re
 import time
 
 from tests.bench.rig import job
@@ -10,6 +11,15 @@ SWING_SECONDS = 60
 # One job in so many swings between one instance and two.
 _SWINGING = 20
 _TARGET = 70
+# Each gives about the same number. The last cannot be merged with those of other jobs.
+_QUERIES = (
+    "avg(load{JOB})",
+    'sum(rate(requests_total{JOB, code="200"}[1m]))',
+    "100 * sum(load{JOB}) / sum(capacity{JOB})",
+    "max(avg_over_time(load{JOB}[1m]))",
+    "sum(load{JOB}) or vector(0)",
+)
+_NAMED = re.compile(r"service-([0-9]+)")
 
 
 def name(number):
@@ -17,7 +27,14 @@ def name(number):
 
 
 def query(number):
-    return f'avg(load{{service="{name(number)}"}})'
+    return _QUERIES[number % len(_QUERIES)].replace("JOB", f'service="{name(number)}"')
+
+
+def asked_about(text):
+    """The numbers of the jobs that a request evaluates, alone or in a batch."""
+    # The agent also asks when samples were taken, which is no evaluation.
+    lines = (line for line in text.split("\n") if "timestamp(" not in line)
+    return {int(number) for line in lines for number in _NAMED.findall(line)}
 
 
 def swings(number):
@@ -53,4 +70,10 @@ class Load:
                     self._wanted[number] = wanted
                     self.changes.append((number, now, wanted))
                 value *= 2 if wanted == 2 else 0.5
-            yield f'load{{service="{name(number)}"}}', round(value, 2)
+            own, text = f'service="{name(number)}"', _QUERIES[number % len(_QUERIES)]
+            if "requests_total" in text:
+                yield f'requests_total{{{own},code="200"}}', round(now % 1e6 * _TARGET * 0.8)
+            else:
+                yield f"load{{{own}}}", round(value, 2)
+            if "capacity" in text:
+                yield f"capacity{{{own}}}", 100

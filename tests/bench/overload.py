@@ -64,16 +64,16 @@ def watch(title, agent, proxy, queries, seconds, midway=lambda: None):
 def measure(rig, load, options):
     rig.start_nomad(lifted=False)
     grow(rig, load, options.healthy)
-    healthy = [fleet.query(number) for number in range(options.healthy)]
-    proxy = SlowProxy(rig.prometheus.address, options.delay)
+    healthy = range(options.healthy)
+    proxy = SlowProxy(rig.prometheus.address, options.delay, fleet.asked_about)
     with rig.agent(OURS, source=proxy.address) as agent:
         agent.wait_until_healthy()
         time.sleep(3 * fleet.INTERVAL)
         watch("Slow", agent, proxy, healthy, 30)
 
-        proxy.hangs = lambda query: True
+        proxy.hangs = lambda job: True
         time.sleep(options.outage)
-        proxy.hangs, ended = lambda query: False, time.time()
+        proxy.hangs, ended = lambda job: False, time.time()
         time.sleep(2 * fleet.INTERVAL)
         firsts = [
             min((t for t in proxy.answered[q] if t > ended), default=math.inf) for q in healthy
@@ -81,8 +81,8 @@ def measure(rig, load, options):
         print(f"After the hang: all were answered within {max(firsts) - ended:.1f} s")
         watch("From then on", agent, proxy, healthy, 30)
 
-        size, known = options.healthy + options.hanging, set(healthy)
-        proxy.hangs, began = lambda query: query not in known, time.time()
+        size = options.healthy + options.hanging
+        proxy.hangs, began = lambda job: job not in healthy, time.time()
         grow(rig, load, size)
         print(f"Registering took {time.time() - began:.0f} s")
         time.sleep(max(began + 60 - time.time(), 0))

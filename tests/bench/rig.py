@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import json
 import math
 import os
 import re
@@ -28,6 +29,15 @@ SCRAPE_SECONDS = 5
 _COUNTERS = re.compile(
     r"^(nomad_nomad_(?:rpc_(?:job|scaling|variables|event)|agent_http_(exceeded)).*) (\S+)$", re.M
 )
+_RIGHTS = """
+namespace "default" {
+  policy       = "scale"
+  capabilities = ["list-jobs", "read-job"]
+  variables {
+    path "nomad-autoscaler/*" { capabilities = ["write", "read", "list", "destroy"] }
+  }
+}
+"""
 
 
 def job(name, count, scaling):
@@ -43,24 +53,29 @@ def job(name, count, scaling):
 
 
 class Rig:
-    """Prometheus calls `gauges.items()` at each scrape."""
+    """Prometheus calls `gauges.items()` at each scrape.
 
-    def __init__(self, directory, gauges, scrape_seconds=SCRAPE_SECONDS):
+    `secure` gives both servers TLS, and Nomad ACLs, and runs each agent under a lock.
+    """
+
+    def __init__(self, directory, gauges, scrape_seconds=SCRAPE_SECONDS, *, secure=False):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self.directory, self.queries = directory, QueryLog(directory / "queries.log")
-        self.nomad, self._lifted, self._allocations = Nomad(directory), None, 0
+        self.nomad = Nomad(directory, acls=secure, secure=secure)
+        self._lifted, self._allocations = None, 0
         self._counts, self._last_counts, self._counting = Counter(), {}, threading.Lock()
         # From an address of its own, so that the rig and an agent share no connection limit.
         self.nomad.http = httpx.Client(
             base_url=self.nomad.address,
-            transport=httpx.HTTPTransport(local_address="127.0.0.2"),
+            transport=httpx.HTTPTransport(local_address="127.0.0.2", verify=self.nomad.tls),
             timeout=120,
         )
         self.prometheus = Prometheus(
             directory,
             None,
             gauges=gauges,
+            secure=secure,
             scrape_interval=f"{scrape_seconds}s",
             query_log_file=str(self.queries.path),
         )
@@ -135,19 +150,32 @@ class Rig:
         self.nomad.close()
 
 
+def _credentials(rig):
+    files = {"ca_cert": "ca", "client_cert": "cli", "client_key": "cli-key"}
+    keys = {key: f"{rig.directory}/{name}.pem" for key, name in files.items()}
+    keys |= {"token": rig.nomad.token(_RIGHTS), "tls_server_name": "server.global.nomad"}
+    return "\n".join(f'{key} = "{value}"' for key, value in keys.items())
+
+
 class Agent:
     """Both agents get the same config, and are watched only from outside."""
 
     def __init__(self, rig, command, more_config, source):
         port, self._rig = free_port(), rig
+        secure = rig.nomad.secure
+        trust = {"ca_cert": f"{rig.directory}/prometheus-ca.pem"} if secure else {}
         config = rig.directory / f"agent-{port}.hcl"
         config.write_text(f"""
 http {{ bind_port = {port} }}
-nomad {{ address = "{rig.nomad.address}" }}
+nomad {{
+  address = "{rig.nomad.address}"
+  {_credentials(rig) if secure else ""}
+}}
+high_availability {{ enabled = {json.dumps(secure)} }}
 telemetry {{ prometheus_metrics = true }}
 apm "prometheus" {{
   driver = "prometheus"
-  config = {{ address = "{source}" }}
+  config = {json.dumps({"address": source} | trust)}
 }}
 {more_config}
 """)

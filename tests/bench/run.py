@@ -17,6 +17,7 @@ _STEADY_AFTER = 55
 _SCRAPE, _SCRAPE_EVERY = "/v1/metrics?format=prometheus", 10
 # What the dashboard's first page asks for, and how often.
 _DASHBOARD, _DASHBOARD_EVERY = "/v1/policies?q=&severity=&offset=0&limit=50", 2
+_ASKED_AGAIN_WITHIN = 0.5
 MB = 1e6
 
 
@@ -43,7 +44,8 @@ def repeating(seconds, call):
 class Run:
     def __init__(self, rig, load, agent):
         self.rig, self.load, self.agent = rig, load, agent
-        self.queries = defaultdict(list)
+        self.queries, self.requests = defaultdict(list), []
+        """By job, when Prometheus answered its query; and when it answered any request."""
         self.connections, self.scrapes, self.polls = [], [], []
 
     def measure(self, steady_seconds):
@@ -59,9 +61,10 @@ class Run:
             reloading = time.time()
             figures["reload_s"] = self.reload()
             self._pass(2 * fleet.INTERVAL)
-        firsts = [self.queries.get(fleet.query(n), [math.inf])[0] for n in range(self.load.size)]
+        firsts = [(self.queries[n] or [math.inf])[0] for n in range(self.load.size)]
         figures["all_evaluated_s"] = max(firsts) - self.agent.started
         done = sum(steady[0] <= t < steady[1] for times in self.queries.values() for t in times)
+        requests = sum(steady[0] <= each < steady[1] for each in self.requests)
         spent = {key: (after[key] - before[key]) / (done or math.nan) for key in before}
         calm, reactions = self.lateness(steady, steady), self._reactions(steady[0], watched[1])
         reloaded = self.lateness(steady, (reloading, reloading + fleet.INTERVAL))
@@ -80,6 +83,7 @@ class Run:
                 "reaction_p99_s": quantile(reactions, 0.99),
                 "total_cpu_ms": sum(cpu.values()),
                 "nomad_requests": spent["requests"],
+                "prometheus_requests": requests / (done or math.nan),
                 "peak_rss_mb": self.agent.take_peak_rss() / MB,
                 "nomad_connections": max(each[0] for each in self.connections),
                 "prometheus_connections": max(each[1] for each in self.connections),
@@ -118,7 +122,7 @@ class Run:
                     "slowest_poll_s": max(self.polls),
                     "nomad_connections": max(each[0] for each in self.connections),
                 }
-                for each in (self.connections, self.scrapes, self.polls):
+                for each in (self.connections, self.scrapes, self.polls, self.requests):
                     each.clear()
                 for times in self.queries.values():
                     times[:] = [each for each in times if each < calm[1] or each > began]
@@ -138,7 +142,7 @@ class Run:
     def lateness(self, calm, window):
         # A job that swings is left out: a scale call may bring queries of its own, or skip some.
         still = (number for number in range(self.load.size) if not fleet.swings(number))
-        policies = [self.queries[fleet.query(number)] for number in still]
+        policies = [self.queries[number] for number in still]
         return Lateness.of(policies, fleet.INTERVAL, calm, window)
 
     def _time(self, method, path):
@@ -163,7 +167,10 @@ class Run:
         time.sleep(max(seconds, 0))
         window = began, time.time()
         for query, when in self.rig.queries.take():
-            self.queries[query].append(when)
+            self.requests.append(when)
+            for times in map(self.queries.__getitem__, fleet.asked_about(query)):
+                if not times or when - times[-1] > _ASKED_AGAIN_WITHIN:
+                    times.append(when)
         return window
 
     def _wait_until_all_evaluated(self):

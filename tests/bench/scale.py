@@ -1,4 +1,4 @@
-"""Measures the agent, and a peer beside it, with up to ten thousand policies."""
+"""Measures the agent, and a peer beside it, with up to twenty thousand policies."""
 
 import argparse
 import contextlib
@@ -28,6 +28,7 @@ ROWS = {
     "prometheus_cpu_ms": ("Prometheus, ms", "{:.2f}"),
     "total_cpu_ms": ("All three, ms", "{:.2f}"),
     "nomad_requests": ("Nomad requests per evaluation", "{:.2f}"),
+    "prometheus_requests": ("Prometheus requests per evaluation", "{:.3f}"),
     "nomad_connections": ("Connections to Nomad", "{:,}"),
     "refusals": ("Connections refused with 429", "{:,.0f}"),
     "prometheus_connections": ("Connections to Prometheus", "{:,}"),
@@ -50,6 +51,7 @@ def arguments():
     parser.add_argument("--limits", nargs="+", choices=limits, default=limits)
     parser.add_argument("--seconds", type=int, default=60, help="of steady work in each run")
     parser.add_argument("--soak", type=int, metavar="MINUTES", help="then run on for so long")
+    parser.add_argument("--secure", action="store_true", help="with TLS, ACLs and a lock")
     return parser.parse_args()
 
 
@@ -116,7 +118,7 @@ def main():
         print(subprocess.check_output(command, text=True).partition("\n")[0])
     with (
         tempfile.TemporaryDirectory() as directory,
-        contextlib.closing(Rig(Path(directory), load)) as rig,
+        contextlib.closing(Rig(Path(directory), load, secure=options.secure)) as rig,
     ):
         compare(rig, load, agents, options)
         if options.soak:

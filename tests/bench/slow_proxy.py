@@ -31,10 +31,11 @@ class _Request:
 
 
 class SlowProxy:
-    def __init__(self, upstream, delay):
-        self.delay, self.hangs = delay, lambda query: False
+    def __init__(self, upstream, delay, parts_of=lambda query: [query]):
+        """`parts_of` names what a request asks for. It hangs if any of those does."""
+        self.delay, self.hangs, self._parts_of = delay, lambda part: False, parts_of
         self.answered = defaultdict(list)
-        """By query, when each reply was sent to an agent that was still waiting for it."""
+        """By part, when each reply was sent to an agent that was still waiting for it."""
         self.open = self.most_open = 0
         self._upstream = Client(Pools(), Route(address=Address.parse(upstream)))
         self._listening = threading.Event()
@@ -67,10 +68,11 @@ class SlowProxy:
 
     async def _answer(self, stream, request):
         form = {key: values[0] for key, values in parse_qs(request.body.decode()).items()}
-        if self.hangs(form["query"]):
+        if any(map(self.hangs, parts := self._parts_of(form["query"]))):
             return
         await trio.sleep(self.delay)
         reply = await self._upstream.request("POST", request.path, _UPSTREAM, form=form)
         head = b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n" % (reply.status, len(reply.body))
         await stream.send_all(head + reply.body)
-        self.answered[form["query"]].append(time.time())
+        for part in parts:
+            self.answered[part].append(time.time())

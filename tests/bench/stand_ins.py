@@ -5,9 +5,11 @@ complete once it is stopped. They start nothing.
 """
 
 import contextlib
+import functools
 import json
 import queue
 import socket
+import ssl
 import threading
 import time
 import uuid
@@ -75,7 +77,7 @@ class StandIns:
                     self._call("Node.UpdateAlloc", {"Alloc": changed, "AuthToken": token})
 
     def _call(self, method, arguments):
-        with socket.create_connection(("127.0.0.1", self._nomad.ports["rpc"]), 60) as connection:
+        with self._connect() as connection:
             parts = ({"ServiceMethod": method, "Seq": 1}, {"Region": "global", **arguments})
             # The first byte chooses plain RPC, with no multiplexing.
             connection.sendall(b"\x01" + b"".join(map(msgpack.packb, parts)))
@@ -83,6 +85,21 @@ class StandIns:
                 header = next(msgpack.Unpacker(file), {"Error": "no answer"})
         if header["Error"]:
             raise OSError(f"{method}: {header['Error']}")
+
+    def _connect(self):
+        connection = socket.create_connection(("127.0.0.1", self._nomad.ports["rpc"]), 60)
+        if not self._nomad.secure:
+            return connection
+        connection.sendall(b"\x04")  # This one chooses TLS.
+        return self._as_a_client.wrap_socket(connection)
+
+    @functools.cached_property
+    def _as_a_client(self):
+        directory = self._nomad.directory
+        context = ssl.create_default_context(cafile=directory / "ca.pem")
+        context.check_hostname = False
+        context.load_cert_chain(directory / "client.pem", directory / "client-key.pem")
+        return context
 
 
 def a_node(name):

@@ -28,8 +28,8 @@ class Nomad:
         self.ports = {name: free_port() for name in ("http", "rpc", "serf")}
         self.address = f"{'https' if secure else 'http'}://127.0.0.1:{self.ports['http']}"
         self.acls, self.processes = acls, {}
-        context = self._issue_certificates() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self.http = httpx.Client(base_url=self.address, verify=context, timeout=30)
+        self.tls = self._issue_certificates() if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.http = httpx.Client(base_url=self.address, verify=self.tls, timeout=30)
 
     def start_server(self, server=None, **settings):
         server = {"enabled": True, "bootstrap_expect": 1} | (server or {})
@@ -179,7 +179,7 @@ job "{name}" {{
 class Prometheus:
     """Scrapes `gauges`, and the agent on `agent_port` if given. `settings` are its global ones."""
 
-    def __init__(self, directory, agent_port, rules=None, gauges=None, **settings):
+    def __init__(self, directory, agent_port, rules=None, gauges=None, *, secure=False, **settings):
         binary = program("prometheus")
         self.gauges = gauges = {} if gauges is None else gauges
 
@@ -214,13 +214,25 @@ class Prometheus:
             json.dumps({"global": often, "scrape_configs": scrapes, "rule_files": files})
         )
         listen = f"127.0.0.1:{free_port()}"
-        self.address = f"http://{listen}"
+        self.address = f"{'https' if secure else 'http'}://{listen}"
         arguments = [
             f"--config.file={config}",
             f"--web.listen-address={listen}",
             f"--storage.tsdb.path={directory}/tsdb",
         ]
+        if secure:
+            arguments.append(f"--web.config.file={self._issue_certificate(directory)}")
         self.process = Process([binary, *arguments], directory / "prometheus.log")
+
+    @staticmethod
+    def _issue_certificate(directory):
+        """Return the file of settings that names it."""
+        ca, both, path = trustme.CA(), directory / "prometheus.pem", directory / "web.yml"
+        ca.cert_pem.write_to_path(directory / "prometheus-ca.pem")
+        ca.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(both)
+        files = dict.fromkeys(("cert_file", "key_file"), str(both))
+        path.write_text(json.dumps({"tls_server_config": files}))
+        return path
 
     def query(self, text):
         reply = httpx.get(f"{self.address}/api/v1/query", params={"query": text})
