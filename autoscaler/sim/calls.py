@@ -18,7 +18,7 @@ WRITES = ("scale", "register", "deployment", "drain", "resize", "terminate")
 
 @define(eq=False)
 class Call:
-    """A request, or a call of a plugin that a fault has taken over."""
+    """A request, one query of a batch, or a call of a plugin that a fault has taken over."""
 
     kind: str
     """Of Nomad: list, search, events, policy, status, job, allocations, stats, scale, deployment,
@@ -27,9 +27,15 @@ class Call:
     started: float
     service: str | None = None
     request: Request | None = None
+    query: str = ""
+    """As its author wrote it."""
+    place: int | None = None
+    """Among the queries of a batch, from 0. None if it has the request to itself."""
     status: int | None = None
     """None unless the agent got a whole reply."""
     has_data: bool = False
+    is_partial: bool = False
+    """The reply warns that data is missing, and does not say which query's."""
     size: SizeKey | None = None
     """That which a write of a whole job changes."""
     samples: tuple[float, float] | None = None

@@ -49,7 +49,8 @@ class Effect:
     ending: str
     """The kind of fault that ends it, or nothing if it is answered."""
     status: int
-    spoil: Fault | None
+    spoilers: Sequence[Fault]
+    """The first that covers a call spoils its answer."""
 
     @classmethod
     def of(cls, faults: Sequence[Fault]) -> "Effect":
@@ -59,7 +60,7 @@ class Effect:
             delay=sum(fault.delay for fault in faults),
             ending=next((kind for kind in _ON_THE_WAY if kind in kinds), ""),
             status=max((fault.status for fault in faults if fault.kind == "error"), default=0),
-            spoil=min(spoilers, key=lambda f: (_SPOILERS.index(f.kind), f.at), default=None),
+            spoilers=sorted(spoilers, key=lambda f: (_SPOILERS.index(f.kind), f.at)),
         )
 
     @property
@@ -79,22 +80,26 @@ class Faults:
             for kind in _KINDS["all"]
         }
 
-    def on_request(self, call: Call) -> Effect | None:
-        striking = [fault for fault in self._by_call[call.kind] if self._strikes(fault, call)]
+    def on_request(self, calls: Sequence[Call]) -> Effect | None:
+        """A fault that covers one query of a batch strikes the whole request."""
+        striking = [fault for fault in self._by_call[calls[0].kind] if self._strikes(fault, calls)]
         return Effect.of(striking) if striking else None
 
     def on_plugin(self, call: Call, plugin: str) -> set[str]:
         """The kinds of fault that strike."""
         chosen = (f for f in self._scheduled if f.in_plugin and f.plugin in (None, plugin))
-        return {f.kind for f in chosen if f.on in ("all", call.kind) and self._strikes(f, call)}
+        return {f.kind for f in chosen if f.on in ("all", call.kind) and self._strikes(f, [call])}
 
     def quiet_since(self, now: float, *, but_for_metrics: bool = False) -> float:
         """When the last fault that has begun ends."""
         counted = (f for f in self._scheduled if not (but_for_metrics and f.on == "metrics"))
         return max((f.until for f in counted if f.at <= now), default=-float("inf"))
 
-    def _strikes(self, fault: Fault, call: Call) -> bool:
-        if not (fault.at <= call.started < fault.until and fault.covers(call.service)):
+    def _strikes(self, fault: Fault, calls: Sequence[Call]) -> bool:
+        call = calls[0]
+        if not fault.at <= call.started < fault.until:
+            return False
+        if not any(fault.covers(each.service) for each in calls):
             return False
         if fault.agent and not (call.request and call.request.sender == fault.agent):
             return False

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from autoscaler.sim.calls import Call
@@ -11,12 +11,15 @@ from autoscaler.sim.nomad.jobs import Json, SimAllocation, task_name
 from autoscaler.sim.nomad.server import NO_STATS
 from autoscaler.sim.scenario.model import Fault, MetricSpec
 from autoscaler.sim.service import LiveService
+from autoscaler.sim.unions import Unions
 from autoscaler.sim.usage_source import UsageSource
 from autoscaler.sim.wire import Request, Response, reply
 from autoscaler.sources.prometheus.promql import sample_times
 
 _MAX_POINTS = 11_000
 _LOOKBACK = 300.0
+# That of a tick which needs only the newest point. History has a step of a minute or more.
+_SPARSE_STEP = 10
 _TOO_MANY = '{"status":"error","errorType":"bad_data","error":"exceeded maximum resolution"}'
 _STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 
@@ -33,44 +36,61 @@ class SimPrometheus:
             for query in metric.queries
         }
         self._sample_times = {sample_times(query): each for query, each in self.answers.items()}
+        self._unions = Unions(self.answers)
+        self.has_had_a_batch = False
 
-    def service_of(self, query: str) -> LiveService | None:
-        if use := self.usage.about(query):
-            return use.service
-        answer = self.answers.get(query) or self._sample_times.get(query)
-        return answer[0] if answer else None
+    def calls_in(self, request: Request) -> dict[Call, str]:
+        """One for each of its queries, with the labels that its series must get."""
+        members = self._unions.members(text := request.form["query"])
+        is_a_batch = members[0].query != text
+        self.has_had_a_batch |= is_a_batch
+        calls = {}
+        for place, (query, labels) in enumerate(members):
+            call = Call("query", request.time, self._service_of(query), request, query)
+            call.place, calls[call] = place if is_a_batch else None, labels
+        return calls
 
-    def answer(self, request: Request, call: Call, spoil: Fault | None) -> Response:
-        """It notes in `call` what the answer has that could excuse a scale-in."""
-        form, kind = request.form, spoil.kind if spoil else ""
-        instant = request.path.endswith("/query")
+    async def answer(
+        self, request: Request, calls: Mapping[Call, str], spoilers: Sequence[Fault]
+    ) -> Response:
+        """It notes in each call what its answer has that could excuse a scale-in."""
+        form, instant = request.form, request.path.endswith("/query")
         first, last = (float(form["time" if instant else key]) for key in ("start", "end"))
         step = float(form.get("step", 1))
         if (last - first) / step > _MAX_POINTS:
             return reply(400, _TOO_MANY)
-        points = self._points(form["query"], first, last, step, spoil)
-        series = f'"value":{points}' if instant else f'"values":[{points}]'
-        result = f'{{"metric":{{}},{series}}}' if points else ""
-        data = f'{{"resultType":"{"vector" if instant else "matrix"}","result":[{result}]}}'
-        body = f'{{"status":"success","data":{data}{_STORE_IS_DOWN * (kind == "partial")}}}'
-        if points and kind in ("", "stale"):
-            call.has_data = is_of_a_tick(form)
-            if form["query"] in self.usage.of_use:
-                ends = points.split("],[", 1)[0], points.rsplit("],[", 1)[-1]
-                call.samples = _time_of(ends[0]), _time_of(ends[1])
-        return reply(200, body)
+        spoils = [next((f for f in spoilers if f.covers(call.service)), None) for call in calls]
+        is_partial, result = any(each and each.kind == "partial" for each in spoils), {}
+        for (call, labels), spoil in zip(calls.items(), spoils, strict=True):
+            call.is_partial = is_partial
+            if not (points := self._points(call.query, first, last, step, spoil)):
+                continue
+            series = f'"value":{points}' if instant else f'"values":[{points}]'
+            result[labels] = f'{{"metric":{labels},{series}}}'
+            if not is_partial and (spoil is None or spoil.kind == "stale"):
+                call.has_data = is_of_a_tick(form)
+                if call.query in self.usage.of_use:
+                    ends = points.split("],[", 1)[0], points.rsplit("],[", 1)[-1]
+                    call.samples = _time_of(ends[0]), _time_of(ends[1])
+        kind = "vector" if instant else "matrix"
+        data = f'{{"resultType":"{kind}","result":[{",".join(result.values())}]}}'
+        return reply(200, f'{{"status":"success","data":{data}{_STORE_IS_DOWN * is_partial}}}')
 
-    def _points(
-        self, query: str, first: float, last: float, step: float, spoil: Fault | None
-    ) -> str:
+    def _service_of(self, query: str) -> str | None:
+        if use := self.usage.about(query):
+            return use.service.spec.name
+        answer = self.answers.get(query) or self._sample_times.get(query)
+        return answer[0].spec.name if answer else None
+
+    def _points(self, query: str, first: float, last: float, step: float, spoil: Fault | None) -> str:
         if (answer := self.answers.get(query) or self._sample_times.get(query)) is None:
             of_a_task = self.usage.points(query, first, last, spoil)
             return ",".join(f'[{time:.3f},"{each}"]' for time, each in of_a_task)
         service, metric = answer
         value = partial(self._value, service, metric, spoil, query not in self.answers)
         if step != 1:
-            # It begins with the run: a week of the first moment's load would teach false calm.
-            skipped = max(math.ceil((self._start - first) / step), 0)
+            # History begins with the run: a week of the first moment's load would teach false calm.
+            skipped = 0 if step == _SPARSE_STEP else max(math.ceil((self._start - first) / step), 0)
             steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
             times = (first + index * step for index in steps)
             found = ((time, value(time - self._start)) for time in times)
@@ -115,9 +135,10 @@ def _time_of(point: str) -> float:
 
 
 def is_of_a_tick(form: Mapping[str, str]) -> bool:
-    """Whether it has all the points that fit, unlike the history that a strategy learns from."""
-    step = float(form.get("step", 1))
-    return step == 1 or float(form["end"]) - float(form["start"]) > (step - 1) * _MAX_POINTS - step
+    """Whether it is sparse or has all the points that fit, unlike a strategy's history."""
+    if (step := float(form.get("step", 1))) in (1, _SPARSE_STEP):
+        return True
+    return float(form["end"]) - float(form["start"]) > (step - 1) * _MAX_POINTS - step
 
 
 @functools.lru_cache(maxsize=256, typed=True)

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import trio
@@ -35,6 +35,9 @@ NOMAD = "http://nomad.invalid:4646"
 PAUSES = AgentConfig().policy.pause_path
 _OF_THE_CLUSTER = (*LISTS, "/v1/jobs", server.NAMESPACES_PATH)
 _JOB_CALLS = {"scale": "status", "allocations": "allocations", "summary": "nodes"}
+
+_Serve = Callable[[Sequence[Fault]], Awaitable[Response]]
+"""Answers a request, as these faults spoil it."""
 
 
 def source_at(time: float) -> Json:
@@ -178,35 +181,46 @@ class World:
             raise
 
     async def _exchange(self, request: Request) -> Response:
-        call, stalls = self._classify(request), False
-        self.watchers.began(call)
+        stalls = abandoned = False
+        if request.server in (NOMAD, cloud.CLOUD):
+            calls = [self._classify(request)]
+            serve = partial(self._serve, calls[0], request)
+        else:
+            asked = self.prometheus.calls_in(request)
+            calls, serve = list(asked), partial(self.prometheus.answer, request, asked)
+        for call in calls:
+            self.watchers.began(call)
         try:
             if self._can_race:
                 await trio.lowlevel.checkpoint()
             # A tick sees the instances that start at its very instant, whichever task woke first.
             self.timers.catch_up()
-            if effect := self.faults.on_request(call):
-                response = await self._suffer(effect, call, request)
+            if effect := self.faults.on_request(calls):
+                response = await self._suffer(effect, calls[0].kind, request, serve)
                 if stalls := effect.ending == "stall":
-                    call.abandoned = True  # It can end in no other way.
-                    return wire.stalled(response, partial(self.watchers.ended, call))
+                    # It can end in no other way.
+                    return wire.stalled(response, partial(self._end, calls, abandoned=True))
             else:
-                response = await self._serve(call, request)
-            call.status = response.status_code
+                response = await serve(())
+            for call in calls:
+                call.status = response.status_code
             return response
         except trio.Cancelled:
-            call.abandoned = True
+            abandoned = True
             raise
         finally:
             if not stalls:
-                self.watchers.ended(call)
+                self._end(calls, abandoned=abandoned)
 
-    async def _serve(self, call: Call, request: Request, spoil: Fault | None = None) -> Response:
-        if call.kind == "query":
-            return self.prometheus.answer(request, call, spoil)
+    def _end(self, calls: Sequence[Call], *, abandoned: bool) -> None:
+        for call in calls:
+            call.abandoned = abandoned
+            self.watchers.ended(call)
+
+    async def _serve(self, call: Call, request: Request, spoilers: Sequence[Fault]) -> Response:
         if request.server == cloud.CLOUD:
             return self._answer(request)
-        if spoil:
+        if spoilers:
             return wire.json_reply(NO_STATS)
         if call.kind == "stats":
             allocation = self.state.allocations.get(request.path.split("/")[4])
@@ -218,10 +232,8 @@ class World:
             return cloud.answer(self.groups.get(request.json()["group"]), request)
         return self.nomad.answer(request)
 
-    async def _suffer(self, effect: Effect, call: Call, request: Request) -> Response:
-        writes = call.kind in WRITES or (
-            call.kind in ("lock", "record") and request.method != "GET"
-        )
+    async def _suffer(self, effect: Effect, kind: str, request: Request, serve: _Serve) -> Response:
+        writes = kind in WRITES or (kind in ("lock", "record") and request.method != "GET")
         if effect.delay and writes and effect.reaches_the_server:
             response = await self._land_late(request, effect.delay)
         else:
@@ -236,7 +248,7 @@ class World:
                     raise wire.cut()
                 case "error":
                     return wire.reply(effect.status, "a simulated error")
-            response = await self._serve(call, request, spoil=effect.spoil)
+            response = await serve(effect.spoilers)
         if effect.ending == "lost-reply":
             raise wire.cut()
         return response
@@ -259,8 +271,6 @@ class World:
         size = None
         if request.server == cloud.CLOUD:
             kind, service = path, self.groups.get(request.json()["group"])
-        elif request.server != NOMAD:
-            kind, service = "query", self.prometheus.service_of(request.form["query"])
         elif path.startswith("/v1/job/"):
             name, action = job_route(path)
             namespace = request.params.get("namespace", "default")

@@ -9,6 +9,7 @@ from autoscaler.decide import readings
 from autoscaler.decide.adaptive.model import Model
 from autoscaler.horizontal import adaptive_warm_up
 from autoscaler.horizontal.state import CountState
+from autoscaler.sim.sources import is_of_a_tick
 from tests.support.wire import answer, delay, hang
 from tests.support.world import check, policy, to_prometheus
 
@@ -17,7 +18,7 @@ WARM, COLD = 10, 15
 
 
 def is_history(request):
-    return to_prometheus(request) and request.form.get("step", "1") != "1"
+    return to_prometheus(request) and not is_of_a_tick(request.form)
 
 
 async def history(request, proceed):

@@ -34,7 +34,7 @@ def test_each_copy_asks_a_query_of_its_own(monkeypatch, text):
 
     def note(call):
         if call.kind == "query":
-            asked[call.request.form["query"]] = call.service
+            asked[call.query] = call.service
 
     watch_calls(monkeypatch, "began", note)
     run(copied(text))

@@ -12,6 +12,7 @@ from autoscaler.agent.loading import Inputs, Loaded
 from autoscaler.api.routes import build_app
 from autoscaler.config.layers import Setting
 from autoscaler.config.problems import Place
+from autoscaler.sim.unions import Unions
 from autoscaler.tasks.threads import inline
 from tests.support.nomad import Nomad
 from tests.support.wire import Wire
@@ -35,16 +36,23 @@ class FakePrometheus:
         self.values = {}
         self.at = {}
         """By query, a function of the time, for a series with a past."""
+        self._unions = Unions()
 
     async def handle(self, request):
-        value = self.values.get(request.form["query"], [])
-        value = value() if callable(value) else value
-        end = float(request.form.get("end") or request.form["time"])
-        if past := self.at.get(request.form["query"]):
-            value = past(end)
+        end, found = float(request.form.get("end") or request.form["time"]), {}
+        for query, labels in self._unions.members(request.form["query"]):
+            value = self.values.get(query, [])
+            value = value() if callable(value) else value
+            if past := self.at.get(query):
+                value = past(end)
+            found[labels] = value if isinstance(value, list) else [value]
         series = [
-            {"values": [[end - back, str(each)] for back in range(5, -1, -1)]}
-            for each in (value if isinstance(value, list) else [value])
+            {
+                "metric": json.loads(labels),
+                "values": [[end - back, str(each)] for back in range(5, -1, -1)],
+            }
+            for labels, values in found.items()
+            for each in values
         ]
         data = {"resultType": "matrix", "result": series}
         return httpx.Response(200, json={"status": "success", "data": data})
@@ -246,7 +254,11 @@ def stats_from(world, nodes):
 
 
 def query_of(text):
-    return lambda request: to_prometheus(request) and request.form["query"] == text
+    """It matches a batch that holds the query, too."""
+    unions = Unions([text])
+    return lambda request: to_prometheus(request) and any(
+        each.query == text for each in unions.members(request.form["query"])
+    )
 
 
 def task_count():

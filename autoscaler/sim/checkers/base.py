@@ -10,6 +10,9 @@ from autoscaler.sim.knowledge import Knowledge
 from autoscaler.sim.world import World
 
 SLACK = 1.0
+# Stated here and not imported, so that a change to the agent's limit has to be meant.
+GATHERING = 0.02
+"""How long a query may wait for others to join its batch."""
 STEPS = ("status", "query", "strategy", "scale")
 
 Report = Callable[[str, str], None]

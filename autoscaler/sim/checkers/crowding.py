@@ -68,14 +68,15 @@ class Crowding(Watcher):
         return latest
 
     def began(self, call: Call) -> None:
-        if call.kind == "query":
+        # A batch takes one connection, which is counted with its first query.
+        if call.kind == "query" and not call.place:
             self._queries += 1
         elif call.kind in _READS and call.request:
             reads = self._agents[call.request.sender]
             reads.open[call] = reads.last.get((call.service, call.request.path), _Last.NEW)
 
     def ended(self, call: Call) -> None:
-        if call.kind == "query":
+        if call.kind == "query" and not call.place:
             if self._queries >= _SOURCE_CONNECTIONS:
                 self.sweep()
             self._queries -= 1

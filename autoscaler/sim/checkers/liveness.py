@@ -62,8 +62,8 @@ class EveryWaitEnds(Checker):
 
     def _judge(self, call: Call) -> None:
         limit = self._limits[call.kind]
-        if call.kind == "query" and call.request:
-            limit = 30 if self.world.prometheus.usage.about(call.request.form["query"]) else limit
+        if call.kind == "query" and self.world.prometheus.usage.about(call.query):
+            limit = 30
         if call.kind in ("list", "lock", "pauses", "nodes") and call.request:
             limit += int(call.request.params.get("wait", "0ms")[:-2]) / 1000 * 17 / 16
         if trio.current_time() - call.started > limit + SLACK:
@@ -100,11 +100,11 @@ class PoliciesKeepRunning(Checker):
 
     def ended(self, call: Call) -> None:
         self._crowding.ended(call)
+        if call.kind == "query":
+            self._queries.ended(call)
         if call.status != 200:
             return
-        if call.kind == "query":
-            self._queries.answered(call)
-        elif call.kind in ("status", "describe") and call.service:
+        if call.kind in ("status", "describe") and call.service:
             for name in self.world.siblings(call.service):
                 self._last_answer[name] = call.started
                 if self._streams and call.kind == "status":

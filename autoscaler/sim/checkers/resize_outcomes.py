@@ -108,9 +108,9 @@ class UseKeepsBeingRead(Checker):
     _next: float = 0.0
 
     def ended(self, call: Call) -> None:
-        if call.kind != "query" or call.status != 200 or not call.request:
+        if call.kind != "query" or call.status != 200:
             return
-        if use := self.world.prometheus.usage.of_use.get(call.request.form["query"]):
+        if use := self.world.prometheus.usage.of_use.get(call.query):
             self._read[use.key] = trio.current_time()
 
     def sweep(self) -> None:

@@ -201,7 +201,7 @@ class MissingUseShrinksNothing(Checker):
     def ended(self, call: Call) -> None:
         if call.kind != "query" or not (request := call.request):
             return
-        if (use := self.world.prometheus.usage.of_use.get(request.form["query"])) is None:
+        if (use := self.world.prometheus.usage.of_use.get(call.query)) is None:
             return
         seen = self._seen[request.sender].setdefault(use.key, _Seen())
         if call.status != 200:

@@ -40,6 +40,10 @@ class Subject:
         return any(len(policy.checks) > _QUERIES_AT_ONCE for policy in self.policies)
 
     @property
+    def query_deadline(self) -> float:
+        return max(policy.deadline("query") for policy in self.policies)
+
+    @property
     def recovery(self) -> float:
         """From the end of an outage until it is answered again: two intervals, or more if a call
         that hung as the outage ended has a deadline of over one."""

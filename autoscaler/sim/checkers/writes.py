@@ -84,7 +84,7 @@ class MissingDataShrinksNothing(Checker):
     def ended(self, call: Call) -> None:
         if call.has_data and call.status == 200 and call.request:
             if call.kind == "query":
-                self._had_data[call.request.form["query"]] = trio.current_time()
+                self._had_data[call.query] = trio.current_time()
             elif call.kind == "stats":
                 self._had_data[call.service] = trio.current_time()
 

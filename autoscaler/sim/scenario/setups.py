@@ -21,6 +21,7 @@ from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sim.nomad.jobs import Json
 from autoscaler.sim.scenario.jobs import jobs_in
 from autoscaler.sim.scenario.model import Setup, group_named_in
+from autoscaler.sources.common_keys import BATCH_KEY
 
 CONFIG_KEYS = ("config", "agent")
 POLICY_KEYS = ("policies", "scaling")
@@ -169,7 +170,8 @@ def _simulated_config(written: Written) -> AgentConfig:
         if "prometheus" not in sources.values() and any(map(_sizes_a_task, written.every_draft)):
             sources["prometheus"] = "prometheus"
     # Whatever a source's real driver is, the simulated Prometheus answers for it.
-    apm = {k: Plugin(driver="prometheus") for k in sources} | {
+    kept = {name: _only(each.config, [BATCH_KEY]) for name, each in config.apm.items()}
+    apm = {k: Plugin(driver="prometheus", config=kept.get(k, {})) for k in sources} | {
         name: Plugin(
             driver="nomad-apm",
             config=_only(each.config, NODE_STATE_KEYS) | away.get(("apm", name), {}),
