@@ -82,14 +82,16 @@ class SimPrometheus:
         answer = self.answers.get(query) or self._sample_times.get(query)
         return answer[0].spec.name if answer else None
 
-    def _points(self, query: str, first: float, last: float, step: float, spoil: Fault | None) -> str:
+    def _points(
+        self, query: str, first: float, last: float, step: float, spoil: Fault | None
+    ) -> str:
         if (answer := self.answers.get(query) or self._sample_times.get(query)) is None:
             of_a_task = self.usage.points(query, first, last, spoil)
             return ",".join(f'[{time:.3f},"{each}"]' for time, each in of_a_task)
         service, metric = answer
         value = partial(self._value, service, metric, spoil, query not in self.answers)
         if step != 1:
-            # History begins with the run: a week of the first moment's load would teach false calm.
+            # History begins with the run: a week of its first load would teach false calm.
             skipped = 0 if step == _SPARSE_STEP else max(math.ceil((self._start - first) / step), 0)
             steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
             times = (first + index * step for index in steps)

@@ -44,7 +44,8 @@ def crowd(world, prefix, size, **keys):
 
 
 def queries(prefix):
-    return lambda request: to_prometheus(request) and request.form["query"].startswith(prefix)
+    """It matches a batch that holds one of them, too."""
+    return lambda request: to_prometheus(request) and f"{prefix}-" in request.form["query"]
 
 
 def oldest_success(world, jobs):

@@ -17,7 +17,7 @@ from autoscaler.sdk import PluginError, Point, Series
 from autoscaler.sim.fuzz import services
 from autoscaler.sim.run import simulate
 from autoscaler.sim.world import World
-from autoscaler.sources.prometheus import source as prometheus
+from autoscaler.sources.prometheus import api as prometheus
 from autoscaler.tasks import bugs
 from tests.sim.scenarios import block, run, service, web
 from tests.support.world import file_policy

@@ -256,8 +256,9 @@ def stats_from(world, nodes):
 def query_of(text):
     """It matches a batch that holds the query, too."""
     unions = Unions([text])
-    return lambda request: to_prometheus(request) and any(
-        each.query == text for each in unions.members(request.form["query"])
+    return lambda request: (
+        to_prometheus(request)
+        and any(each.query == text for each in unions.members(request.form["query"]))
     )
 
 
