@@ -73,14 +73,20 @@ class Endpoint:
         self, reply: Reply, parse: Callable[[Any], list[RawSeries]], *secrets: str
     ) -> list[Series]:
         """`parse` may take the reply's shape for granted."""
+        with self.reading(reply, *secrets):
+            found = parse(reply.json())
+            check_size([each.rows for each in found])
+            every = [await each.series() for each in found]
+            return [series for series in every if series.points or series.missing]
+
+    @contextlib.contextmanager
+    def reading(self, reply: Reply, *secrets: str) -> Iterator[None]:
+        """Around code that takes the reply's success and shape for granted."""
         with _masking(*self._server.secrets, *secrets):
             if not 200 <= reply.status < 300:
                 raise PluginError(f"{self._vendor} at {reply.describe()}")
             try:
-                found = parse(reply.json())
-                check_size([each.rows for each in found])
-                every = [await each.series() for each in found]
-                return [series for series in every if series.points or series.missing]
+                yield
             except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
                 cause = f"sent no query result: {reply.excerpt()}"
                 raise PluginError(f"{self._vendor} at {reply.sender} {cause}") from None

@@ -1,4 +1,7 @@
-"""Keeps a source within its configured rate, and quiet after its server has asked for that."""
+"""Keeps a source within its configured rate, and quiet after its server has asked for that.
+
+Its errors are `Busy`, since they say nothing about the query that gets them.
+"""
 
 import math
 from collections.abc import Callable, Hashable
@@ -8,7 +11,7 @@ import trio
 from attrs import define, field, frozen
 
 from autoscaler.drivers.kit import Kit
-from autoscaler.sdk import PluginError
+from autoscaler.sdk import Busy
 from autoscaler.sources.common_keys import Rate
 from autoscaler.tasks.limiter import Limiter, patience
 
@@ -89,7 +92,7 @@ class Throttle:
         if turn - now > longest * pace.share(unanswered_for, now):
             behind.note_shed(about)
             await trio.lowlevel.checkpoint()
-            raise PluginError(
+            raise Busy(
                 f"queries to {self._name} exceed the configured rate of {1 / interval:g} a second"
                 "; raise it, or rate_burst if they only come together"
             )
@@ -103,7 +106,7 @@ class Throttle:
         finally:
             pace.queued -= 1
 
-    def hold_off(self, seconds: float | None) -> PluginError:
+    def hold_off(self, seconds: float | None) -> Busy:
         """Return the error that queries now get. `seconds` is None if the server did not say."""
         hold, now = self._hold, trio.current_time()
         # Requests that were in flight together are turned down together, and count once.
@@ -115,7 +118,7 @@ class Throttle:
             # A time and not a countdown, so that the log sees one lasting error.
             end = datetime.fromtimestamp(self._now() + seconds, UTC)
             hold.why = f"{self._name} is rate limiting; no query is sent until {end:%H:%M:%S} UTC"
-        return PluginError(hold.why)
+        return Busy(hold.why)
 
     def admitted(self) -> None:
         """Note that the server took a request."""
@@ -124,4 +127,4 @@ class Throttle:
 
     def _check_hold(self) -> None:
         if trio.current_time() < self._hold.until:
-            raise PluginError(self._hold.why)
+            raise Busy(self._hold.why)

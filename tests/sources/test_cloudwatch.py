@@ -1,6 +1,7 @@
 """The real boto3, against a fake on loopback."""
 
 import contextlib
+import math
 import os
 import threading
 
@@ -10,7 +11,10 @@ from attrs import evolve
 
 from autoscaler.clouds import calls
 from autoscaler.sdk import PluginError, Point, Query
+from autoscaler.sources.cloudwatch import pages
 from autoscaler.sources.cloudwatch import source as cloudwatch
+from autoscaler.sources.cloudwatch.expression import searches_in
+from tests.support.asking import ask_together
 from tests.support.fake_aws import KEY_ID, ROLE, SECRET, FakeAws, signer
 from tests.support.fake_cloudwatch import FakeCloudWatch, error
 from tests.support.fake_server import values
@@ -164,7 +168,7 @@ async def test_a_query_cannot_run_a_function(fake, connect):
 
 
 async def test_no_page_is_asked_for_beyond_the_limit_on_points(fake, connect, monkeypatch):
-    monkeypatch.setattr(cloudwatch, "MOST_POINTS", 4)
+    monkeypatch.setattr(pages, "MOST_POINTS", 4)
     fake.series[TEXT], fake.page_size = [("q", list(range(9)))], 2
     [series] = await connect().query(RANGE)
     assert sorted(point.value for point in series.points) == [5, 6, 7, 8]
@@ -177,3 +181,129 @@ async def test_a_search_is_asked_for_whole_periods_of_its_own(fake, connect):
     await connect().query(evolve(RANGE, text=text))
     asked = fake.requests[0].json()
     assert asked["MetricDataQueries"][0]["Period"] == asked["EndTime"] - asked["StartTime"] == 300
+
+
+def search(name, period=60):
+    return f"SUM(SEARCH('{{AWS/SQS,QueueName}} QueueName=\"{name}\"', 'Sum', {period}))"
+
+
+A, B, C, D = SEARCHES = [search(name) for name in "abcd"]
+
+
+@pytest.fixture
+def tick(fake, autojump_clock, monkeypatch):
+    """It returns the answers, and the number of expressions in each request, largest first."""
+    run, running = calls.Calls._run, []
+
+    async def with_the_clock_stopped(*arguments, **keywords):
+        running.append(None)
+        autojump_clock.autojump_threshold = math.inf
+        try:
+            return await run(*arguments, **keywords)
+        finally:
+            running.pop()
+            autojump_clock.autojump_threshold = math.inf if running else 0
+
+    async def tick(source, queries=SEARCHES):
+        fake.requests.clear()
+        queries = [evolve(RANGE, text=q) if isinstance(q, str) else q for q in queries]
+        answers = await ask_together(source, queries)
+        sizes = (len(request.json()["MetricDataQueries"]) for request in fake.requests)
+        return answers, sorted(sizes, reverse=True)
+
+    monkeypatch.setattr(calls.Calls, "_run", with_the_clock_stopped)
+    fake.series |= {A: [("x", [1, 2])], B: [("x", [3]), ("x", [4, 5])], C: [], D: [("y", [6])]}
+    return tick
+
+
+@pytest.mark.parametrize(("config", "sizes"), [({}, [4]), ({"batch_queries": "false"}, [1] * 4)])
+async def test_a_batch_gives_the_same_answers_and_outlives_a_reload(tick, connect, config, sizes):
+    alone, first = await tick(connect(**config))
+    assert [values(each) for each in alone] == [[[1, 2]], [[3], [4, 5]], [], [[6]]]
+    assert (first, await tick(connect(**config))) == ([1] * 4, (alone, sizes))
+
+
+async def test_a_request_holds_five_searches(fake, tick, connect):
+    texts = [f"{search(number)} / {A}" for number in range(4)]
+    fake.series |= {text: [("q", [1])] for text in texts}
+    await tick(source := connect(), texts)
+    assert (await tick(source, texts))[1] == [2, 2]
+
+
+async def test_equal_expressions_are_paid_for_once(tick, connect):
+    alone, _ = await tick(source := connect(), [A, B, A, A])
+    assert await tick(source, [A, B, A, A]) == (alone, [2])
+
+
+async def test_only_queries_of_one_range_and_period_go_together(fake, tick, connect):
+    fake.series[search("e", 10)] = [("q", [7])]
+    later = evolve(RANGE, text=B, start=RANGE.start + 1, end=RANGE.end + 1)
+    offset = evolve(RANGE, text=C, start=RANGE.start - 60, end=RANGE.end - 60)
+    queries = [A, later, offset, evolve(RANGE, text=D, start=0), search("e", 10), TEXT]
+    alone, _ = await tick(source := connect(), queries)
+    assert await tick(source, queries) == (alone, [2, 1, 1, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "searches"),
+    [
+        (A, 1),
+        (f"IF({A} > 0.5, FILL({B}, REPEAT), -1) * 2", 2),
+        ("SEARCH('SEARCH(q1) METRICS() \"a\\(b\\)\"', 'Sum')", 1),
+        (TEXT, 0),
+        ("TIME_SERIES(1)", 0),
+        (f"{A} + q1", 0),
+        (f"{A} + SUM(METRICS())", 0),
+        (f"{A} + SUM(metrics('q'))", 0),
+        (f"{A} + SERVICE_QUOTA({B})", 0),
+        (f"{A} + SEARCH('a\\', ' + q1 + ', 'Sum')", 0),
+        (f'{A} + SEARCH("\'") + q1 + SEARCH("\'")', 0),
+        (f"{A} + '", 0),
+    ],
+)
+def test_an_expression_that_could_read_a_neighbour_is_not_vouched_for(text, searches):
+    assert searches_in(text) == searches
+
+
+@pytest.mark.parametrize(
+    ("spoil", "sizes"),
+    [
+        (lambda fake: fake.series.pop(D), [4, 1, 1, 1, 1]),
+        (lambda fake: fake.series.update({D: [("y", [1])] * 9}), [4, 1, 1, 1, 1]),
+        (lambda fake: fake.series.update({D: [("y", [1] * 30)]}), [4, 1, 1, 1, 1, 1]),
+        (lambda fake: fake.overrides.update({D: {"Id": "other"}}), [4, 1, 1, 1, 1]),
+        (lambda fake: fake.overrides.update({D: {"StatusCode": "PartialData"}}), [4, 1]),
+        (lambda fake: fake.overrides.update({D: {"Messages": [{"Code": "Arithmetic"}]}}), [4, 1]),
+    ],
+    ids=["fails", "too many metrics", "a second page", "a strange Id", "partial", "a message"],
+)
+async def test_a_bad_neighbour_costs_one_retry_at_most(fake, tick, connect, spoil, sizes):
+    fake.most_metrics, fake.page_size = 8, 20
+    before, _ = await tick(source := connect())
+    spoil(fake)
+    answers, sent = await tick(source)
+    assert (answers[:3], sent) == (before[:3], sizes)
+    [alone], _ = await tick(connect(batch_queries="false"), [D])
+    assert repr(answers[3]) == repr(alone)
+
+
+async def test_an_expression_that_aws_refuses_stays_alone(fake, tick, connect):
+    await tick(source := connect())
+    del fake.series[D]
+    await tick(source, [D])
+    assert (await tick(source))[1] == [3, 1]
+
+
+async def test_throttling_costs_no_query_its_place_in_a_batch(fake, tick, connect):
+    alone, _ = await tick(source := connect())
+    fake.scripted += [error(400, "Throttling", "Rate exceeded")] * (1 + 4 * calls.TRIES)
+    assert all("is rate limiting" in str(each) for each in (await tick(source))[0])
+    await trio.sleep(10)
+    assert await tick(source) == (alone, [4])
+
+
+async def test_a_batch_is_one_request_to_the_rate(tick, connect):
+    alone, _ = await tick(connect())
+    source = connect(rate_per_sec="0.01")
+    assert await tick(source) == (alone, [4])
+    assert (await tick(source))[1] == []

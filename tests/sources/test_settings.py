@@ -25,6 +25,8 @@ GOOD = {
         ("datadog", {"site": "https://datadoghq.eu"}, "site must be a domain"),
         ("datadog", {"dd_api_key": "a\nb"}, "dd_api_key has characters"),
         ("datadog", {"dd_api_rate_per_sec": "fast"}, "dd_api_rate_per_sec must be a number"),
+        ("datadog", {"batch_queries": "some"}, "batch_queries must be"),
+        ("cloudwatch", {"batch_queries": "some"}, "batch_queries must be"),
         ("datadog", {"rate_burst": "0"}, "rate_burst must be at least 1"),
         ("http", {"address": ""}, "address is required"),
         ("http", {"address": f"{URL}?a=\x01"}, "address is not a valid URL"),

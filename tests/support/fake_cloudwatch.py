@@ -4,6 +4,8 @@ It follows botocore's service model, in the JSON protocol. It checks which key a
 not the signature.
 """
 
+import re
+
 from tests.support.fake_aws import KEY_ID, signer
 from tests.support.fake_server import FakeServer
 
@@ -19,6 +21,10 @@ class FakeCloudWatch(FakeServer):
         self.series = {}
         """For each expression, pairs of a label and values. They end with the window."""
         self.page_size = 100_800
+        self.most_metrics = 500
+        """In one request. The rest are left out, with a message about the whole request."""
+        self.overrides = {}
+        """For each expression, fields of its results such as `StatusCode`."""
         self.key_id = KEY_ID
 
     def answer(self, request):
@@ -27,12 +33,13 @@ class FakeCloudWatch(FakeServer):
         if signer(request)[0] != self.key_id:
             return error(403, "InvalidClientTokenId", "The security token is invalid")
         body = request.json()
-        [query] = body["MetricDataQueries"]
-        if query["Expression"] not in self.series:
-            return error(400, "ValidationError", f"Error in expression '{query['Id']}'")
+        queries = body["MetricDataQueries"]
+        if fault := self._fault(queries):
+            return error(400, "ValidationError", fault)
         first = int(body.get("NextToken", 0))
         last, passed, results = first + self.page_size, 0, []
-        for label, values in self.series[query["Expression"]]:
+        found = [(query, *each) for query in queries for each in self.series[query["Expression"]]]
+        for query, label, values in found[: self.most_metrics]:
             points = [
                 (body["EndTime"] - query["Period"] * (back + 1), value)
                 for back, value in enumerate(reversed(values))
@@ -49,6 +56,18 @@ class FakeCloudWatch(FakeServer):
                     "Values": [value for _, value in page],
                     "StatusCode": "PartialData" if passed > last else "Complete",
                 }
+                | self.overrides.get(query["Expression"], {})
             )
         more = {"NextToken": str(last)} if passed > last else {}
-        return 200, {"MetricDataResults": results, "Messages": []} | more
+        exceeded = {"Code": "MaxMetricsExceeded", "Value": "Maximum number of metrics exceeded"}
+        messages = [exceeded] if len(found) > self.most_metrics else []
+        return 200, {"MetricDataResults": results, "Messages": messages} | more
+
+    def _fault(self, queries):
+        ids, texts = ([query[key] for query in queries] for key in ("Id", "Expression"))
+        if len(set(ids)) < len(ids) or not all(re.fullmatch(r"[a-z]\w*", each) for each in ids):
+            return "The values for parameter id are not valid"
+        if len(queries) > 500 or sum(text.startswith("SELECT") for text in texts) > 1:
+            return "Maximum number of queries exceeded"
+        unknown = (query["Id"] for query in queries if query["Expression"] not in self.series)
+        return next((f"Error in expression '{each}'" for each in unknown), "")

@@ -12,7 +12,15 @@ from autoscaler.decide.policy import Check
 from autoscaler.decide.settings import BadSetting
 from autoscaler.drivers.descriptors import SourceDriver
 from autoscaler.sdk import Config
-from autoscaler.sources.common_keys import LOAD_KEYS, Rate, check_length, max_connections, rate
+from autoscaler.sources.common_keys import (
+    BATCH_KEY,
+    LOAD_KEYS,
+    Rate,
+    batches_queries,
+    check_length,
+    max_connections,
+    rate,
+)
 from autoscaler.text.duration import format_duration
 
 _LONGEST_EXPRESSION = 2048
@@ -32,13 +40,20 @@ class Settings:
     period: int
     rate: Rate
     max_connections: int
+    batches_queries: bool
 
 
 def parse(config: Config) -> Settings:
     period = _period(config)
     aws = aws_agent({key: config[key] for key in CREDENTIAL_KEYS if key in config})
     most = max_connections(config, _MAX_CONNECTIONS)
-    return Settings(aws=aws, period=period, rate=rate(config), max_connections=most)
+    return Settings(
+        aws=aws,
+        period=period,
+        rate=rate(config),
+        max_connections=most,
+        batches_queries=batches_queries(config),
+    )
 
 
 def _period(config: Config) -> int:
@@ -75,7 +90,7 @@ def _too_few_points(check: Check, config: Config, wanted: int) -> str | None:
 DRIVER = SourceDriver(
     name="cloudwatch",
     module="autoscaler.sources.cloudwatch.source",
-    keys=(*CREDENTIAL_KEYS, "period", *LOAD_KEYS),
+    keys=(*CREDENTIAL_KEYS, "period", *LOAD_KEYS, BATCH_KEY),
     check_config=parse,
     check_text=_check_text,
     needs_window=True,

@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from autoscaler.decide.readings import range_for_buckets, whole_buckets
 from autoscaler.drivers.kit import Kit
-from autoscaler.sdk import Config, PluginError, Query, Series
+from autoscaler.sdk import Config, Query, Series
+from autoscaler.sources.batching import Batcher, BatchMemory, Gathering
+from autoscaler.sources.common_keys import batches_queries
+from autoscaler.sources.datadog.sender import Attributed, DatadogSender, KnownQueries
 from autoscaler.sources.datadog.settings import DRIVER, parse
 from autoscaler.sources.endpoint import Endpoint
-from autoscaler.sources.values import RawSeries, about, number, one_line, within_limit
 
 _ROLLUP = re.compile(r"\.rollup\(\s*+(?:\w++\s*+,\s*+)?([0-9]{1,7})\s*+\)")
-_LONGEST_INTERVAL = 366 * 86_400
+# Datadog's quota counts requests, so saving one is worth a wait.
+_GATHERING = Gathering(seconds=1.0, fewest_queries=2)
 
 
 @frozen
 class Datadog:
     """A metric source on Datadog's query API."""
 
-    endpoint: Endpoint
+    _batcher: Batcher[list[Attributed]]
 
     async def query(self, query: Query) -> Sequence[Series]:
         DRIVER.check_query(query.text, instant=query.start == query.end)
@@ -36,31 +38,21 @@ class Datadog:
         return [each for each in whole if each.points]
 
     async def _ask(self, query: Query, start: int) -> list[Series]:
-        params = [("from", str(start)), ("to", str(int(query.end))), ("query", query.text)]
-        reply = await self.endpoint.request("/api/v1/query", params, about=about(query))
-        return await self.endpoint.read(reply, _series)
+        found = await self._batcher.ask(evolve(query, start=start, end=int(query.end)))
+        return [each.series for each in found]
 
 
 def connect(config: Config, kit: Kit) -> Datadog:
-    return Datadog(Endpoint.open("Datadog", parse(config, kit.env), kit))
+    server = parse(config, kit.env)
+    connection = server.connection
+    # A reload keeps what has been seen, unless the keys may be another organization's.
+    tenant = kit.name, connection.address, frozenset(connection.headers.items()), server.parameters
+    known, memory = kit.state.keep(KnownQueries(), tenant), kit.state.keep(BatchMemory(), tenant)
+    sender = DatadogSender(Endpoint.open("Datadog", server, kit), known)
+    gathering = _GATHERING if batches_queries(config) else None
+    return Datadog(Batcher(sender, gathering, memory, kit.chance))
 
 
 def _start(query: Query, interval: float) -> int:
     least = range_for_buckets(interval) if interval else 0
     return int(min(query.start, query.end - least))
-
-
-def _series(answer: Any) -> list[RawSeries]:
-    # A query that fails may still be answered with 200.
-    failure = answer.get("error") or answer.get("errors")
-    if failure or answer.get("status", "ok") != "ok":
-        raise PluginError(
-            f"Datadog could not run the query: {one_line(failure or answer['status'])}"
-        )
-    series = within_limit(answer.get("series"))
-    return [RawSeries(each.get("pointlist"), period=_interval(each)) for each in series]
-
-
-def _interval(series: Any) -> float:
-    seconds = number(series.get("interval")) or 0
-    return seconds if 0 < seconds <= _LONGEST_INTERVAL else 0
