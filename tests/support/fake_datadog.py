@@ -1,8 +1,8 @@
 """A fake of Datadog's `QueryMetrics`. It is not Datadog, and it evaluates no query.
 
 It follows the v1 OpenAPI specification, and the headers on the "Rate Limits" page of the API docs.
-For several queries in a request, it does what Datadog's Cluster Agent expects: commas separate them,
-each series has a `query_index`, and nulls pad all series to the same times.
+For several queries in a request, it does what Datadog's Cluster Agent expects: commas separate
+them, each series has a `query_index`, and nulls pad all series to the same times.
 """
 
 import math
