@@ -192,7 +192,10 @@ A, B, C, D = SEARCHES = [search(name) for name in "abcd"]
 
 @pytest.fixture
 def tick(fake, autojump_clock, monkeypatch):
-    """It returns the answers, and the number of expressions in each request, largest first."""
+    """It returns the answers, and the number of expressions in each request, largest first.
+
+    A test must name the clock too, or it runs on the real one.
+    """
     run, running = calls.Calls._run, []
 
     async def with_the_clock_stopped(*arguments, **keywords):
@@ -217,25 +220,29 @@ def tick(fake, autojump_clock, monkeypatch):
 
 
 @pytest.mark.parametrize(("config", "sizes"), [({}, [4]), ({"batch_queries": "false"}, [1] * 4)])
-async def test_a_batch_gives_the_same_answers_and_outlives_a_reload(tick, connect, config, sizes):
+async def test_a_batch_gives_the_same_answers_and_outlives_a_reload(
+    autojump_clock, tick, connect, config, sizes
+):
     alone, first = await tick(connect(**config))
     assert [values(each) for each in alone] == [[[1, 2]], [[3], [4, 5]], [], [[6]]]
     assert (first, await tick(connect(**config))) == ([1] * 4, (alone, sizes))
 
 
-async def test_a_request_holds_five_searches(fake, tick, connect):
+async def test_a_request_holds_five_searches(autojump_clock, fake, tick, connect):
     texts = [f"{search(number)} / {A}" for number in range(4)]
     fake.series |= {text: [("q", [1])] for text in texts}
     await tick(source := connect(), texts)
     assert (await tick(source, texts))[1] == [2, 2]
 
 
-async def test_equal_expressions_are_paid_for_once(tick, connect):
+async def test_equal_expressions_are_paid_for_once(autojump_clock, tick, connect):
     alone, _ = await tick(source := connect(), [A, B, A, A])
     assert await tick(source, [A, B, A, A]) == (alone, [2])
 
 
-async def test_only_queries_of_one_range_and_period_go_together(fake, tick, connect):
+async def test_only_queries_of_one_range_and_period_go_together(
+    autojump_clock, fake, tick, connect
+):
     fake.series[search("e", 10)] = [("q", [7])]
     later = evolve(RANGE, text=B, start=RANGE.start + 1, end=RANGE.end + 1)
     offset = evolve(RANGE, text=C, start=RANGE.start - 60, end=RANGE.end - 60)
@@ -277,7 +284,9 @@ def test_an_expression_that_could_read_a_neighbour_is_not_vouched_for(text, sear
     ],
     ids=["fails", "too many metrics", "a second page", "a strange Id", "partial", "a message"],
 )
-async def test_a_bad_neighbour_costs_one_retry_at_most(fake, tick, connect, spoil, sizes):
+async def test_a_bad_neighbour_costs_one_retry_at_most(
+    autojump_clock, fake, tick, connect, spoil, sizes
+):
     fake.most_metrics, fake.page_size = 8, 20
     before, _ = await tick(source := connect())
     spoil(fake)
@@ -287,14 +296,14 @@ async def test_a_bad_neighbour_costs_one_retry_at_most(fake, tick, connect, spoi
     assert repr(answers[3]) == repr(alone)
 
 
-async def test_an_expression_that_aws_refuses_stays_alone(fake, tick, connect):
+async def test_an_expression_that_aws_refuses_stays_alone(autojump_clock, fake, tick, connect):
     await tick(source := connect())
     del fake.series[D]
     await tick(source, [D])
     assert (await tick(source))[1] == [3, 1]
 
 
-async def test_throttling_costs_no_query_its_place_in_a_batch(fake, tick, connect):
+async def test_throttling_costs_no_query_its_place_in_a_batch(autojump_clock, fake, tick, connect):
     alone, _ = await tick(source := connect())
     fake.scripted += [error(400, "Throttling", "Rate exceeded")] * (1 + 4 * calls.TRIES)
     assert all("is rate limiting" in str(each) for each in (await tick(source))[0])
@@ -302,7 +311,7 @@ async def test_throttling_costs_no_query_its_place_in_a_batch(fake, tick, connec
     assert await tick(source) == (alone, [4])
 
 
-async def test_a_batch_is_one_request_to_the_rate(tick, connect):
+async def test_a_batch_is_one_request_to_the_rate(autojump_clock, tick, connect):
     alone, _ = await tick(connect())
     source = connect(rate_per_sec="0.01")
     assert await tick(source) == (alone, [4])
