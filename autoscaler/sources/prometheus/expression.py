@@ -8,6 +8,7 @@ the query's *shape*. That is parsed once, however many policies differ only in t
 import functools
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import promql_parser as ast
 from attrs import frozen
@@ -16,11 +17,17 @@ from autoscaler.sources.prometheus.partitions import is_scalar, partitioned
 from autoscaler.sources.prometheus.promql import STRING
 
 LONGEST = 2048
-# The parser's time is quadratic in a query's depth, and too deep a query overflows its stack.
-_MOST_OPERATORS = 100
+TAG = "autoscaler_query"
+"""The label that a union overwrites."""
+# Each step down the parser's tree copies all that is below, and a deep tree overflows its stack.
+_MOST_OPERATORS, _MOST_STRINGS = 32, 48
 _OPERATOR = re.compile(r"[-+*/%^(\[<>]|[=!]=|\b(?:and|or|unless|atan2)\b", re.IGNORECASE)
-# Servers disagree on whether a carriage return ends a comment.
-_NOT_CODE = re.compile(rf"{STRING} | \#[^\r\n]*+(?=\r?\n|\Z)", re.VERBOSE | re.DOTALL)
+# Servers disagree on whether a carriage return ends a comment. Such a comment, or a string that is
+# never closed, matches to the end, so that nothing is scanned twice.
+_NOT_CODE = re.compile(
+    rf""" (?P<string> {STRING} ) | (?P<comment> \#[^\r\n]*+ (?=\r?\n|\Z) ) | ["'`\#].* """,
+    re.VERBOSE | re.DOTALL,
+)
 _DURATION = r"(?:[0-9]{1,6}(?:ms|[smhdwy]))++ (?![\w.])"
 # Left out are `@`, which can name the range, a subquery with no step, which VictoriaMetrics gives
 # the range's, and numbers such as `010` or `5m`, which servers read differently.
@@ -70,8 +77,7 @@ class _Shape:
     mergers: Sequence[Merger]
 
 
-@frozen(weakref_slot=False)
-class Expression:
+class Expression(NamedTuple):
     """A query that gives a vector, whose value at a time depends on nothing but that time."""
 
     shape: _Shape
@@ -85,14 +91,15 @@ class Expression:
 
 def parse(query: str) -> Expression | None:
     """None when in doubt."""
-    if len(query) > LONGEST:
+    if len(query) > LONGEST or TAG in query:
         return None
     numbers: dict[str | None, int] = {}
 
     def numbered(found: re.Match[str]) -> str:
-        if found[0].startswith("#"):
+        if found["comment"]:
             return " "
-        return f'"{numbers.setdefault(_decoded(found[0]), len(numbers))}"'
+        text = _decoded(found[0]) if found["string"] else None
+        return f'"{numbers.setdefault(text, len(numbers))}"'
 
     code = _NOT_CODE.sub(numbered, query)
     strings = tuple(each for each in numbers if each is not None)
@@ -117,7 +124,9 @@ def _decoded(literal: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _shape(code: str, strings: int) -> _Shape | None:
-    if not _is_common_promql(code) or len(_OPERATOR.findall(code)) > _MOST_OPERATORS:
+    if len(_OPERATOR.findall(code)) > _MOST_OPERATORS or code.count('"') > 2 * _MOST_STRINGS:
+        return None
+    if not _is_common_promql(code):
         return None
     try:
         tree = ast.parse(code)
@@ -142,5 +151,11 @@ def _gives_numbers(tree: ast.Expr) -> bool:
 
 
 def _is_settled(node: ast.Expr) -> bool:
-    """Among the experimental functions are some that tell the range or the step."""
-    return not (isinstance(node, ast.Call) and node.func.experimental)
+    """Whether its value is the same at any step and over any range."""
+    if not isinstance(node, ast.Call):
+        return True
+    if node.func.name == "timestamp":
+        # VictoriaMetrics makes anything else a subquery, at the range's step.
+        return isinstance(node.args[0], ast.VectorSelector)
+    # Among these are some that tell the range or the step.
+    return not node.func.experimental

@@ -11,6 +11,8 @@ those of the first query. Anything else, such as `or vector(0)`, `absent` or `to
 The trees are of a query's shape, in which each string is its number.
 """
 
+import contextlib
+import enum
 import math
 from collections.abc import Iterator
 from datetime import timedelta
@@ -42,10 +44,21 @@ class _CannotTell(Exception):
     pass
 
 
+class _Gives(enum.Enum):
+    """What a part gives in the query for one value."""
+
+    NUMBER = enum.auto()
+    LABELLED = enum.auto()
+    """Series that have the label."""
+    TOTAL = enum.auto()
+    """One series with no labels at all."""
+    UNLABELLED = enum.auto()
+    """Series that lack the label, and may have others."""
+
+
 class _Part(NamedTuple):
     text: str
-    had_label: bool | None
-    """Whether its series had the label in the query for one value. None for a number."""
+    gives: _Gives
 
 
 def partitioned(tree: ast.Expr, strings: int) -> Iterator[tuple[str, int, str]]:
@@ -55,17 +68,11 @@ def partitioned(tree: ast.Expr, strings: int) -> Iterator[tuple[str, int, str]]:
     """
     selectors: list[ast.VectorSelector] = []
     ast.walk(tree, lambda node: selectors.extend(_selector_in(node)))
-    matchers = selectors[0].matchers.matchers if selectors else []
-    equal = (each for each in matchers if each.op == ast.MatchOp.Equal)
-    found = 0
-    for label, value in dict.fromkeys((each.name, each.value) for each in equal):
-        if label.startswith("__") or label in _OF_BUCKETS or found == _MOST_LABELS:
-            continue
-        try:
+    first, *others = [_equalities(each) for each in selectors] or [[]]
+    shared = [pair for pair in first if all(pair in each for each in others)]
+    for label, value in shared[:_MOST_LABELS]:
+        with contextlib.suppress(_CannotTell):
             yield label, int(value), _Rewriter(label, value, strings).part(tree).text
-            found += 1
-        except _CannotTell:
-            continue
 
 
 def is_scalar(node: ast.Expr) -> bool:
@@ -85,6 +92,15 @@ def _selector_in(node: ast.Expr) -> list[ast.VectorSelector]:
     return [node] if isinstance(node, ast.VectorSelector) else []
 
 
+def _equalities(selector: ast.VectorSelector) -> list[tuple[str, str]]:
+    return [
+        (each.name, each.value)
+        for each in selector.matchers.matchers
+        if each.op == ast.MatchOp.Equal
+        and not (each.name.startswith("__") or each.name in _OF_BUCKETS)
+    ]
+
+
 @frozen
 class _Rewriter:
     """It adds no parentheses and drops none, so a server groups the operators as it did before."""
@@ -96,10 +112,10 @@ class _Rewriter:
     def part(self, node: ast.Expr) -> _Part:
         match node:
             case ast.NumberLiteral() if math.isfinite(node.val):
-                return _Part(repr(node.val).replace("+", ""), None)
+                return _Part(repr(node.val).replace("+", ""), _Gives.NUMBER)
             case ast.ParenExpr():
                 inner = self.part(node.expr)
-                return _Part(f"({inner.text})", inner.had_label)
+                return _Part(f"({inner.text})", inner.gives)
             case ast.VectorSelector():
                 return self._selector(node, "")
             case ast.MatrixSelector():
@@ -107,7 +123,7 @@ class _Rewriter:
             case ast.SubqueryExpr() if node.range and node.step:
                 inner = self.part(node.expr)
                 span = f"[{_duration(node.range)}:{_duration(node.step)}]{_offset(node.offset)}"
-                return _Part(inner.text + span, inner.had_label)
+                return _Part(inner.text + span, inner.gives)
             case ast.Call() if node.func.name in _FOR_EACH_SERIES:
                 return self._call(node.func.name, node.args)
             case ast.AggregateExpr() if str(node.op) in _AGGREGATIONS:
@@ -130,37 +146,43 @@ class _Rewriter:
             else f'{each.name}{next(text for op, text in _MATCHES if op == each.op)}"{each.value}"'
             for each in matchers
         )
-        return _Part(f"{node.name}{{{','.join(texts)}}}{span}{_offset(node.offset)}", True)
+        text = f"{node.name}{{{','.join(texts)}}}{span}{_offset(node.offset)}"
+        return _Part(text, _Gives.LABELLED)
 
     def _call(self, name: str, arguments: list[ast.Expr]) -> _Part:
         parts = [self.part(each) for each in arguments]
-        had = [each.had_label for each in parts if each.had_label is not None]
-        if len(had) != 1:
+        vectors = [each.gives for each in parts if each.gives is not _Gives.NUMBER]
+        if len(vectors) != 1:
             raise _CannotTell
-        return _Part(f"{name}({', '.join(each.text for each in parts)})", had[0])
+        return _Part(f"{name}({', '.join(each.text for each in parts)})", vectors[0])
 
     def _aggregation(self, node: ast.AggregateExpr) -> _Part:
         labels = node.modifier.labels if node.modifier else []
         if not all(map(_is_a_name, labels)):
             raise _CannotTell
         others = [each for each in labels if each != self.label]
-        if node.modifier and node.modifier.type == ast.AggModifierType.Without:
+        is_without = node.modifier and node.modifier.type == ast.AggModifierType.Without
+        if is_without:
             clause, keeps = f"without ({', '.join(others)})", self.label not in labels
         else:
             clause, keeps = f"by ({', '.join([*others, self.label])})", self.label in labels
         arguments = [node.expr] if node.param is None else [node.param, node.expr]
         call = self._call(f"{node.op} {clause} ", arguments)
-        return _Part(call.text, call.had_label and keeps)
+        if keeps and call.gives is _Gives.LABELLED:
+            return call
+        return _Part(call.text, _Gives.UNLABELLED if is_without or others else _Gives.TOTAL)
 
     def _binary(self, node: ast.BinaryExpr) -> _Part:
         left, right, how = self.part(node.lhs), self.part(node.rhs), node.modifier
         if how and (how.matching or how.group_labels is not None or _fills(how)):
             raise _CannotTell
-        # If only one side had the label, no series matched. With it on both, some would.
-        if len(had := {left.had_label, right.had_label} - {None}) > 1:
+        sides = [each.gives for each in (left, right) if each.gives is not _Gives.NUMBER]
+        # If only one side had the label, no series matched, and now some would. And VictoriaMetrics
+        # matches a lone series that has no labels with every other, until it gains this one.
+        if len(sides) == 2 and set(sides) not in ({_Gives.LABELLED}, {_Gives.TOTAL}):
             raise _CannotTell
         operator = f"{node.op} bool" if how and how.return_bool else str(node.op)
-        return _Part(f"{left.text} {operator} {right.text}", next(iter(had), None))
+        return _Part(f"{left.text} {operator} {right.text}", sides[0] if sides else _Gives.NUMBER)
 
 
 def _fills(how: ast.BinModifier) -> bool:

@@ -20,6 +20,8 @@ from autoscaler.text.truncation import cut
 # seldom meet, and cost the server little.
 _GATHERING = Gathering(seconds=0.02, fewest_queries=10)
 _OWN_PARAMETERS = ("query", "time", "start", "end", "step")
+# VictoriaMetrics moves a range of 50 points or more to a multiple of its step.
+_LONGEST_SPARSE = 48 * SPARSE_STEP
 _SHORT_WINDOW, _WIDENED_BY = 60.0, 120.0
 _SHORT_WINDOW_WARNING = (
     "it has no data for a query_window this short, so it is asked for a longer one: "
@@ -76,7 +78,9 @@ class Prometheus:
         known = self._known.of(query.text)
         may_thin = query.step is None and query.end - query.start >= 2 * SPARSE_STEP
         if may_thin and known.is_steady:
-            if newest := _newest(await self._batcher.ask(query), query.end):
+            start = query.end - _LONGEST_SPARSE
+            sparse = query if query.start >= start else evolve(query, start=start)
+            if newest := _newest(await self._batcher.ask(sparse), query.end):
                 return [Series(points=(newest,))]
             known.is_steady = False
         found = await self._batcher.ask(evolve(query, newest_only=False))

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from attrs import frozen
 
+from autoscaler.sources.prometheus.expression import TAG as TAG
 from autoscaler.sources.prometheus.expression import Expression, Merger, quoted
 
-TAG = "autoscaler_query"
 # VictoriaMetrics refuses a query over 16 KiB.
 MOST_BYTES = 15_000
-_FOR_A_LINE = len(f'(label_replace(vector(), "{TAG}", "999", "", "")\nor\n)')
+_FOR_A_LINE = len(f'(label_replace(, "{TAG}", "999", "", "")\nor\n)')
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
 
@@ -44,11 +44,11 @@ class Union:
 
 
 def size(expression: Expression) -> int:
-    """The most bytes that it adds to a union, merged or not."""
-    # In a regular expression in a string, a character takes up to four.
-    escapes = sum(len(_SPECIAL.findall(each)) for each in expression.strings)
-    selectors = len(expression.shape.template.numbers)
-    return len(expression.text().encode()) + _FOR_A_LINE + 2 * escapes * selectors
+    """The most bytes that it adds to a union of up to a thousand, merged or not."""
+    # A line for several values is shorter than a line for each of them.
+    strings = expression.strings
+    merged = (_merged(each, [strings[each.merger.number]]) for each in _families(expression))
+    return max(len(each.encode()) for each in (expression.text(), *merged)) + _FOR_A_LINE
 
 
 def union(expressions: Sequence[Expression]) -> Union:
@@ -90,7 +90,7 @@ def _families(expression: Expression) -> Iterator[_Family]:
         value, at = strings[merger.number], merger.number
         # An empty value selects the series that lack the label. Servers take shortcuts through a
         # list of values, which have had bugs beyond ASCII.
-        if value and value.isascii() and merger.label != TAG:
+        if value and value.isascii():
             yield _Family(merger, (*strings[:at], "", *strings[at + 1 :]))
 
 
