@@ -11,25 +11,10 @@ from structlog.testing import capture_logs
 from autoscaler.net.connection_pools import Pools
 from autoscaler.sdk import Query
 from autoscaler.sources.prometheus import source as prometheus
-from tests.e2e.processes import Process, eventually, free_port, program
+from tests.e2e.processes import eventually
 from tests.e2e.servers import Prometheus
+from tests.e2e.victoria_metrics import VictoriaMetrics
 from tests.support.fake_server import driver_kit, values
-
-
-class VictoriaMetrics:
-    def __init__(self, directory):
-        listen = f"127.0.0.1:{free_port()}"
-        flags = [f"-httpListenAddr={listen}", f"-storageDataPath={directory}/data"]
-        self.address = f"http://{listen}"
-        self.process = Process([program("victoria-metrics"), *flags], directory / "server.log")
-
-    def write(self, series, times):
-        lines = "".join(f"{series} {time}000\n" for time in times)
-        url = f"{self.address}/api/v1/import/prometheus"
-        eventually(lambda: httpx.post(url, content=lines).raise_for_status())
-
-    def close(self):
-        self.process.close()
 
 
 def has(server, name):
