@@ -5,8 +5,10 @@ with hypothesis.
 """
 
 import contextlib
+import itertools
 import json
 import math
+import re
 import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -34,7 +36,8 @@ from autoscaler.sdk import PluginError
 from autoscaler.sources.http import settings as http_settings
 from autoscaler.sources.http.selecting import select
 from autoscaler.sources.influxdb import influxql
-from autoscaler.sources.prometheus.promql import ignores_its_range
+from autoscaler.sources.prometheus import expression, union
+from autoscaler.sources.prometheus.promql import sample_times
 from autoscaler.text.duration import format_duration, parse_duration
 
 # In the hour that New York's clocks repeat.
@@ -77,7 +80,24 @@ def nomad_query(data):
 
 
 def promql(data):
-    ignores_its_range(_text(data))
+    sample_times(_text(data))
+
+
+def promql_union(data):
+    if not (found := expression.parse(_text(data))):
+        return
+    # Each of the others has one string changed, and so may be merged with it.
+    members, strings = [found], found.strings
+    for at, value in enumerate(strings[:4]):
+        members.append(found._replace(strings=(*strings[:at], f"{value}.", *strings[at + 1 :])))
+    text = union.union(members).text
+    assert len(text.encode()) <= sum(map(union.size, members))
+    for number, line in enumerate(text.split("\nor\n")):
+        code = re.sub(r'"(?:[^"\\]|\\.)*"', "", line.lstrip("(").rstrip(")") + ")")
+        depths = list(itertools.accumulate((each == "(") - (each == ")") for each in code))
+        assert 0 not in depths[len("label_replace") : -1], "it left its call"
+        assert not set(code) & set("#'`\"\n")
+        assert line.rstrip(")").endswith(f', "{union.TAG}", "{number}", "", ""')
 
 
 def http_query(data):
@@ -244,6 +264,14 @@ TARGETS = {
             ["avg_cpu", "taskgroup_sum_memory/g/j@n", "nodes_needed/node_class=a%2Cb,node_cpu=1"],
         ),
         Target(promql, ['sum by (a) (rate(b{c="d\\"",e=\'f\'}[1m] @ end())) # `g`']),
+        Target(
+            promql_union,
+            [
+                'sum by (a) (rate(b{c="d\\"",e=\'f\'}[1m] offset -5s)) > bool 1e3 # `g`',
+                "max(a{b=`c`}) / quantile(0.5, deriv((d{b='c',e!~'f'} ^ -2)[1h30m:10s]))",
+                "a * on (b) group_left (c) timestamp(d) or vector(time())",
+            ],
+        ),
         Target(
             http_query,
             [
