@@ -104,6 +104,10 @@ class Agent:
             gauges.set_agent_gauges(self._supervisor, self.state.health)
         return Exposition(self.state.metrics, self.config.telemetry, self._host.hostname)
 
+    async def let_ticks_begin(self, until: float) -> None:
+        if self._supervisor is not None:
+            await self._supervisor.scheduler.let_ticks_begin(until)
+
     def readiness(self) -> Readiness:
         return self.state.health.readiness()
 
@@ -120,7 +124,8 @@ class Agent:
                 self.state.logs.dump(part, self.config)
 
     async def load(self) -> Loaded | Rejected:
-        read = partial(load, self._inputs, self.state.plugins, self._host)
+        earlier = self.state.policy_files.files
+        read = partial(load, self._inputs, self.state.plugins, self._host, earlier)
         result = await bounded(LOAD_DEADLINE, lambda: self._host.run_blocking(read))
         if isinstance(result, Failed):
             return Rejected([Problem(Place("config"), f"cannot load it: {result.reason}")])

@@ -29,7 +29,7 @@ class Host:
     chance: random.Random = field(factory=random.Random)
     connect: connection_pools.Connect = connection_pools.connect
     run_blocking: threads.RunBlocking = threads.in_thread
-    disk: files.Files = files
+    disk: files.Files = field(factory=files.CachedFiles)
     adapt_plugins: Callable[[Plugins], Plugins] = lambda plugins: plugins
     clouds: Callable[[str], AsyncCloud] | None = None
     """Stands in for the clouds' SDKs. It takes the driver's name."""

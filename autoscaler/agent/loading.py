@@ -69,8 +69,10 @@ class Rejected:
     errors: Sequence[Problem]
 
 
-def load(inputs: Inputs, shared: PluginState, host: Host) -> Loaded | Rejected:
-    """Blocks on files."""
+def load(
+    inputs: Inputs, shared: PluginState, host: Host, earlier: Sequence[PolicyFile] = ()
+) -> Loaded | Rejected:
+    """Blocks on files. Those of `earlier` that have not changed are not parsed again."""
     problems = Problems()
     layer = layers.merge(
         layers.from_env(host.env, problems), layers.from_paths(inputs.paths, problems, host.disk)
@@ -109,7 +111,7 @@ def load(inputs: Inputs, shared: PluginState, host: Host) -> Loaded | Rejected:
         token_files=list(connector.token_files.values()),
         webhooks=webhooks,
         policy_stamps=stamps(policy.dir) if reads_files and policy.watch else None,
-        policy_files=read_policy_directory(policy.dir, host.disk) if reads_files else (),
+        policy_files=read_policy_directory(policy.dir, host.disk, earlier) if reads_files else (),
         warnings=problems.warnings,
     )
 

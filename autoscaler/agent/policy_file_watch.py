@@ -26,13 +26,7 @@ async def watch_policies(
     host: Host,
 ) -> None:
     def read_if_still(expected: Stamps) -> Sequence[PolicyFile] | None:
-        # An error may have been the disk's, and have passed.
-        unchanged = {
-            file.path: file
-            for file in read
-            if expected.get(file.path) == applied.get(file.path) and not file.problems.errors
-        }
-        found = read_policy_directory(directory, host.disk, unchanged)
+        found = read_policy_directory(directory, host.disk, read)
         return found if stamps(directory) == expected else None
 
     async def look(before: Stamps) -> tuple[Stamps, Sequence[PolicyFile] | None]:

@@ -18,6 +18,8 @@ from autoscaler.events.metrics.exposition import PROMETHEUS_CONTENT_TYPE, Exposi
 
 # Longer than a reload can take.
 HANDLER_DEADLINE = 150.0
+# An agent that is always behind must still be able to tell so, within a scrape's usual 10 s.
+_GIVES_WAY_FOR = 4.0
 
 
 @frozen
@@ -52,6 +54,8 @@ class AgentService(Protocol):
 
     def exposition(self) -> Exposition: ...
 
+    async def let_ticks_begin(self, until: float) -> None: ...
+
     def readiness(self) -> Readiness: ...
 
     async def debug_dump(self) -> str | None:
@@ -61,18 +65,20 @@ class AgentService(Protocol):
 
 
 class _InParts(StreamingResponse):
-    """Never whole in memory, and the policies run between its parts."""
+    """Never whole in memory, and each part waits for the policies that are due."""
 
-    def __init__(self, parts: Iterator[bytes], media_type: str) -> None:
+    def __init__(self, service: AgentService, parts: Iterator[bytes], media_type: str) -> None:
         super().__init__((), media_type=media_type)
-        self._parts = parts
+        self._service, self._parts = service, parts
 
     async def stream_response(self, send: Send) -> None:
+        impatient_at = trio.current_time() + _GIVES_WAY_FOR
         with trio.move_on_after(HANDLER_DEADLINE):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             for part in self._parts:
                 await send({"type": "http.response.body", "body": part, "more_body": True})
                 await trio.lowlevel.checkpoint()
+                await self._service.let_ticks_begin(impatient_at)
             await send({"type": "http.response.body", "body": b""})
 
 
@@ -93,10 +99,10 @@ def build_app(service: AgentService) -> Starlette:
     async def metrics(request: Request) -> Response:
         exposition = service.exposition()
         if request.query_params.get("format") != "prometheus":
-            return _InParts(exposition.as_json(), "application/json")
+            return _InParts(service, exposition.as_json(), "application/json")
         if not exposition.settings.prometheus_metrics:
             return PlainTextResponse("Prometheus is not enabled", 415)
-        return _InParts(exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
+        return _InParts(service, exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
 
     async def reload(request: Request) -> Response:
         token = service.status.api_token

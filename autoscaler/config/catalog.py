@@ -127,6 +127,8 @@ class Catalog:
 class FileCatalog:
     """The policies of the policy directory. A file that no longer parses keeps those it had."""
 
+    files: Sequence[PolicyFile] = ()
+    """As they were last delivered."""
     _catalog: Catalog = field(factory=Catalog)
     _problems: dict[str, tuple[Problem, ...]] = field(factory=dict)
     _by_file: dict[str, Sequence[PolicyDraft]] = field(factory=dict)
@@ -146,10 +148,11 @@ class FileCatalog:
         """Whether there is an error for which no earlier version stands in."""
         return self._lacks_a_file or self._catalog.lacks_policies()
 
-    def deliver(self, found: Iterable[PolicyFile], rules: Rules, feed: PolicyFeed) -> list[Problem]:
+    def deliver(self, found: Sequence[PolicyFile], rules: Rules, feed: PolicyFeed) -> list[Problem]:
         """Return the errors that stand, whether new or not."""
         earlier, said, self._by_file = self._by_file, self._problems, {}
         self._problems, self._lacks_a_file, self._broken = {}, False, {}
+        self.files = found
         for file in found:
             self._problems[file.path] = problems = tuple(file.problems)
             name, kept = Path(file.path).name, []

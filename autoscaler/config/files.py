@@ -1,5 +1,6 @@
 """Finds config and policy files and reads them into documents. All of it blocks."""
 
+import hashlib
 import os
 import re
 import stat
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 import webencodings
-from attrs import evolve
+from attrs import define, evolve, field
 
 from autoscaler.config.document import Body, Value
 from autoscaler.config.json_reader import read_json
@@ -36,6 +37,30 @@ class Files(Protocol):
     def list_directory(self, directory: str) -> list[str]: ...
 
     def read_document(self, name: str) -> Body: ...
+
+
+@define
+class CachedFiles:
+    """The real files. One whose bytes are as they were gives the very same document again."""
+
+    _documents: dict[str, tuple[bytes, Body]] = field(factory=dict, repr=False)
+
+    def is_directory(self, name: str) -> bool:
+        return is_directory(name)
+
+    def list_directory(self, directory: str) -> list[str]:
+        names = list_directory(directory)
+        for gone in self._documents.keys() - set(names):
+            if Path(gone).parent == Path(directory):
+                self._documents.pop(gone, None)
+        return names
+
+    def read_document(self, name: str) -> Body:
+        digest = hashlib.sha256(data := read_bytes(name)).digest()
+        known = self._documents.get(name)
+        if known is None or known[0] != digest:
+            known = self._documents[name] = digest, parse_document(data, name)
+        return known[1]
 
 
 def is_json(name: str) -> bool:

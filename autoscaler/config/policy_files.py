@@ -1,10 +1,10 @@
 """Finds the policies in policy files, and tells when those files have changed."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from autoscaler.config import files, limits
 from autoscaler.config.document import Body
@@ -27,6 +27,7 @@ class PolicyFile:
     problems: Problems
     """Those of the file as a whole. With an error among them, `drafts` may be incomplete."""
     is_directory: bool = False
+    document: Body | None = field(default=None, eq=False, repr=False)
 
 
 def policy_id(path: str, name: str) -> str:
@@ -35,20 +36,23 @@ def policy_id(path: str, name: str) -> str:
 
 
 def read_policy_directory(
-    directory: str, disk: Files, unchanged: Mapping[str, PolicyFile] | None = None
+    directory: str, disk: Files, earlier: Iterable[PolicyFile] = ()
 ) -> list[PolicyFile]:
-    """Those in `unchanged`, which is by path, are not read again."""
-    known = unchanged or {}
+    """One of `earlier` is used again if the disk gives the very document that it was made of."""
+    known = {each.path: each for each in earlier}
     try:
         paths = disk.list_directory(directory)
-        return [known.get(path) or _read_policy_file(path, disk) for path in paths]
+        return [_read_policy_file(path, disk, known.get(path)) for path in paths]
     except UnreadableFile as error:
         return [PolicyFile(directory, (), Problems.of(error.problem), is_directory=True)]
 
 
-def _read_policy_file(path: str, disk: Files) -> PolicyFile:
+def _read_policy_file(path: str, disk: Files, earlier: PolicyFile | None) -> PolicyFile:
     try:
-        return policies_in(disk.read_document(path))
+        document = disk.read_document(path)
+        if earlier and earlier.document is document:
+            return earlier
+        return evolve(policies_in(document), document=document)
     except UnreadableFile as error:
         return PolicyFile(path, (), Problems.of(error.problem))
 

@@ -89,13 +89,15 @@ class Client:
         header: tuple[str, str] | None = None,
         largest: int | None = None,
         listen: Callable[[bytes], None] | None = None,
+        decode: bool = True,
     ) -> Reply:
         """Raise Refused if nothing was sent, and PluginError if no whole reply came.
 
         `about` names a call that comes again, so that its pool can tell those that hang.
         `read_only` says that it changes nothing, though it is no GET. `once` says that this URL
         will not be asked for again. `largest` replaces the limit on the reply's bytes. `listen` is
-        given the body of a 200 as it arrives, in place of the reply.
+        given the body of a 200 as it arrives, in place of the reply. With `decode` off, a large
+        body is no JSON until `with_its_json` has made it so.
         """
         sender, reading = str(self.route.address), read_only or method == "GET"
         headers, body, largest = self._headers, b"", largest or MAX_REPLY_BYTES
@@ -139,9 +141,7 @@ class Client:
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
         except (httpx.TransportError, OSError) as error:
             raise PluginError(_broke(sender, error)) from None
-        if len(reply.body) > time_slices.JSON_AT_ONCE:
-            return await _with_its_json(reply, largest // _BYTES_PER_VALUE)
-        return reply
+        return await with_its_json(reply, largest) if decode else reply
 
     def limiter(self, budget: Budget) -> Limiter:
         return self.pools.limiter(self.route, budget)
@@ -208,7 +208,10 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
     return bytes(body)
 
 
-async def _with_its_json(reply: Reply, most_values: int) -> Reply:
+async def with_its_json(reply: Reply, largest: int = MAX_REPLY_BYTES) -> Reply:
+    if len(reply.body) <= time_slices.JSON_AT_ONCE:
+        return reply
+    most_values = largest // _BYTES_PER_VALUE
     if sum(map(reply.body.count, b",[{")) > most_values:
         raise PluginError(f"{reply.sender} sent a reply with more than {most_values:,} values")
     try:

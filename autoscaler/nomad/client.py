@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from autoscaler.net.connection_pools import Budget
-from autoscaler.net.http import Client, Reply, segment
+from autoscaler.net.http import Client, Reply, segment, with_its_json
 from autoscaler.nomad import api
 from autoscaler.nomad.job_locks import turn_at
 from autoscaler.nomad.token_file import TokenFile
@@ -55,6 +55,28 @@ def index_of(reply: Reply) -> int:
 
 
 @frozen
+class PolicyList:
+    """Nomad's list of scaling policies. Decoding it can take a second, and is often needless."""
+
+    _reply: Reply
+
+    @property
+    def index(self) -> int:
+        return index_of(self._reply)
+
+    @property
+    def stamp(self) -> tuple[int, int]:
+        """The size tells of a change in what the token may see. The bytes differ on each read."""
+        return self.index, len(self._reply.body)
+
+    async def stubs(self) -> list[api.PolicyStub]:
+        listed = (await with_its_json(self._reply)).json()
+        stubs = await api.structure_list(listed, api.PolicyStub, "list of scaling policies")
+        # Only Nomad Enterprise lists those of tasks, so they are found in their jobs.
+        return [each for each in stubs if not each.target.get("Task")]
+
+
+@frozen
 class NomadClient:
     """A client for one Nomad cluster's API."""
 
@@ -67,16 +89,12 @@ class NomadClient:
         """A key that is equal for clients that surely speak to the same cluster."""
         return self.http.route.address, self.region
 
-    async def policies(
-        self, namespace: str, *, after: int = 0, wait: float = 0
-    ) -> tuple[list[api.PolicyStub], int]:
-        """Return the list and its index. With `after`, wait for an index beyond that one."""
+    async def policies(self, namespace: str, *, after: int = 0, wait: float = 0) -> PolicyList:
+        """With `after`, wait for an index beyond that one."""
         params = blocking_params(after, wait)
         path, needs = "/v1/scaling/policies", capability("list-scaling-policies", namespace)
-        reply = await self.send("GET", path, namespace, WATCHES, params, needs=needs)
-        stubs = await api.structure_list(reply.json(), api.PolicyStub, "list of scaling policies")
-        # Only Nomad Enterprise lists those of tasks, so they are found in their jobs.
-        return [each for each in stubs if not each.target.get("Task")], index_of(reply)
+        reply = await self.send("GET", path, namespace, WATCHES, params, needs=needs, decode=False)
+        return PolicyList(reply)
 
     async def policy(self, namespace: str, policy_id: str) -> dict[str, Any] | None:
         needs = capability("read-scaling-policy", namespace)
@@ -159,6 +177,7 @@ class NomadClient:
         *,
         needs: str,
         listen: Callable[[bytes], None] | None = None,
+        decode: bool = True,
     ) -> Reply:
         """`needs` is the ACL that a refusal should suggest."""
         query = {"namespace": namespace, **(params or {})}
@@ -171,7 +190,7 @@ class NomadClient:
         async def request(token: str | None) -> Reply:
             header = ("X-Nomad-Token", token) if token else None
             call = partial(self.http.request, method, path, budget, params=query, json_body=body)
-            return await call(about=about, once=once, header=header, listen=listen)
+            return await call(about=about, once=once, header=header, listen=listen, decode=decode)
 
         file = self.token_file
         reply = await request(token := await file.current() if file else None)

@@ -42,6 +42,8 @@ class PolicyCache:
     parsed_with: Rules | None = None
     index: int = 0
     """Nomad's index in the latest list."""
+    matched: tuple[Nomad, tuple[int, int]] | None = None
+    """The settings and the stamp of the latest list, if it left nothing to fetch."""
     doubted: set[str] = field(factory=set)
     """To be fetched again: after a restore, an index that we know can mean another version."""
     failing: dict[str, PolicyStub] = field(factory=dict)

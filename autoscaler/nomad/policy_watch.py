@@ -5,7 +5,7 @@ import json
 import random
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import structlog
 import trio
@@ -37,6 +37,12 @@ _RETRIES_AT_ONCE = 2
 _COMPARED_AT_ONCE = 1000
 _RESUMED_AT_ONCE = 25
 _PACE = 0.25
+
+
+class _Listed(NamedTuple):
+    stubs: Sequence[PolicyStub] | None
+    """None if the list is the one that the cache already matches."""
+    stamp: tuple[int, int]
 
 
 class WatchFeed(PolicyFeed, Protocol):
@@ -120,15 +126,10 @@ class NomadPolicies:
             if self._outdated:
                 self._outdated, started, index = False, trio.current_time(), 0
             try:
-                stubs, index = await self._list(index, trio.current_time() - started)
-                if index < self.known.index:
-                    self.known.doubt()
-                self.known.index = index
-                self.known.audit(trio.current_time())
-                await self._follow(stubs)
-                if self.known.checked_with != self.config:
-                    await self._check_access(stubs)
-                    self.known.checked_with = self.config
+                stubs, stamp = await self._list(index, trio.current_time() - started)
+                index = self.known.index
+                if stubs is not None:
+                    await self._take(stubs, stamp)
                 del stubs  # Megabytes, and the next list may be minutes away.
             except Exception as error:
                 self._is_listed, index = False, 0
@@ -139,6 +140,16 @@ class NomadPolicies:
                 self._report()
                 backoff.reset()
                 await trio.sleep(_PACE if index else 1)
+
+    async def _take(self, stubs: Sequence[PolicyStub], stamp: tuple[int, int]) -> None:
+        known = self.known
+        known.matched = None
+        await self._follow(stubs)
+        if known.checked_with != self.config:
+            await self._check_access(stubs)
+            known.checked_with = self.config
+        if not (self._queue or self._fetching or known.failing):
+            known.matched = self.config, stamp
 
     async def _resume(self) -> None:
         drafts = [
@@ -155,7 +166,7 @@ class NomadPolicies:
             self.feed.put(draft.id, self.known.catalog.admit(draft, self.rules))
         self.known.parsed_with = self.rules
 
-    async def _list(self, index: int, age: float) -> tuple[Sequence[PolicyStub], int]:
+    async def _list(self, index: int, age: float) -> _Listed:
         names = self.config.namespaces
         namespace = names[0] if len(names) == 1 else "*"
         if index and not self._outdated:
@@ -167,7 +178,7 @@ class NomadPolicies:
             self._long_poll = trio.CancelScope()
             with trio.move_on_after(wait * 17 / 16 + _LIST_DEADLINE) as deadline, self._long_poll:
                 try:
-                    return await self.client.policies(namespace, after=index, wait=wait)
+                    return await self._read_list(namespace, index, wait)
                 except PluginError:
                     # Proxies cut long polls as a matter of course. The plain read below tells
                     # that from an outage.
@@ -176,12 +187,22 @@ class NomadPolicies:
                 self.known.doubt()
         try:
             with trio.move_on_after(_LIST_DEADLINE):
-                return await self.client.policies(namespace)
+                return await self._read_list(namespace)
             raise PluginError(f"Nomad did not list the scaling policies in {_LIST_DEADLINE:g}s")
         except PluginError:
             # While we hear nothing, indexes could go back and catch up again unseen.
             self.known.doubt()
             raise
+
+    async def _read_list(self, namespace: str, after: int = 0, wait: float = 0) -> _Listed:
+        known, found = self.known, await self.client.policies(namespace, after=after, wait=wait)
+        if found.index < known.index:
+            known.doubt()
+        known.index = found.index
+        known.audit(trio.current_time())
+        is_known = found.index and known.matched == (self.config, found.stamp)
+        is_needed = not is_known or known.doubted or known.failing or known.cluster is None
+        return _Listed(await found.stubs() if is_needed else None, found.stamp)
 
     async def _follow(self, stubs: Sequence[PolicyStub]) -> None:
         known = self.known

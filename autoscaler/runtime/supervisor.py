@@ -37,7 +37,7 @@ class Supervisor:
     controllers: Sequence[Controller]
     stand_by: Callable[[PolicyRun], Awaitable[None]] | None = None
     """Runs for a node group's policy while this agent lacks its lease. It must write nothing."""
-    _scheduler: TickScheduler = Factory(
+    scheduler: TickScheduler = Factory(
         lambda self: TickScheduler(self.nursery, self.runtime.store.conditions), takes_self=True
     )
     _running: dict[str, _Running] = field(factory=dict)
@@ -109,7 +109,7 @@ class Supervisor:
 
     async def _run_while_leased(self, policy: Policy, state: PolicyState) -> None:
         runtime = self.runtime
-        run = PolicyRun(policy, state, self.plugins, runtime, self._scheduler)
+        run = PolicyRun(policy, state, self.plugins, runtime, self.scheduler)
         while True:
             with state.waits.on("the lease"):
                 lease = await self._lease_for(run)

@@ -80,6 +80,13 @@ class TickScheduler:
             self._alone.discard(due)
         self._context.run(self._note_waking, due, asked)
 
+    async def let_ticks_begin(self, until: float) -> None:
+        """For work that can wait: return once the ticks that are due have begun, or at `until`."""
+        if self._ringing.locked():
+            with trio.move_on_at(until):
+                async with self._ringing:
+                    pass
+
     async def _ring(self, due: float) -> None:
         asked = trio.current_time()
         await trio.sleep_until(due)

@@ -166,7 +166,7 @@ async def test_the_shipped_acl_policy_allows_all_that_it_is_for(clock, nomad, re
     rules = SHIPPED if real.version >= (1, 11, 2) else SHIPPED.replace(', "fail-deployment"]', "]")
     scaler, where = Scaler(nomad, real.token(rules)), nomad.namespace
     client = scaler.target.client
-    (stub,), _ = await client.policies(where)
+    (stub,) = await (await client.policies(where)).stubs()
     assert (await client.policy(where, stub.id))["Max"] == 3
     await scaler.decide(1)
     assert (bool(scaler.action.basis.revision), await scaler.write()) == (True, "")

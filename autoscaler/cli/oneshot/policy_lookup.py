@@ -73,7 +73,7 @@ async def all_policies(
     if config.policy.source.nomad.enabled:
         try:
             with trio.fail_after(_DEADLINE):
-                stubs, _ = await nomad.policies("*")
+                stubs = await (await nomad.policies("*")).stubs()
         except (PluginError, trio.TooSlowError) as error:
             gaps.append(f"{_UNREAD}: {str(error) or 'timed out'}")
             stubs = []
