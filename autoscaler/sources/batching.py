@@ -12,9 +12,10 @@ deadline. Whoever gets no answer from it asks alone, with the time that was set 
   out at random, which parts the one at fault from its neighbours.
 """
 
+import contextlib
 import math
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import structlog
@@ -23,6 +24,7 @@ from attrs import define, field, frozen
 
 from autoscaler.sdk import PluginError, Query, Refused
 from autoscaler.sources.recent import Recent
+from autoscaler.sources.values import about
 
 log = structlog.get_logger(module="sources")
 
@@ -81,6 +83,8 @@ class _Standing:
     strikes: float = 0.0
     sits_out: int = 0
     """How many more times it goes alone."""
+    answered_at: float = -math.inf
+    """When a request for it last came to an end, well or not."""
 
 
 @define
@@ -100,6 +104,8 @@ class _Batch(Generic[A]):
     queries: list[Query] = field(factory=list)
     standings: list[_Standing] = field(factory=list)
     share: float = 0.0
+    deadline: float = math.inf
+    """The earliest of its queries'."""
     answers: Sequence[A | None] = ()
     over: trio.Event = field(factory=trio.Event)
 
@@ -113,22 +119,36 @@ class Batcher(Generic[A]):
     """None turns batching off."""
     _memory: BatchMemory
     _chance: random.Random
+    _wait_turn: Callable[[str, float | None], Awaitable[None]] | None = None
+    """Waits for the source's rate limit before each use of the sender, or raises `Refused`.
+
+    Its time does not count, or a rate that is enough only for batches would make every query seem
+    too slow to join one. It takes the request's name, and how long its queries have had no answer,
+    by which they take turns when the rate is too low.
+    """
     _open: dict[Hashable, _Batch[A]] = field(factory=dict)
 
     async def ask(self, query: Query) -> A:
         if self._gathering is None or query.step is not None:
             # A query with a step reads history, which is long and has a range of its own.
+            if self._wait_turn:
+                await self._wait_turn(about(query), None)
             return await self._sender.alone(query)
         key = hash((query.text, round(query.end - query.start)))
         standing = self._memory.standings.get(key, _Standing)
         if (answer := await self._in_a_batch(query, standing, self._gathering)) is not None:
+            standing.answered_at = trio.current_time()
             return answer
+        if self._wait_turn:
+            await self._wait_turn(about(query), trio.current_time() - standing.answered_at)
         before, standing.speed, began = standing.speed, None, trio.current_time()
         try:
             answer = await self._sender.alone(query)
         except Refused:
             standing.speed = before
             raise
+        finally:
+            standing.answered_at = trio.current_time()
         if self._sender.is_ordinary(answer):
             standing.speed = _speed(trio.current_time() - began)
         return answer
@@ -142,7 +162,7 @@ class Batcher(Generic[A]):
         speed = standing.speed
         if speed is None or len(self._memory.standings) < gathering.fewest_queries:
             return None
-        left = trio.current_effective_deadline() - trio.current_time()
+        left = (deadline := trio.current_effective_deadline()) - trio.current_time()
         if left < gathering.seconds + speed + _ABANDONED_AFTER + 1.25 * speed:
             return None
         if (seat := self._sender.seat(query)) is None:
@@ -154,6 +174,7 @@ class Batcher(Generic[A]):
         batch.queries.append(query)
         batch.standings.append(standing)
         batch.share += seat.share
+        batch.deadline = min(batch.deadline, deadline)
         if place:
             await batch.over.wait()
         else:
@@ -168,10 +189,19 @@ class Batcher(Generic[A]):
             finally:
                 if self._open.get(key) is batch:
                     del self._open[key]
-            if len(batch.queries) > 1:
+            if len(batch.queries) > 1 and await self._gets_a_turn(batch):
                 await self._send(batch)
         finally:
             batch.over.set()
+
+    async def _gets_a_turn(self, batch: _Batch[A]) -> bool:
+        if self._wait_turn is None:
+            return True
+        oldest = min(standing.answered_at for standing in batch.standings)
+        with trio.move_on_at(batch.deadline), contextlib.suppress(Refused):
+            await self._wait_turn("", trio.current_time() - oldest)
+            return True
+        return False
 
     async def _send(self, batch: _Batch[A]) -> None:
         began, cause = trio.current_time(), "no answer in time"

@@ -49,10 +49,25 @@ class Endpoint:
         body: object = None,
         header: tuple[str, str] | None = None,
     ) -> Reply:
-        """GET, or POST if there is a body. Any reply but a 429 is returned."""
+        """Wait for the rate limit, and then `send`."""
+        await self.wait_turn(about)
+        return await self.send(path, params, about=about, body=body, header=header)
+
+    async def wait_turn(self, about: str, unanswered_for: float | None = None) -> None:
+        await self._throttle.wait(self._http.limiter(self._budget), about, unanswered_for)
+
+    async def send(
+        self,
+        path: str,
+        params: Sequence[tuple[str, str]] = (),
+        *,
+        about: str,
+        body: object = None,
+        header: tuple[str, str] | None = None,
+    ) -> Reply:
+        """GET, or POST if there is a body, after `wait_turn`. Any reply but a 429 is returned."""
         fixed = self._server.parameters_but({name for name, _ in params})
         search = "&".join(filter(None, [*fixed, urlencode(params, quote_via=quote)]))
-        await self._throttle.wait(self._http.limiter(self._budget), about)
         reply = await self._http.request(
             "GET" if body is None else "POST",
             f"{path}?{search}" if search else path,

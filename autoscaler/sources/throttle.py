@@ -71,10 +71,11 @@ class Throttle:
         pace = kit.state.keep(_Pace(), name, account, rate)
         return cls(name, rate, kit.now, pace, kit.state.keep(_Hold(), name, account))
 
-    async def wait(self, behind: Limiter, about: str) -> None:
+    async def wait(self, behind: Limiter, about: str, unanswered_for: float | None = None) -> None:
         """Return when a request may go out. A cancelled wait uses up none of the rate.
 
         The request goes on to the limiter `behind`, which knows how long its answer takes.
+        It knows `unanswered_for` too, unless the query may have been answered in a batch.
         """
         self._check_hold()
         if not (interval := self._rate.interval):
@@ -86,7 +87,8 @@ class Throttle:
         left = trio.current_effective_deadline() - now
         usual = max(left - _TIME_TO_ANSWER, left / 2)
         longest = patience(left, behind.expected_seconds(about), usual=usual)
-        unanswered_for = behind.unanswered_for(about)
+        if unanswered_for is None:
+            unanswered_for = behind.unanswered_for(about)
         if turn - now > usual:
             pace.note_full(unanswered_for, now)
         if turn - now > longest * pace.share(unanswered_for, now):

@@ -209,3 +209,40 @@ async def test_a_batch_is_one_request_to_the_rate(tick, connect):
     source = connect(dd_api_rate_per_sec="0.01")
     assert await tick(source) == (alone, [4])
     assert (await tick(source))[1] == []
+
+
+async def run_policies(source, texts, seconds, until):
+    """Each is due every 10 s, at one of `seconds`. It returns when each failed."""
+    failures = {text: [] for text in texts}
+
+    async def policy(text, second):
+        for now in range(second, until, 10):
+            await trio.sleep_until(now)
+            [answer] = await ask_together(source, [Query(text=text, start=now, end=now + 60)])
+            if not isinstance(answer, list):
+                failures[text].append(now)
+
+    async with trio.open_nursery() as nursery:
+        for number, text in enumerate(texts):
+            nursery.start_soon(policy, text, seconds[number % len(seconds)])
+    return failures.values()
+
+
+@pytest.mark.parametrize(
+    ("rate", "seconds", "loners"),
+    [("0.3", [0], 0), ("1.3", range(10), 0), ("0.5", [0, 5], 2), ("0.4", [0, 1, 2], 0)],
+)
+async def test_a_rate_that_is_enough_only_for_batches_comes_to_serve_all(
+    fake, connect, rate, seconds, loners
+):
+    """Alone, 30 policies would need 3 requests a second."""
+    source, texts = connect(dd_api_rate_per_sec=rate), many(fake, 30)
+    texts += [f"{A},{text}" for text in texts[:loners]]
+    failures = await run_policies(source, texts, seconds, until=400)
+    assert 0 < max(time for each in failures for time in each) < 300
+
+
+async def test_with_a_rate_too_low_even_for_batches_the_policies_take_turns(fake, connect):
+    source, texts = connect(dd_api_rate_per_sec="0.7"), many(fake, 30)
+    failures = await run_policies(source, texts, range(10), until=400)
+    assert 0 < max(sum(time >= 200 for time in each) for each in failures) <= 15

@@ -46,11 +46,16 @@ class CloudWatchSender:
         share = max(searches / _MOST_SEARCHES, points / _MOST_POINTS)
         return Seat(asked, share) if searches and share < 1 else None
 
+    async def wait_turn(self, name: str, unanswered_for: float | None = None) -> None:
+        """The batcher calls it before `alone` and `together`."""
+        await self.throttle.wait(self.calls.limiter_of_reads(), name, unanswered_for)
+
     async def alone(self, query: Query) -> list[Series]:
         request = _request({"q": query.text}, self._range(query))
         calls = self.calls.on(about(query))
         pages = [await self._page(calls, request)]
         while (token := pages[-1].get("NextToken")) and not limit_reached(pages):
+            await self.wait_turn(calls.about)
             pages.append(await self._page(calls, request | {"NextToken": token}))
         return await series_of(pages)
 
@@ -58,7 +63,6 @@ class CloudWatchSender:
         # AWS charges for each metric that is asked for, so equal expressions go once.
         ids = {query.text: f"q{place}" for place, query in enumerate(queries)}
         request = _request({name: text for text, name in ids.items()}, self._range(queries[0]))
-        await self.throttle.wait(self.calls.limiter_of_reads(), "")
         # Once, since the queries are each tried again alone.
         with _blaming_the_query():
             page = await self.calls.read_once(self._call(request))
@@ -83,7 +87,6 @@ class CloudWatchSender:
         return _Range(period, end - periods * period, end)
 
     async def _page(self, calls: Calls, request: Mapping[str, object]) -> Any:
-        await self.throttle.wait(calls.limiter_of_reads(), calls.about)
         try:
             with _blaming_the_query():
                 page = await calls.read(self._call(request))

@@ -49,4 +49,5 @@ def connect(config: Config, kit: Kit) -> CloudWatch:
     sender = CloudWatchSender(settings.period, api, calls, throttle)
     memory = kit.state.keep(BatchMemory(), kit.name, api.region, account)
     gathering = _GATHERING if settings.batches_queries else None
-    return CloudWatch(settings.period, Batcher(sender, gathering, memory, kit.chance))
+    batcher = Batcher(sender, gathering, memory, kit.chance, sender.wait_turn)
+    return CloudWatch(settings.period, batcher)

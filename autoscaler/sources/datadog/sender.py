@@ -54,7 +54,7 @@ class KnownQueries:
 
 @frozen
 class DatadogSender:
-    """A query's range is in whole seconds here."""
+    """A query's range is in whole seconds here. The batcher has waited for the rate limit."""
 
     endpoint: Endpoint
     known: KnownQueries
@@ -106,7 +106,7 @@ class DatadogSender:
     async def _send(self, text: str, over: Query, name: str) -> tuple[list[Attributed], object]:
         """The series that have points, and the reply's message."""
         params = [("from", f"{over.start:.0f}"), ("to", f"{over.end:.0f}"), ("query", text)]
-        reply = await self.endpoint.request("/api/v1/query", params, about=name)
+        reply = await self.endpoint.send("/api/v1/query", params, about=name)
         with self.endpoint.reading(reply):
             answer = reply.json()
             found = [await _attributed(each) for each in _series(answer)]

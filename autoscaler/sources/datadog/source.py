@@ -48,9 +48,10 @@ def connect(config: Config, kit: Kit) -> Datadog:
     # A reload keeps what has been seen, unless the keys may be another organization's.
     tenant = kit.name, connection.address, frozenset(connection.headers.items()), server.parameters
     known, memory = kit.state.keep(KnownQueries(), tenant), kit.state.keep(BatchMemory(), tenant)
-    sender = DatadogSender(Endpoint.open("Datadog", server, kit), known)
+    endpoint = Endpoint.open("Datadog", server, kit)
+    sender = DatadogSender(endpoint, known)
     gathering = _GATHERING if batches_queries(config) else None
-    return Datadog(Batcher(sender, gathering, memory, kit.chance))
+    return Datadog(Batcher(sender, gathering, memory, kit.chance, endpoint.wait_turn))
 
 
 def _start(query: Query, interval: float) -> int:
