@@ -17,6 +17,8 @@ from autoscaler.sdk._values import Restriction
 
 # A new agent has every job to look at, and its ticks need Nomad's other connections.
 _AT_ONCE = 4
+# Ticks come in bursts, so some of a burst wait briefly for a turn. The rest look at a later tick.
+_WAITERS_A_SECOND, _LONGEST_WAIT = 32, 0.1
 _OLDEST = 30.0
 _FORGOTTEN_AFTER = 3600.0
 
@@ -37,6 +39,8 @@ class Restrictions:
 
     _known: dict[JobKey, _CachedRestriction] = field(factory=dict)
     _looking_at: set[JobKey] = field(factory=set)
+    _turns: trio.Semaphore = field(factory=lambda: trio.Semaphore(_AT_ONCE))
+    _waits_earned_at: float = -math.inf
     _tidied: float = -math.inf
 
     async def added_to(
@@ -58,16 +62,30 @@ class Restrictions:
             self._known[job] = known._replace(used=now)
         if known and known.job_index == job_index and now < known.expires:
             return
-        if len(self._looking_at) < _AT_ONCE and job not in self._looking_at:
-            self._looking_at.add(job)
-            try:
-                # The status is good without it.
-                with trio.move_on_after(max(trio.current_effective_deadline() - now, 0) / 2):
-                    self.keep(job, job_index, await look())
-            except PluginError:
-                pass
-            finally:
-                self._looking_at.remove(job)
+        if job in self._looking_at or not await self._take_a_turn(now):
+            return
+        self._looking_at.add(job)
+        try:
+            # The status is good without it.
+            with trio.move_on_after(max(trio.current_effective_deadline() - now, 0) / 2):
+                self.keep(job, job_index, await look())
+        except PluginError:
+            pass
+        finally:
+            self._looking_at.discard(job)
+            self._turns.release()
+
+    async def _take_a_turn(self, now: float) -> bool:
+        if self._turns.value:
+            self._turns.acquire_nowait()
+            return True
+        if (earned_at := max(self._waits_earned_at, now - 1) + 1 / _WAITERS_A_SECOND) <= now:
+            self._waits_earned_at = earned_at
+            halfway = (now + trio.current_effective_deadline()) / 2
+            with trio.move_on_at(min(now + _LONGEST_WAIT, halfway)):
+                await self._turns.acquire()
+                return True
+        return False
 
     def keep(self, job: JobKey, job_index: int, state: JobState) -> None:
         now, last = trio.current_time(), self._known.get(job)

@@ -146,3 +146,36 @@ async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_cl
             autojump_clock.jump(5)
         await trio.sleep(1)
     assert said(events) == []
+
+
+@pytest.mark.parametrize(
+    ("policies", "interval", "slots"),
+    [(29, 10, 80), (30, 10, 10), (1000, 10, 10), (1001, 10, 20), (4001, 10, 80), (100, 2.5, 10)],
+)
+async def test_a_fleets_ticks_gather_in_wider_slots(autojump_clock, policies, interval, slots):
+    every = [Ticks.first(str(number), interval) for number in range(1000)]
+    for ticks in every:
+        before = ticks.due
+        ticks.gather(policies)
+        assert 0 <= ticks.due - before < 1
+        moved = ticks.due
+        ticks.gather(policies)
+        assert ticks.due == moved
+    assert len({ticks.due % interval for ticks in every}) == slots
+
+
+@pytest.mark.parametrize(("until", "all_began"), [(10, True), (0, False)])
+async def test_work_that_can_wait_lets_due_ticks_begin(nursery, autojump_clock, until, all_began):
+    scheduler, began, first = TickScheduler(nursery, Conditions()), [], trio.Event()
+
+    async def tick():
+        await scheduler.sleep_until(1)
+        began.append(1)
+        if len(began) == 20:
+            first.set()
+
+    for _ in range(200):
+        nursery.start_soon(tick)
+    await first.wait()
+    await scheduler.let_ticks_begin(until)
+    assert (len(began) == 200) is all_began
