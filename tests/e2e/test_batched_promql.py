@@ -110,6 +110,14 @@ def traits(answer):
     return [name for name, holds in found.items() if holds]
 
 
+async def sometimes_gives(sender, query, answer):
+    """VictoriaMetrics takes series in no fixed order, which shows in `stdvar` or `or on ()`."""
+    for _ in range(100):
+        if agree(answer, points(await sender.alone(query))):
+            return True
+    return False
+
+
 async def test_generated_queries_have_the_same_answer_together_as_alone(connect):
     sender, counts, wrong = PromqlSender(connect().api, KnownQueries()), Counter(), []
     for seed in range(SEEDS):
@@ -134,10 +142,15 @@ async def test_generated_queries_have_the_same_answer_together_as_alone(connect)
         ):
             how = "joined" if f"label_replace({expression.text()}, " in text else "merged"
             counts.update([how, *traits(theirs), *[f"{how} with data"] * bool(theirs)])
-            if not agree(points(ours), theirs):
+            if agree(points(ours), theirs):
+                continue
+            if await sometimes_gives(sender, query, points(ours)):
+                counts["varies alone"] += 1
+            else:
                 wrong.append((seed, how, query.text, str(points(ours))[:150], str(theirs)[:150]))
+        assert not wrong, "\n".join(map(repr, wrong))
     print(dict(counts))
-    assert not wrong, "\n".join(map(repr, wrong[:25]))
+    assert counts["varies alone"] <= counts["queries"] / 1000
     least = {"merged with data": 0.15, "joined with data": 0.15, "sent alone": 0.03}
     least |= {"failed alone": 0.02, "empty": 0.1, "several series": 0.1}
     least |= {"uneven series": 0.005, "not finite": 0.01}
@@ -185,10 +198,14 @@ async def test_any_two_values_are_told_apart(connect):
         assert found == [[job] for job in JOBS[start : start + size]]
 
 
-async def test_the_newest_point_is_the_same_at_the_sparse_step(connect, sent):
+async def test_the_newest_point_is_the_same_at_the_sparse_step(connect, sent, request):
+    """But VictoriaMetrics repeats a series' first sample for one step, whatever that is."""
+    is_victoria = request.node.callspec.params["address"] == "victoria"
     source, compared, wrong = connect(batch_queries="false"), 0, []
     for seed in range(SEEDS // 8):
         for query in asked(seed):
+            if is_victoria and "brief" in query.text:
+                continue
             query = evolve(query, start=query.end - 60, newest_only=True)
             with contextlib.suppress(PluginError):
                 dense = await source.query(query)

@@ -13,6 +13,7 @@ from autoscaler.sources.prometheus.expression import Expression
 from autoscaler.sources.recent import Recent
 
 # It divides the 30 s that VictoriaMetrics leaves out, so its newest point is the same at this step.
+# The exception is that it repeats a sample for at least one step, as it does a new series' first.
 SPARSE_STEP = 10
 # These keep a batch's reply far below the limits on any reply.
 _MOST_POINTS, _MOST_SERIES = 20_000, 3
