@@ -19,7 +19,7 @@ from autoscaler.sources.prometheus.promql import sample_times
 _MAX_POINTS = 11_000
 _LOOKBACK = 300.0
 # That of a tick which needs only the newest point. History has a step of a minute or more.
-_SPARSE_STEP = 10
+SPARSE_STEP = 10
 _TOO_MANY = '{"status":"error","errorType":"bad_data","error":"exceeded maximum resolution"}'
 _STORE_IS_DOWN = ',"warnings":["a simulated store is down"]'
 
@@ -92,7 +92,7 @@ class SimPrometheus:
         value = partial(self._value, service, metric, spoil, query not in self.answers)
         if step != 1:
             # History begins with the run: a week of its first load would teach false calm.
-            skipped = 0 if step == _SPARSE_STEP else max(math.ceil((self._start - first) / step), 0)
+            skipped = 0 if step == SPARSE_STEP else max(math.ceil((self._start - first) / step), 0)
             steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
             times = (first + index * step for index in steps)
             found = ((time, value(time - self._start)) for time in times)
@@ -138,7 +138,7 @@ def _time_of(point: str) -> float:
 
 def is_of_a_tick(form: Mapping[str, str]) -> bool:
     """Whether it is sparse or has all the points that fit, unlike a strategy's history."""
-    if (step := float(form.get("step", 1))) in (1, _SPARSE_STEP):
+    if (step := float(form.get("step", 1))) in (1, SPARSE_STEP):
         return True
     return float(form["end"]) - float(form["start"]) > (step - 1) * _MAX_POINTS - step
 

@@ -4,6 +4,7 @@ Imports the simulated world, and the agent's config and values.
 """
 
 from autoscaler.sim.checkers import (
+    batches,
     behavior,
     disruption,
     leases,
@@ -20,6 +21,7 @@ from autoscaler.sim.checkers import (
 CHECKERS = (
     liveness.EveryWaitEnds,
     liveness.PoliciesKeepRunning,
+    batches.FailingQueriesGoAlone,
     process.ReloadsApplyWholeOrNot,
     writes.WritesStayInBounds,
     writes.OneWriteAtATime,

@@ -13,6 +13,8 @@ SLACK = 1.0
 # Stated here and not imported, so that a change to the agent's limit has to be meant.
 GATHERING = 0.02
 """How long a query may wait for others to join its batch."""
+# Sparse, whole, and over a longer window. Then the last two again, for the samples' times.
+_REQUESTS_IN_TURN = 5
 STEPS = ("status", "query", "strategy", "scale")
 
 Report = Callable[[str, str], None]
@@ -38,15 +40,13 @@ class Checker(Watcher):
         """The oldest that an answer or a decision can be when the write that it led to is sent.
 
         Unless a fault holds calls up, a whole evaluation takes no time, but may share an answer
-        of 0.5 s ago.
+        of 0.5 s ago. Its requests may each wait for a batch.
         """
         oldest, now = sum(map(self.longest, STEPS)) + 2 * SLACK, trio.current_time()
         faults = self.world.scenario.faults
-        return (
-            oldest
-            if any(f.delays and f.at <= now < f.until + 2 * oldest for f in faults)
-            else 0.501
-        )
+        if any(f.delays and f.at <= now < f.until + 2 * oldest for f in faults):
+            return oldest
+        return 0.501 + _REQUESTS_IN_TURN * GATHERING * self.world.prometheus.has_had_a_batch
 
     def as_decided(self, policies: Iterable[Policy]) -> list[Policy]:
         """Each with any limits that were in force when a write of this moment was decided."""

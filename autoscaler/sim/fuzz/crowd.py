@@ -4,6 +4,7 @@ A run costs in proportion to its policies' ticks. So times are counted in interv
 only seven or so, and most crowds are small. Even the smallest follows Nomad's event stream.
 """
 
+import json
 import random
 
 from attrs import define, frozen
@@ -13,7 +14,11 @@ from autoscaler.sim.fuzz.writing import block
 _FEWEST, _MOST = 50, 500
 _MOVERS = "movers"
 """The few services whose load changes, and which must end at the count that it needs."""
+# Each has its own, so that an answer which reaches the wrong policy changes a count.
+_COUNTS = {"many": 1, "some": 3, _MOVERS: 2}
 _KINDS = ("hang", "hang", "hang", "stall", "stall", "latency", "error", "refuse", "cut")
+# The first gets a line of a batch for each copy. The others are merged, even across services.
+_QUERIES = ("NAME_load", 'load{job="NAME"}', 'sum(rate(hits{job="NAME",code=~"2.."}[1m]))')
 
 
 @frozen
@@ -29,13 +34,19 @@ class _Outage:
 
 def scenario_text(seed: int) -> str:
     chance = random.Random(f"{seed}/crowd")
-    return _CrowdWriter(chance, chance.choice((10, 10, 20, 30, 60))).write()
+    interval, batching = chance.choice((10, 10, 20, 30, 60)), random.Random(f"{seed}/batching")
+    is_dense = batching.random() > 0.5
+    return _CrowdWriter(chance, batching, 10 if is_dense else interval, is_dense).write()
 
 
 @define
 class _CrowdWriter:
     chance: random.Random
+    batching: random.Random
+    """For what bears on batches, which thereby changes little else in a seed's scenario."""
     interval: int
+    is_dense: bool
+    """Whether ticks meet, and the source is quick enough for their queries to go together."""
 
     @property
     def _deadline(self) -> float:
@@ -71,6 +82,7 @@ class _CrowdWriter:
         ):
             lines = (f'service = "{_MOVERS}"', self._time("at", end), f"desired = {goal}")
             parts.append(block('expect "the movers converge"', *lines))
+        parts += [block(f'expect "{n} stay"', f'service = "{n}"\nactions = 0') for n in crowds]
         return "\n\n".join(parts) + "\n"
 
     def _sizes(self) -> dict[str, int]:
@@ -86,9 +98,12 @@ class _CrowdWriter:
     def _policy(self, name: str) -> str:
         chance = self.chance
         window = chance.choice(("instant", "instant", "5s", "15s"))
+        if self.is_dense and self.batching.random() < 0.5:
+            window = "1m"  # Long enough to be asked for sparsely.
+        query = self.batching.choice(_QUERIES).replace("NAME", name)
         check = block(
             'check "load"',
-            f'source = "prometheus"\nquery = "{name}_load"\nquery_window = "{window}"',
+            f'source = "prometheus"\nquery = {json.dumps(query)}\nquery_window = "{window}"',
             'strategy "pass-through" {}',
         )
         settings = f'evaluation_interval = "{self.interval}s"\ncooldown = "1s"'
@@ -100,7 +115,7 @@ class _CrowdWriter:
         return block(f'scaling "{name}"', keys, block("policy", settings, check, target))
 
     def _service(self, name: str, size: int, step: str) -> str:
-        count = 2 if step else 1
+        count = _COUNTS[name]
         return block(
             f'service "{name}"',
             f'copies = {size}\ncapacity = 100\nstartup = "2s"\ncount = {count}',
@@ -114,6 +129,8 @@ class _CrowdWriter:
         if chance.random() < 0.1:
             return []
         delay = self._deadline * chance.choice((0.02, 0.13, 0.3, 0.4, 0.45, 0.49))
+        if self.is_dense:
+            delay = self.batching.choice((0.01, 0.01, 0.2, 0.4, 0.9, 1.9))
         whose = f'service = "{chance.choice(crowds)}"' * (chance.random() < 0.2)
         return [block('fault "latency"', f'on = "metrics"\ndelay = "{delay:.2f}s"', whose)]
 

@@ -68,7 +68,9 @@ class _Copy:
             return self.named(text)
         # The agent would send the same query only once for all the copies.
         if key == "query" and any(text in metric.queries for metric in self.original.metrics):
-            return f"{text} + 0 * {self.number}"
+            job = self.original.key[1]
+            own = text.replace(f'="{job}"', f'="{self.named(job)}"')
+            return own if own != text else f"{text} + 0 * {self.number}"
         return text
 
     def _json(self, key: str, data: Any) -> Any:
