@@ -295,10 +295,10 @@ async def test_a_refused_write_starts_no_cooldown(world):
 async def test_first_ticks_are_spread_over_one_interval(world):
     jobs = [world.nomad.register(f"job-{n}", policy("load")) for n in range(100)]
     await world.start()
-    await trio.sleep(10)
-    firsts = [request.time for job in jobs for request in world.wire.seen(status_of(job))]
-    assert len(firsts) == 100
-    assert {int(time) for time in firsts} == set(range(10))
+    # A fleet's ticks move on to whole seconds, so the last fall just after the tenth.
+    await trio.sleep(10.1)
+    firsts = [world.wire.seen(status_of(job))[0].time for job in jobs]
+    assert {int(time) % 10 for time in firsts} == set(range(10))
 
 
 @pytest.mark.parametrize(("mode", "expected"), [(None, 10), ("fail", 10), ("ignore", 2)])

@@ -78,7 +78,7 @@ async def test_what_a_source_has_seen_outlives_a_rejected_config_but_not_a_new_t
     def cache_after_reload(name):
         loaded = load_as(name)
         shared.driver_state = loaded.driver_state
-        return loaded.plugins.sources["prometheus"]._newest
+        return loaded.plugins.sources["prometheus"]._known
 
     first = cache_after_reload("first")
     assert isinstance(load_as("second", UNBUILDABLE), Rejected)

@@ -107,10 +107,11 @@ async def test_queries_that_hang_for_good_delay_no_other_even_across_reloads(wor
 
 
 async def test_nor_do_new_queries_that_hang_as_soon_as_they_are_deployed(world):
-    healthy = crowd(world, "good", 10)
+    # Enough that their ticks are on a fleet's wide slots already, and do not move as it grows.
+    healthy = crowd(world, "good", 30)
     world.wire.inject(hang, queries("bad"))
     await world.start(limited(20))
-    await trio.sleep(20)
+    await trio.sleep(30)
     for deploy in range(3):
         crowd(world, f"bad-{deploy}", 30, timeouts=[{"query": "2m"}])
         await assert_no_tick_is_missed(world, healthy, 30)
@@ -120,7 +121,8 @@ async def test_queries_that_are_only_slow_are_all_answered(world):
     jobs = crowd(world, "slow", 300)
     world.wire.inject(delay(3), to_prometheus)
     await world.start()
-    await trio.sleep(15)
+    # The first to be loaded move to a fleet's wide slots only with their second tick.
+    await trio.sleep(25)
     await assert_no_tick_is_missed(world, jobs, 20)
     assert not world.complaints()
 

@@ -4,6 +4,7 @@ import httpx
 import pytest
 import trio
 
+from autoscaler.sim.checkers.base import GATHERING
 from tests.support.nomad import NO_DEPLOYMENTS, ONE_ON_EACH_NODE, only_on, usage
 from tests.support.wire import answer, cut, delay, hang, refuse
 from tests.support.world import (
@@ -335,7 +336,9 @@ async def test_calls_that_keep_hanging_leave_connections_for_the_others(world, s
     await trio.sleep(120)
     world.wire.requests.clear()
     await trio.sleep(100)
-    times = [request.time for request in world.wire.seen(query_of("load"))]
+    # Among so many queries, it waits for others to share its request.
+    gathers = GATHERING * (step == "query")
+    times = [request.time - gathers for request in world.wire.seen(query_of("load"))]
     assert times == pytest.approx([request.time for request in world.wire.seen(status_of(good))])
     assert times == pytest.approx([times[0] + 10 * tick for tick in range(10)])
     assert world.agent.state.store.states[good.policy_id].ticks.due == pytest.approx(times[-1] + 10)

@@ -119,7 +119,7 @@ async def test_a_hung_receiver_slows_nothing_and_the_queue_is_bounded(world, hoo
     jobs = [world.nomad.register(f"job-{n}", policy("load")) for n in range(delivery.QUEUE + 50)]
     heal = world.wire.inject(hang, to_hook)
     await world.start(block())
-    await trio.sleep(10)
+    await trio.sleep(11)
     assert {job.desired for job in jobs} == {3}
 
     heal()
