@@ -1,6 +1,6 @@
 """The HTTP routes. Health, readiness and metrics are open to all, so they quote no error."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import trio
@@ -8,18 +8,16 @@ from attrs import asdict, frozen
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
-from starlette.types import Send
 
 from autoscaler.api import access
+from autoscaler.api.in_parts import InParts
 from autoscaler.api.status_routes import Handler, StatusService, guarded, refuse, status_handlers
 from autoscaler.events.metrics.exposition import PROMETHEUS_CONTENT_TYPE, Exposition
 
 # Longer than a reload can take.
 HANDLER_DEADLINE = 150.0
-# An agent that is always behind must still be able to tell so, within a scrape's usual 10 s.
-_GIVES_WAY_FOR = 4.0
 
 
 @frozen
@@ -64,24 +62,6 @@ class AgentService(Protocol):
     async def reload(self) -> Reloaded: ...
 
 
-class _InParts(StreamingResponse):
-    """Never whole in memory, and each part waits for the policies that are due."""
-
-    def __init__(self, service: AgentService, parts: Iterator[bytes], media_type: str) -> None:
-        super().__init__((), media_type=media_type)
-        self._service, self._parts = service, parts
-
-    async def stream_response(self, send: Send) -> None:
-        impatient_at = trio.current_time() + _GIVES_WAY_FOR
-        with trio.move_on_after(HANDLER_DEADLINE):
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            for part in self._parts:
-                await send({"type": "http.response.body", "body": part, "more_body": True})
-                await trio.lowlevel.checkpoint()
-                await self._service.let_ticks_begin(impatient_at)
-            await send({"type": "http.response.body", "body": b""})
-
-
 def build_app(service: AgentService) -> Starlette:
     async def health(_: Request) -> Response:
         return _unavailable() if service.stopping else Response()
@@ -99,10 +79,10 @@ def build_app(service: AgentService) -> Starlette:
     async def metrics(request: Request) -> Response:
         exposition = service.exposition()
         if request.query_params.get("format") != "prometheus":
-            return _InParts(service, exposition.as_json(), "application/json")
+            return InParts(service.let_ticks_begin, exposition.as_json(), "application/json")
         if not exposition.settings.prometheus_metrics:
             return PlainTextResponse("Prometheus is not enabled", 415)
-        return _InParts(service, exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
+        return InParts(service.let_ticks_begin, exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
 
     async def reload(request: Request) -> Response:
         token = service.status.api_token

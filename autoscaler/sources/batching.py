@@ -134,7 +134,8 @@ class Batcher(Generic[A]):
             if self._wait_turn:
                 await self._wait_turn(about(query), None)
             return await self._sender.alone(query)
-        key = hash((query.text, round(query.end - query.start)))
+        # With the target, so that policies which share a text count, and are judged, one by one.
+        key = hash((query.text, round(query.end - query.start), *query.target.values()))
         standing = self._memory.standings.get(key, _Standing)
         if (answer := await self._in_a_batch(query, standing, self._gathering)) is not None:
             standing.answered_at = trio.current_time()

@@ -312,3 +312,20 @@ async def test_nothing_is_left_for_the_cycle_collector(rig, fault):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+
+
+async def test_policies_that_share_one_text_share_a_request_and_are_struck_once_each():
+    rig = Rig()
+
+    async def tick():
+        rig.server.requests.clear()
+        async with trio.open_nursery() as nursery:
+            for job in NAMES:
+                nursery.start_soon(lambda job=job: rig.ask("load", target={"Job": job}))
+        return len(rig.server.requests)
+
+    assert [await tick() for _ in range(4)] == [16, 4, 2, 1]
+    rig.server.fault = lambda texts: (fail if len(texts) > 1 else takes(0.01))(texts)
+    assert await tick() == 17
+    rig.server.fault = takes(0.01)
+    assert await tick() == 2
