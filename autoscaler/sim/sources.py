@@ -90,22 +90,22 @@ class SimPrometheus:
             return ",".join(f'[{time:.3f},"{each}"]' for time, each in of_a_task)
         service, metric = answer
         value = partial(self._value, service, metric, spoil, query not in self.answers)
-        if step != 1:
-            # History begins with the run: a week of its first load would teach false calm.
-            skipped = 0 if step == SPARSE_STEP else max(math.ceil((self._start - first) / step), 0)
+        if step not in (1, SPARSE_STEP):
+            # It begins with the run: a week of the first moment's load would teach false calm.
+            skipped = max(math.ceil((self._start - first) / step), 0)
             steps = range(skipped, math.floor((last - first + 0.001) / step) + 1)
             times = (first + index * step for index in steps)
             found = ((time, value(time - self._start)) for time in times)
             return ",".join(f'[{time:.3f},"{each}"]' for time, each in found if each is not None)
-        # A point a second, made in runs, since a sample repeats until the next is taken.
-        whole, fraction = f"{first:.3f}".split(".")
+        # A tick's points are made in runs, since a sample repeats until the next is taken.
+        (whole, fraction), step = f"{first:.3f}".split("."), int(step)
         second, end, runs = int(whole), int(whole) + round(last - first) + 1, []
         while second < end:
             time = second + int(fraction) / 1000 - self._start
             repeats = math.ceil(metric.interval - (time - metric.delay) % metric.interval)
-            until = min(second + max(repeats, 1), end)
+            until = min(second + math.ceil(max(repeats, 1) / step) * step, end)
             if (each := value(time)) is not None:
-                runs.append(_run(second, until, fraction, each))
+                runs.append(_run(range(second, until, step), fraction, each))
             second = until
         return ",".join(runs)
 
@@ -144,9 +144,9 @@ def is_of_a_tick(form: Mapping[str, str]) -> bool:
 
 
 @functools.lru_cache(maxsize=256, typed=True)
-def _run(first: int, until: int, fraction: str, value: float | str) -> str:
+def _run(seconds: range, fraction: str, value: float | str) -> str:
     tail = f'.{fraction},"{value}"]'
-    return "[" + f"{tail},[".join(map(str, range(first, until))) + tail
+    return "[" + f"{tail},[".join(map(str, seconds)) + tail
 
 
 def allocation_stats(

@@ -17,6 +17,7 @@ _MOVERS = "movers"
 # Each has its own, so that an answer which reaches the wrong policy changes a count.
 _COUNTS = {"many": 1, "some": 3, _MOVERS: 2}
 _KINDS = ("hang", "hang", "hang", "stall", "stall", "latency", "error", "refuse", "cut")
+_SPOILERS = ("partial", "empty", "nan")
 # The first gets a line of a batch for each copy. The others are merged, even across services.
 _QUERIES = ("NAME_load", 'load{job="NAME"}', 'sum(rate(hits{job="NAME",code=~"2.."}[1m]))')
 
@@ -60,6 +61,8 @@ class _CrowdWriter:
             # The commonest way to overload: every query hangs, and then all are slow at once.
             at, lasts = chance.uniform(1, 1.5), chance.choice((1.2, 1.7))
             outages[0] = _Outage("hang", "metrics", None, at, lasts, 1)
+        if self.is_dense and self.batching.random() < 0.7:
+            outages.append(self._trouble_in_batches(crowds))
         storm = max(each.at + (each.lasts or 1) for each in outages)
         # Two intervals to recover, what a slow source adds, and one to see a tick that is missed.
         end = storm + 3.8
@@ -149,9 +152,24 @@ class _CrowdWriter:
             rate=chance.choice((1, 1, 1, 1, 0.3, 0.7)),
         )
 
+    def _trouble_in_batches(self, crowds: list[str]) -> _Outage:
+        """It strikes one crowd's queries, once they have begun to travel with the others'."""
+        chance = self.batching
+        return _Outage(
+            kind=chance.choice((*_KINDS, *_SPOILERS)),
+            on="metrics",
+            service=chance.choice(crowds),
+            at=chance.uniform(1.1, 2.2),
+            lasts=chance.choice((None, None, 0.5, 1.2)),
+            rate=chance.choice((1, 1, 0.3, 0.7)),
+        )
+
     def _fault(self, outage: _Outage) -> str:
         chance = self.chance
-        lines = [f'on = "{outage.on}"', self._time("at", outage.at)]
+        lines = [
+            self._time("at", outage.at),
+            f'on = "{outage.on}"' * (outage.kind not in _SPOILERS),
+        ]
         if outage.lasts:
             lines.append(self._time("lasts", outage.lasts))
         if outage.service:
