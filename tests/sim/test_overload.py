@@ -177,7 +177,7 @@ def fuzzed_crowd(seed):
 
 
 def test_a_few_fuzzed_crowds_are_clean():
-    assert [seed for seed in (1, 2, 7, 9, 10, 11) if not fuzzed_crowd(seed).passed] == []
+    assert [seed for seed in (1, 2, 5, 7, 9, 10) if not fuzzed_crowd(seed).passed] == []
 
 
 def test_the_last_connection_may_hang_in_the_last_moment_of_a_fault():
@@ -190,7 +190,7 @@ def test_very_slow_reads_keep_to_their_half_however_often_they_are_shed():
 
 def test_a_clean_seed_finds_that_an_overload_does_not_end(monkeypatch):
     queries_in_three_fixed_pools(monkeypatch)
-    assert any(each.invariant == "convergence" for each in fuzzed_crowd(1).violations)
+    assert any(each.invariant == "convergence" for each in fuzzed_crowd(5).violations)
 
 
 def test_fuzzed_crowds_have_from_50_to_500_policies():

@@ -14,9 +14,9 @@ from autoscaler.sim.load import Burst, Load, Ramp, Trace
 from autoscaler.sim.run import simulate
 from autoscaler.sim.scenario.reader import read_scenario
 from autoscaler.sim.score import Score
-from autoscaler.sim.world import World
 from tests.sim import pools
 from tests.sim.scenarios import actions, block, read, run, web
+from tests.support.calls import watch_calls
 from tests.support.world import file_policy
 
 SHIPPED = Path(__file__).parents[2] / "conf/scenarios"
@@ -61,13 +61,7 @@ def test_a_fixed_batch_of_fuzz_seeds_is_clean(first):
 @pytest.mark.slow
 def test_a_seed_fixes_the_order_of_tasks_and_other_seeds_change_it(monkeypatch):
     seen = []
-    monkeypatch.setattr(
-        World,
-        "_classify",
-        lambda world, request, classify=World._classify: (
-            seen.append(request.form.get("query", "")[:1]) or classify(world, request)
-        ),
-    )
+    watch_calls(monkeypatch, "began", lambda call: seen.append(call.query[:1]))
     scenario = shipped("incidents/lost-wakeup.hcl")
 
     def order(seed):
