@@ -1,5 +1,6 @@
 """Builds the plugins that a config names. It reads certificates, so it blocks."""
 
+import functools
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -63,10 +64,15 @@ class BuiltinStrategy:
     rule: type[Rule]
 
     async def run(self, given: StrategyInput) -> Proposal:
-        return self.rule.parse(given.config).propose(given)
+        return _parsed(self.rule, *given.config.items()).propose(given)
 
     async def run_with(self, given: StrategyInput, model: Model, /) -> Proposal:
         return Adaptive.parse(given.config).learn_and_propose(given, model)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(rule: type[Rule], *config: tuple[str, str]) -> Rule:
+    return rule.parse(dict(config))
 
 
 @define

@@ -100,6 +100,23 @@ class Policy:
     raised_by: ScheduledMin | None = None
     is_max_pinned: bool = False
     """These three say what has narrowed the limits. Only `in_force` sets them."""
+    resource: Resource | None = field(init=False, eq=False, repr=False)
+    """What it sizes, if it sizes a task. Its count is then what the task reserves of that."""
+    stabilizes: bool = field(init=False, eq=False, repr=False)
+    _usual_deadline: float = field(init=False, eq=False, repr=False)
+
+    # Every tick reads these several times, so they are worked out once.
+    @resource.default
+    def _resource(self) -> Resource | None:
+        return SIZING_TYPES.get(self.type)
+
+    @stabilizes.default
+    def _stabilizes(self) -> bool:
+        return bool(self.behavior or self.to_zero) or any(each.fallback for each in self.checks)
+
+    @_usual_deadline.default
+    def _most_of_the_interval(self) -> float:
+        return min(max(0.75 * self.interval, 1.0), 30.0)
 
     def in_force(self, now: float, pin: Pin | None = None) -> "Policy":
         """With its limits narrowed by its open schedules, and then by an active pin.
@@ -131,18 +148,9 @@ class Policy:
         return evolve(policy, min=0 if pin.min is None else low, schedule=None, checks=())
 
     @property
-    def resource(self) -> Resource | None:
-        """What it sizes, if it sizes a task. Its count is then what the task reserves of that."""
-        return SIZING_TYPES.get(self.type)
-
-    @property
     def feed(self) -> str:
         """What supplies it. Nomad lists the policies of groups, but not those of tasks."""
         return TASKS_FEED if self.resource and self.origin == "nomad" else self.origin
-
-    @property
-    def stabilizes(self) -> bool:
-        return bool(self.behavior or self.to_zero) or any(each.fallback for each in self.checks)
 
     def is_active(self, now: float) -> bool:
         return self.schedule is None or self.schedule.is_open(now)
@@ -166,4 +174,4 @@ class Policy:
     def deadline(self, step: str) -> float:
         """Seconds allowed for "status", "query", "strategy" or "scale"."""
         chosen: float | None = getattr(self.timeouts, step)
-        return chosen or (20.0 if step == "scale" else min(max(0.75 * self.interval, 1.0), 30.0))
+        return chosen or (20.0 if step == "scale" else self._usual_deadline)

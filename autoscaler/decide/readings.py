@@ -18,11 +18,12 @@ LATE_SAMPLES = 15.0
 # Prometheus's lookback, and the longest period in common use.
 _USUAL_SILENCE = 300.0
 _USUAL_STEP = 60.0
+_LEAST_PATIENCE = 60.0
 _ROUNDING = 0.001
 _GAPS_MEASURED = 20
 # A plugin that has no time to give may put 0 there, or count its points.
 _UNDATED_FROM = 10 * 365 * 86_400.0
-_TIME, _WARMING = attrgetter("time"), attrgetter("warming")
+_TIME, _VALUE, _WARMING, _MISSING = map(attrgetter, ("time", "value", "warming", "missing"))
 
 
 class Uses(enum.Enum):
@@ -77,7 +78,7 @@ def read(
         # As when a deploy has changed a label, and the old series is still in the window.
         live = [each for each in found if not _is_overdue(each, end)]
         found = live or [max(found, key=lambda each: each.points[-1].time)]
-    partial = min((each for each in answer if each.missing), key=_WARMING, default=None)
+    partial = min(filter(_MISSING, answer), key=_WARMING, default=None)
     if not found:
         return NoData(progress=known, partial=partial)
     if len(found) > 1:
@@ -100,7 +101,7 @@ def too_many(series: int) -> str:
 def finite(series: Series, uses: Uses) -> Series:
     """The points that a strategy is given. Older ones that it would have used make it partial."""
     points = series.points
-    if all(map(math.isfinite, map(attrgetter("value"), points))):
+    if all(map(math.isfinite, map(_VALUE, points))):
         return series
     if uses is not Uses.NONE and not math.isfinite(points[-1].value):
         raise PluginError(f"it returned {_name(points[-1])}")
@@ -140,10 +141,12 @@ def _age(series: Series, end: float) -> float:
 
 
 def _is_overdue(series: Series, end: float) -> bool:
-    return _age(series, end) > _patience(series)
+    return (age := _age(series, end)) > _LEAST_PATIENCE and age > _patience(series)
 
 
 def _gaps(series: Series) -> list[float]:
+    if len(series.points) < 2:
+        return []
     times = map(_TIME, series.points[-_GAPS_MEASURED - 1 :])
     return [later - earlier for earlier, later in itertools.pairwise(times) if later > earlier]
 
@@ -151,7 +154,7 @@ def _gaps(series: Series) -> list[float]:
 def _patience(series: Series) -> float:
     """A minute for a point a second, 8 for one a minute, and 20 for one in five or a lone one."""
     spacing = max(max(_gaps(series), default=_USUAL_SILENCE), series.period, 1)
-    return min(60 * spacing, _USUAL_SILENCE + 3 * spacing)
+    return min(_LEAST_PATIENCE * spacing, _USUAL_SILENCE + 3 * spacing)
 
 
 def _progress(series: Series, known: SeriesProgress | None, now: float) -> SeriesProgress:
@@ -162,7 +165,8 @@ def _progress(series: Series, known: SeriesProgress | None, now: float) -> Serie
     # Points move by less than a step as the window slides, even if the series has ended.
     if time - known.mark >= max(min(gaps, default=_USUAL_STEP), 1) - _ROUNDING / 2:
         return SeriesProgress(time=time, first_seen=first_seen, advanced=now, mark=time)
-    return evolve(known, time=time, first_seen=first_seen, mark=min(known.mark, time))
+    mark = min(known.mark, time)
+    return SeriesProgress(time=time, first_seen=first_seen, advanced=known.advanced, mark=mark)
 
 
 def _name(point: Point) -> str:

@@ -1,9 +1,10 @@
 """Runs a policy's checks side by side: each is a query, then a strategy, under deadlines."""
 
-import contextlib
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar, TypeVarTuple
 
 import trio
 from attrs import define
@@ -16,11 +17,14 @@ from autoscaler.decide.votes import Ballot, Failure
 from autoscaler.horizontal.adaptive_warm_up import learning_of
 from autoscaler.horizontal.state import CountState, QueryKey, QueryState
 from autoscaler.horizontal.voting import Answer, ballot_of, strategy_input
-from autoscaler.runtime.context import Timer, count_failure
+from autoscaler.runtime.context import count_failure
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import Direction, PluginError, Point, Proposal, Query, Series, Status
 from autoscaler.sdk._plugins import LOOKBACK, RepeatsSamples
 from autoscaler.tasks.deadline import Failed, bounded
+
+T = TypeVar("T")
+Given = TypeVarTuple("Given")
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
@@ -37,32 +41,25 @@ async def run_checks(
 
     `policy` is the run's, perhaps with shorter deadlines.
     """
-    by_query: dict[QueryKey, list[int]] = {}
-    for index, check in enumerate(policy.checks):
-        # A task is advised on at any time. Its target holds a resize to the schedule.
-        if policy.resource or check.is_active(now):
-            by_query.setdefault(QueryKey.of(check), []).append(index)
-    ballots: dict[int, Ballot] = {}
-    slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
+    by_query: dict[QueryKey, list[Check]] = {}
+    # A task is advised on at any time. Its target holds a resize to the schedule.
+    active = [each for each in policy.checks if policy.resource or each.is_active(now)]
+    for check in active:
+        by_query.setdefault(QueryKey.of(check), []).append(check)
     changed = freshness.last_change(history, status)
-
-    async def share_a_query(key: QueryKey, indexes: Sequence[int]) -> None:
-        checks = [policy.checks[index] for index in indexes]
-        uses = [run.plugins.uses.get(each.strategy, Uses.UNKNOWN) for each in checks]
-        calls = _QueryCalls(run, policy, checks[0], key, slots, now)
-        answer = await calls.ask(newest_only=all(each in (Uses.NONE, Uses.NEWEST) for each in uses))
-        for index, check, its_uses in zip(indexes, checks, uses, strict=True):
-            ballots[index] = await ballot_of(check, its_uses, status, answer, calls, changed, now)
-            if isinstance(answer, Reading) and len(answer.series.points) > _POINTS_WORTH_A_YIELD:
-                await trio.lowlevel.checkpoint()
-
     if len(by_query) == 1:
-        await share_a_query(*by_query.popitem())
-    else:
-        async with trio.open_nursery() as nursery:
-            for key, indexes in by_query.items():
-                nursery.start_soon(share_a_query, key, indexes, name="check")
-    return [ballots[index] for index in sorted(ballots)]
+        return await _QueryCalls(run, policy, *by_query.popitem(), now).vote(status, changed)
+    slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
+    ballots: dict[int, Ballot] = {}
+
+    async def share_a_query(key: QueryKey, checks: Sequence[Check]) -> None:
+        cast = await _QueryCalls(run, policy, key, checks, now, slots).vote(status, changed)
+        ballots.update(zip(map(id, checks), cast, strict=True))
+
+    async with trio.open_nursery() as nursery:
+        for key, checks in by_query.items():
+            nursery.start_soon(share_a_query, key, checks, name="check")
+    return [ballots[id(check)] for check in active]
 
 
 @define
@@ -71,20 +68,32 @@ class _QueryCalls:
 
     run: PolicyRun
     policy: Policy
-    first: Check
     key: QueryKey
-    slots: trio.Semaphore | None
+    checks: Sequence[Check]
     now: float
+    slots: trio.Semaphore | None = None
     _query: Query | None = None
     _deadline: float = 0.0
     _repeats_end: float | None = None
 
-    async def ask(self, *, newest_only: bool) -> Answer:
-        check, policy, meter = self.first, self.policy, self.run.runtime.meter
+    async def vote(self, status: Status, changed: float) -> list[Ballot]:
+        uses = [self.run.plugins.uses.get(each.strategy, Uses.UNKNOWN) for each in self.checks]
+        answer = await self._ask(newest_only=Uses.EACH not in uses and Uses.UNKNOWN not in uses)
+        ballots = []
+        for check, its_uses in zip(self.checks, uses, strict=True):
+            ballots.append(
+                await ballot_of(check, its_uses, status, answer, self, changed, self.now)
+            )
+            if isinstance(answer, Reading) and len(answer.series.points) > _POINTS_WORTH_A_YIELD:
+                await trio.lowlevel.checkpoint()
+        return ballots
+
+    async def _ask(self, *, newest_only: bool) -> Answer:
+        check, policy = self.checks[0], self.policy
         if check.query is None:
             return None
-        end = self.now - check.offset
-        self._deadline = trio.current_time() + policy.deadline("query")
+        end, seconds = self.now - check.offset, policy.deadline("query")
+        self._deadline = trio.current_time() + seconds
         query = self._query = Query(
             text=check.query,
             start=end - check.window,
@@ -95,43 +104,30 @@ class _QueryCalls:
         )
 
         async def call() -> Reading | NoData:
-            async with self.slots or contextlib.nullcontext():
-                answer = await self.run.plugins.sources[check.source].query(query)
+            answer = await self._in_turn(self.run.plugins.sources[check.source].query, query)
             state = self._state()
             found = readings.read(answer, state.progress, end, self.now)
             state.progress = found.progress
             return found
 
-        labels = {"plugin_name": check.source, "policy_id": policy.id}
-        with (
-            Timer(meter, "plugin.apm.query.invoke_ms", **labels),
-            self.run.state.waits.on(f'the query of check "{check.name}"'),
-        ):
-            found = await bounded(policy.deadline("query"), call)
-        count_failure(meter, policy.id, "query", found)
-        return found
+        what = f'the query of check "{check.name}"'
+        return await self.run.step("query", check.source, what, seconds, call)
 
     async def run_strategy(self, check: Check, status: Status, series: Series | None) -> Ballot:
-        policy, meter = self.policy, self.run.runtime.meter
-        uses = self.run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
+        policy, uses = self.policy, self.run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
         try:
             series = readings.finite(series, uses) if series else None
         except PluginError as error:
-            count_failure(meter, policy.id, "query", Failed(str(error), error))
+            count_failure(self.run.runtime.meter, policy.id, "query", Failed(str(error), error))
             return Failure(check=check, reason=str(error))
 
         async def call() -> Ballot:
             proposal = await self._propose(check, status, series)
             return votes.cast(policy, check, status, proposal, series)
 
-        labels = {"plugin_name": check.strategy, "policy_id": policy.id}
-        with (
-            Timer(meter, "plugin.strategy.run.invoke_ms", **labels),
-            self.run.state.waits.on(f'the strategy of check "{check.name}"'),
-        ):
-            ballot = await bounded(policy.deadline("strategy"), call)
+        what, seconds = f'the strategy of check "{check.name}"', policy.deadline("strategy")
+        ballot = await self.run.step("strategy", check.strategy, what, seconds, call)
         if isinstance(ballot, Failed):
-            count_failure(meter, policy.id, "strategy", ballot)
             return Failure(check=check, reason=f'strategy "{check.strategy}": {ballot.reason}')
         return ballot
 
@@ -141,7 +137,14 @@ class _QueryCalls:
         return freshness.after(points, self._repeats_end)
 
     def _state(self) -> QueryState:
-        return self.run.state.of(CountState).queries.setdefault(self.key, QueryState())
+        known = self.run.state.of(CountState).queries
+        return known.get(self.key) or known.setdefault(self.key, QueryState())
+
+    async def _in_turn(self, call: Callable[[*Given], Awaitable[T]], *given: *Given) -> T:
+        if self.slots is None:
+            return await call(*given)
+        async with self.slots:
+            return await call(*given)
 
     async def _propose(self, check: Check, status: Status, series: Series | None) -> Proposal:
         plugins, given = self.run.plugins, strategy_input(check, status, series)
@@ -158,7 +161,7 @@ class _QueryCalls:
 
     async def _repeats_until(self, changed: float) -> float:
         """It asks only until the samples are new, and within what is left of the query's time."""
-        check, query, state = self.first, self._query, self._state()
+        check, query, state = self.checks[0], self._query, self._state()
         source = self.run.plugins.sources[check.source]
         if not (
             query and self.now - changed < _LONGEST_REPEAT and isinstance(source, RepeatsSamples)
@@ -167,11 +170,7 @@ class _QueryCalls:
         if state.repeated and state.repeated[0] == changed:
             return state.repeated[1]
         since = changed - check.offset
-
-        async def call() -> float:
-            async with self.slots or contextlib.nullcontext():
-                return await source.repeats_until(query, since)
-
+        call = partial(self._in_turn, source.repeats_until, query, since)
         with self.run.state.waits.on(f'the times of the samples of check "{check.name}"'):
             found = await bounded(max(self._deadline - trio.current_time(), 0), call)
         if isinstance(found, Failed):

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 import structlog
+import trio
 from attrs import evolve, frozen
 
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
@@ -15,11 +16,10 @@ from autoscaler.horizontal.checks import run_checks
 from autoscaler.horizontal.shadow import in_its_place, note_whether_followed
 from autoscaler.horizontal.state import CheckKey, CountState
 from autoscaler.runtime.conditions import Conditions
-from autoscaler.runtime.context import Timer, count_failure
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.runtime.events import Decided, ScaledByOthers, ScaleReadBack, emit
 from autoscaler.sdk import ConfirmingTarget, NotReady, Status
-from autoscaler.tasks.deadline import Failed, bounded
+from autoscaler.tasks.deadline import Failed
 
 log = structlog.get_logger(module="runtime")
 
@@ -39,9 +39,10 @@ class Evaluator:
 
     async def evaluate(self) -> Decision:
         policy, state = self.run.policy, self.run.state
+        began = trio.current_time()
+        decision = await self._decide(before_write=False, earlier=None)
         labels = {"policy_id": policy.id, "target_name": policy.target}
-        with Timer(self.run.runtime.meter, "scale.evaluate_ms", **labels):
-            decision = await self._decide(before_write=False, earlier=None)
+        self.run.runtime.meter.time("scale.evaluate_ms", trio.current_time() - began, labels)
         before = self.own.evaluations.status
         self.own.evaluations.note(decision)
         if decision.status:
@@ -127,12 +128,8 @@ class Evaluator:
             if before_write and isinstance(target, ConfirmingTarget)
             else target.status
         )
-        labels = {"plugin_name": policy.target, "policy_id": policy.id}
-        with (
-            Timer(runtime.meter, "plugin.target.status.invoke_ms", **labels),
-            state.waits.on("the target's status"),
-        ):
-            status = await bounded(policy.deadline("status"), lambda: read(policy.target_config))
+        call, seconds = partial(read, policy.target_config), policy.deadline("status")
+        status = await self.run.step("status", policy.target, "the target's status", seconds, call)
         key, past = ("status", before_write), self.own.evaluations
         if isinstance(status, Failed) and isinstance(status.error, NotReady):
             if past.unready_since is None:
@@ -145,7 +142,6 @@ class Evaluator:
             status = Failed(f"{state.target} does not exist")
             state.conditions.report(key, "target not found", status.reason, remind=False)
         elif isinstance(status, Failed):
-            count_failure(runtime.meter, policy.id, "status", status)
             state.conditions.report(key, "cannot read the target's status", status.reason)
         else:
             past.unready_since = None

@@ -259,7 +259,7 @@ class NomadTarget:
 
 
 def _key(config: Config) -> Key:
-    return *group_key(config), settings.flag(config, "dry-run")
+    return *group_key(config), "dry-run" in config and settings.flag(config, "dry-run")
 
 
 def _decoded(reply: Reply) -> api.ScaleStatus:

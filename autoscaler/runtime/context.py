@@ -88,7 +88,7 @@ class Runtime:
     """Unix seconds. Deadlines and ticks use trio's clock instead, which never jumps."""
     chance: random.Random
     on_policy: Callable[[Policy], None] = lambda policy: None
-    """Called before a version of a policy starts."""
+    """Called before a version of a policy first starts."""
     redact: Callable[[Any, str], Any] = lambda value, policy_id: value
     """Masks the secrets in a string, or in a value that is about to become JSON."""
     shadow: bool = False

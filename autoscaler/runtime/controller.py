@@ -1,19 +1,29 @@
 """What the runtime asks of a controller, and the nursery that each policy's controllers share."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, TypeVar
 
 import trio
 from attrs import frozen
 
 from autoscaler.decide.pause import Pause
 from autoscaler.decide.policy import Policy
-from autoscaler.runtime.context import Plugins, Runtime
+from autoscaler.runtime.context import Plugins, Runtime, count_failure
 from autoscaler.runtime.state import PolicyState
 from autoscaler.runtime.tick_scheduler import TickScheduler
 from autoscaler.runtime.write_guard import WriteGuard
+from autoscaler.sdk import NotReady
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.deadline import Failed, bounded
+
+T = TypeVar("T")
+
+_TIMERS = {
+    "status": "plugin.target.status.invoke_ms",
+    "query": "plugin.apm.query.invoke_ms",
+    "strategy": "plugin.strategy.run.invoke_ms",
+}
 
 
 @frozen
@@ -37,6 +47,25 @@ class PolicyRun:
     def guard(self, in_force: Policy) -> WriteGuard:
         """For a write that was decided on this result of `in_force`."""
         return WriteGuard(self.policy, in_force.pin, self.runtime)
+
+    async def step(
+        self, step: str, plugin: str, what: str, seconds: float, call: Callable[[], Awaitable[T]]
+    ) -> T | Failed:
+        """A "status", "query" or "strategy" call, under its deadline and in the metrics.
+
+        `what` names it in the debug dump.
+        """
+        meter, policy_id = self.runtime.meter, self.policy.id
+        with self.state.waits.on(what) as began:
+            result = await bounded(seconds, call)
+        labels = {"plugin_name": plugin, "policy_id": policy_id}
+        meter.time(_TIMERS[step], trio.current_time() - began, labels)
+        # A target that is changing has not failed.
+        if isinstance(result, Failed) and not (
+            step == "status" and isinstance(result.error, NotReady)
+        ):
+            count_failure(meter, policy_id, step, result)
+        return result
 
     async def next_tick(self) -> None:
         """Wait until one is due, or the policy is woken."""

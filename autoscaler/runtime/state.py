@@ -19,8 +19,9 @@ class _Wait:
     def __init__(self, open_waits: dict["_Wait", tuple[str, float]], what: str) -> None:
         self._open, self._what = open_waits, what
 
-    def __enter__(self) -> None:
-        self._open[self] = self._what, trio.current_time()
+    def __enter__(self) -> float:
+        self._open[self] = self._what, (began := trio.current_time())
+        return began
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         del self._open[self]
@@ -121,10 +122,11 @@ class PolicyStore:
 
     def open(self, policy: Policy, target: str) -> PolicyState:
         """The policy's state, brought up to date with this version of it."""
-        ticks, state = Ticks.first(policy.id, policy.interval), self.states.get(policy.id)
+        state = self.states.get(policy.id)
         if state is None or state.target != target:
+            ticks = Ticks.first(policy.id, policy.interval)
             state = self.states[policy.id] = PolicyState(policy, target, ticks)
-        state.ticks.resume(ticks)
+        state.ticks.resume(policy.id, policy.interval)
         state.policy, self.origins[policy.id] = policy, policy.feed
         state.pace.slow_after = min(_SLOW_TURN, policy.deadline("status"), policy.deadline("scale"))
         self.refused.pop(policy.id, None)

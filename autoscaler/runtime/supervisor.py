@@ -86,10 +86,13 @@ class Supervisor:
                 self._refuse(policy, bugs.explain(error))
 
     def _start(self, policy: Policy) -> None:
-        self.runtime.on_policy(policy)
-        target = self.plugins.targets[policy.target].identify(policy.target_config)
         known = self.runtime.store.states.get(policy.id)
-        if known is None or known.policy != policy:
+        # Most come through a reload as the very same object.
+        is_new = known is None or (known.policy is not policy and known.policy != policy)
+        if is_new:
+            self.runtime.on_policy(policy)
+        target = self.plugins.targets[policy.target].identify(policy.target_config)
+        if is_new:
             emit(PolicyStarted(policy=policy, target=target, is_update=known is not None))
         state = self.runtime.store.open(policy, target)
         state.shard = self.runtime.leases.shard(target)

@@ -53,10 +53,10 @@ class Ticks:
                 self.due = math.ceil((self.due - _SLOT / 2) / slot) * slot + _SLOT / 2
                 return
 
-    def resume(self, fresh: "Ticks") -> None:
+    def resume(self, policy_id: str, interval: float) -> None:
         """Carry on under a new task, and perhaps a new interval."""
-        if fresh.interval != self.interval:
-            self.interval, self.due = fresh.interval, min(self.due, fresh.due)
+        if interval != self.interval:
+            self.interval, self.due = interval, min(self.due, self.first(policy_id, interval).due)
         self._cut_short += self.owed
 
     @property

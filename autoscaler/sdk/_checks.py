@@ -31,8 +31,10 @@ def checked(owner: type, fields: "list[attrs.Attribute[Any]]") -> "list[attrs.At
         check, name = _check_for(field.type), f"{owner.__name__}.{field.name}"
         default = field.default
         if default is None or default == "":
-            return lambda value: default if value is None else check(value, name)
-        return lambda value: check(value, name)
+            return lambda value: (
+                default if value is None or value is default else check(value, name)
+            )
+        return lambda value: value if value is default else check(value, name)
 
     return [each.evolve(converter=converter(each)) for each in fields]
 
@@ -134,7 +136,7 @@ def opaque(value: object, name: str) -> object:
 
 
 def sequence(value: object, name: str) -> tuple[Any, ...]:
-    if not isinstance(value, Iterable):
+    if type(value) is not tuple and not isinstance(value, Iterable):
         raise wrong(value, name, "a tuple")
     return tuple(value)
 

@@ -16,7 +16,7 @@ _MOST = 100_000
 
 @define
 class Recent(Generic[K, V]):
-    """A value is kept for one to two hours after its last use, or less if there are too many."""
+    """As new values come, those that have not been used for an hour go, or any past a limit."""
 
     _used: dict[K, V] = field(factory=dict)
     _used_before: dict[K, V] = field(factory=dict)
@@ -26,8 +26,8 @@ class Recent(Generic[K, V]):
         return len(self._used) + len(self._used_before)
 
     def get(self, key: K, make: Callable[[], V]) -> V:
-        if (now := trio.current_time()) >= self._turns_at or len(self._used) >= _MOST:
-            self._used, self._used_before, self._turns_at = {}, self._used, now + _KEPT_FOR
         if (value := self._used.get(key)) is None:
+            if (now := trio.current_time()) >= self._turns_at or len(self._used) >= _MOST:
+                self._used, self._used_before, self._turns_at = {}, self._used, now + _KEPT_FOR
             value = self._used[key] = self._used_before.pop(key, None) or make()
         return value

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from attrs import define, evolve, field, frozen
 
 from autoscaler.decide.decision import Decision, Hold
-from autoscaler.decide.policy import Policy
+from autoscaler.decide.policy import Check, Policy
 from autoscaler.decide.votes import Vote
 from autoscaler.events.decision_log.entries import EntryKind
 from autoscaler.events.wording import outcome_of, reason_of, unit_of
@@ -18,6 +18,7 @@ CHARTED_CHECKS = 4
 _SAMPLES_IN_ALL = 600_000
 _FEWEST, _MOST = 60, 2160
 _COUNTS = 3
+_OF_A_POLICY = (events.PolicyEvent, events.ScaleFailed)
 _NOT_NEWS = (None, Hold.STEADY, Hold.CONVERGING)
 
 
@@ -52,16 +53,17 @@ class RecentPast:
     _holds: list[RecentEntry] = field(factory=list)
     _state: str | None = None
     _room: int = _FEWEST
+    _charted: tuple[Check, ...] = ()
+    _charted_of: tuple[Check, ...] | None = None
 
     def sample(self, policy: Policy, decision: Decision, size: int) -> None:
-        charted = [check for check in policy.checks if check.query is not None][:CHARTED_CHECKS]
-        if (names := tuple(check.name for check in charted)) != self.checks:
-            self._rearrange(names)
+        if policy.checks is not self._charted_of:
+            self._chart(policy.checks)
         status, self._room = decision.status, size
         metrics = {id(b.check): b.metric for b in decision.ballots if isinstance(b, Vote)}
         running = status.running if status and not policy.resource else None
         counts = (status.desired, running, decision.wanted) if status else (None,) * _COUNTS
-        row = (*counts, *(metrics.get(id(check)) for check in charted))
+        row = (*counts, *map(metrics.get, map(id, self._charted)))
         self._times.append(decision.time)
         self._values.extend([math.nan if each is None else each for each in row])
         if (excess := len(self._times) - size) > size // 10:
@@ -102,6 +104,12 @@ class RecentPast:
         for column in range(width):
             yield [each if math.isfinite(each) else None for each in self._values[column::width]]
 
+    def _chart(self, checks: tuple[Check, ...]) -> None:
+        self._charted_of = checks
+        self._charted = tuple(each for each in checks if each.query is not None)[:CHARTED_CHECKS]
+        if (names := tuple(check.name for check in self._charted)) != self.checks:
+            self._rearrange(names)
+
     def _rearrange(self, names: tuple[str, ...]) -> None:
         """An edit keeps the counts, and the metrics of the checks that stay."""
         width = _COUNTS + len(self.checks)
@@ -125,7 +133,7 @@ class RecentPasts:
         return log if log and log.target == target else RecentPast(target)
 
     def notice(self, event: events.AgentEvent) -> None:
-        if not isinstance(event, events.PolicyEvent | events.ScaleFailed):
+        if not isinstance(event, _OF_A_POLICY):
             return
         log = self.of(event.policy.id, event.target)
         match event:

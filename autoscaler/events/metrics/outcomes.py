@@ -7,6 +7,8 @@ from autoscaler.runtime.context import Meter
 
 def count_outcome(meter: Meter, event: events.AgentEvent) -> None:
     match event:
+        case events.Decided():
+            pass  # First, since there is one on every tick.
         case events.Scaled(policy=policy) | events.ScaleFailed(policy=policy) if policy.resource:
             # Apart from the scale calls, whose rate people watch.
             if not event.action.dry_run:
