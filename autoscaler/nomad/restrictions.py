@@ -15,10 +15,10 @@ from autoscaler.nomad.jobspec_api import JobKey
 from autoscaler.sdk import PluginError, Status
 from autoscaler.sdk._values import Restriction
 
-# A new agent has every job to look at, and its ticks need Nomad's other connections.
-_AT_ONCE = 4
-# Ticks come in bursts, so some of a burst wait briefly for a turn. The rest look at a later tick.
-_WAITERS_A_SECOND, _LONGEST_WAIT = 32, 0.1
+# A new agent has every job to look at, and its ticks need its CPU and Nomad's other connections.
+_AT_ONCE, _A_SECOND = 4, 32
+# Ticks come in bursts, so a look waits briefly for its turn. The rest are left to a later tick.
+_LONGEST_WAIT = 0.1
 _OLDEST = 30.0
 _FORGOTTEN_AFTER = 3600.0
 
@@ -40,7 +40,8 @@ class Restrictions:
     _known: dict[JobKey, _CachedRestriction] = field(factory=dict)
     _looking_at: set[JobKey] = field(factory=set)
     _turns: trio.Semaphore = field(factory=lambda: trio.Semaphore(_AT_ONCE))
-    _waits_earned_at: float = -math.inf
+    _earned_at: float = -math.inf
+    """When the looks so far were all earned at the rate."""
     _tidied: float = -math.inf
 
     async def added_to(
@@ -76,15 +77,15 @@ class Restrictions:
             self._turns.release()
 
     async def _take_a_turn(self, now: float) -> bool:
+        if (earned_at := max(self._earned_at, now - 1) + 1 / _A_SECOND) > now:
+            return False
+        self._earned_at, halfway = earned_at, (now + trio.current_effective_deadline()) / 2
         if self._turns.value:
             self._turns.acquire_nowait()
             return True
-        if (earned_at := max(self._waits_earned_at, now - 1) + 1 / _WAITERS_A_SECOND) <= now:
-            self._waits_earned_at = earned_at
-            halfway = (now + trio.current_effective_deadline()) / 2
-            with trio.move_on_at(min(now + _LONGEST_WAIT, halfway)):
-                await self._turns.acquire()
-                return True
+        with trio.move_on_at(min(now + _LONGEST_WAIT, halfway)):
+            await self._turns.acquire()
+            return True
         return False
 
     def keep(self, job: JobKey, job_index: int, state: JobState) -> None:
