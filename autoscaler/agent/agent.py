@@ -306,6 +306,7 @@ class Agent:
                 while self._supervisor.is_starving():  # noqa: ASYNC110 - rare, and bounded above
                     await trio.sleep(_SHORTEST_GENERATION)
             if found := await self._reload():
+                await self._supervisor.wind_down()
                 return found
 
     async def _reload(self) -> tuple[Loaded, ReloadRequest] | None:

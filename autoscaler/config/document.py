@@ -10,6 +10,7 @@ from typing import TypeAlias
 from attrs import field, frozen
 
 from autoscaler.config.problems import Place
+from autoscaler.text.sharing import shared
 
 MAX_DEPTH = 64
 TOO_DEEP = f"this is nested more than {MAX_DEPTH} levels deep"
@@ -120,11 +121,15 @@ def from_json(data: object, place: Place, depth: int = 0) -> Value:
     if depth > MAX_DEPTH:
         return Unknown(TOO_DEEP)
     if isinstance(data, dict):
-        items = (Item(key, from_json(v, place, depth + 1), place) for key, v in data.items())
+        items = (
+            Item(shared(key), from_json(v, place, depth + 1), place) for key, v in data.items()
+        )
         return Body(tuple(items), place)
     if isinstance(data, list):
         return tuple(from_json(element, place, depth + 1) for element in data)
-    if data is None or isinstance(data, str | bool):
+    if isinstance(data, str):
+        return shared(data)
+    if data is None or isinstance(data, bool):
         return data
     return as_number(Decimal(repr(data)))
 

@@ -168,10 +168,11 @@ class Client:
 
 
 # A policy asks the same things on every tick, and parsing a URL costs more than sending it.
-_cached_url = functools.lru_cache(maxsize=16_384)(httpx.URL)
+# A large fleet seldom asks for one job or query by itself, so these need not hold one.
+_cached_url = functools.lru_cache(maxsize=2048)(httpx.URL)
 # JSON can spell half of a surrogate pair, which UTF-8 cannot.
 _quoted = partial(quote, safe="", errors="surrogatepass")
-_cached_quoted = functools.lru_cache(maxsize=16_384)(_quoted)
+_cached_quoted = functools.lru_cache(maxsize=2048)(_quoted)
 _is_plain = re.compile(r"[\w.-]*", re.ASCII).fullmatch
 
 

@@ -10,6 +10,7 @@ from autoscaler.config.catalog import Catalog, ListedPolicy
 from autoscaler.config.policy import PolicyDraft, job_policy_name
 from autoscaler.config.rules import Rules
 from autoscaler.nomad.api import PolicyStub
+from autoscaler.text.sharing import shared
 
 _AUDIT_EVERY = 120.0
 _AUDITED_AT_ONCE = 20
@@ -89,7 +90,8 @@ class PolicyCache:
 
 
 def owner_of(stub: PolicyStub) -> dict[str, str]:
-    return {**stub.target, "Namespace": namespace_of(stub)}
+    owner = {**stub.target, "Namespace": namespace_of(stub)}
+    return {shared(key): shared(value) for key, value in owner.items()}
 
 
 def namespace_of(stub: PolicyStub) -> str:

@@ -19,6 +19,8 @@ from autoscaler.tasks import bugs
 
 log = structlog.get_logger(module="runtime")
 
+_CANCELLED_AT_ONCE = 100
+
 
 @frozen
 class _Running:
@@ -73,6 +75,17 @@ class Supervisor:
         for key, its_origin in list(self.runtime.store.origins.items()):
             if its_origin == origin and key not in policy_ids:
                 self._remove(key)
+
+    async def wind_down(self) -> None:
+        """Cancel the policies a few at a time, while those that are due soonest tick on.
+
+        The caller then cancels the nursery, which waits for them all.
+        """
+        running = sorted(self._running.values(), key=lambda each: each.state.ticks.due)
+        while len(running) > _CANCELLED_AT_ONCE:
+            for _ in range(_CANCELLED_AT_ONCE):
+                running.pop().scope.cancel()
+            await trio.lowlevel.checkpoint()
 
     def is_starving(self) -> bool:
         return any(each.state.ticks.starving for each in self._running.values())

@@ -7,6 +7,7 @@ import trio
 
 from autoscaler.config import catalog, files, policy_files
 from autoscaler.nomad.client import PolicyList
+from autoscaler.runtime import supervisor
 from tests.support.wire import edit
 from tests.support.world import file_policy, is_list, policy
 
@@ -85,3 +86,28 @@ async def test_a_reload_before_all_were_fetched_fetches_the_rest(world):
     await agent.reload()
     await trio.sleep(30)
     assert all(map(world.evaluations, jobs))
+
+
+async def test_a_fleet_is_cancelled_in_slices_and_every_nursery_is_rebuilt(world, monkeypatch):
+    monkeypatch.setattr(supervisor, "_CANCELLED_AT_ONCE", 5)
+    world.metrics["load"] = 1
+    jobs = [world.nomad.register(f"job-{number}", policy("load")) for number in range(25)]
+    agent = await world.start()
+    await trio.sleep(20)
+    old, left = policy_tasks(), set()
+    world.nursery.start_soon(agent.reload)
+    while policy_tasks() & old:
+        left.add(len(policy_tasks() & old))
+        await trio.lowlevel.checkpoint()
+    assert len(old) == 25
+    assert len(left) >= 4
+    await trio.sleep(10)
+    assert len(policy_tasks()) == 25
+    assert {world.evaluations(job) for job in jobs} == {3}
+
+
+def policy_tasks(task=None):
+    task = task or trio.lowlevel.current_root_task()
+    children = (each for nursery in task.child_nurseries for each in nursery.child_tasks)
+    own = {task} if task.name.startswith("policy default/") else set()
+    return own.union(*map(policy_tasks, children))
