@@ -85,6 +85,8 @@ class PolicyCache:
             self.audit_at = now + _AUDIT_EVERY
 
     def retain(self, policy_ids: set[str]) -> None:
+        if not self.versions.keys() <= policy_ids:
+            self.matched = None
         self.catalog.retain(policy_ids)
         self.versions = {key: each for key, each in self.versions.items() if key in policy_ids}
 

@@ -8,7 +8,7 @@ import trio
 from autoscaler.config import catalog, files, policy_files
 from autoscaler.nomad.client import PolicyList
 from autoscaler.runtime import supervisor
-from tests.support.wire import edit
+from tests.support.wire import answer, edit
 from tests.support.world import file_policy, is_list, policy
 
 
@@ -111,3 +111,17 @@ def policy_tasks(task=None):
     children = (each for nursery in task.child_nurseries for each in nursery.child_tasks)
     own = {task} if task.name.startswith("policy default/") else set()
     return own.union(*map(policy_tasks, children))
+
+
+async def test_policies_come_back_when_a_wrong_namespace_is_put_right(world):
+    world.metrics["load"] = 1
+    job = world.nomad.register("web", policy("load"))
+    agent = await world.start()
+    await trio.sleep(20)
+    denied = answer(403, "Permission denied")
+    world.wire.inject(denied, lambda each: is_list(each) and each.params["namespace"] == "typo")
+    for config, running in (('nomad { namespace = "typo" }', []), ("", [job.policy_id])):
+        world.configure(config)
+        assert (await agent.reload()).applied
+        await trio.sleep(20)
+        assert list(agent.state.store.states) == running
