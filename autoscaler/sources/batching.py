@@ -213,6 +213,11 @@ class Batcher(Generic[A]):
             return
         except PluginError as error:
             cause = str(error)
+        except trio.Cancelled:
+            # After a long wait for the rate limit, its callers' time runs out before its own.
+            if (now := trio.current_time()) >= batch.deadline and now - began > batch.speed:
+                self._learn(batch, now - began)
+            raise
         took = trio.current_time() - began
         if not batch.answers:
             # Debug, since the cause may quote the queries of other jobs.

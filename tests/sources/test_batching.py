@@ -329,3 +329,14 @@ async def test_policies_that_share_one_text_share_a_request_and_are_struck_once_
     assert await tick() == 17
     rig.server.fault = takes(0.01)
     assert await tick() == 2
+
+
+async def test_a_query_that_hangs_leaves_batches_that_wait_long_for_the_rate_limit(rig):
+    async def wait_turn(name, unanswered_for):
+        await trio.sleep(5.5)
+
+    rig.batcher = Batcher(rig.server, GATHERING, rig.memory, random.Random(0), wait_turn)
+    rig.server.fault = with_culprit(takes(math.inf))
+    await rig.tick(times=8, deadline=7.5)
+    assert rig.requests_with(CULPRIT) == [1]
+    assert rig.were_answered(set(NAMES) - {CULPRIT})
