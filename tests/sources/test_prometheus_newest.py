@@ -96,6 +96,19 @@ async def test_a_series_that_ends_is_asked_for_every_second_until_it_is_steady_a
     assert [step for _, step in store.asked] == [1, 10, 1, 1, 1, 10]
 
 
+async def test_a_frontend_that_aligns_ranges_to_their_step_is_seldom_asked_twice(world):
+    class Aligning(Store):
+        async def series(self, query, step):
+            start, end = query.start // step * step, query.end // step * step
+            return await super().series(evolve(query, start=start, end=end), step)
+
+    store = Aligning([{"a": 1}])
+    for end in range(1005, 2005, 10):
+        assert outcome(await store.ask(end), end) == (end, 1)
+        await trio.sleep(10)
+    assert [step for _, step in store.asked].count(SPARSE_STEP) == 2
+
+
 async def test_an_answer_that_turns_partial_says_so():
     await (store := Store([{"a": 1}])).ask(100)
     store.missing = "a store is down"

@@ -27,6 +27,8 @@ class KnownQuery:
     size: int = 0
     is_steady: bool = False
     """Its last answer was one series, which lasted to the end of the window."""
+    thins_from: float = -math.inf
+    """On trio's clock. Until then it is asked for every point, steady or not."""
 
 
 @frozen

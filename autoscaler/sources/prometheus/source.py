@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import trio
 from attrs import evolve, frozen
 
 from autoscaler.drivers.kit import Kit
@@ -22,6 +23,7 @@ _GATHERING = Gathering(seconds=0.02, fewest_queries=10)
 _OWN_PARAMETERS = ("query", "time", "start", "end", "step")
 # VictoriaMetrics moves a range of 50 points or more to a multiple of its step.
 _LONGEST_SPARSE = 48 * SPARSE_STEP
+_THINS_AGAIN_AFTER = 600.0
 _SHORT_WINDOW, _WIDENED_BY = 60.0, 120.0
 _SHORT_WINDOW_WARNING = (
     "it has no data for a query_window this short, so it is asked for a longer one: "
@@ -77,7 +79,7 @@ class Prometheus:
             return [await each.series() for each in await self._batcher.ask(query)]
         known = self._known.of(query.text)
         may_thin = query.step is None and query.end - query.start >= 2 * SPARSE_STEP
-        if may_thin and known.is_steady:
+        if is_thinned := may_thin and known.is_steady and trio.current_time() >= known.thins_from:
             start = query.end - _LONGEST_SPARSE
             sparse = query if query.start >= start else evolve(query, start=start)
             if newest := _newest(await self._batcher.ask(sparse), query.end):
@@ -87,6 +89,9 @@ class Prometheus:
         # In a dialect, a query's value may depend on the step.
         if may_thin and known.expression and (newest := _newest(found, query.end)):
             known.is_steady = True
+            if is_thinned:
+                # Only the step hid it, as when a frontend moves a range to a multiple of that.
+                known.thins_from = trio.current_time() + _THINS_AGAIN_AFTER
             return [Series(points=(newest,))]
         return [await each.series() for each in found]
 
