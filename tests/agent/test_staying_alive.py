@@ -109,7 +109,8 @@ async def test_tasks_and_connections_are_as_at_the_start_after_500_disconnects(w
     world.metrics["load"] = 1
     job = world.nomad.register("web", policy("load"))
     await world.start()
-    await trio.sleep(30)
+    # Until the spare connection has expired that the first reads take if they happen to overlap.
+    await trio.sleep(90)
     before = (task_count(), dict(world.wire.open))
     heal, start = world.wire.inject(cut, lambda _: True), len(world.wire.requests)
     while len(world.wire.requests) < start + 500:  # noqa: ASYNC110
