@@ -51,7 +51,7 @@ class CachedFiles:
     def list_directory(self, directory: str) -> list[str]:
         names = list_directory(directory)
         for gone in self._documents.keys() - set(names):
-            if Path(gone).parent == Path(directory):
+            if not Path(gone).exists():
                 self._documents.pop(gone, None)
         return names
 

@@ -168,7 +168,9 @@ class Batcher(Generic[A]):
             return None
         if (seat := self._sender.seat(query)) is None:
             return None
-        batch = self._open.get(key := (speed, seat.group))
+        # A batch can wait for the rate only as long as its most hurried query.
+        hurry = round(math.log2(min(left, 64))) if self._wait_turn else None
+        batch = self._open.get(key := (speed, hurry, seat.group))
         if batch is None or len(batch.queries) >= batch.most or batch.share + seat.share > 1:
             batch = self._open[key] = _Batch(speed, self._memory.sizes.get(speed, _FIRST_SIZE))
         place = len(batch.queries)

@@ -20,14 +20,18 @@ class Recent(Generic[K, V]):
 
     _used: dict[K, V] = field(factory=dict)
     _used_before: dict[K, V] = field(factory=dict)
+    _weight: float = 0.0
     _turns_at: float = -math.inf
 
     def __len__(self) -> int:
         return len(self._used) + len(self._used_before)
 
-    def get(self, key: K, make: Callable[[], V]) -> V:
+    def get(self, key: K, make: Callable[[], V], weight: float = 1) -> V:
+        """A large value counts as `weight` small ones."""
         if (value := self._used.get(key)) is None:
-            if (now := trio.current_time()) >= self._turns_at or len(self._used) >= _MOST:
-                self._used, self._used_before, self._turns_at = {}, self._used, now + _KEPT_FOR
+            if (now := trio.current_time()) >= self._turns_at or self._weight >= _MOST:
+                self._used, self._used_before = {}, self._used
+                self._weight, self._turns_at = 0, now + _KEPT_FOR
             value = self._used[key] = self._used_before.pop(key, None) or make()
+            self._weight += max(weight, 1)
         return value

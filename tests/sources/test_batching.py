@@ -10,6 +10,7 @@ import trio
 
 from autoscaler.sdk import PluginError, Query, Refused
 from autoscaler.sources.batching import Batcher, BatchMemory, Gathering, Seat
+from autoscaler.sources.recent import Recent
 
 GATHERING = Gathering(seconds=0.02, fewest_queries=3)
 NAMES = [f"q{number}" for number in range(16)]
@@ -340,3 +341,24 @@ async def test_a_query_that_hangs_leaves_batches_that_wait_long_for_the_rate_lim
     await rig.tick(times=8, deadline=7.5)
     assert rig.requests_with(CULPRIT) == [1]
     assert rig.were_answered(set(NAMES) - {CULPRIT})
+
+
+async def test_under_a_rate_limit_a_hurried_query_joins_no_batch_of_patient_ones():
+    async def wait_turn(name, unanswered_for):
+        await trio.lowlevel.checkpoint()
+
+    rig = Rig()
+    rig.batcher = Batcher(rig.server, GATHERING, rig.memory, random.Random(0), wait_turn)
+    assert await rig.tick(times=5, deadline=30) == [16]
+    rig.server.requests.clear()
+    async with trio.open_nursery() as nursery:
+        for name in NAMES:
+            nursery.start_soon(rig.ask, name, 4 if name == CULPRIT else 30)
+    assert sorted(map(len, rig.server.requests)) == [1, 15]
+
+
+async def test_large_values_that_keep_coming_push_old_ones_out_early():
+    known = Recent()
+    for number in range(1000):
+        known.get(number, object, weight=1000)
+    assert 100 <= len(known) <= 200

@@ -17,6 +17,8 @@ from autoscaler.sources.recent import Recent
 SPARSE_STEP = 10
 # These keep a batch's reply far below the limits on any reply.
 _MOST_POINTS, _MOST_SERIES = 20_000, 3
+# In characters, each of which can take 15 bytes when parsed.
+_SMALL_QUERY = 40
 
 
 @define(weakref_slot=False)
@@ -40,7 +42,7 @@ class KnownQueries:
     def of(self, text: str) -> KnownQuery:
         if len(text) > expression.LONGEST:
             return KnownQuery(None)
-        return self._by_text.get(text, lambda: _parsed(text))
+        return self._by_text.get(text, lambda: _parsed(text), len(text) / _SMALL_QUERY)
 
 
 @frozen
