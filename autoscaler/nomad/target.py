@@ -246,7 +246,8 @@ class NomadTarget:
         return fetched[0] if (fetched := await self._fetch(key)) else None
 
     async def _fetch(self, key: Key) -> tuple[CachedStatus, Reply] | None:
-        began, last = trio.current_time(), self.readings.about_to_read(key)
+        # In this order, or a job's first reading would seem to be from before it was followed.
+        last, began = self.readings.about_to_read(key), trio.current_time()
         if (reply := await self.client.scale_status(*key[:2])) is None:
             return None
         digest = hash(reply.body)

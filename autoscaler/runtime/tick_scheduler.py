@@ -12,8 +12,8 @@ from attrs import define, field
 from autoscaler.runtime.conditions import Conditions
 from autoscaler.tasks import bugs
 
-# For each of the scheduler's rounds. Nomad's ten connections for reads take about five in one.
-_AT_ONCE = 4
+# For each of the scheduler's rounds. It is about what a source's connections can take in one.
+_AT_ONCE = 8
 _LATE = 1.0
 # Longer than it takes to catch up after a reload.
 _WARN_AFTER = 60.0

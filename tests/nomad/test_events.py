@@ -1,5 +1,7 @@
 """With many jobs, the event stream stands in for a request on each tick, until it is in doubt."""
 
+import itertools
+
 import pytest
 import trio
 
@@ -235,3 +237,14 @@ def test_those_runs_fail_an_agent_that_passes_over_the_events(monkeypatch):
     monkeypatch.setattr(status_cache, "FEWEST_JOBS", 1)
     monkeypatch.setattr(EventStream, "_note", lambda self, line: None)
     assert not simulate(services.fuzzed(1), 1).passed
+
+
+async def test_a_new_job_is_read_once_though_time_passes_between_two_looks_at_the_clock(
+    world, jobs, monkeypatch
+):
+    clock, looks = trio.current_time, itertools.count()
+    monkeypatch.setattr(trio, "current_time", lambda: clock() + next(looks) * 1e-10)
+    await world.start()
+    await trio.sleep(20)
+    new = world.nomad.register("new", STEADY, count=2)
+    assert await reads_in(world, 45, status_of(new)) == 1
