@@ -89,13 +89,13 @@ async def test_a_file_that_is_away_for_a_moment_stops_no_policy(world, job):
     assert (len(world.logged("policy updated")), world.emitted("policy.stopped")) == (1, [])
 
 
-async def test_only_the_files_that_have_changed_are_read_again(world, job, monkeypatch):
+async def test_only_the_files_that_have_changed_are_parsed_again(world, job, monkeypatch):
     for name in ("api", "web"):
         world.policy_file(name, file_policy(name, high=2))
     await world.start(WATCH)
-    read, read_document = [], files.read_document
+    read, parse = [], files.parse_document
     monkeypatch.setattr(
-        files, "read_document", lambda path: read.append(path) or read_document(path)
+        files, "parse_document", lambda data, path: read.append(path) or parse(data, path)
     )
     for name in ("web", "api"):
         world.policy_file(name, file_policy(name, high=12))

@@ -13,7 +13,7 @@ from autoscaler.config.problems import Place, Problems, suggest
 from autoscaler.config.rules import Rules
 from autoscaler.plugins.registry import BUILT_IN
 from autoscaler.sources.http import settings as http_settings
-from autoscaler.sources.prometheus.promql import ignores_its_range
+from autoscaler.sources.prometheus import expression
 from tests.support.world import check, file_policy
 
 OWNER = {"Namespace": "default", "Job": "web", "Group": "app"}
@@ -166,4 +166,4 @@ def test_a_misspelt_dry_run_is_refused(key):
 
 @pytest.mark.parametrize("quote", "\"'`")
 def test_a_promql_string_that_is_never_closed_ends_the_scan(quote):
-    assert not ignores_its_range(f"vector(0) + {quote}never closed")
+    assert expression.parse(f"vector(0) + {quote}never closed") is None

@@ -373,7 +373,7 @@ def meddle(monkeypatch, when, do):
     """Someone acts on the newest node, once, as the agent reads the allocations."""
     serve, done = World._serve, []
 
-    def served(world, call, request, **options):
+    def served(world, call, request, spoilers):
         node = world.pools["w"].nodes[-1]
         if not done and request.path == "/v1/allocations" and when(node):
             done.append(
@@ -381,7 +381,7 @@ def meddle(monkeypatch, when, do):
                     NodeChange(at=0, pool="w", do=do, node=3, deadline=3600, by="x")
                 )
             )
-        return serve(world, call, request, **options)
+        return serve(world, call, request, spoilers)
 
     monkeypatch.setattr(World, "_serve", served)
     return done

@@ -98,7 +98,7 @@ async def test_a_scaling_event_that_is_recorded_after_the_jobs_event_is_not_miss
     world.nomad.scale(jobs[0], 7)
     with jobs[0].tampered_with():
         event = jobs[0].events.pop()
-    await trio.sleep(0.02)
+    await trio.sleep(0.04)  # Its query waits 20 ms for a batch.
     assert (status(world, jobs[0]).desired, status(world, jobs[0]).last_event) == (7, None)
     with jobs[0].tampered_with():
         jobs[0].events.append(event)

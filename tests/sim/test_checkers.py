@@ -12,6 +12,7 @@ from autoscaler.horizontal import action, evaluation
 from autoscaler.net.connection_pools import Budget, Pools
 from autoscaler.nomad import deployments, job_state, policy_watch
 from autoscaler.nomad.target import NomadTarget
+from autoscaler.runtime import controller as runtime_controller
 from autoscaler.runtime import supervisor, writes
 from autoscaler.sdk import PluginError, Point, Series
 from autoscaler.sim.fuzz import services
@@ -51,7 +52,7 @@ def wrap(patch, owner, name, wrapper):
 
 
 def no_deadline(patch):
-    wrap(patch, evaluation, "bounded", lambda bounded, _, call: bounded(math.inf, call))
+    wrap(patch, runtime_controller, "bounded", lambda bounded, _, call: bounded(math.inf, call))
 
 
 def one_lock_for_every_status(patch):
@@ -88,7 +89,7 @@ def a_hung_call_cannot_be_cancelled(patch):
         with trio.CancelScope(shield=True):
             return await bounded(seconds, call)
 
-    wrap(patch, evaluation, "bounded", shielded)
+    wrap(patch, runtime_controller, "bounded", shielded)
 
 
 def a_stop_waits_for_writes(patch):
