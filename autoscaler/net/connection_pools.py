@@ -76,6 +76,7 @@ class Pools:
         *,
         about: str,
         reading: bool,
+        resend: bool = True,
     ) -> T:
         """Lend `call` a connection, which is closed if the call raises or is cancelled."""
         pool = self._pool(route, budget)
@@ -85,7 +86,7 @@ class Pools:
                 try:
                     return await self._lend(pool, route, used, call)
                 except NoReply:
-                    if not reading or trio.current_time() - began >= _CLOSING_RACE:
+                    if not (reading and resend) or trio.current_time() - began >= _CLOSING_RACE:
                         raise
             return await self._lend(pool, route, self._connect(route), call)
 

@@ -90,6 +90,7 @@ class Client:
         largest: int | None = None,
         listen: Callable[[bytes], None] | None = None,
         decode: bool = True,
+        resend: bool = True,
     ) -> Reply:
         """Raise Refused if nothing was sent, and PluginError if no whole reply came.
 
@@ -97,7 +98,8 @@ class Client:
         `read_only` says that it changes nothing, though it is no GET. `once` says that this URL
         will not be asked for again. `largest` replaces the limit on the reply's bytes. `listen` is
         given the body of a 200 as it arrives, in place of the reply. With `decode` off, a large
-        body is no JSON until `with_its_json` has made it so.
+        body is no JSON until `with_its_json` has made it so. With `resend` off, a read that meets a
+        closed connection is left to the caller to send again.
         """
         sender, reading = str(self.route.address), read_only or method == "GET"
         headers, body, largest = self._headers, b"", largest or MAX_REPLY_BYTES
@@ -135,7 +137,9 @@ class Client:
                 await stream.aclose()
 
         try:
-            reply = await self.pools.use(self.route, budget, exchange, about=about, reading=reading)
+            reply = await self.pools.use(
+                self.route, budget, exchange, about=about, reading=reading, resend=resend
+            )
         except (httpx.ConnectError, httpx.ProxyError) as error:
             drop_frames(error)
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None

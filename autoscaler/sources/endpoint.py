@@ -76,6 +76,7 @@ class Endpoint:
             about=about,
             read_only=True,
             once=True,
+            resend=bool(about),  # A batch has no name, and its queries get their one retry alone.
             header=header,
             largest=LARGEST_REPLY,
         )

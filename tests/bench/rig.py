@@ -171,7 +171,7 @@ nomad {{
   address = "{rig.nomad.address}"
   {_credentials(rig) if secure else ""}
 }}
-high_availability {{ enabled = {json.dumps(secure)} }}
+{"high_availability { enabled = true }" if secure else ""}
 telemetry {{ prometheus_metrics = true }}
 apm "prometheus" {{
   driver = "prometheus"

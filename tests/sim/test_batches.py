@@ -86,10 +86,15 @@ def test_what_a_fault_on_one_query_does_to_its_batch(requests, kind, keys, statu
     assert not [each for each in timeline if each.scaling]
 
 
-def test_a_batch_that_gets_through_on_a_new_connection_needs_no_other_retry(requests):
-    assert run(beside("cut", on="metrics", rate=0.4))[0].violations == []
-    ends = [(each.query, each.started, each.status) for each in neighbours(requests)]
-    assert any((query, time, 200) in ends for query, time, status in ends if status is None)
+def test_a_batch_whose_connection_is_cut_is_retried_once_and_alone(requests):
+    assert run(beside("cut", on="metrics"))[0].violations == []
+    calls, cut = [call for each in requests for call in each], neighbours(requests)
+    assert cut
+    for first in cut:
+        same = (
+            each for each in calls if (each.query, each.started) == (first.query, first.started)
+        )
+        assert [(each.place, each.status) for each in same] == [(first.place, None), (None, 200)]
 
 
 def test_a_scenario_can_turn_batching_off(requests):

@@ -69,8 +69,6 @@ class QueriesAreAnswered:
         if call.status == 200 and (call.place is None or not call.is_partial):
             self._answered[call.query] = trio.current_time()
             self._batched.pop(call.query, None)
-            # A batch that meets a closed connection is sent again as it is.
-            self._to_retry.pop(call.query, None)
         elif call.place is not None:
             self._to_retry[call.query] = trio.current_time()
 

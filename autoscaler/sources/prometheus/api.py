@@ -109,7 +109,8 @@ class QueryApi:
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}"}
             form["step"] = f"{step:.3f}".rstrip("0").rstrip(".")
         path, form["query"] = path + self._search, query.text
-        request = partial(self.http.request, about=name, largest=largest)
+        # A batch has no name. If it fails, its queries get their one retry alone.
+        request = partial(self.http.request, about=name, largest=largest, resend=bool(name))
         reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.
