@@ -78,13 +78,13 @@ def queries_in_three_fixed_pools(patch):
     pools = {"prompt": trio.Semaphore(24), "slow": trio.Semaphore(24), "hung": trio.Semaphore(8)}
     last_time = {}
 
-    async def use(original, self, route, budget, call, *, about, reading):
+    async def use(original, self, route, budget, call, *, about, **keys):
         if not budget.name.startswith("apm"):
-            return await original(self, route, budget, call, about=about, reading=reading)
+            return await original(self, route, budget, call, about=about, **keys)
         async with pools[last_time.get(about, "prompt")]:
             sent, how = trio.current_time(), "hung"
             try:
-                reply = await original(self, route, budget, call, about="", reading=reading)
+                reply = await original(self, route, budget, call, about="", **keys)
                 how = "slow"
                 return reply
             finally:

@@ -109,6 +109,7 @@ _OUR_OWN = (
     r"agent.(ready|reload.last_ok)",
     r"policy.(info|desired|running|min|max|interval_seconds|last_success_seconds|blocked_seconds)",
     r"policy.step.(error|timeout)_count",
+    r"policy.queue.vertical_(cpu|mem)",
     r"size.((reserved|advised)_(mb|mhz)|at_risk|resize_count)",
 )
 METRICS = (
