@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.sources.prometheus import expression
-from autoscaler.sources.prometheus.union import TAG
+from autoscaler.sources.prometheus.expression import TAG
 
 _LINE = re.compile(rf'\(*label_replace\((.*), "{TAG}", "([0-9]+)", "", ""\)\)*')
 _BY_A_PATTERN = re.compile(r'(?<=[{,])(\w+)=~("(?:[^"\\]|\\.)*")')

@@ -1,6 +1,6 @@
 """The settings that several metric sources share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from urllib.parse import unquote_plus, urlsplit
 
 from attrs import field, frozen
@@ -41,6 +41,11 @@ class Server:
     rate: Rate
     max_connections: int
     secrets: tuple[str, ...] = field(repr=False)
+
+    @property
+    def tenant(self) -> Hashable:
+        """Differs if another's data may answer, as when a header or a parameter has changed."""
+        return self.connection.address, frozenset(self.connection.headers.items()), self.parameters
 
     def parameters_but(self, names: Collection[str]) -> list[str]:
         return [each for each in self.parameters if unquote_plus(each.split("=")[0]) not in names]

@@ -44,9 +44,7 @@ class Datadog:
 
 def connect(config: Config, kit: Kit) -> Datadog:
     server = parse(config, kit.env)
-    connection = server.connection
-    # A reload keeps what has been seen, unless the keys may be another organization's.
-    tenant = kit.name, connection.address, frozenset(connection.headers.items()), server.parameters
+    tenant = kit.name, server.tenant
     known, memory = kit.state.keep(KnownQueries(), tenant), kit.state.keep(BatchMemory(), tenant)
     endpoint = Endpoint.open("Datadog", server, kit)
     sender = DatadogSender(endpoint, known)

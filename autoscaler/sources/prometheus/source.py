@@ -112,8 +112,7 @@ def connect(config: Config, kit: Kit) -> Prometheus:
     connection, search = server.connection, "&".join(server.parameters_but(_OWN_PARAMETERS))
     budget = kit.budget(server.max_connections)
     api = QueryApi(kit.client(connection), budget, f"?{search}" if search else "")
-    # A reload keeps what has been seen, unless a header or a parameter may name another tenant.
-    tenant = kit.name, connection.address, frozenset(connection.headers.items()), server.parameters
+    tenant = kit.name, server.tenant
     known, memory = kit.state.keep(KnownQueries(), tenant), kit.state.keep(BatchMemory(), tenant)
     gathering = _GATHERING if batches_queries(config) else None
     return Prometheus(api, Batcher(PromqlSender(api, known), gathering, memory, kit.chance), known)

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from attrs import frozen
 
-from autoscaler.sources.prometheus.expression import TAG as TAG
-from autoscaler.sources.prometheus.expression import Expression, Merger, quoted
+from autoscaler.sources.prometheus.expression import TAG, Expression, Merger, quoted
 
 # VictoriaMetrics refuses a query over 16 KiB.
 MOST_BYTES = 15_000
