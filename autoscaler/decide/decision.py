@@ -72,6 +72,8 @@ class Decision:
     """What the votes and the limits ask for, before anything holds it back."""
     choice: str = ""
     """The reason for `wanted`."""
+    obstacle: str = ""
+    """What holds back a change that is wanted."""
     adjustments: tuple[Adjustment, ...] = ()
     """How the policy's behavior changed that count."""
     stabilization: StabilizationWindow | None = None
@@ -101,7 +103,15 @@ class Decision:
 @frozen
 class _Held:
     hold: Hold
-    reason: str
+    why: str
+    instead_of: int | None = None
+    """The count that it holds back."""
+
+    @property
+    def reason(self) -> str:
+        if self.instead_of is None:
+            return self.why
+        return f"{self.instead_of} is wanted, but {self.why}"
 
 
 @frozen
@@ -161,10 +171,10 @@ def decide(
         why = f"the target gave up with {status.running} running"
         result = _Wanted(status.desired, f"asking for {status.desired} again because {why}")
     if restriction := _restriction(status, result):
-        lead = f"{result.count} is wanted, but " if isinstance(result, _Wanted) else ""
-        result = _Held(Hold(restriction.state), lead + restriction.reason)
+        count = result.count if isinstance(result, _Wanted) else None
+        result = _Held(Hold(restriction.state), restriction.reason, count)
     if isinstance(result, _Wanted) and pause and pause.holds(_direction(status, result)):
-        result = _Held(Hold.PAUSED, f"{result.count} is wanted, but {pause}")
+        result = _Held(Hold.PAUSED, str(pause), result.count)
     if isinstance(result, _Wanted):
         result = _when_it_is_time(policy, status, result, ballots, history, now)
     return Decision(
@@ -176,6 +186,7 @@ def decide(
         reason=result.reason,
         wanted=wanted,
         choice=chosen.reason,
+        obstacle=result.why if isinstance(result, _Held) and result.instead_of is not None else "",
         adjustments=adjustments,
         stabilization=stabilization,
         restores=restores,
@@ -239,7 +250,7 @@ def _as_shaped(chosen: _Wanted | _Held, wanted: int, shaped: Shaping) -> _Wanted
         return chosen
     last, desired = shaped.adjustments[-1], shaped.status.desired
     if shaped.count == desired:
-        return _Held(Hold(last.rule), f"{wanted} is wanted, but {last.why}")
+        return _Held(Hold(last.rule), last.why, wanted)
     way = Direction.between(desired, shaped.count)
     if isinstance(chosen, _Wanted) and min(desired, wanted) < shaped.count < max(desired, wanted):
         reason = f"{chosen.reason}; {wanted} is wanted, but {last.why}"
@@ -375,8 +386,8 @@ def _wait_to_settle(
         count = max(wanted.count, min(status.running, status.desired))
         if count != status.desired and count <= policy.max:
             return evolve(wanted, count=count)
-    why = f"{wanted.count} is wanted, but the target has not settled"
-    return _Held(Hold.UNSETTLED, f"{why}: {status.waiting_for}" if status.waiting_for else why)
+    detail = f": {status.waiting_for}" if status.waiting_for else ""
+    return _Held(Hold.UNSETTLED, f"the target has not settled{detail}", wanted.count)
 
 
 def skips_the_cooldown(policy: Policy, status: Status) -> bool:
@@ -394,7 +405,7 @@ def _wait_for_cooldown(
     left = cooldown_end(policy, history, status) - now
     if left <= 0:
         return wanted
-    return _Held(Hold.COOLDOWN, cooling_down(wanted.count, left))
+    return _Held(Hold.COOLDOWN, f"the cooldown has {span(left)} left", wanted.count)
 
 
 def _wait_for_a_reading(
@@ -413,11 +424,7 @@ def _wait_for_a_reading(
             return wanted
         return evolve(wanted, count=fresh.count, reason=fresh.reason, vote=fresh)
     why = f'check "{stale.check.name}" waits for data from after the count last changed'
-    return _Held(Hold.STALE, f"{wanted.count} is wanted, but {why}")
-
-
-def cooling_down(wanted: int, left: float) -> str:
-    return f"{wanted} is wanted, but the cooldown has {span(left)} left"
+    return _Held(Hold.STALE, why, wanted.count)
 
 
 def _action(policy: Policy, status: Status, wanted: _Wanted) -> Action:

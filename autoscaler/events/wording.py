@@ -52,7 +52,7 @@ def reason_of(decision: Decision) -> str:
     """Of its hold, or of its action."""
     if not (decision.policy.resource and (status := decision.status)):
         return decision.reason
-    if obstacle := _obstacle(decision):
+    if obstacle := decision.obstacle:
         return wanted_but(decision.policy, decision.wanted, obstacle.removeprefix(_ONLY_ADVISES))
     if decision.action or decision.hold in (Hold.STEADY, Hold.BOUNDS):
         return _choice(decision, status)
@@ -80,8 +80,8 @@ def steps_of(
         yield Step("undo" if status.undo else "limits", _choice(decision, status))
     if decision.hold is Hold.COOLDOWN and cooldown:
         yield Step("cooldown", f"it has {span(cooldown)} left")
-    elif decision.hold and (obstacle := _obstacle(decision)):
-        yield Step(_STAGES.get(decision.hold, "apply"), obstacle)
+    elif decision.hold and decision.obstacle:
+        yield Step(_STAGES.get(decision.hold, "apply"), decision.obstacle)
     if (action := decision.action) is None:
         yield Step("result", f"stay at {size}")
     else:
@@ -92,11 +92,6 @@ def steps_of(
 def _vote(decision: Decision) -> Vote | None:
     """A task's policy has one check."""
     return next((each for each in decision.ballots if isinstance(each, Vote)), None)
-
-
-def _obstacle(decision: Decision) -> str:
-    lead = f"{decision.wanted} is wanted, but "
-    return decision.reason.removeprefix(lead) if decision.reason.startswith(lead) else ""
 
 
 def advice_in(vote: Vote) -> str:

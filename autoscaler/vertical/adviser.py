@@ -84,8 +84,11 @@ class Adviser:
         start = max(learned.usage.newest + STEP, oldest)
         if learned.read_until >= end or start > end:
             return
-        async with self.turns.to_read(end - start):
-            found = await bounded(_DEADLINE, partial(self._read, start, end))
+        # A task that has stopped must not be asked for its whole week at every step.
+        news = max(start, learned.read_until - _NEWS / 2)
+        found = await self._read_in_turn(news, end)
+        if isinstance(found, _Reading) and news > start:
+            found = await self._read_in_turn(start, end)
         if isinstance(found, Failed):
             learned.trouble = found.reason
             return
@@ -94,6 +97,10 @@ class Adviser:
             learned.usage.observe(found.samples)
             learned.has_page_cache, last = found.has_page_cache, found.samples[-1]
             learned.latest = last.use if last.time >= end - STEP else math.nan
+
+    async def _read_in_turn(self, start: float, end: float) -> _Reading | Failed | None:
+        async with self.turns.to_read(end - start):
+            return await bounded(_DEADLINE, partial(self._read, start, end))
 
     async def _read(self, start: float, end: float) -> _Reading | None:
         plugin, key, resource = self.target.plugin, self.target.key, self.target.resource

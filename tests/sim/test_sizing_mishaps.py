@@ -46,6 +46,20 @@ def test_history_that_is_empty_at_first_is_read_later():
     assert len(moves(given.PLAIN + fault("empty", on="metrics", lasts="1m"))) == 1
 
 
+def test_a_task_without_series_is_asked_for_its_week_only_once(monkeypatch):
+    spans = []
+
+    def noted(read, adviser, start, end):
+        spans.append(end - start)
+        return read(adviser, start, end)
+
+    wrap(monkeypatch, Adviser, "_read", noted)
+    story(scenario(job(), use(), fault("empty", on="metrics", lasts="1h"), duration="1h"))
+    assert spans[0] == 7 * 86_400
+    assert len(spans) > 10
+    assert max(spans[1:]) < 3600
+
+
 def test_a_task_with_a_long_interval_does_not_hold_up_the_shrinks_of_others():
     seldom = job("b", reserves=101, policy=f'{APPLY}\nevaluation_interval = "100h"')
     jobs = job("a").replace('"20s"', '"40s"'), seldom, job("c"), *map(use, "abc")
