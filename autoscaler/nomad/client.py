@@ -25,6 +25,8 @@ LOCKS = Budget("locks", 2)
 # Nomad forwards these to its clients, so they hang when a node does.
 STATS = Budget("stats", 7)
 _POLICY = "/v1/scaling/policy/"
+# Nomad looks a prefix up, where it would apply a filter to every item.
+_NO_ITEMS = {"prefix": "00000000"}
 
 
 class NomadError(PluginError):
@@ -131,6 +133,17 @@ class NomadClient:
         kind = "before Nomad 1.9.6, to be an ACL token and not a workload identity"
         needs = f"{capability('read-job', namespace)} and, {kind}"
         await self.send("GET", path, namespace, EVENTS, needs=needs, listen=listen)
+
+    async def latest_change(self, namespace: str) -> int | None:
+        """The index of the last change to any allocation, or to any job, which makes an evaluation.
+
+        The list of jobs would need another right. None if a proxy has dropped the index.
+        """
+        needs, indexes = capability("read-job", namespace), []
+        for path in ("/v1/allocations", "/v1/evaluations"):
+            reply = await self.send("GET", path, namespace, READS, _NO_ITEMS, needs=needs)
+            indexes.append(index_of(reply))
+        return max(indexes) if all(indexes) else None
 
     async def find(
         self,

@@ -4,8 +4,10 @@ An event is only a hint to read again. Whenever the stream is in doubt, every jo
 """
 
 import json
+import math
 import random
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 import trio
@@ -16,6 +18,7 @@ from autoscaler.nomad.status_cache import StatusCache
 from autoscaler.sdk import PluginError
 from autoscaler.tasks import bugs
 from autoscaler.tasks.backoff import Backoff
+from autoscaler.tasks.deadline import Failed, bounded
 from autoscaler.tasks.limiter import Overloaded
 
 log = structlog.get_logger(module="nomad")
@@ -25,6 +28,8 @@ _GREETING_DEADLINE = 5.0
 _SILENCE = 35.0
 _REST = 600.0
 _REVIEW_EVERY = 60.0
+# Twice this is less than the shortest lifetime of a status.
+_VOUCH_EVERY, _VOUCH_DEADLINE = 25.0, 5.0
 # Roughly the bytes of events that cost as much to take in as one request does to make.
 _BYTES_PER_READ = 10_000
 # Decoding one holds up every policy, for about 10 ms a megabyte.
@@ -43,6 +48,8 @@ class EventStream:
     readings: StatusCache
     chance: random.Random
     _received: int = 0
+    _heard: int = 0
+    """Nomad's index in this stream's latest event."""
 
     async def run(self) -> None:
         await self.readings.enough_jobs.wait()
@@ -68,6 +75,7 @@ class EventStream:
         # Nomad takes "*" for the namespaces that exist now, and wants the right to read them all.
         followed, pending = frozenset(self.readings.namespaces), bytearray()
         silence, greeted = trio.move_on_after(_GREETING_DEADLINE), False
+        namespace, self._heard = min(followed) if len(followed) == 1 else "*", 0
 
         def take(chunk: bytes) -> None:
             nonlocal greeted
@@ -87,8 +95,9 @@ class EventStream:
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._review, followed, nursery.cancel_scope)
+                nursery.start_soon(self._vouch, namespace)
                 with silence:
-                    await self._open(min(followed) if len(followed) == 1 else "*", take)
+                    await self._open(namespace, take)
                 if silence.cancelled_caught and not greeted:
                     # Nomad answers 200 before it checks the token, and then says nothing.
                     where = "the jobs' namespace" if len(followed) == 1 else "every namespace"
@@ -115,9 +124,31 @@ class EventStream:
                 raise _NotWorthIt("Nomad's events cost more than the requests that they save")
         stream.cancel()
 
+    async def _vouch(self, namespace: str) -> None:
+        """Ask the leader how far Nomad has got, which spares reading each job again to be sure.
+
+        Nothing was missed if the stream gets as far too, or for as long as Nomad stands still.
+        """
+        latest, seen_from, seen_until = math.inf, math.inf, -math.inf
+        while True:
+            await trio.sleep(_VOUCH_EVERY)
+            if self._heard >= latest:
+                self.readings.vouch(-math.inf, seen_until)
+            asked = trio.current_time()
+            index = await bounded(_VOUCH_DEADLINE, partial(self.client.latest_change, namespace))
+            if isinstance(index, Failed) or index is None:
+                continue
+            if index != latest:
+                latest, seen_from = index, trio.current_time()
+            seen_until = asked
+            self.readings.vouch(-math.inf if self._heard >= index else seen_from, seen_until)
+
     def _note(self, line: bytearray) -> None:
         try:
-            for event in json.loads(line).get("Events") or ():
+            change = json.loads(line)
+            if isinstance(index := change.get("Index"), int):
+                self._heard = index
+            for event in change.get("Events") or ():
                 job = event["Key"] if event["Topic"] == "Job" else event["FilterKeys"][0]
                 self.readings.touch(event["Namespace"], job)
         except (ValueError, RecursionError, LookupError, TypeError, AttributeError):

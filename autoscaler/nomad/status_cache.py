@@ -5,7 +5,6 @@ It can only while an event stream is open that would have told of a change to it
 
 import math
 import random
-from typing import NamedTuple
 
 import trio
 from attrs import define, field
@@ -17,14 +16,18 @@ Key = tuple[str, str, str, bool]
 
 # With fewer, a request on each tick costs next to nothing.
 FEWEST_JOBS = 50
-# Not everything has an event: a dry run has none, and a server that is cut off sends none.
+# A server that is cut off from its leader sends no events, so their absence proves little.
 OLDEST = 120.0
+# Even a stream that is sound has none for a scale call without a count.
+_LONGEST_VOUCHED = 10
+"""As a multiple of a status's own lifetime."""
 # Nomad records who scaled a job just after the job's event, and sends no second one.
 _AFTERMATH = 2.0
 _FORGOTTEN_AFTER = 600.0
 
 
-class CachedStatus(NamedTuple):
+@define(weakref_slot=False)
+class CachedStatus:
     """A task group's status, with when it was read and when it expires."""
 
     status: Status
@@ -32,7 +35,9 @@ class CachedStatus(NamedTuple):
     digest: int
     """A hash of Nomad's reply."""
     began: float
-    expires: float
+    lifetime: float
+    vouched: float
+    """Up to when it is certain that any change would have been heard of."""
 
 
 @define
@@ -59,7 +64,7 @@ class StatusCache:
             return None
         settled = self._unsettled_until.get(key[:2], math.inf) <= last.began
         heard = settled and self._followed_since < last.began
-        return last if heard and trio.current_time() < last.expires else None
+        return last if heard and trio.current_time() < last.vouched + last.lifetime else None
 
     def about_to_read(self, key: Key) -> CachedStatus | None:
         """Take the last reading out, so that a read that fails leaves nothing to go by."""
@@ -72,7 +77,7 @@ class StatusCache:
 
     def _forget(self, before: float) -> None:
         """Jobs that are no longer read. One that still is gets read once more, at worst."""
-        self._last = {key: each for key, each in self._last.items() if each.began > before}
+        self._last = {key: each for key, each in self._last.items() if each.vouched > before}
         read = {key[:2] for key in self._last}
         known = self._unsettled_until.items()
         self._unsettled_until = {job: at for job, at in known if job in read or at > before}
@@ -81,16 +86,22 @@ class StatusCache:
         self, key: Key, status: Status, job_index: int, digest: int, began: float
     ) -> CachedStatus:
         self.namespaces.add(key[0])
-        expires = began
+        lifetime = 0.0
         if len(self._unsettled_until) >= FEWEST_JOBS:
             self.enough_jobs.set()
-            expires += OLDEST * self.chance.uniform(0.5, 1)
-        self._last[key] = reading = CachedStatus(status, job_index, digest, began, expires)
+            lifetime = OLDEST * self.chance.uniform(0.5, 1)
+        self._last[key] = reading = CachedStatus(status, job_index, digest, began, lifetime, began)
         return reading
 
     def touch(self, namespace: str, job: str) -> None:
         if (namespace, job) in self._unsettled_until:
             self._unsettled_until[namespace, job] = trio.current_time() + _AFTERMATH
+
+    def vouch(self, start: float, end: float) -> None:
+        """No change between these times has gone without a `touch`."""
+        for each in self._last.values():
+            if start <= each.vouched < end:
+                each.vouched = min(end, each.began + (_LONGEST_VOUCHED - 1) * each.lifetime)
 
     def follow(self, namespaces: frozenset[str]) -> None:
         """From now on, every change in these namespaces, and in no other, brings a `touch`."""

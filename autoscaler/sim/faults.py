@@ -18,7 +18,7 @@ log = structlog.get_logger(module="runtime")
 
 _JOBS = ("list", "events", "policy", "status", "job", "allocations", "stats", "scale", "deployment")
 _OF_SIZES = ("search", "register", "kills", "record")
-_NOMAD = (*_JOBS, *_OF_SIZES, "nodes", "drain", "lock", "pauses")
+_NOMAD = (*_JOBS, *_OF_SIZES, "index", "nodes", "drain", "lock", "pauses")
 _CLOUD = ("describe", "resize", "terminate")
 _KINDS = {
     "all": (*_NOMAD, *_CLOUD, "query"),

@@ -295,6 +295,8 @@ class World:
             kind = "kills"
         elif path.startswith(self._records):
             kind = "record"
+        elif path in LISTS and "prefix" in request.params:
+            kind = "index"
         elif path in _OF_THE_CLUSTER or path.startswith(("/v1/node/", "/v1/acl/polic")):
             kind = "nodes" if request.method == "GET" else "drain"
             if self.cluster and path.startswith("/v1/node/"):

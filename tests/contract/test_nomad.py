@@ -230,6 +230,23 @@ async def test_every_namespace_means_those_that_the_token_may_see(clock, nomad):
     assert (await scaler.get(LIST, params={"namespace": "default"})).status_code == 403
 
 
+async def test_the_lists_of_evaluations_and_allocations_date_the_last_change(clock, nomad):
+    client = nomad.client(nomad.token("read"))
+
+    async def index_of(path):
+        reply = await client.get(path, params={"namespace": nomad.namespace, "prefix": "00000000"})
+        assert reply.json() == []
+        return int(reply.headers["X-Nomad-Index"])
+
+    await register(nomad)
+    job = await get(nomad, "/v1/job/web")
+    assert await index_of("/v1/evaluations") >= job["JobModifyIndex"]
+    before = await index_of("/v1/allocations")
+    await scale(nomad, 1)
+    await running_is(nomad, 1)
+    assert await index_of("/v1/allocations") > max(before, job["JobModifyIndex"])
+
+
 async def test_the_event_stream_tells_a_read_token_of_jobs_and_not_of_nodes(clock, nomad):
     client, asked = nomad.client(nomad.token("read")), {"namespace": nomad.namespace}
     client.headers["Accept-Encoding"] = "identity"

@@ -66,14 +66,45 @@ async def settled(world, config=""):
     await trio.sleep(25)
 
 
-async def test_an_unchanged_job_is_read_every_minute_or_two_and_evaluated_on_every_tick(
-    world, jobs
+@pytest.mark.parametrize("others_change", [False, True])
+async def test_an_unchanged_job_is_seldom_read_and_is_evaluated_on_every_tick(
+    world, jobs, others_change
 ):
     await settled(world)
-    evaluations = world.evaluations(jobs[0])
-    assert 5 * len(jobs) <= await reads_in(world, 600) <= 10 * len(jobs)
-    assert world.evaluations(jobs[0]) - evaluations == 60
+    evaluations, reads = world.evaluations(jobs[0]), 0
+    for count in range(120):
+        if others_change:
+            world.nomad.release(jobs[1], count=2 + count % 2)
+        reads += await reads_in(world, 10, status_of(jobs[0]))
+    assert 1 <= reads <= 2
+    assert world.evaluations(jobs[0]) - evaluations == 120
     assert len(world.wire.seen(is_stream)) == 1
+
+
+@pytest.mark.parametrize("fault", [answer(403), answer(200, "[]")], ids=["refused", "no index"])
+async def test_unless_the_leader_vouches_for_the_stream_a_job_is_read_every_minute_or_two(
+    world, jobs, fault
+):
+    world.wire.inject(fault, lambda request: request.path == "/v1/evaluations")
+    await settled(world)
+    assert 5 * len(jobs) <= await reads_in(world, 600) <= 10 * len(jobs)
+    assert world.complaints() == []
+
+
+@pytest.mark.parametrize("quiet_for", [0, 20, 300])
+@pytest.mark.parametrize("what", ["job", "allocation"])
+async def test_a_change_that_a_cut_off_stream_misses_is_seen_within_two_minutes(
+    world, jobs, quiet_for, what
+):
+    await settled(world)
+    await trio.sleep(100)
+    world.nomad.state.changes = StreamEvents()
+    await trio.sleep(quiet_for)
+    for job in jobs:
+        world.nomad.release(job, count=3) if what == "job" else world.nomad.set_room(job, 1)
+    await trio.sleep(status_cache.OLDEST + 10)
+    found = {(status(world, job).desired, status(world, job).running) for job in jobs}
+    assert found == {(3, 3) if what == "job" else (2, 1)}
 
 
 async def test_a_few_jobs_open_no_stream(world, jobs):

@@ -34,6 +34,7 @@ class EveryWaitEnds(Checker):
         # Stated here and not imported, so that a change to the agent's limits has to be meant.
         self._limits |= {"list": 30, "search": 30, "policy": 10, "lock": 10, "pauses": 10}
         self._limits["events"] = 5  # Until the stream is open.
+        self._limits["index"] = 5
         # The job says which group a policy belongs to, so it is part of a policy's fetch.
         self._limits["job"] = max(self._limits["job"], self._limits["policy"])
         if self.world.scenario.has_sizing:

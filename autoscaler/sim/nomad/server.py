@@ -188,6 +188,11 @@ class SimNomad:
             return json_reply(self._change_deployment(request, *path.split("/")[3:5]))
         if path == "/v1/jobs":
             return self._jobs(request, namespace)
+        if path in LISTS[1:] and "prefix" in request.params:
+            self._visible(request, namespace, "read-job")
+            # Each change of a job makes an evaluation.
+            index = self.state.changed_at.get("Job" if path == EVALUATIONS_PATH else "Allocation")
+            return reply(200, "[]", {"X-Nomad-Index": str(index or 1)})
         if path == "/v1/allocations" and request.params.get("filter") == WITH_KILLS:
             visible = self._visible(request, namespace, "read-job")
             jobs = (job for job in self.state.jobs.values() if visible(job.namespace))

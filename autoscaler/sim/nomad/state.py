@@ -49,6 +49,8 @@ class State:
     index: int = 10
     policy_index: int = 1
     evaluation_index: int = 0
+    changed_at: dict[str, int] = Factory(dict)
+    """By topic, the index of its latest event."""
     """Here only blocked evaluations move it, as they come and go."""
     _blocked: set[tuple[str, str]] = Factory(set)
     room: "Scheduler | None" = None
@@ -123,6 +125,7 @@ class State:
     def reset_indexes(self) -> None:
         """As when the cluster is rebuilt: the same jobs, and indexes that start again."""
         self.index = self.policy_index = self.evaluation_index = 1
+        self.changed_at.clear()
         for job in self.jobs.values():
             job.create_index = 1
             for version in job.versions:
@@ -161,8 +164,10 @@ class State:
         if topic == "Evaluation" or (name in self._blocked and job.blocked is None):
             self.evaluation_index = max(self.index, self.evaluation_index + 1)
             (self._blocked.add if job.blocked else self._blocked.discard)(name)
+        # Not every change here takes an index of its own, as each does in Nomad.
+        self.changed_at[topic] = max(self.index, max(self.changed_at.values(), default=0) + 1)
         event = {
-            "Index": self.index,
+            "Index": self.changed_at[topic],
             "Topic": topic,
             "Type": kind,
             "Key": key,
