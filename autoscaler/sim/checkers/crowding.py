@@ -15,7 +15,7 @@ _SOURCE_CONNECTIONS = 1024
 _READ_CONNECTIONS = 10
 _FOR_NEW_AND_BAD_READS = 8
 _FOR_BAD_READS = 5
-_READS = ("policy", "status", "job", "allocations", "nodes", "search", "kills")
+_READS = ("policy", "status", "job", "allocations", "nodes", "search", "kills", "index")
 # A read that is given up sooner, as by a reload, has not shown that it hangs.
 _HUNG_AFTER = 0.5
 _VERY_SLOW = 10.0

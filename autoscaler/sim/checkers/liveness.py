@@ -15,6 +15,8 @@ from autoscaler.tasks import bugs
 from autoscaler.text.duration import format_duration
 
 _KEPT_FOR = 120.0
+# While the agent also keeps asking how far Nomad has got.
+_LONGEST_KEPT = 1200.0
 
 
 @define
@@ -80,6 +82,7 @@ class PoliciesKeepRunning(Checker):
     _excused: dict[str, float] = field(factory=dict)
     _in_bounds: dict[str, float] = field(factory=dict)
     _streams: bool = False
+    _last_index: float = -math.inf
     _kept_until: dict[str, float] = field(factory=dict)
     _counts_as_read: dict[str, tuple[int, int]] = field(factory=dict)
     _subjects: dict[str, Subject | None] = field(factory=dict)
@@ -112,6 +115,8 @@ class PoliciesKeepRunning(Checker):
                     self._counts_as_read[name] = self._counts(name)
         elif call.kind == "events":
             self._streams = True
+        elif call.kind == "index":
+            self._last_index = call.started
 
     def scaled(self, scaling: Scaling) -> None:
         self._queries.scaled(scaling, self._subjects.get(scaling.service))
@@ -154,7 +159,9 @@ class PoliciesKeepRunning(Checker):
         """An agent that follows the event stream need not read a job that does not change."""
         if name in self._counts_as_read:
             # A change may have come only just now, so this sweep is the last that is excused.
-            self._kept_until[name] = min(now, self._last_answer[name] + _KEPT_FOR)
+            read = self._last_answer[name]
+            confirmed = max(read, self._last_index)
+            self._kept_until[name] = min(now, confirmed + _KEPT_FOR, read + _LONGEST_KEPT)
             if self._counts_as_read[name] != self._counts(name):
                 del self._counts_as_read[name]
 
