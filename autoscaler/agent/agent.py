@@ -75,7 +75,7 @@ class Agent:
         self.state = AgentState.new(host, _identity(inputs, host), Redactor(), self._learn_secrets)
         self.status = StatusProvider(lambda: self.config, self.state, self._targets)
         self._inputs, self._host, self._reloads = inputs, host, Reloads()
-        self._running = trio.CancelScope()
+        self._running, self._adopted = trio.CancelScope(), trio.lowlevel.ParkingLot()
         self._supervisor: Supervisor | None = None
         self._loaded: Loaded | None = None
 
@@ -98,6 +98,9 @@ class Agent:
 
     async def reload(self) -> Reloaded:
         return await self._reloads.request().result()
+
+    async def wait_for_a_config(self) -> None:
+        await self._adopted.park()
 
     def exposition(self) -> Exposition:
         if self._supervisor is not None:
@@ -141,6 +144,7 @@ class Agent:
         self.state.plugins.groups_state.budgets = loaded.config.disruption_budget
         self._learn_secrets()
         self.state.logs.configure(loaded.config)
+        self._adopted.unpark_all()
         for warning in loaded.warnings:
             if warning not in warned:
                 log.warning(warning.message, at=str(warning.place))

@@ -32,9 +32,9 @@ def dump(
 
 def _waiting(state: PolicyState) -> str:
     now = trio.current_time()
-    waits = [
-        f"{what} for {format_duration(round(now - since, 1))}" for what, since in state.waits.open()
-    ]
+    waits = [f"{what} for {format_duration(round(now - since, 1))}" for what, since in state.waits]
+    if state.ticks.sleeper.is_asleep:
+        waits.append(f"its next tick in {format_duration(round(max(state.ticks.due - now, 0), 1))}")
     decision = state.of(CountState).evaluations.latest
     last = f"; last decision: {decision.reason}" if decision else ""
     return (f"waiting for {', and '.join(waits)}" if waits else "running") + last

@@ -1,5 +1,6 @@
 """Gauges are set when they are read, which costs an idle agent nothing."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -82,8 +83,9 @@ def policy_gauges(supervisor: Supervisor, board: Board) -> dict[str, Iterator[Me
     found = ((each.policy.id, size) for each in states if (size := size_of(each)))
     sizes = list(itertools.tee(found, len(_OF_A_SIZE)))
 
-    def listed() -> Iterator[ListedPolicy]:
-        return (each for each in list(board.listed()) if board.answers_for(each.id))
+    @functools.cache
+    def listed() -> list[ListedPolicy]:
+        return [each for each in board.listed() if board.answers_for(each.id)]
 
     def by_id(some: Iterable[PolicyState]) -> Iterator[tuple[str, PolicyState]]:
         return ((state.policy.id, state) for state in some)

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import time
 from functools import partial
 
 import structlog
@@ -31,6 +32,18 @@ log = structlog.get_logger(module="agent")
 _OPEN_FILES = 65_536
 
 
+class _Clock(trio.abc.Clock):
+    """Trio's own adds an offset in Python, and a tick asks the time twenty times."""
+
+    current_time = staticmethod(time.monotonic)
+
+    def start_clock(self) -> None:
+        pass
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        return deadline - time.monotonic()
+
+
 def run_process(inputs: Inputs, signals: Signals) -> int:
     """Return the exit code."""
     allow_more_open_files()
@@ -44,7 +57,7 @@ def run_process(inputs: Inputs, signals: Signals) -> int:
         is_reachable=True,
     )
     try:
-        return trio.run(_run, inputs, host, signals, output)
+        return trio.run(_run, inputs, host, signals, output, clock=_Clock())
     finally:
         output.flush(timeout=1)
 
@@ -81,7 +94,7 @@ async def _run(inputs: Inputs, host: Host, signals: Signals, output: LogWriter) 
         async with trio.open_nursery() as nursery:
             _route_signals(signals, agent, nursery)
             tasks = {
-                "sinks": partial(run_sinks, agent.exposition, host.chance),
+                "sinks": partial(run_sinks, agent.exposition, agent.wait_for_a_config, host.chance),
                 "watchdog": partial(Systemd(host.env).feed_watchdog),
                 "http": partial(server.serve_forever, build_app(agent), listener, host.chance),
                 "lost log lines": partial(_report_dropped_lines, output),
@@ -143,7 +156,10 @@ async def _report_dropped_lines(output: LogWriter) -> None:
 async def _pace_the_collector(agent: Agent) -> None:
     """Left alone, it takes a third of the CPU to search the policies, which make no garbage."""
     gc.freeze()
+    known = None
     while True:
+        before, known = known, len(agent.state.store.states)
         # More than a reload makes anew for each policy, so that one does not set it off.
-        gc.set_threshold(10_000 + 120 * len(agent.state.store.states), 3, 3)
-        await trio.sleep(1)
+        gc.set_threshold(10_000 + 120 * known, 3, 3)
+        # With few policies, each waking of the agent counts.
+        await trio.sleep(10 if known and known == before else 1)

@@ -75,7 +75,7 @@ class Actor:
             self._succeeded(decision, decision.action)
             return
         async with contextlib.AsyncExitStack() as stack:
-            with state.waits.on("its turn at the target"):
+            with state.waiting_for("its turn at the target"):
                 waiting = runtime.writes.turn(
                     state.target, policy.type, _PATIENCE, policy.id, state.pace
                 )
@@ -90,7 +90,7 @@ class Actor:
             if decision.action is None:
                 log.debug("action withdrawn", reason=decision.reason)
                 return
-            with state.waits.on("Nomad's word on its version and its pause"):
+            with state.waiting_for("Nomad's word on its version and its pause"):
                 found = await self.run.guard(decision.policy).obstacle(decision.action.direction)
             if found:
                 self._blocked(decision, found.reason if isinstance(found, Failed) else str(found))
@@ -117,7 +117,7 @@ class Actor:
             Timer(
                 runtime.meter, "plugin.target.scale.invoke_ms", **labels, plugin_name=policy.target
             ),
-            state.waits.on(f"the scale call to {action.count}"),
+            state.waiting_for(f"the scale call to {action.count}"),
         ):
             result = await turn.bounded(
                 policy.deadline("scale"), lambda: target.scale(sent, policy.target_config)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 import trio
-from attrs import define
+from attrs import define, field, frozen
 
 from autoscaler.decide import freshness, readings, votes
 from autoscaler.decide.history import History
@@ -17,9 +17,18 @@ from autoscaler.decide.votes import Ballot, Failure
 from autoscaler.horizontal.adaptive_warm_up import learning_of
 from autoscaler.horizontal.state import CountState, QueryKey, QueryState
 from autoscaler.horizontal.voting import Answer, ballot_of, strategy_input
-from autoscaler.runtime.context import count_failure
+from autoscaler.runtime.context import LearningStrategy, count_failure
 from autoscaler.runtime.controller import PolicyRun
-from autoscaler.sdk import Direction, PluginError, Point, Proposal, Query, Series, Status
+from autoscaler.sdk import (
+    Direction,
+    PluginError,
+    Point,
+    Proposal,
+    Query,
+    Series,
+    Status,
+    StrategyInput,
+)
 from autoscaler.sdk._plugins import LOOKBACK, RepeatsSamples
 from autoscaler.tasks.deadline import Failed, bounded
 
@@ -34,32 +43,78 @@ _POINTS_WORTH_A_YIELD = 500
 _LONGEST_REPEAT = freshness.LONGEST_WAIT + LOOKBACK
 
 
-async def run_checks(
-    run: PolicyRun, policy: Policy, status: Status, history: History, now: float
-) -> list[Ballot]:
-    """One ballot for each active check, in the policy's order whatever the tasks' order.
+@frozen
+class _SharedQuery:
+    """The checks that share one query, each with the points that its strategy looks at."""
 
-    `policy` is the run's, perhaps with shorter deadlines.
-    """
-    by_query: dict[QueryKey, list[Check]] = {}
-    # A task is advised on at any time. Its target holds a resize to the schedule.
-    active = [each for each in policy.checks if policy.resource or each.is_active(now)]
-    for check in active:
-        by_query.setdefault(QueryKey.of(check), []).append(check)
-    changed = freshness.last_change(history, status)
-    if len(by_query) == 1:
-        return await _QueryCalls(run, policy, *by_query.popitem(), now).vote(status, changed)
-    slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(by_query) > _QUERIES_AT_ONCE else None
+    checks: Sequence[tuple[Check, Uses]]
+    newest_only: bool
+    state: QueryState
+
+
+def _by_query(run: PolicyRun, checks: Sequence[Check]) -> Sequence[_SharedQuery]:
+    grouped: dict[QueryKey, list[tuple[Check, Uses]]] = {}
+    for check in checks:
+        uses = run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
+        grouped.setdefault(QueryKey.of(check), []).append((check, uses))
+    states = run.state.of(CountState).queries
+    return tuple(
+        _SharedQuery(
+            checks=tuple(sharing),
+            newest_only=all(uses in (Uses.NONE, Uses.NEWEST) for _, uses in sharing),
+            state=states.get(key) or states.setdefault(key, QueryState()),
+        )
+        for key, sharing in grouped.items()
+    )
+
+
+@frozen
+class Checks:
+    """One version of a policy's checks."""
+
+    run: PolicyRun
+    _always: Sequence[_SharedQuery] | None = field(init=False)
+    """All of them, unless a schedule says which are active."""
+
+    @_always.default
+    def _unless_scheduled(self) -> Sequence[_SharedQuery] | None:
+        policy = self.run.policy
+        # A task is advised on at any time. Its target holds a resize to the schedule.
+        is_scheduled = not policy.resource and any(each.schedule for each in policy.checks)
+        return None if is_scheduled else _by_query(self.run, policy.checks)
+
+    def vote(
+        self, policy: Policy, status: Status, history: History, now: float
+    ) -> Awaitable[list[Ballot]]:
+        """One ballot for each active check, in the policy's order whatever the tasks' order.
+
+        `policy` is the run's as it is in force, perhaps with shorter deadlines.
+        """
+        active, queries = policy.checks, self._always
+        if queries is None or not active:
+            active = tuple(each for each in active if each.is_active(now))
+            queries = _by_query(self.run, active)
+        changed = freshness.last_change(history, status)
+        if len(queries) == 1:
+            return _QueryCalls(self.run, policy, queries[0], now).vote(status, changed)
+        slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(queries) > _QUERIES_AT_ONCE else None
+        calls = [_QueryCalls(self.run, policy, each, now, slots) for each in queries]
+        return _side_by_side(calls, active, status, changed)
+
+
+async def _side_by_side(
+    calls: Sequence["_QueryCalls"], order: Sequence[Check], status: Status, changed: float
+) -> list[Ballot]:
     ballots: dict[int, Ballot] = {}
 
-    async def share_a_query(key: QueryKey, checks: Sequence[Check]) -> None:
-        cast = await _QueryCalls(run, policy, key, checks, now, slots).vote(status, changed)
-        ballots.update(zip(map(id, checks), cast, strict=True))
+    async def vote(one: _QueryCalls) -> None:
+        checks = (id(check) for check, _ in one.shared.checks)
+        ballots.update(zip(checks, await one.vote(status, changed), strict=True))
 
     async with trio.open_nursery() as nursery:
-        for key, checks in by_query.items():
-            nursery.start_soon(share_a_query, key, checks, name="check")
-    return [ballots[id(check)] for check in active]
+        for each in calls:
+            nursery.start_soon(vote, each, name="check")
+    return [ballots[id(check)] for check in order]
 
 
 @define
@@ -68,8 +123,7 @@ class _QueryCalls:
 
     run: PolicyRun
     policy: Policy
-    key: QueryKey
-    checks: Sequence[Check]
+    shared: _SharedQuery
     now: float
     slots: trio.Semaphore | None = None
     _query: Query | None = None
@@ -77,41 +131,35 @@ class _QueryCalls:
     _repeats_end: float | None = None
 
     async def vote(self, status: Status, changed: float) -> list[Ballot]:
-        uses = [self.run.plugins.uses.get(each.strategy, Uses.UNKNOWN) for each in self.checks]
-        answer = await self._ask(newest_only=Uses.EACH not in uses and Uses.UNKNOWN not in uses)
+        first = self.shared.checks[0][0]
+        answer: Answer = None
+        if first.query is not None:
+            what, seconds = f'the query of check "{first.name}"', self.policy.deadline("query")
+            self._deadline = trio.current_time() + seconds
+            read = partial(self._read, first, first.query)
+            answer = await self.run.step("query", first.source, what, seconds, read)
         ballots = []
-        for check, its_uses in zip(self.checks, uses, strict=True):
-            ballots.append(
-                await ballot_of(check, its_uses, status, answer, self, changed, self.now)
-            )
+        for check, uses in self.shared.checks:
+            ballots.append(await ballot_of(check, uses, status, answer, self, changed, self.now))
             if isinstance(answer, Reading) and len(answer.series.points) > _POINTS_WORTH_A_YIELD:
                 await trio.lowlevel.checkpoint()
         return ballots
 
-    async def _ask(self, *, newest_only: bool) -> Answer:
-        check, policy = self.checks[0], self.policy
-        if check.query is None:
-            return None
-        end, seconds = self.now - check.offset, policy.deadline("query")
-        self._deadline = trio.current_time() + seconds
+    async def _read(self, check: Check, text: str) -> Reading | NoData:
+        end, state = self.now - check.offset, self.shared.state
         query = self._query = Query(
-            text=check.query,
+            text=text,
             start=end - check.window,
             end=end,
             warmup=check.warmup,
-            target=policy.target_config,
-            newest_only=newest_only,
+            target=self.policy.target_config,
+            newest_only=self.shared.newest_only,
         )
-
-        async def call() -> Reading | NoData:
-            answer = await self._in_turn(self.run.plugins.sources[check.source].query, query)
-            state = self._state()
-            found = readings.read(answer, state.progress, end, self.now)
-            state.progress = found.progress
-            return found
-
-        what = f'the query of check "{check.name}"'
-        return await self.run.step("query", check.source, what, seconds, call)
+        ask = self.run.plugins.sources[check.source].query
+        answer = await (self._in_turn(ask, query) if self.slots else ask(query))
+        found = readings.read(answer, state.progress, end, self.now)
+        state.progress = found.progress
+        return found
 
     async def run_strategy(self, check: Check, status: Status, series: Series | None) -> Ballot:
         policy, uses = self.policy, self.run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
@@ -122,7 +170,11 @@ class _QueryCalls:
             return Failure(check=check, reason=str(error))
 
         async def call() -> Ballot:
-            proposal = await self._propose(check, status, series)
+            plugins, given = self.run.plugins, strategy_input(check, status, series)
+            if learner := plugins.learning.get(check.strategy):
+                proposal = await self._learn_and_propose(learner, check, given, series)
+            else:
+                proposal = await plugins.strategies[check.strategy].run(given)
             return votes.cast(policy, check, status, proposal, series)
 
         what, seconds = f'the strategy of check "{check.name}"', policy.deadline("strategy")
@@ -136,20 +188,15 @@ class _QueryCalls:
             self._repeats_end = await self._repeats_until(changed)
         return freshness.after(points, self._repeats_end)
 
-    def _state(self) -> QueryState:
-        known = self.run.state.of(CountState).queries
-        return known.get(self.key) or known.setdefault(self.key, QueryState())
-
     async def _in_turn(self, call: Callable[[*Given], Awaitable[T]], *given: *Given) -> T:
         if self.slots is None:
             return await call(*given)
         async with self.slots:
             return await call(*given)
 
-    async def _propose(self, check: Check, status: Status, series: Series | None) -> Proposal:
-        plugins, given = self.run.plugins, strategy_input(check, status, series)
-        if (strategy := plugins.learning.get(check.strategy)) is None:
-            return await plugins.strategies[check.strategy].run(given)
+    async def _learn_and_propose(
+        self, strategy: LearningStrategy, check: Check, given: StrategyInput, series: Series | None
+    ) -> Proposal:
         learning = learning_of(self.policy, check, self.run.state.of(CountState).models)
         # Incomplete data may grow the target, but must teach nothing.
         model = copy.deepcopy(learning.model) if series and series.missing else learning.model
@@ -161,7 +208,7 @@ class _QueryCalls:
 
     async def _repeats_until(self, changed: float) -> float:
         """It asks only until the samples are new, and within what is left of the query's time."""
-        check, query, state = self.checks[0], self._query, self._state()
+        check, query, state = self.shared.checks[0][0], self._query, self.shared.state
         source = self.run.plugins.sources[check.source]
         if not (
             query and self.now - changed < _LONGEST_REPEAT and isinstance(source, RepeatsSamples)
@@ -171,7 +218,7 @@ class _QueryCalls:
             return state.repeated[1]
         since = changed - check.offset
         call = partial(self._in_turn, source.repeats_until, query, since)
-        with self.run.state.waits.on(f'the times of the samples of check "{check.name}"'):
+        with self.run.state.waiting_for(f'the times of the samples of check "{check.name}"'):
             found = await bounded(max(self._deadline - trio.current_time(), 0), call)
         if isinstance(found, Failed):
             return since + LOOKBACK

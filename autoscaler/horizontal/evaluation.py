@@ -5,14 +5,14 @@ from functools import partial
 
 import structlog
 import trio
-from attrs import evolve, frozen
+from attrs import Factory, evolve, frozen
 
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks, outside_schedule
 from autoscaler.decide.history import History, changed_behind_our_back
 from autoscaler.decide.policy import Policy
 from autoscaler.decide.readings import EMPTY
 from autoscaler.decide.votes import Ballot, Failure, as_found
-from autoscaler.horizontal.checks import run_checks
+from autoscaler.horizontal.checks import Checks
 from autoscaler.horizontal.shadow import in_its_place, note_whether_followed
 from autoscaler.horizontal.state import CheckKey, CountState
 from autoscaler.runtime.conditions import Conditions
@@ -36,6 +36,7 @@ class Evaluator:
 
     run: PolicyRun
     own: CountState
+    _checks: Checks = Factory(lambda self: Checks(self.run), takes_self=True)
 
     async def evaluate(self) -> Decision:
         policy, state = self.run.policy, self.run.state
@@ -88,7 +89,7 @@ class Evaluator:
         ):
             ballots = earlier.ballots
         elif needs_checks(policy, status):
-            ballots = await run_checks(run, timed, status, history, now())
+            ballots = await self._checks.vote(timed, status, history, now())
             for ballot in ballots:
                 _report(ballot, run.state.conditions)
         past = own.evaluations

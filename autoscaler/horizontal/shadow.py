@@ -5,7 +5,7 @@ import math
 from autoscaler.decide import settings
 from autoscaler.decide.decision import Decision, Hold, decide, needs_checks
 from autoscaler.decide.history import History
-from autoscaler.horizontal.checks import run_checks
+from autoscaler.horizontal.checks import Checks
 from autoscaler.horizontal.state import CountState
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.runtime.events import ShadowUnfollowed, emit
@@ -46,7 +46,7 @@ async def in_its_place(
     decisions, window = [earlier], own.evaluations.stabilization
     for time, policy in asked:
         asks = needs_checks(policy, status)
-        ballots = await run_checks(run, policy, status, known, time) if asks else ()
+        ballots = await Checks(run).vote(policy, status, known, time) if asks else ()
         decisions.append(decide(policy, status, ballots, known, time, run.pause(), window))
         if _explains(run, decisions[-1], status, count):
             break

@@ -44,25 +44,25 @@ class Restrictions:
     """When the looks so far were all earned at the rate."""
     _tidied: float = -math.inf
 
-    async def added_to(
-        self, status: Status, job: JobKey, job_index: int, look: Callable[[], Awaitable[JobState]]
-    ) -> Status:
-        """Add the last that is known. `look` is called first if that may be out of date."""
-        await self._refresh(job, job_index, look)
+    def is_current(self, job: JobKey, job_index: int) -> bool:
+        now, known = trio.current_time(), self._known.get(job)
+        if known and now - known.used > _FORGOTTEN_AFTER / 2:
+            self._known[job] = known._replace(used=now)
+        return known is not None and known.job_index == job_index and now < known.expires
+
+    def added_to(self, status: Status, job: JobKey, job_index: int) -> Status:
+        """Add the last that is known."""
         known = self._known.get(job)
         if not (known and (known.restriction or known.abandoned)):
             return status
         abandoned = known.abandoned and known.job_index == job_index
         return evolve(status, restriction=known.restriction, abandoned=abandoned)
 
-    async def _refresh(
+    async def refresh(
         self, job: JobKey, job_index: int, look: Callable[[], Awaitable[JobState]]
     ) -> None:
-        now, known = trio.current_time(), self._known.get(job)
-        if known and now - known.used > _FORGOTTEN_AFTER / 2:
-            self._known[job] = known._replace(used=now)
-        if known and known.job_index == job_index and now < known.expires:
-            return
+        """It is left to a later tick if many jobs want it, or if `look` fails."""
+        now = trio.current_time()
         if job in self._looking_at or not await self._take_a_turn(now):
             return
         self._looking_at.add(job)

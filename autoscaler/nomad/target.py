@@ -75,8 +75,10 @@ class NomadTarget:
             return None
         if reading.status.stopped:
             return reading.status
-        look = partial(self._job_state, config)
-        return await self.restrictions.added_to(reading.status, key[:2], reading.job_index, look)
+        job, index = key[:2], reading.job_index
+        if not self.restrictions.is_current(job, index):
+            await self.restrictions.refresh(job, index, partial(self._job_state, config))
+        return self.restrictions.added_to(reading.status, job, index)
 
     async def confirm(self, config: Config) -> Status | None:
         """Add the job's index, so that the write fails if anything changes the job first."""

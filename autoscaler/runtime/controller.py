@@ -55,9 +55,13 @@ class PolicyRun:
 
         `what` names it in the debug dump.
         """
-        meter, policy_id = self.runtime.meter, self.policy.id
-        with self.state.waits.on(what) as began:
+        meter, policy_id, waits = self.runtime.meter, self.policy.id, self.state.waits
+        # Not `waiting_for`, which would cost each tick a twentieth more.
+        waits.append(wait := (what, began := trio.current_time()))
+        try:
             result = await bounded(seconds, call)
+        finally:
+            waits.remove(wait)
         labels = {"plugin_name": plugin, "policy_id": policy_id}
         meter.time(_TIMERS[step], trio.current_time() - began, labels)
         # A target that is changing has not failed.
@@ -67,17 +71,16 @@ class PolicyRun:
             count_failure(meter, policy_id, step, result)
         return result
 
-    async def next_tick(self) -> None:
+    def next_tick(self) -> Awaitable[None]:
         """Wait until one is due, or the policy is woken."""
         self.state.ticks.gather(len(self.runtime.store.states))
-        with self.state.waits.on("its next tick"):
-            await self.scheduler.sleep_until(self.state.ticks.due, self.state.ticks.sleeper)
+        return self.scheduler.sleep_until(self.state.ticks.due, self.state.ticks.sleeper)
 
 
 class Controller(Protocol):
     """Looks after one aspect of policies, such as their count. It passes over other kinds."""
 
-    async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
+    def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> Awaitable[None]:
         """Start its tasks in the policy's nursery.
 
         Controllers are called in turn. The last may keep the calling task, which saves one task
@@ -90,7 +93,7 @@ class Controller(Protocol):
 
 async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
     """Run until cancelled. Not even a bug of ours leaves the policy."""
-    backoff = Backoff(run.runtime.chance)
+    backoff = None
     while True:
         with bugs.contained() as bug:
             async with trio.open_nursery() as nursery:
@@ -99,4 +102,5 @@ async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
                 await trio.sleep_forever()
         run.state.ticks.settle()
         run.state.conditions.report("bug", "cannot evaluate", bug.error, level="debug")
+        backoff = backoff or Backoff(run.runtime.chance)
         await backoff.wait()

@@ -1,6 +1,7 @@
 """What is kept of each policy above the generations, so that a reload loses nothing."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Protocol, TypeVar
 
 import trio
@@ -11,34 +12,6 @@ from autoscaler.runtime.conditions import Conditions
 from autoscaler.runtime.pauses import Pauses
 from autoscaler.runtime.ticks import Ticks
 from autoscaler.runtime.writes import Pace
-
-
-class _Wait:
-    __slots__ = ("_open", "_what")
-
-    def __init__(self, open_waits: dict["_Wait", tuple[str, float]], what: str) -> None:
-        self._open, self._what = open_waits, what
-
-    def __enter__(self) -> float:
-        self._open[self] = self._what, (began := trio.current_time())
-        return began
-
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        del self._open[self]
-
-
-@define
-class Waits:
-    """What a policy is waiting for, and since when, for the debug dump."""
-
-    _open: dict[_Wait, tuple[str, float]] = field(factory=dict)
-
-    def on(self, what: str) -> _Wait:
-        return _Wait(self._open, what)
-
-    def open(self) -> list[tuple[str, float]]:
-        return list(self._open.values())
-
 
 _SLOW_TURN = 5.0
 _STALLED_AFTER = 60.0
@@ -67,7 +40,8 @@ class PolicyState:
     term_began: float = 0.0
     warned_of_overlap: bool = False
     conditions: Conditions = field(factory=Conditions)
-    waits: Waits = field(factory=Waits)
+    waits: list[tuple[str, float]] = field(factory=list)
+    """What it is waiting for, and since when, for the debug dump."""
     pace: Pace = field(factory=Pace)
     last_success: float = 0.0
     """The Unix time of the last evaluation in which nothing failed, or else of the term's start."""
@@ -79,6 +53,14 @@ class PolicyState:
         """A controller's own state, which is made when it is first asked for."""
         own: S = self._own.get(kind) or self._own.setdefault(kind, kind())
         return own
+
+    @contextlib.contextmanager
+    def waiting_for(self, what: str) -> Iterator[None]:
+        self.waits.append(wait := (what, trio.current_time()))
+        try:
+            yield
+        finally:
+            self.waits.remove(wait)
 
     def wake(self) -> None:
         """Ask for an extra tick: now, or after the evaluation and the action that are under way.

@@ -127,7 +127,7 @@ class Supervisor:
         runtime = self.runtime
         run = PolicyRun(policy, state, self.plugins, runtime, self.scheduler)
         while True:
-            with state.waits.on("the lease"):
+            with state.waiting_for("the lease"):
                 lease = await self._lease_for(run)
             await trio.lowlevel.checkpoint_if_cancelled()
             if state.term is not lease:

@@ -27,6 +27,10 @@ class Sleeper:
 
     _task: trio.lowlevel.Task | None = None
 
+    @property
+    def is_asleep(self) -> bool:
+        return self._task is not None
+
     async def sleep(self) -> None:
         self._task = trio.lowlevel.current_task()
         await trio.lowlevel.wait_task_rescheduled(self._abort)

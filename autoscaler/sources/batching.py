@@ -3,8 +3,9 @@
 No task belongs to a batch. Its first caller sends it, and each of the others waits under its own
 deadline. Whoever gets no answer from it asks alone, with the time that was set aside for that.
 
-- A query joins only if its last answer was sound and small. So a new one goes alone once, and one
-  that fails or is huge stays alone.
+- A query joins only if its last answer was sound and small, so one that fails or is huge stays
+  alone. A new one goes alone too, unless many new ones in a row were well, as at a start. It then
+  joins only other new ones.
 - It joins only queries that were about as quick, and only if there would be time to ask again.
 - A server may work through a batch in turn. So batches start small, grow while they are prompt,
   and shrink when one fails or is late.
@@ -35,6 +36,7 @@ _QUICK = 0.25
 _LATE_AFTER, _ABANDONED_AFTER = 0.75, 2.0
 _FIRST_SIZE, _LARGEST_SIZE = 4, 256
 _MOST_STRIKES = 8
+_NEW_ONES_IN_A_ROW = 50
 # One that spoils more than about a ninth of its batches sits out for ever longer.
 _FORGIVEN = 1 / 8
 
@@ -74,7 +76,7 @@ class Gathering:
     """While the source has fewer than this, none waits."""
 
 
-@define
+@define(weakref_slot=False)
 class _Standing:
     """How one query has fared."""
 
@@ -85,6 +87,14 @@ class _Standing:
     """How many more times it goes alone."""
     answered_at: float = -math.inf
     """When a request for it last came to an end, well or not."""
+    is_new: bool = True
+
+
+class _Lane(NamedTuple):
+    """Queries that are trusted alike."""
+
+    speed: float
+    is_new: bool
 
 
 @define
@@ -93,13 +103,29 @@ class BatchMemory:
 
     standings: Recent[int, _Standing] = field(factory=Recent)
     """By a hash, since a query's text may be long."""
-    sizes: dict[float, int] = field(factory=dict)
-    """The most queries in a batch, by their speed."""
+    sizes: dict[_Lane, int] = field(factory=dict)
+    """The most queries in a batch."""
+    _new_speed: float | None = None
+    _new_in_a_row: int = 0
+
+    def lane_of(self, standing: _Standing) -> _Lane | None:
+        """None if it must go alone."""
+        if not standing.is_new:
+            return None if standing.speed is None else _Lane(standing.speed, is_new=False)
+        if self._new_speed is None or self._new_in_a_row < _NEW_ONES_IN_A_ROW:
+            return None
+        return _Lane(self._new_speed, is_new=True)
+
+    def note_new(self, speed: float | None) -> None:
+        """How the first answer to a query went."""
+        self._new_in_a_row = self._new_in_a_row + 1 if speed == self._new_speed else 1
+        self._new_speed = speed
 
 
 @define
 class _Batch(Generic[A]):
-    speed: float
+    key: Hashable
+    lane: _Lane
     most: int
     queries: list[Query] = field(factory=list)
     standings: list[_Standing] = field(factory=list)
@@ -137,61 +163,67 @@ class Batcher(Generic[A]):
         # With the target, so that policies which share a text count, and are judged, one by one.
         key = hash((query.text, round(query.end - query.start), *query.target.values()))
         standing = self._memory.standings.get(key, _Standing)
-        if (answer := await self._in_a_batch(query, standing, self._gathering)) is not None:
-            standing.answered_at = trio.current_time()
-            return answer
+        if joined := self._join(query, standing, self._gathering):
+            batch, place = joined
+            await (batch.over.wait() if place else self._lead(batch, self._gathering.seconds))
+            if batch.answers and (answer := batch.answers[place]) is not None:
+                return answer
+        return await self._alone(query, standing)
+
+    async def _alone(self, query: Query, standing: _Standing) -> A:
         if self._wait_turn:
             await self._wait_turn(about(query), trio.current_time() - standing.answered_at)
-        before, standing.speed, began = standing.speed, None, trio.current_time()
+        before, speed, began = standing.speed, None, trio.current_time()
+        standing.speed = None
         try:
             answer = await self._sender.alone(query)
+            if self._sender.is_ordinary(answer):
+                speed = _speed(trio.current_time() - began)
+            return answer
         except Refused:
-            standing.speed = before
+            speed = before
             raise
         finally:
-            standing.answered_at = trio.current_time()
-        if self._sender.is_ordinary(answer):
-            standing.speed = _speed(trio.current_time() - began)
-        return answer
+            if standing.is_new:
+                self._memory.note_new(speed)
+            standing.speed, standing.answered_at = speed, trio.current_time()
+            standing.is_new = False
 
-    async def _in_a_batch(
+    def _join(
         self, query: Query, standing: _Standing, gathering: Gathering
-    ) -> A | None:
+    ) -> tuple[_Batch[A], int] | None:
+        """A batch and its place in it, unless it must go alone."""
         if standing.sits_out:
             standing.sits_out -= 1
             return None
-        speed = standing.speed
-        if speed is None or len(self._memory.standings) < gathering.fewest_queries:
+        lane = self._memory.lane_of(standing)
+        if lane is None or len(self._memory.standings) < gathering.fewest_queries:
             return None
         left = (deadline := trio.current_effective_deadline()) - trio.current_time()
-        if left < gathering.seconds + speed + _ABANDONED_AFTER + 1.25 * speed:
+        if left < gathering.seconds + lane.speed + _ABANDONED_AFTER + 1.25 * lane.speed:
             return None
         if (seat := self._sender.seat(query)) is None:
             return None
         # A batch can wait for the rate only as long as its most hurried query.
         hurry = round(math.log2(min(left, 64))) if self._wait_turn else None
-        batch = self._open.get(key := (speed, hurry, seat.group))
+        batch = self._open.get(key := (lane, hurry, seat.group))
         if batch is None or len(batch.queries) >= batch.most or batch.share + seat.share > 1:
-            batch = self._open[key] = _Batch(speed, self._memory.sizes.get(speed, _FIRST_SIZE))
+            batch = self._open[key] = _Batch(key, lane, self._memory.sizes.get(lane, _FIRST_SIZE))
         place = len(batch.queries)
         batch.queries.append(query)
         batch.standings.append(standing)
         batch.share += seat.share
         batch.deadline = min(batch.deadline, deadline)
-        if place:
-            await batch.over.wait()
-        else:
-            await self._lead(key, batch, gathering.seconds)
-        return batch.answers[place] if batch.answers else None
+        return batch, place
 
-    async def _lead(self, key: Hashable, batch: _Batch[A], wait: float) -> None:
+    async def _lead(self, batch: _Batch[A], wait: float) -> None:
         """If it is cancelled, the others ask alone at once."""
         try:
             try:
                 await trio.sleep(wait)
             finally:
-                if self._open.get(key) is batch:
-                    del self._open[key]
+                if self._open.get(batch.key) is batch:
+                    del self._open[batch.key]
             if len(batch.queries) > 1 and await self._gets_a_turn(batch):
                 await self._send(batch)
         finally:
@@ -209,7 +241,7 @@ class Batcher(Generic[A]):
     async def _send(self, batch: _Batch[A]) -> None:
         began, cause = trio.current_time(), "no answer in time"
         try:
-            with trio.move_on_after(batch.speed + _ABANDONED_AFTER):
+            with trio.move_on_after(batch.lane.speed + _ABANDONED_AFTER):
                 batch.answers = await self._sender.together(batch.queries)
         except Refused:
             return
@@ -217,7 +249,7 @@ class Batcher(Generic[A]):
             cause = str(error)
         except trio.Cancelled:
             # After a long wait for the rate limit, its callers' time runs out before its own.
-            if (now := trio.current_time()) >= batch.deadline and now - began > batch.speed:
+            if (now := trio.current_time()) >= batch.deadline and now - began > batch.lane.speed:
                 self._learn(batch, now - began)
             raise
         took = trio.current_time() - began
@@ -227,22 +259,24 @@ class Batcher(Generic[A]):
         self._learn(batch, took)
 
     def _learn(self, batch: _Batch[A], took: float) -> None:
-        sizes, late = self._memory.sizes, batch.speed + _LATE_AFTER
-        size, now = len(batch.queries), sizes.get(batch.speed, _FIRST_SIZE)
-        if not batch.answers or took > late:
-            sizes[batch.speed] = min(now, max(size // 2, 2))
-            for standing in batch.standings:
-                self._strike(standing, was_answered=bool(batch.answers))
-            return
-        if took < late / 2:
-            sizes[batch.speed] = min(max(now, 2 * size), _LARGEST_SIZE)
-        speed = min(batch.speed, _speed(took))
-        for standing, answer in zip(batch.standings, batch.answers, strict=True):
-            if answer is None:
-                self._strike(standing, was_answered=False)
+        sizes, lane, late = self._memory.sizes, batch.lane, batch.lane.speed + _LATE_AFTER
+        size, most = len(batch.queries), sizes.get(lane, _FIRST_SIZE)
+        has_failed, now = not batch.answers or took > late, trio.current_time()
+        if has_failed:
+            sizes[lane] = min(most, max(size // 2, 2))
+            if lane.is_new:
+                self._memory.note_new(None)
+        elif took < late / 2:
+            sizes[lane] = min(max(most, 2 * size), _LARGEST_SIZE)
+        speed = min(lane.speed, _speed(took))
+        for standing, answer in zip(batch.standings, batch.answers or [None] * size, strict=True):
+            if answer is not None:
+                standing.answered_at, standing.is_new = now, False
+            if has_failed or answer is None:
+                self._strike(standing, was_answered=has_failed and bool(batch.answers))
             else:
                 standing.speed = speed if self._sender.is_ordinary(answer) else None
-                standing.strikes = max(standing.strikes - _FORGIVEN, 0)
+                standing.strikes = standing.strikes and max(standing.strikes - _FORGIVEN, 0)
 
     def _strike(self, standing: _Standing, *, was_answered: bool) -> None:
         standing.strikes = min(standing.strikes + 1, _MOST_STRIKES)

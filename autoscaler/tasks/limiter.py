@@ -32,7 +32,8 @@ _HALF_LIFE = 600.0
 _PASSES = 0.1
 _PASS_AWAITED = 30.0
 _REMEMBERED_FOR = 3600.0
-_MOST_REMEMBERED = 50_000
+# More than the policies that one agent can run.
+_MOST_REMEMBERED = 25_000
 
 
 class Overloaded(Busy):

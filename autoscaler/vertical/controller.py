@@ -4,7 +4,7 @@ A task's reservation is one number with limits, a cooldown and pauses, as a coun
 loop of the controller for counts, with a target, a source and a strategy made for the one policy.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 import trio
 from attrs import evolve, field, frozen
@@ -34,14 +34,14 @@ class SizeController:
     _rivals: Rivals = field(factory=Rivals)
     _turns: ReadTurns = field(factory=ReadTurns)
 
-    async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
+    def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> Awaitable[None]:
         if adviser := self._adviser(run):
             learning = adviser.learn_forever, adviser.begin()
             nursery.start_soon(bugs.keep_running, *learning, name="usage")
             if adviser.target.applies:
                 nursery.start_soon(bugs.keep_running, _watch_resizes, run, name="resizes")
             run = _with_its_own_plugins(run, adviser)
-        await self.counts.control(run, nursery)
+        return self.counts.control(run, nursery)
 
     async def rehearse(self, run: PolicyRun, /) -> None:
         if adviser := self._adviser(run):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 import trio
+import trio.testing
 
 from autoscaler.config.agent import Telemetry
 from autoscaler.events.metrics import sinks
@@ -17,7 +18,8 @@ from tests.support.events import capture_events
 class Agent:
     def __init__(self, nursery, **settings):
         self.metrics, self.settings = Metrics(time.time), Telemetry(**settings)
-        nursery.start_soon(sinks.run_sinks, self.expose, random.Random(0))
+        self.reloads = trio.lowlevel.ParkingLot()
+        nursery.start_soon(sinks.run_sinks, self.expose, self.reloads.park, random.Random(0))
 
     def expose(self, *, policies=True):
         self.metrics.gauge("policy.total_num", 2)
@@ -124,3 +126,13 @@ async def test_a_reload_moves_the_sink(nursery):
         await lines_from(first, 1)
         agent.settings = Telemetry(statsd_address=new, disable_hostname=True)
         assert await lines_from(second, 1) == {"nomad-autoscaler.policy.total_num:2.000000|g"}
+
+
+async def test_a_reload_adds_the_first_sink(nursery):
+    server, address = await bound(socket.SOCK_DGRAM)
+    with server:
+        agent = Agent(nursery)
+        await trio.testing.wait_all_tasks_blocked()
+        agent.settings = Telemetry(statsd_address=address, disable_hostname=True)
+        agent.reloads.unpark_all()
+        assert await lines_from(server, 1) == {"nomad-autoscaler.policy.total_num:2.000000|g"}

@@ -362,3 +362,36 @@ async def test_large_values_that_keep_coming_push_old_ones_out_early():
     for number in range(1000):
         known.get(number, object, weight=1000)
     assert 100 <= len(known) <= 200
+
+
+def many(prefix, count=60):
+    return [f"{prefix}{number}" for number in range(count)]
+
+
+@pytest.mark.parametrize("seconds", [0.01, 0.9])
+async def test_after_many_sound_new_queries_the_next_go_together_but_not_with_older_ones(seconds):
+    rig = Rig()
+    rig.server.fault = takes(seconds)
+    assert set(await rig.tick(many("old"))) == {1}
+    await rig.tick([*many("old"), *NAMES])
+    assert rig.were_answered()
+    with_new = [each for each in rig.server.requests if set(each) & set(NAMES)]
+    assert [len(each) for each in with_new] == [4] * 4
+    assert {name for each in with_new for name in each} == set(NAMES)
+
+
+@pytest.mark.parametrize("hangs", [False, True])
+async def test_a_bad_new_query_costs_the_new_ones_one_retry_and_the_next_go_alone(hangs):
+    async def fault(texts):
+        await trio.sleep(math.inf if hangs and CULPRIT in texts else 0.01)
+        if CULPRIT in texts:
+            raise PluginError("it is bad")
+
+    rig = Rig()
+    await rig.tick(many("old"))
+    rig.server.fault = fault
+    await rig.tick()
+    assert rig.were_answered([each for each in NAMES if each != CULPRIT])
+    assert rig.requests_with(NAMES[4]) == rig.requests_with(CULPRIT) == [4, 1]
+    await rig.tick([*NAMES, *many("later", 8)])
+    assert rig.requests_with(CULPRIT) == rig.requests_with("later0") == [1]

@@ -5,7 +5,7 @@ import random
 import re
 import socket
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import trio
@@ -53,6 +53,7 @@ _RECONNECT_EVERY = 60.0
 
 Expose = Callable[[], Exposition]
 """It sets the agent's gauges."""
+Reloaded = Callable[[], Awaitable[None]]
 
 
 @define
@@ -108,7 +109,7 @@ class _Sink:
         return packet
 
 
-async def run_sinks(expose: Expose, chance: random.Random) -> None:
+async def run_sinks(expose: Expose, reloaded: Reloaded, chance: random.Random) -> None:
     """Run until cancelled, following the config as it is reloaded."""
     while True:
         naming = expose()
@@ -121,7 +122,7 @@ async def run_sinks(expose: Expose, chance: random.Random) -> None:
         async with trio.open_nursery() as nursery:
             for sink in sinks:
                 nursery.start_soon(sink.run, chance, name=sink.key)
-            await _collect_until_changed(expose, naming)
+            await (_collect_until_changed(expose, naming) if sinks else reloaded())
             nursery.cancel_scope.cancel()
 
 
@@ -129,7 +130,7 @@ async def _collect_until_changed(expose: Expose, naming: Exposition) -> None:
     metrics, policies_at, agent_at = naming.metrics, 0.0, 0.0
     while expose().settings == naming.settings:
         now = trio.current_time()
-        if metrics.queues and now >= agent_at:
+        if now >= agent_at:
             policies, agent_at = now >= policies_at, now + naming.settings.collection_interval
             if policies:
                 policies_at = now + _POLICY_GAUGES_EVERY
