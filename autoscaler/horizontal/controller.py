@@ -1,7 +1,9 @@
 """The controller for counts: a policy's loop, with at most one action beside it."""
 
+from collections.abc import Awaitable
+
 import trio
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from autoscaler.decide.decision import Decision
 from autoscaler.horizontal.action import Actor
@@ -17,45 +19,52 @@ class CountController:
 
     _history_turns: HistoryTurns = field(factory=dict)
 
-    async def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> None:
+    def control(self, run: PolicyRun, nursery: trio.Nursery, /) -> Awaitable[None]:
         """Evaluate on every tick, in the calling task, until cancelled."""
-        state, own = run.state, run.state.of(CountState)
-        state.conditions.retain(CheckKey, set(map(CheckKey.of, run.policy.checks)))
+        own = run.state.of(CountState)
+        run.state.conditions.retain(CheckKey, set(map(CheckKey.of, run.policy.checks)))
         own.keep_queries_of(run.policy)
         WarmUp(run, own.models, self._history_turns).start(nursery)
-        evaluator = Evaluator(run, own)
-        actor, acting = Actor(run, own, evaluator), False
-
-        async def act(decision: Decision) -> None:
-            nonlocal acting
-            await actor.act(decision)
-            state.ticks.settle()
-            acting = False
-            if state.ticks.woken:
-                state.ticks.sleeper.wake()
-
-        while True:
-            # A tick that a reload cut short is made up at once.
-            if acting or not (state.ticks.owed or state.ticks.woken):
-                await run.next_tick()
-            # A tick beside an action cannot act, so an extra one waits for the action to end.
-            if not acting:
-                state.ticks.woken = False
-            elif trio.current_time() < state.ticks.due:
-                continue
-            state.ticks.begin()
-            decision = await evaluator.evaluate()
-            if decision.action is None:
-                actor.rest(decision)
-            elif not acting:
-                acting = True
-                nursery.start_soon(act, decision, name="action")
-            # An action that has yet to send its write settles the tick itself.
-            if not acting or own.actions.writing:
-                state.ticks.settle()
+        return _Loop(Actor(run, own, Evaluator(run, own)), nursery).tick_forever()
 
     async def rehearse(self, run: PolicyRun, /) -> None:
         own = run.state.of(CountState)
         evaluator = Evaluator(run, own)
         if (decision := await evaluator.evaluate()).action:
             await Actor(run, own, evaluator).is_blocked_in_advance(decision)
+
+
+@define(weakref_slot=False)
+class _Loop:
+    actor: Actor
+    nursery: trio.Nursery
+    _acting: bool = False
+
+    async def tick_forever(self) -> None:
+        actor, ticks = self.actor, self.actor.run.state.ticks
+        while True:
+            # A tick that a reload cut short is made up at once.
+            if self._acting or not (ticks.owed or ticks.woken):
+                await actor.run.next_tick()
+            # A tick beside an action cannot act, so an extra one waits for the action to end.
+            if not self._acting:
+                ticks.woken = False
+            elif trio.current_time() < ticks.due:
+                continue
+            ticks.begin()
+            decision = await actor.evaluator.evaluate()
+            if decision.action is None:
+                actor.rest(decision)
+            elif not self._acting:
+                self._acting = True
+                self.nursery.start_soon(self._act, decision, name="action")
+            # An action that has yet to send its write settles the tick itself.
+            if not self._acting or actor.own.actions.writing:
+                ticks.settle()
+
+    async def _act(self, decision: Decision) -> None:
+        await self.actor.act(decision)
+        ticks, self._acting = self.actor.run.state.ticks, False
+        ticks.settle()
+        if ticks.woken:
+            ticks.sleeper.wake()

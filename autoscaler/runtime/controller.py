@@ -95,12 +95,15 @@ async def run_policy(run: PolicyRun, controllers: Sequence[Controller]) -> None:
     """Run until cancelled. Not even a bug of ours leaves the policy."""
     backoff = None
     while True:
-        with bugs.contained() as bug:
+        # Not `bugs.contained`, whose generator every policy would hold.
+        try:
             async with trio.open_nursery() as nursery:
                 for controller in controllers:
                     await controller.control(run, nursery)
                 await trio.sleep_forever()
+        except* Exception as errors:
+            cause = bugs.log_caught(errors)
+            run.state.conditions.report("bug", "cannot evaluate", cause, level="debug")
         run.state.ticks.settle()
-        run.state.conditions.report("bug", "cannot evaluate", bug.error, level="debug")
         backoff = backoff or Backoff(run.runtime.chance)
         await backoff.wait()

@@ -20,6 +20,7 @@ from autoscaler.tasks import bugs
 log = structlog.get_logger(module="runtime")
 
 _CANCELLED_AT_ONCE = 100
+_NO_SCOPE = contextlib.nullcontext()
 
 
 @frozen
@@ -133,7 +134,7 @@ class Supervisor:
             if state.term is not lease:
                 state.begin_term(lease, runtime.now(), shared=bool(runtime.leases.shards))
             # Without high availability it never ends, and a scope takes memory.
-            with lease.scope() if runtime.leases.shards else contextlib.nullcontext():
+            with lease.scope() if runtime.leases.shards else _NO_SCOPE:
                 await run_policy(run, self.controllers)
             # Its metrics are now another agent's to report.
             state.ticks.settle()

@@ -56,7 +56,7 @@ def contained() -> Iterator[BugReport]:
     try:
         yield outcome
     except* Exception as errors:
-        outcome.error = _log_caught(errors)
+        outcome.error = log_caught(errors)
 
 
 async def keep_running(call: Callable[[*Arguments], Awaitable[object]], *given: *Arguments) -> None:
@@ -68,7 +68,7 @@ async def keep_running(call: Callable[[*Arguments], Awaitable[object]], *given: 
             await call(*given)
             return
         except* Exception as errors:
-            _log_caught(errors)
+            log_caught(errors)
         backoff = backoff or Backoff(random.Random(0))
         await backoff.wait()
 
@@ -111,7 +111,8 @@ def _worst(error: BaseException) -> BaseException:
     return min(_leaves(error), key=lambda each: isinstance(each, PluginError))
 
 
-def _log_caught(errors: BaseException) -> str:
+def log_caught(errors: BaseException) -> str:
+    """Log any exception as a bug, and return its words."""
     words = _log(_worst(errors))
     drop_frames(errors)
     return words

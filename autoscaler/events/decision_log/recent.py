@@ -16,7 +16,7 @@ from autoscaler.runtime import events
 
 CHARTED_CHECKS = 4
 _SAMPLES_IN_ALL = 600_000
-_FEWEST, _MOST = 60, 2160
+_FEWEST, _MOST = 30, 2160
 _COUNTS = 3
 _OF_A_POLICY = (events.PolicyEvent, events.ScaleFailed)
 _NOT_NEWS = (None, Hold.STEADY, Hold.CONVERGING)
