@@ -6,7 +6,6 @@ import trio
 from starlette.responses import StreamingResponse
 from starlette.types import Send
 
-_DEADLINE = 150.0
 # An agent that is always behind must still be able to tell so, within a scrape's usual 10 s.
 _GIVES_WAY_FOR = 3.0
 _LONGEST_TURN = 0.02
@@ -16,15 +15,19 @@ class InParts(StreamingResponse):
     """Never whole in memory. It waits for the policies that are due, and then takes turns."""
 
     def __init__(
-        self, give_way: Callable[[float], Awaitable[None]], parts: Iterator[bytes], media_type: str
+        self,
+        give_way: Callable[[float], Awaitable[None]],
+        seconds: float,
+        parts: Iterator[bytes],
+        media_type: str,
     ) -> None:
         """`give_way` waits for more urgent work, until the time that it is given at most."""
         super().__init__((), media_type=media_type)
-        self._give_way, self._parts = give_way, parts
+        self._give_way, self._seconds, self._parts = give_way, seconds, parts
 
     async def stream_response(self, send: Send) -> None:
         impatient_at, turn = trio.current_time() + _GIVES_WAY_FOR, 0.0
-        with trio.move_on_after(_DEADLINE):
+        with trio.move_on_after(self._seconds):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while (body := self._made_in(turn)) is not None:
                 paused = trio.current_time()

@@ -1,6 +1,7 @@
 """The HTTP routes. Health, readiness and metrics are open to all, so they quote no error."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import trio
@@ -78,11 +79,12 @@ def build_app(service: AgentService) -> Starlette:
 
     async def metrics(request: Request) -> Response:
         exposition = service.exposition()
+        in_parts = partial(InParts, service.let_ticks_begin, HANDLER_DEADLINE)
         if request.query_params.get("format") != "prometheus":
-            return InParts(service.let_ticks_begin, exposition.as_json(), "application/json")
+            return in_parts(exposition.as_json(), "application/json")
         if not exposition.settings.prometheus_metrics:
             return PlainTextResponse("Prometheus is not enabled", 415)
-        return InParts(service.let_ticks_begin, exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
+        return in_parts(exposition.as_prometheus(), PROMETHEUS_CONTENT_TYPE)
 
     async def reload(request: Request) -> Response:
         token = service.status.api_token

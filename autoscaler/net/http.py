@@ -7,7 +7,7 @@ import re
 import ssl
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
@@ -22,6 +22,8 @@ from autoscaler.tasks import fence, time_slices
 from autoscaler.tasks.limiter import Limiter
 from autoscaler.tasks.tracebacks import drop_frames
 from autoscaler.text.truncation import cut
+
+T = TypeVar("T")
 
 MAX_REPLY_BYTES = 64 * 2**20
 # A reply full of tiny values costs many times what a real one of its size does.
@@ -98,7 +100,7 @@ class Client:
         `read_only` says that it changes nothing, though it is no GET. `once` says that this URL
         will not be asked for again. `largest` replaces the limit on the reply's bytes. `listen` is
         given the body of a 200 as it arrives, in place of the reply. With `decode` off, a large
-        body is no JSON until `with_its_json` has made it so. With `resend` off, a read that meets a
+        body is left for `json_list`. With `resend` off, a read that meets a
         closed connection is left to the caller to send again.
         """
         sender, reading = str(self.route.address), read_only or method == "GET"
@@ -145,7 +147,7 @@ class Client:
             raise Refused(f"cannot connect to {sender}: {_cause(error)}") from None
         except (httpx.TransportError, OSError) as error:
             raise PluginError(_broke(sender, error)) from None
-        return await with_its_json(reply, largest) if decode else reply
+        return await _with_its_json(reply, largest) if decode else reply
 
     def limiter(self, budget: Budget) -> Limiter:
         return self.pools.limiter(self.route, budget)
@@ -213,18 +215,28 @@ async def _read(response: httpx.Response, sender: str, largest: int) -> bytes:
     return bytes(body)
 
 
-async def with_its_json(reply: Reply, largest: int = MAX_REPLY_BYTES) -> Reply:
+async def _with_its_json(reply: Reply, largest: int) -> Reply:
     if len(reply.body) <= time_slices.JSON_AT_ONCE:
         return reply
+    try:
+        return evolve(reply, decoded=await time_slices.decode_json(_text_of(reply, largest)))
+    except (ValueError, RecursionError):
+        return reply
+
+
+async def json_list(reply: Reply, convert: Callable[[Any], T]) -> list[T]:
+    """For a reply that was not decoded. It takes a third of the memory of decoding it first."""
+    try:
+        return await time_slices.decode_list(_text_of(reply, MAX_REPLY_BYTES), convert)
+    except (ValueError, RecursionError):
+        raise PluginError(f"{reply.sender} sent no JSON list: {reply.excerpt()}") from None
+
+
+def _text_of(reply: Reply, largest: int) -> str:
     most_values = largest // _BYTES_PER_VALUE
     if sum(map(reply.body.count, b",[{")) > most_values:
         raise PluginError(f"{reply.sender} sent a reply with more than {most_values:,} values")
-    try:
-        return evolve(
-            reply, decoded=await time_slices.decode_json(reply.body.decode(errors="replace"))
-        )
-    except (ValueError, RecursionError):
-        return reply
+    return reply.body.decode(errors="replace")
 
 
 def _too_large(sender: str, largest: int) -> PluginError:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from attrs import frozen
 
 from autoscaler.net.connection_pools import Budget
-from autoscaler.net.http import Client, Reply, segment, with_its_json
+from autoscaler.net.http import Client, Reply, json_list, segment
 from autoscaler.nomad import api
 from autoscaler.nomad.job_locks import turn_at
 from autoscaler.nomad.token_file import TokenFile
@@ -72,8 +72,8 @@ class PolicyList:
         return self.index, len(self._reply.body)
 
     async def stubs(self) -> list[api.PolicyStub]:
-        listed = (await with_its_json(self._reply)).json()
-        stubs = await api.structure_list(listed, api.PolicyStub, "list of scaling policies")
+        stub = partial(api.structure, kind=api.PolicyStub, what="list of scaling policies")
+        stubs = await json_list(self._reply, stub)
         # Only Nomad Enterprise lists those of tasks, so they are found in their jobs.
         return [each for each in stubs if not each.target.get("Task")]
 
@@ -135,7 +135,7 @@ class NomadClient:
         await self.send("GET", path, namespace, EVENTS, needs=needs, listen=listen)
 
     async def latest_change(self, namespace: str) -> int | None:
-        """The index of the last change to any allocation, or to any job, which makes an evaluation.
+        """The index of the last change to any allocation or evaluation, which a new count makes.
 
         The list of jobs would need another right. None if a proxy has dropped the index.
         """

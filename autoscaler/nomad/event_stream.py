@@ -129,7 +129,7 @@ class EventStream:
 
         Nothing was missed if the stream gets as far too, or for as long as Nomad stands still.
         """
-        latest, seen_from, seen_until = math.inf, math.inf, -math.inf
+        latest, seen_from, seen_until = 0, math.inf, -math.inf
         while True:
             await trio.sleep(_VOUCH_EVERY)
             if self._heard >= latest:
@@ -138,7 +138,9 @@ class EventStream:
             index = await bounded(_VOUCH_DEADLINE, partial(self.client.latest_change, namespace))
             if isinstance(index, Failed) or index is None:
                 continue
-            if index != latest:
+            if index < latest:
+                raise PluginError("Nomad's index has gone back, as after a restore")
+            if index > latest:
                 latest, seen_from = index, trio.current_time()
             seen_until = asked
             self.readings.vouch(-math.inf if self._heard >= index else seen_from, seen_until)

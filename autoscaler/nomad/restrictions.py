@@ -45,6 +45,7 @@ class Restrictions:
     _tidied: float = -math.inf
 
     def is_current(self, job: JobKey, job_index: int) -> bool:
+        """Asking also keeps the job from being forgotten."""
         now, known = trio.current_time(), self._known.get(job)
         if known and now - known.used > _FORGOTTEN_AFTER / 2:
             self._known[job] = known._replace(used=now)

@@ -22,7 +22,7 @@ OLDEST = 120.0
 _LONGEST_VOUCHED = 10
 """As a multiple of a status's own lifetime."""
 # Nomad records who scaled a job just after the job's event, and sends no second one.
-_AFTERMATH = 2.0
+_AFTERMATH, _LONGEST_AFTERMATH = 2.0, 30.0
 _FORGOTTEN_AFTER = 600.0
 
 
@@ -38,6 +38,7 @@ class CachedStatus:
     lifetime: float
     vouched: float
     """Up to when it is certain that any change would have been heard of."""
+    may_be_vouched: bool
 
 
 @define
@@ -72,7 +73,7 @@ class StatusCache:
         if now - self._tidied >= _FORGOTTEN_AFTER:
             self._tidied = now
             self._forget(now - _FORGOTTEN_AFTER)
-        self._unsettled_until.setdefault(key[:2], now)
+        self._unsettled_until.setdefault(key[:2], -math.inf)
         return self._last.pop(key, None)
 
     def _forget(self, before: float) -> None:
@@ -90,7 +91,11 @@ class StatusCache:
         if len(self._unsettled_until) >= FEWEST_JOBS:
             self.enough_jobs.set()
             lifetime = OLDEST * self.chance.uniform(0.5, 1)
-        self._last[key] = reading = CachedStatus(status, job_index, digest, began, lifetime, began)
+        # What looks like a release may be a scale call whose record is slow to follow.
+        touched = self._unsettled_until.get(key[:2], began)
+        is_final = not status.set_by_release or began > touched + _LONGEST_AFTERMATH
+        reading = CachedStatus(status, job_index, digest, began, lifetime, began, is_final)
+        self._last[key] = reading
         return reading
 
     def touch(self, namespace: str, job: str) -> None:
@@ -100,7 +105,7 @@ class StatusCache:
     def vouch(self, start: float, end: float) -> None:
         """No change between these times has gone without a `touch`."""
         for each in self._last.values():
-            if start <= each.vouched < end:
+            if each.may_be_vouched and start <= each.vouched < end:
                 each.vouched = min(end, each.began + (_LONGEST_VOUCHED - 1) * each.lifetime)
 
     def follow(self, namespaces: frozenset[str]) -> None:

@@ -264,19 +264,23 @@ class Batcher(Generic[A]):
         has_failed, now = not batch.answers or took > late, trio.current_time()
         if has_failed:
             sizes[lane] = min(most, max(size // 2, 2))
-            if lane.is_new:
-                self._memory.note_new(None)
         elif took < late / 2:
             sizes[lane] = min(max(most, 2 * size), _LARGEST_SIZE)
-        speed = min(lane.speed, _speed(took))
+        # New ones have never been timed alone, and only that can tell which was slow.
+        is_untimed = lane.is_new and _speed(took) > lane.speed
+        speed = None if is_untimed else min(lane.speed, _speed(took))
         for standing, answer in zip(batch.standings, batch.answers or [None] * size, strict=True):
             if answer is not None:
                 standing.answered_at, standing.is_new = now, False
             if has_failed or answer is None:
+                is_sound = False
                 self._strike(standing, was_answered=has_failed and bool(batch.answers))
             else:
-                standing.speed = speed if self._sender.is_ordinary(answer) else None
+                is_sound = self._sender.is_ordinary(answer)
+                standing.speed = speed if is_sound else None
                 standing.strikes = standing.strikes and max(standing.strikes - _FORGIVEN, 0)
+            if lane.is_new and not is_sound:
+                self._memory.note_new(None)
 
     def _strike(self, standing: _Standing, *, was_answered: bool) -> None:
         standing.strikes = min(standing.strikes + 1, _MOST_STRIKES)

@@ -64,6 +64,7 @@ class Endpoint:
         about: str,
         body: object = None,
         header: tuple[str, str] | None = None,
+        resend: bool = True,
     ) -> Reply:
         """GET, or POST if there is a body, after `wait_turn`. Any reply but a 429 is returned."""
         fixed = self._server.parameters_but({name for name, _ in params})
@@ -76,7 +77,7 @@ class Endpoint:
             about=about,
             read_only=True,
             once=True,
-            resend=bool(about),  # A batch has no name, and its queries get their one retry alone.
+            resend=resend,
             header=header,
             largest=LARGEST_REPLY,
         )

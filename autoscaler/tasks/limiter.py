@@ -32,7 +32,7 @@ _HALF_LIFE = 600.0
 _PASSES = 0.1
 _PASS_AWAITED = 30.0
 _REMEMBERED_FOR = 3600.0
-# More than the policies that one agent can run.
+# Enough for a call on each tick of every policy that one agent can run. Rarer calls go first.
 _MOST_REMEMBERED = 25_000
 
 

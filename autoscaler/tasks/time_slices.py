@@ -35,10 +35,14 @@ async def mapped(items: Sequence[T], convert: Callable[[T], U]) -> list[U]:
 async def decode_json(text: str) -> Any:
     """As `json.loads`, and so it raises ValueError or RecursionError."""
     decoder = _Decoder(text, text[:JSON_AT_ONCE])
-    value = await decoder.value(0)
-    if decoder.peek():
-        raise ValueError("there is more after the end")
-    return value
+    return decoder.at_the_end(await decoder.value(0))
+
+
+async def decode_list(text: str, convert: Callable[[Any], U]) -> list[U]:
+    """The same for a list, whose items are never all in memory as they came."""
+    decoder = _Decoder(text, text[:JSON_AT_ONCE])
+    decoder.expect("[")
+    return decoder.at_the_end(await decoder.array(1, convert))
 
 
 @define
@@ -56,6 +60,11 @@ class _Decoder:
         assert spaces is not None
         self._at = spaces.end()
         return self._text[self._at : self._at + 1]
+
+    def at_the_end(self, value: T) -> T:
+        if self.peek():
+            raise ValueError("there is more after the end")
+        return value
 
     async def value(self, depth: int) -> Any:
         first = self.peek()
@@ -80,12 +89,14 @@ class _Decoder:
             return value
         await trio.lowlevel.checkpoint()
         self._at += 1
-        return await (self._array(depth + 1) if first == "[" else self._object(depth + 1))
+        return await (self.array(depth + 1) if first == "[" else self._object(depth + 1))
 
-    async def _array(self, depth: int) -> list[Any]:
+    async def array(
+        self, depth: int, convert: Callable[[Any], Any] = lambda item: item
+    ) -> list[Any]:
         items: list[Any] = []
         while not self._ends("]", is_first=not items):
-            items.append(await self.value(depth))
+            items.append(convert(await self.value(depth)))
         return items
 
     async def _object(self, depth: int) -> dict[str, Any]:
@@ -93,7 +104,7 @@ class _Decoder:
         while not self._ends("}", is_first=not members):
             if not isinstance(key := await self.value(depth), str):
                 raise ValueError("a key is not a string")
-            self._expect(":")
+            self.expect(":")
             members[key] = await self.value(depth)
         return members
 
@@ -102,10 +113,10 @@ class _Decoder:
             self._at += 1
             return True
         if not is_first:
-            self._expect(",")
+            self.expect(",")
         return False
 
-    def _expect(self, mark: str) -> None:
+    def expect(self, mark: str) -> None:
         if self.peek() != mark:
             raise ValueError(f"{mark} is missing")
         self._at += 1

@@ -84,8 +84,7 @@ class Adviser:
         start = max(learned.usage.newest + STEP, oldest)
         if learned.read_until >= end or start > end:
             return
-        # A task that has stopped must not be asked for its whole week at every step.
-        news = max(start, learned.read_until - _NEWS / 2)
+        news = start if _is_time_for_all(learned.empty_reads) else max(start, end - _NEWS)
         found = await self._read_in_turn(news, end)
         if isinstance(found, _Reading) and news > start:
             found = await self._read_in_turn(start, end)
@@ -93,6 +92,7 @@ class Adviser:
             learned.trouble = found.reason
             return
         learned.read_until, learned.trouble, learned.latest = end, "", math.nan
+        learned.empty_reads = 0 if found else learned.empty_reads + 1
         if found:
             learned.usage.observe(found.samples)
             learned.has_page_cache, last = found.has_page_cache, found.samples[-1]
@@ -172,3 +172,8 @@ class Adviser:
         why = f"{advice.reason}; it should have {advice.size} {unit}, but {what} {ceiling} {unit}"
         # So small a step is not worth a restart.
         return evolve(advice, size=ceiling if ceiling >= _LEAST_GROWTH * size else size, reason=why)
+
+
+def _is_time_for_all(empty_reads: int) -> bool:
+    """A task with no series is asked for its whole gap ever more rarely, up to 5 hours apart."""
+    return empty_reads.bit_count() == 1 or empty_reads % 64 == 0

@@ -62,6 +62,8 @@ class Learned:
     usage: Usage
     read_until: float = -math.inf
     latest: float = math.nan
+    empty_reads: int = 0
+    """In a row."""
     has_page_cache: bool = False
     trouble: str = ""
     """Why the last read failed."""

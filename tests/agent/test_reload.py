@@ -293,3 +293,14 @@ async def test_a_storm_cannot_starve_a_policy_whose_hung_check_outlasts_it(world
         await agent.reload()
         await trio.sleep(3)
     assert job.desired == 5
+
+
+async def test_a_reload_wakes_those_who_wait_for_a_config(world):
+    await world.start()
+    await trio.sleep(1)
+    with trio.fail_after(10):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(world.agent.wait_for_a_config)
+            await trio.sleep(1)
+            assert nursery.child_tasks
+            await world.agent.reload()

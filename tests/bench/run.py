@@ -11,8 +11,8 @@ import httpx
 from tests.bench import fleet
 from tests.bench.timing import Lateness, quantile
 
-_START_PATIENCE = 40
-# So that steady work has its share of what an agent does only every minute or two.
+_START_PATIENCE = 150
+# So that steady work has its share of what an agent does only every minute or so.
 _STEADY_AFTER = 55
 _SCRAPE, _SCRAPE_EVERY = "/v1/metrics?format=prometheus", 10
 # What the dashboard's first page asks for, and how often.

@@ -62,3 +62,13 @@ async def test_others_run_between_the_slices(item, nursery):
 async def test_endless_nesting_is_refused():
     with pytest.raises((ValueError, RecursionError)):
         await time_slices.decode_json("[" * 2**20)
+
+
+async def test_a_list_is_converted_item_by_item():
+    assert await time_slices.decode_list(" [[1], [2, 3], []] ", len) == [1, 2, 0]
+
+
+@pytest.mark.parametrize("text", ["", "null", "{}", "[[1]", "[[1]] 2", "[[1] [2]]"])
+async def test_what_is_no_whole_list_is_refused(text):
+    with pytest.raises(ValueError, match=r"missing|more after"):
+        await time_slices.decode_list(text, len)

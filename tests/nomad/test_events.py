@@ -107,6 +107,28 @@ async def test_a_change_that_a_cut_off_stream_misses_is_seen_within_two_minutes(
     assert found == {(3, 3) if what == "job" else (2, 1)}
 
 
+async def test_a_cut_off_stream_is_not_vouched_for_by_indexes_that_have_gone_back(world, jobs):
+    await settled(world)
+    await trio.sleep(100)
+    world.nomad.state.changes = StreamEvents()
+    world.nomad.state.reset_indexes()
+    world.nomad.release(jobs[0], count=3)
+    await trio.sleep(status_cache.OLDEST + 10)
+    assert status(world, jobs[0]).desired == 3
+
+
+async def test_a_scaling_event_that_is_recorded_very_late_is_seen_within_two_minutes(world, jobs):
+    await settled(world)
+    world.nomad.scale(jobs[0], 7)
+    with jobs[0].tampered_with():
+        event = jobs[0].events.pop()
+    await trio.sleep(25)
+    with jobs[0].tampered_with():
+        jobs[0].events.append(event)
+    await trio.sleep(status_cache.OLDEST)
+    assert status(world, jobs[0]).last_event.count == 7
+
+
 async def test_a_few_jobs_open_no_stream(world, jobs):
     world.nomad.purge(jobs.pop())
     await settled(world)

@@ -46,7 +46,7 @@ def test_history_that_is_empty_at_first_is_read_later():
     assert len(moves(given.PLAIN + fault("empty", on="metrics", lasts="1m"))) == 1
 
 
-def test_a_task_without_series_is_asked_for_its_week_only_once(monkeypatch):
+def test_a_task_without_series_is_asked_for_its_week_ever_more_rarely(monkeypatch):
     spans = []
 
     def noted(read, adviser, start, end):
@@ -55,9 +55,8 @@ def test_a_task_without_series_is_asked_for_its_week_only_once(monkeypatch):
 
     wrap(monkeypatch, Adviser, "_read", noted)
     story(scenario(job(), use(), fault("empty", on="metrics", lasts="1h"), duration="1h"))
-    assert spans[0] == 7 * 86_400
-    assert len(spans) > 10
-    assert max(spans[1:]) < 3600
+    whole = [number for number, span in enumerate(spans) if span > 3600]
+    assert (whole, len(spans) > 10) == ([0, 1, 2, 4, 8], True)
 
 
 def test_a_task_with_a_long_interval_does_not_hold_up_the_shrinks_of_others():

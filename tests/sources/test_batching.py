@@ -395,3 +395,28 @@ async def test_a_bad_new_query_costs_the_new_ones_one_retry_and_the_next_go_alon
     assert rig.requests_with(NAMES[4]) == rig.requests_with(CULPRIT) == [4, 1]
     await rig.tick([*NAMES, *many("later", 8)])
     assert rig.requests_with(CULPRIT) == rig.requests_with("later0") == [1]
+
+
+@pytest.mark.parametrize("seconds", [0.9, 1.5])
+async def test_a_slow_new_query_is_soon_timed_alone_and_slows_no_other(seconds):
+    async def fault(texts):
+        await trio.sleep(seconds if CULPRIT in texts else 0.01)
+
+    rig = Rig()
+    await rig.tick(many("old"))
+    rig.server.fault = fault
+    await rig.tick([*many("old"), *NAMES], times=3)
+    assert [name for name, took in rig.took.items() if took > 0.1] == [CULPRIT]
+
+
+@pytest.mark.parametrize(("seconds", "answer"), [(0.01, "huge"), (1.5, CULPRIT)])
+async def test_after_a_huge_or_late_answer_to_a_new_query_the_next_go_alone(seconds, answer):
+    async def fault(texts):
+        await trio.sleep(seconds if CULPRIT in texts else 0.01)
+        return {CULPRIT: answer}
+
+    rig = Rig()
+    await rig.tick(many("old"))
+    rig.server.fault = fault
+    assert await rig.tick() == [4] * 4
+    assert await rig.tick(many("later", 8)) == [1] * 8

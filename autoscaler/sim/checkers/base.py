@@ -39,14 +39,14 @@ class Checker(Watcher):
     def oldest_evidence(self) -> float:
         """The oldest that an answer or a decision can be when the write that it led to is sent.
 
-        Unless a fault holds calls up, a whole evaluation takes no time, but may share an answer
-        of 0.5 s ago. Its requests may each wait for a batch.
+        Unless a fault holds calls up, a whole evaluation takes no time, but its requests may each
+        wait for a batch.
         """
         oldest, now = sum(map(self.longest, STEPS)) + 2 * SLACK, trio.current_time()
         faults = self.world.scenario.faults
         if any(f.delays and f.at <= now < f.until + 2 * oldest for f in faults):
             return oldest
-        return 0.501 + _REQUESTS_IN_TURN * GATHERING * self.world.prometheus.has_had_a_batch
+        return 0.001 + _REQUESTS_IN_TURN * GATHERING * self.world.prometheus.has_had_a_batch
 
     def as_decided(self, policies: Iterable[Policy]) -> list[Policy]:
         """Each with any limits that were in force when a write of this moment was decided."""

@@ -190,9 +190,11 @@ class SimNomad:
             return self._jobs(request, namespace)
         if path in LISTS[1:] and "prefix" in request.params:
             self._visible(request, namespace, "read-job")
-            # Each change of a job makes an evaluation.
-            index = self.state.changed_at.get("Job" if path == EVALUATIONS_PATH else "Allocation")
-            return reply(200, "[]", {"X-Nomad-Index": str(index or 1)})
+            # Each change of a job makes an evaluation, which is written after it.
+            changed = self.state.changed_at
+            is_of_jobs = path == EVALUATIONS_PATH
+            index = changed.get("Job", 0) + 1 if is_of_jobs else changed.get("Allocation", 1)
+            return reply(200, "[]", {"X-Nomad-Index": str(index)})
         if path == "/v1/allocations" and request.params.get("filter") == WITH_KILLS:
             visible = self._visible(request, namespace, "read-job")
             jobs = (job for job in self.state.jobs.values() if visible(job.namespace))

@@ -49,9 +49,9 @@ class State:
     index: int = 10
     policy_index: int = 1
     evaluation_index: int = 0
+    """Here only blocked evaluations move it, as they come and go."""
     changed_at: dict[str, int] = Factory(dict)
     """By topic, the index of its latest event."""
-    """Here only blocked evaluations move it, as they come and go."""
     _blocked: set[tuple[str, str]] = Factory(set)
     room: "Scheduler | None" = None
     """Without it there is room for all, and no nodes."""
@@ -165,7 +165,7 @@ class State:
             self.evaluation_index = max(self.index, self.evaluation_index + 1)
             (self._blocked.add if job.blocked else self._blocked.discard)(name)
         # Not every change here takes an index of its own, as each does in Nomad.
-        self.changed_at[topic] = max(self.index, max(self.changed_at.values(), default=0) + 1)
+        self.changed_at[topic] = max(self.index, max(self.changed_at.values(), default=0) + 2)
         event = {
             "Index": self.changed_at[topic],
             "Topic": topic,

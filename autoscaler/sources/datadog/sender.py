@@ -79,7 +79,8 @@ class DatadogSender:
 
     async def together(self, queries: Sequence[Query]) -> Sequence[list[Attributed] | None]:
         known = {query.text: self.known.of(query) for query in queries}
-        found, message = await self._send(",".join(known), queries[0], "")
+        # If it fails, its queries get their one retry alone.
+        found, message = await self._send(",".join(known), queries[0], "", resend=False)
         if message not in ("", "success"):
             raise PluginError("Datadog added a message, and does not say about which query")
         if len({each.series.period for each in found}) > 1:
@@ -103,10 +104,12 @@ class DatadogSender:
             and all(each.expression for each in answer)
         )
 
-    async def _send(self, text: str, over: Query, name: str) -> tuple[list[Attributed], object]:
+    async def _send(
+        self, text: str, over: Query, name: str, *, resend: bool = True
+    ) -> tuple[list[Attributed], object]:
         """The series that have points, and the reply's message."""
         params = [("from", f"{over.start:.0f}"), ("to", f"{over.end:.0f}"), ("query", text)]
-        reply = await self.endpoint.send("/api/v1/query", params, about=name)
+        reply = await self.endpoint.send("/api/v1/query", params, about=name, resend=resend)
         with self.endpoint.reading(reply):
             answer = reply.json()
             found = [await _attributed(each) for each in _series(answer)]

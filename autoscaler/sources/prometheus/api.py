@@ -74,7 +74,8 @@ class QueryApi:
 
     async def series_of_a_batch(self, query: Query, step: float) -> list[Labelled]:
         """A partial answer is an error here, since it does not say whose data is missing."""
-        reply = await self._send(query, step, "", _LARGEST_REPLY)
+        # If it fails, its queries get their one retry alone.
+        reply = await self._send(query, step, "", _LARGEST_REPLY, resend=False)
         with _expecting_a_result(reply):
             answer = _answer(reply)
             if missing := _missing(answer, _warnings(answer)):
@@ -98,7 +99,9 @@ class QueryApi:
                 self._warned.add(warning)
                 log.warning("Prometheus has a warning about a query", warning=warning)
 
-    async def _send(self, query: Query, step: float, name: str, largest: int) -> Reply:
+    async def _send(
+        self, query: Query, step: float, name: str, largest: int, *, resend: bool = True
+    ) -> Reply:
         if query.start == query.end:
             path, form = "/api/v1/query", {"time": f"{query.end:.3f}"}
         else:
@@ -109,8 +112,7 @@ class QueryApi:
             form = {"start": f"{start:.3f}", "end": f"{query.end:.3f}"}
             form["step"] = f"{step:.3f}".rstrip("0").rstrip(".")
         path, form["query"] = path + self._search, query.text
-        # A batch has no name. If it fails, its queries get their one retry alone.
-        request = partial(self.http.request, about=name, largest=largest, resend=bool(name))
+        request = partial(self.http.request, about=name, largest=largest, resend=resend)
         reply = await request("POST", path, self.budget, form=form, read_only=True)
         if reply.status in (405, 501):
             # Some proxies allow only GET.
