@@ -112,11 +112,11 @@ def a_failed_batch_is_not_retried(patch):
 
 
 def a_query_that_hangs_stays_in_batches(patch):
-    async def join(original, self, query, standing, gathering):
+    def join(original, self, query, standing, gathering):
         standing.speed, standing.sits_out = 0.25, 0
-        return await original(self, query, standing, gathering)
+        return original(self, query, standing, gathering)
 
-    wrap(patch, batching.Batcher, "_in_a_batch", join)
+    wrap(patch, batching.Batcher, "_join", join)
 
 
 def a_query_gets_its_neighbours_series(patch):

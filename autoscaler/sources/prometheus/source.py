@@ -122,7 +122,7 @@ def _newest(answer: Sequence[Labelled], end: float) -> Point | None:
     """None unless there is one series, which is complete and lasts to the end."""
     if len(answer) != 1 or answer[0].missing or not (pairs := answer[0].pairs):
         return None
-    newest = point_of(max(pairs))
+    newest = point_of(pairs[-1])
     return newest if end - newest.time <= 1 else None
 
 
