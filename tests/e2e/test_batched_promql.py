@@ -61,9 +61,9 @@ def sent(monkeypatch):
     """The text and step of each request."""
     found, send = [], QueryApi._send
 
-    async def recorded(self, query, step, *rest):
+    async def recorded(self, query, step, *rest, **keys):
         found.append((query.text, step))
-        return await send(self, query, step, *rest)
+        return await send(self, query, step, *rest, **keys)
 
     monkeypatch.setattr(QueryApi, "_send", recorded)
     return found
@@ -128,6 +128,12 @@ async def test_generated_queries_have_the_same_answer_together_as_alone(connect)
                 answer = points(await sender.alone(query))
             except PluginError:
                 counts["failed alone"] += 1
+                # A new query can join a batch before it has been tried alone.
+                if sender.seat(query):
+                    counts["failed together"] += 1
+                    with contextlib.suppress(PluginError):
+                        found = await sender.together([query, evolve(query, text="vector(1)")])
+                        wrong.append((seed, "fails alone", query.text, str(found)[:150], ""))
                 continue
             if sender.seat(query) is None:
                 counts["sent alone"] += 1

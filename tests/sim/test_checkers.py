@@ -70,7 +70,7 @@ def an_error_ends_the_process(patch):
         raise error
 
     patch.setattr(supervisor.SourceFeed, "failed", fail)
-    patch.setattr(bugs, "_log_caught", lambda errors: fail(None, errors))
+    patch.setattr(bugs, "log_caught", lambda errors: fail(None, errors))
 
 
 def the_watch_gives_up(patch):
