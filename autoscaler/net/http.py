@@ -225,7 +225,7 @@ async def _with_its_json(reply: Reply, largest: int) -> Reply:
 
 
 async def json_list(reply: Reply, convert: Callable[[Any], T]) -> list[T]:
-    """For a reply that was not decoded. It takes a third of the memory of decoding it first."""
+    """For a reply that was not decoded. It takes less memory than decoding it whole."""
     try:
         return await time_slices.decode_list(_text_of(reply, MAX_REPLY_BYTES), convert)
     except (ValueError, RecursionError):

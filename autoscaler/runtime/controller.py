@@ -56,7 +56,7 @@ class PolicyRun:
         `what` names it in the debug dump.
         """
         meter, policy_id, waits = self.runtime.meter, self.policy.id, self.state.waits
-        # Not `waiting_for`, which would cost each tick a twentieth more.
+        # Not `waiting_for`, whose generator would cost every step of every tick.
         waits.append(wait := (what, began := trio.current_time()))
         try:
             result = await bounded(seconds, call)
