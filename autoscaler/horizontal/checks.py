@@ -155,8 +155,7 @@ class _QueryCalls:
             target=self.policy.target_config,
             newest_only=self.shared.newest_only,
         )
-        ask = self.run.plugins.sources[check.source].query
-        answer = await (self._in_turn(ask, query) if self.slots else ask(query))
+        answer = await self._in_turn(self.run.plugins.sources[check.source].query, query)
         found = readings.read(answer, state.progress, end, self.now)
         state.progress = found.progress
         return found

@@ -87,7 +87,10 @@ class _Standing:
     """How many more times it goes alone."""
     answered_at: float = -math.inf
     """When a request for it last came to an end, well or not."""
-    is_new: bool = True
+
+    @property
+    def is_new(self) -> bool:
+        return self.answered_at == -math.inf
 
 
 class _Lane(NamedTuple):
@@ -187,7 +190,6 @@ class Batcher(Generic[A]):
             if standing.is_new:
                 self._memory.note_new(speed)
             standing.speed, standing.answered_at = speed, trio.current_time()
-            standing.is_new = False
 
     def _join(
         self, query: Query, standing: _Standing, gathering: Gathering
@@ -271,7 +273,7 @@ class Batcher(Generic[A]):
         speed = None if is_untimed else min(lane.speed, _speed(took))
         for standing, answer in zip(batch.standings, batch.answers or [None] * size, strict=True):
             if answer is not None:
-                standing.answered_at, standing.is_new = now, False
+                standing.answered_at = now
             if has_failed or answer is None:
                 is_sound = False
                 self._strike(standing, was_answered=has_failed and bool(batch.answers))

@@ -119,8 +119,7 @@ class Metrics:
         self._by_policy.pop(policy_id, None)
 
     def _add(self, kind: MetricKind, name: str, labels: Mapping[str, str], value: float) -> None:
-        known = self._by_policy[labels.get("policy_id", "")].get((name, *labels.values()))
-        series = known or self._series(kind, name, labels)
+        series = self._series(kind, name, labels)
         series.add(value, self.now())
         for queue in self.queues:
             queue.append((series, value))
