@@ -1,5 +1,6 @@
 """When a policy's next tick is due, and whether its last one got done. On trio's clock."""
 
+import functools
 import hashlib
 import math
 
@@ -13,8 +14,8 @@ _STARVED_AFTER = 30.0
 # saves about a third of their CPU.
 _SLOT = 1 / 8
 # Only queries that are due together can share a request, so a fleet's ticks fall on wider slots.
-_WIDE_SLOTS = (1, 1 / 2, 1 / 4)
-_FEWEST_TO_WIDEN, _MOST_IN_A_WIDE_SLOT = 30, 100
+_WIDE_SLOTS = (2.5, 1, 1 / 2, 1 / 4)
+_FEWEST_TO_WIDEN, _MOST_IN_A_WIDE_SLOT, _FEWEST_SLOTS = 30, 250, 4
 
 
 @define
@@ -44,14 +45,9 @@ class Ticks:
         return cls(interval, slot if slot >= now else slot + _SLOT)
 
     def gather(self, policies: int) -> None:
-        """Move the phase on to the widest slot that suits an agent with so many policies."""
-        if policies < _FEWEST_TO_WIDEN:
-            return
-        widest = self.interval * min(_MOST_IN_A_WIDE_SLOT / policies, 0.1)
-        for slot in _WIDE_SLOTS:
-            if slot <= widest and self.interval % slot == 0:
-                self.due = math.ceil((self.due - _SLOT / 2) / slot) * slot + _SLOT / 2
-                return
+        """Move the phase back to the start of its slot, so that no tick is put off."""
+        if slot := _wide_slot(self.interval, policies):
+            self.due -= (self.due - _SLOT / 2) % slot
 
     def resume(self, policy_id: str, interval: float) -> None:
         """Carry on under a new task, and perhaps a new interval."""
@@ -84,3 +80,12 @@ class Ticks:
 
     def settle(self) -> None:
         self._owed_since, self._cut_short = None, 0
+
+
+@functools.lru_cache(maxsize=64)
+def _wide_slot(interval: float, policies: int) -> float | None:
+    """The widest that suits an agent with so many policies."""
+    if policies < _FEWEST_TO_WIDEN:
+        return None
+    widest = interval / max(policies / _MOST_IN_A_WIDE_SLOT, _FEWEST_SLOTS)
+    return next((each for each in _WIDE_SLOTS if each <= widest and interval % each == 0), None)

@@ -74,6 +74,8 @@ class Gathering:
     """How long the first of a batch waits."""
     fewest_queries: int
     """While the source has fewer than this, none waits."""
+    fewest_for_new_ones: int = 0
+    """While it has fewer than this, a new one goes alone, and so has all of its time."""
 
 
 @define(weakref_slot=False)
@@ -199,7 +201,10 @@ class Batcher(Generic[A]):
             standing.sits_out -= 1
             return None
         lane = self._memory.lane_of(standing)
-        if lane is None or len(self._memory.standings) < gathering.fewest_queries:
+        if lane is None:
+            return None
+        fewest = gathering.fewest_for_new_ones if lane.is_new else gathering.fewest_queries
+        if len(self._memory.standings) < fewest:
             return None
         left = (deadline := trio.current_effective_deadline()) - trio.current_time()
         if left < gathering.seconds + lane.speed + _ABANDONED_AFTER + 1.25 * lane.speed:

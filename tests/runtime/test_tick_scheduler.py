@@ -150,14 +150,24 @@ async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_cl
 
 @pytest.mark.parametrize(
     ("policies", "interval", "slots"),
-    [(29, 10, 80), (30, 10, 10), (1000, 10, 10), (1001, 10, 20), (4001, 10, 80), (100, 2.5, 10)],
+    [
+        (29, 10, 80),
+        (30, 10, 4),
+        (1000, 10, 4),
+        (1001, 10, 10),
+        (10_000, 10, 40),
+        (10_001, 10, 80),
+        (100, 60, 24),
+        (100, 12, 12),
+        (100, 2.5, 5),
+    ],
 )
 async def test_a_fleets_ticks_gather_in_wider_slots(autojump_clock, policies, interval, slots):
     every = [Ticks.first(str(number), interval) for number in range(1000)]
     for ticks in every:
         before = ticks.due
         ticks.gather(policies)
-        assert 0 <= ticks.due - before < 1
+        assert 0 <= before - ticks.due < min(interval / 4, 2.5)
         moved = ticks.due
         ticks.gather(policies)
         assert ticks.due == moved

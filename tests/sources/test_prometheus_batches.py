@@ -99,3 +99,10 @@ async def test_a_batch_fits_victoriametrics(world, batches):
     sent = await tick(world, prometheus_source(world), texts, times=5)
     assert len(sent) == 3
     assert max(len(each.encode()) for each in sent) <= MOST_BYTES
+
+
+@pytest.mark.parametrize(("known", "requests"), [(900, 12), (1000, 3)])
+async def test_new_queries_go_together_only_in_a_large_fleet(world, batches, known, requests):
+    source = prometheus_source(world)
+    await tick(world, source, [f"x{number} + 0" for number in range(known)])
+    assert len(await tick(world, source)) == requests

@@ -18,8 +18,8 @@ from autoscaler.sources.prometheus.settings import parse
 from autoscaler.text.truncation import cut
 
 # Long enough for the policies of one tick that must first read their job. A few queries would
-# seldom meet, and cost the server little.
-_GATHERING = Gathering(seconds=0.02, fewest_queries=10)
+# seldom meet, and cost the server little. Nor does a request for each of a thousand delay a start.
+_GATHERING = Gathering(seconds=0.02, fewest_queries=10, fewest_for_new_ones=1000)
 _OWN_PARAMETERS = ("query", "time", "start", "end", "step")
 # VictoriaMetrics moves a range of 50 points or more to a multiple of its step.
 _LONGEST_SPARSE = 48 * SPARSE_STEP
