@@ -1,65 +1,34 @@
-"""Runs a policy's checks side by side: each is a query, then a strategy, under deadlines."""
+"""Runs a policy's checks side by side, with one query for those that can share it."""
 
-import copy
-import math
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
-from typing import TypeVar, TypeVarTuple
+from collections.abc import Awaitable, Sequence
 
 import trio
-from attrs import define, field, frozen
+from attrs import field, frozen
 
-from autoscaler.decide import freshness, readings, votes
+from autoscaler.decide import freshness
 from autoscaler.decide.history import History
 from autoscaler.decide.policy import Check, Policy
-from autoscaler.decide.readings import NoData, Reading, Uses
-from autoscaler.decide.votes import Ballot, Failure
-from autoscaler.horizontal.adaptive_warm_up import learning_of
+from autoscaler.decide.readings import Uses
+from autoscaler.decide.votes import Ballot
+from autoscaler.horizontal.query_calls import QueryCalls, SharedQuery
 from autoscaler.horizontal.state import CountState, QueryKey, QueryState
-from autoscaler.horizontal.voting import Answer, ballot_of, strategy_input
-from autoscaler.runtime.context import LearningStrategy, count_failure
 from autoscaler.runtime.controller import PolicyRun
 from autoscaler.sdk import (
-    Direction,
-    PluginError,
-    Point,
-    Proposal,
-    Query,
-    Series,
     Status,
-    StrategyInput,
 )
-from autoscaler.sdk._plugins import LOOKBACK, RepeatsSamples
-from autoscaler.tasks.deadline import Failed, bounded
-
-T = TypeVar("T")
-Given = TypeVarTuple("Given")
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
-# A built-in strategy never waits, and a hundred checks may each go through the same points.
-_POINTS_WORTH_A_YIELD = 500
-# The longest range in a query that is followed back to its samples, and the lookback before it.
-_LONGEST_REPEAT = freshness.LONGEST_WAIT + LOOKBACK
 
 
-@frozen
-class _SharedQuery:
-    """The checks that share one query, each with the points that its strategy looks at."""
-
-    checks: Sequence[tuple[Check, Uses]]
-    newest_only: bool
-    state: QueryState
-
-
-def _by_query(run: PolicyRun, checks: Sequence[Check]) -> Sequence[_SharedQuery]:
+def _by_query(run: PolicyRun, checks: Sequence[Check]) -> Sequence[SharedQuery]:
     grouped: dict[QueryKey, list[tuple[Check, Uses]]] = {}
     for check in checks:
         uses = run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
         grouped.setdefault(QueryKey.of(check), []).append((check, uses))
     states = run.state.of(CountState).queries
     return tuple(
-        _SharedQuery(
+        SharedQuery(
             checks=tuple(sharing),
             newest_only=all(uses in (Uses.NONE, Uses.NEWEST) for _, uses in sharing),
             state=states.get(key) or states.setdefault(key, QueryState()),
@@ -73,11 +42,11 @@ class Checks:
     """One version of a policy's checks."""
 
     run: PolicyRun
-    _always: Sequence[_SharedQuery] | None = field(init=False)
+    _always: Sequence[SharedQuery] | None = field(init=False)
     """All of them, unless a schedule says which are active."""
 
     @_always.default
-    def _unless_scheduled(self) -> Sequence[_SharedQuery] | None:
+    def _unless_scheduled(self) -> Sequence[SharedQuery] | None:
         policy = self.run.policy
         # A task is advised on at any time. Its target holds a resize to the schedule.
         is_scheduled = not policy.resource and any(each.schedule for each in policy.checks)
@@ -96,18 +65,18 @@ class Checks:
             queries = _by_query(self.run, active)
         changed = freshness.last_change(history, status)
         if len(queries) == 1:
-            return _QueryCalls(self.run, policy, queries[0], now).vote(status, changed)
+            return QueryCalls(self.run, policy, queries[0], now).vote(status, changed)
         slots = trio.Semaphore(_QUERIES_AT_ONCE) if len(queries) > _QUERIES_AT_ONCE else None
-        calls = [_QueryCalls(self.run, policy, each, now, slots) for each in queries]
+        calls = [QueryCalls(self.run, policy, each, now, slots) for each in queries]
         return _side_by_side(calls, active, status, changed)
 
 
 async def _side_by_side(
-    calls: Sequence["_QueryCalls"], order: Sequence[Check], status: Status, changed: float
+    calls: Sequence[QueryCalls], order: Sequence[Check], status: Status, changed: float
 ) -> list[Ballot]:
     ballots: dict[int, Ballot] = {}
 
-    async def vote(one: _QueryCalls) -> None:
+    async def vote(one: QueryCalls) -> None:
         checks = (id(check) for check, _ in one.shared.checks)
         ballots.update(zip(checks, await one.vote(status, changed), strict=True))
 
@@ -115,112 +84,3 @@ async def _side_by_side(
         for each in calls:
             nursery.start_soon(vote, each, name="check")
     return [ballots[id(check)] for check in order]
-
-
-@define
-class _QueryCalls:
-    """One evaluation's calls for one query, and for the strategies of the checks that share it."""
-
-    run: PolicyRun
-    policy: Policy
-    shared: _SharedQuery
-    now: float
-    slots: trio.Semaphore | None = None
-    _query: Query | None = None
-    _deadline: float = 0.0
-    _repeats_end: float | None = None
-
-    async def vote(self, status: Status, changed: float) -> list[Ballot]:
-        first = self.shared.checks[0][0]
-        answer: Answer = None
-        if first.query is not None:
-            what, seconds = f'the query of check "{first.name}"', self.policy.deadline("query")
-            self._deadline = trio.current_time() + seconds
-            read = partial(self._read, first, first.query)
-            answer = await self.run.step("query", first.source, what, seconds, read)
-        ballots = []
-        for check, uses in self.shared.checks:
-            ballots.append(await ballot_of(check, uses, status, answer, self, changed, self.now))
-            if isinstance(answer, Reading) and len(answer.series.points) > _POINTS_WORTH_A_YIELD:
-                await trio.lowlevel.checkpoint()
-        return ballots
-
-    async def _read(self, check: Check, text: str) -> Reading | NoData:
-        end, state = self.now - check.offset, self.shared.state
-        query = self._query = Query(
-            text=text,
-            start=end - check.window,
-            end=end,
-            warmup=check.warmup,
-            target=self.policy.target_config,
-            newest_only=self.shared.newest_only,
-        )
-        answer = await self._in_turn(self.run.plugins.sources[check.source].query, query)
-        found = readings.read(answer, state.progress, end, self.now)
-        state.progress = found.progress
-        return found
-
-    async def run_strategy(self, check: Check, status: Status, series: Series | None) -> Ballot:
-        policy, uses = self.policy, self.run.plugins.uses.get(check.strategy, Uses.UNKNOWN)
-        try:
-            series = readings.finite(series, uses) if series else None
-        except PluginError as error:
-            count_failure(self.run.runtime.meter, policy.id, "query", Failed(str(error), error))
-            return Failure(check=check, reason=str(error))
-
-        async def call() -> Ballot:
-            plugins, given = self.run.plugins, strategy_input(check, status, series)
-            if learner := plugins.learning.get(check.strategy):
-                proposal = await self._learn_and_propose(learner, check, given, series)
-            else:
-                proposal = await plugins.strategies[check.strategy].run(given)
-            return votes.cast(policy, check, status, proposal, series)
-
-        what, seconds = f'the strategy of check "{check.name}"', policy.deadline("strategy")
-        ballot = await self.run.step("strategy", check.strategy, what, seconds, call)
-        if isinstance(ballot, Failed):
-            return Failure(check=check, reason=f'strategy "{check.strategy}": {ballot.reason}')
-        return ballot
-
-    async def without_repeats(self, points: Sequence[Point], changed: float) -> Sequence[Point]:
-        if self._repeats_end is None:
-            self._repeats_end = await self._repeats_until(changed)
-        return freshness.after(points, self._repeats_end)
-
-    async def _in_turn(self, call: Callable[[*Given], Awaitable[T]], *given: *Given) -> T:
-        if self.slots is None:
-            return await call(*given)
-        async with self.slots:
-            return await call(*given)
-
-    async def _learn_and_propose(
-        self, strategy: LearningStrategy, check: Check, given: StrategyInput, series: Series | None
-    ) -> Proposal:
-        learning = learning_of(self.policy, check, self.run.state.of(CountState).models)
-        # Incomplete data may grow the target, but must teach nothing.
-        model = copy.deepcopy(learning.model) if series and series.missing else learning.model
-        proposal = await strategy.run_with(given, model)
-        if learning.expects_history and proposal.direction is Direction.DOWN:
-            why = "it shrinks nothing while it reads the load's history"
-            return Proposal(direction=Direction.NONE, count=given.desired, reason=why)
-        return proposal
-
-    async def _repeats_until(self, changed: float) -> float:
-        """It asks only until the samples are new, and within what is left of the query's time."""
-        check, query, state = self.shared.checks[0][0], self._query, self.shared.state
-        source = self.run.plugins.sources[check.source]
-        if not (
-            query and self.now - changed < _LONGEST_REPEAT and isinstance(source, RepeatsSamples)
-        ):
-            return -math.inf
-        if state.repeated and state.repeated[0] == changed:
-            return state.repeated[1]
-        since = changed - check.offset
-        call = partial(self._in_turn, source.repeats_until, query, since)
-        with self.run.state.waiting_for(f'the times of the samples of check "{check.name}"'):
-            found = await bounded(max(self._deadline - trio.current_time(), 0), call)
-        if isinstance(found, Failed):
-            return since + LOOKBACK
-        if found < query.end:
-            state.repeated = (changed, found)
-        return found

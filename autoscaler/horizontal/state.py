@@ -44,7 +44,7 @@ class QueryKey(NamedTuple):
 
 @define
 class QueryState:
-    """What a query's earlier answers have shown. `checks.py` changes it."""
+    """What a query's earlier answers have shown. `query_calls.py` changes it."""
 
     progress: SeriesProgress | None = None
     repeated: tuple[float, float] | None = None
