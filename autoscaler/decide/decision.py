@@ -267,8 +267,8 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if limit := _pinned_limit(policy, status):
         way = Direction.between(count, limit.count)
         return evolve(limit, reason=f"scaling {way} because {limit.reason}")
-    asked = max((each.count for each in ballots if isinstance(each, Vote)), default=0)
-    if count < policy.min and asked <= policy.min:
+    cast = [each for each in ballots if isinstance(each, Vote)]
+    if count < policy.min and all(each.count <= policy.min for each in cast):
         what = "size" if policy.resource else "count"
         why = f"current {what} {count} is lower than policy min value of {policy.min}"
         if policy.raised_by and policy.raised_by.min == policy.min:
@@ -277,7 +277,7 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if count > policy.max_for(status):
         why = f"current count {count} is greater than policy max value of {policy.max}"
         return _Wanted(policy.max, f"scaling down because {why}")
-    chosen = _count_ballots(status, ballots)
+    chosen = _count_ballots(status, ballots, cast)
     grows = isinstance(chosen, _Wanted) and chosen.count > count
     # With nothing left to measure, no check may ever ask for more.
     if not grows and status.unusable >= count and (more := min(policy.min, policy.max - count)) > 0:
@@ -297,13 +297,13 @@ def _pinned_limit(policy: Policy, status: Status) -> _Wanted | None:
     return None
 
 
-def _count_ballots(status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:
+def _count_ballots(status: Status, ballots: Sequence[Ballot], cast: Sequence[Vote]) -> _Wanted | _Held:
     failures = [ballot for ballot in ballots if isinstance(ballot, Failure)]
     for failure in failures:
         if failure.check.on_error is OnError.FAIL:
             return _Held(Hold.FAILED_CHECK, _failed(failure))
 
-    finalists = votes.finalists([ballot for ballot in ballots if isinstance(ballot, Vote)])
+    finalists = votes.finalists(cast)
     winner = votes.best(finalists)
     if winner is None:
         if failures:
@@ -327,8 +327,8 @@ def _no_change(status: Status, winner: Vote, finalists: Sequence[Vote]) -> _Held
     if winner.direction is not Direction.NONE and status.running != status.desired:
         counts = f"{status.desired} are already desired while {status.running} run"
         return _Held(Hold.CONVERGING, f"{name} votes {winner.direction}, but {counts}")
-    partial = (vote for vote in finalists if vote.missing and vote.direction is Direction.NONE)
-    if held := min(partial, key=lambda vote: vote.warming, default=None):
+    if partial := [vote for vote in finalists if vote.missing and vote.direction is Direction.NONE]:
+        held = min(partial, key=lambda vote: vote.warming)
         why = f'check "{held.check.name}" allows no shrink: {held.reason}'
         return _Held(Hold.WARMING_UP if held.warming else Hold.PARTIAL, why)
     if vetoed := votes.best([vote for vote in finalists if vote.count < status.desired]):

@@ -78,7 +78,7 @@ def read(
         # As when a deploy has changed a label, and the old series is still in the window.
         live = [each for each in found if not _is_overdue(each, end)]
         found = live or [max(found, key=lambda each: each.points[-1].time)]
-    partial = min(filter(_MISSING, answer), key=_WARMING, default=None)
+    partial = min(filter(_MISSING, answer), key=_WARMING) if any(map(_MISSING, answer)) else None
     if not found:
         return NoData(progress=known, partial=partial)
     if len(found) > 1:

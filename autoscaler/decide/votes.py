@@ -115,12 +115,14 @@ def _if_partial(vote: Vote, status: Status, series: Series | None) -> Ballot:
     return evolve(vote, missing=series.missing, warming=series.warming)
 
 
-def finalists(votes: Sequence[Vote]) -> list[Vote]:
+def finalists(votes: Sequence[Vote]) -> Sequence[Vote]:
     """The votes that count: within a group, "none" gives way to any other vote.
 
     A "none" for lack of data does so only under `ignore`, or missing data would shrink the target.
     One on partial data never does, nor does a fallback's, and no "none" gives way to a fallback.
     """
+    if len(votes) == 1:
+        return votes
     real = (vote for vote in votes if not vote.instead_of)
     moving = {vote.check.group for vote in real if vote.direction is not Direction.NONE} - {""}
     return [
@@ -136,4 +138,6 @@ def finalists(votes: Sequence[Vote]) -> list[Vote]:
 
 def best(votes: Sequence[Vote]) -> Vote | None:
     """Up beats none beats down; then the higher count; then the check written first."""
-    return max(votes, key=lambda vote: (_RANK[vote.direction], vote.count), default=None)
+    if len(votes) < 2:
+        return votes[0] if votes else None
+    return max(votes, key=lambda vote: (_RANK[vote.direction], vote.count))

@@ -17,8 +17,9 @@ from autoscaler.sdk._values import Restriction
 
 # A new agent has every job to look at, and its ticks need its CPU and Nomad's other connections.
 _AT_ONCE, _A_SECOND = 4, 32
-# Ticks come in bursts, so a look waits briefly for its turn. The rest are left to a later tick.
-_LONGEST_WAIT = 0.1
+# Ticks come in bursts, so the rate is saved up between them, and a look waits briefly for its
+# turn. The rest are left to a later tick.
+_SAVED_FOR, _LONGEST_WAIT = 2.5, 0.25
 _OLDEST = 30.0
 _FORGOTTEN_AFTER = 3600.0
 
@@ -78,7 +79,7 @@ class Restrictions:
             self._turns.release()
 
     async def _take_a_turn(self, now: float) -> bool:
-        if (earned_at := max(self._earned_at, now - 1) + 1 / _A_SECOND) > now:
+        if (earned_at := max(self._earned_at, now - _SAVED_FOR) + 1 / _A_SECOND) > now:
             return False
         self._earned_at, halfway = earned_at, (now + trio.current_effective_deadline()) / 2
         if self._turns.value:
