@@ -49,7 +49,7 @@ class ListedPolicy:
     """Whether that is why it is switched off. None until Nomad has said."""
 
 
-@define
+@define(weakref_slot=False)
 class _Entry:
     latest: PolicyDraft
     good: PolicyDraft | None = None

@@ -134,7 +134,7 @@ def from_json(data: object, place: Place, depth: int = 0) -> Value:
     return as_number(Decimal(repr(data)))
 
 
-@frozen
+@frozen(weakref_slot=False)
 class Packed:
     """An object that is kept as JSON, at a tenth of a Body's size."""
 

@@ -27,7 +27,7 @@ _POLICY_KEYS = (
 )
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, weakref_slot=False)
 class PolicyDraft:
     """A `scaling` block that has not been checked."""
 

@@ -13,7 +13,7 @@ _MOST_CONSIDERED = 1000
 _MOST_COMPARED = 10
 
 
-@frozen(order=True)
+@frozen(order=True, weakref_slot=False)
 class Place:
     """A position in the input, for a message."""
 

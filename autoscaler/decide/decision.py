@@ -55,7 +55,7 @@ HELD_BY_A_PIN = (Hold.STEADY, Hold.CONVERGING, Hold.BOUNDS, Hold.SCHEDULE)
 """Under a pin these show as `pinned`. The others say more."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, weakref_slot=False)
 class Decision:
     """The result of one evaluation, with its reasons: either an `action` or a `hold`."""
 
@@ -297,7 +297,9 @@ def _pinned_limit(policy: Policy, status: Status) -> _Wanted | None:
     return None
 
 
-def _count_ballots(status: Status, ballots: Sequence[Ballot], cast: Sequence[Vote]) -> _Wanted | _Held:
+def _count_ballots(
+    status: Status, ballots: Sequence[Ballot], cast: Sequence[Vote]
+) -> _Wanted | _Held:
     failures = [ballot for ballot in ballots if isinstance(ballot, Failure)]
     for failure in failures:
         if failure.check.on_error is OnError.FAIL:

@@ -33,7 +33,7 @@ class Write:
         )
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, weakref_slot=False)
 class History:
     """What a policy's decisions need to know of its past writes and statuses."""
 

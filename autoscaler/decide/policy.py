@@ -70,7 +70,7 @@ class ScheduledMin:
     min: int
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, weakref_slot=False)
 class Policy:
     """How to size one target: its limits and its checks."""
 

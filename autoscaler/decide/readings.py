@@ -37,7 +37,7 @@ class Uses(enum.Enum):
     """A plugin's, which is given them all."""
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, weakref_slot=False)
 class SeriesProgress:
     """A series' newest point, and when we saw it move. It does not trust the source's clock."""
 

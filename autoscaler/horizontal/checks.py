@@ -37,7 +37,7 @@ def _by_query(run: PolicyRun, checks: Sequence[Check]) -> Sequence[SharedQuery]:
     )
 
 
-@frozen
+@frozen(weakref_slot=False)
 class Checks:
     """One version of a policy's checks."""
 

@@ -42,7 +42,7 @@ class QueryKey(NamedTuple):
         return cls(check.source, check.query, check.window, check.offset, check.warmup)
 
 
-@define
+@define(weakref_slot=False)
 class QueryState:
     """What a query's earlier answers have shown. `query_calls.py` changes it."""
 
@@ -51,7 +51,7 @@ class QueryState:
     """A change of the count, and until when the source repeated samples from before it."""
 
 
-@define
+@define(weakref_slot=False)
 class EvaluationState:
     """The latest decisions. `evaluation.py` changes it."""
 
@@ -100,7 +100,7 @@ class Blockage:
     """The ID that the target last gave for what is in the way, and when it first did."""
 
 
-@define
+@define(weakref_slot=False)
 class ActionState:
     """How the latest action is faring. `action.py` changes it."""
 

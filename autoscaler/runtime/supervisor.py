@@ -44,7 +44,8 @@ class Supervisor:
         lambda self: TickScheduler(self.nursery, self.runtime.store.conditions), takes_self=True
     )
     _running: dict[str, _Running] = field(factory=dict)
-    _by_target: dict[str, dict[str, Policy]] = field(factory=dict)
+    _by_target: dict[str, list[str]] = field(factory=dict)
+    """The IDs of the policies that write to each."""
 
     def states(self) -> list[PolicyState]:
         """Those that this agent holds the lease for, even if a reload has yet to restart them."""
@@ -154,21 +155,21 @@ class Supervisor:
     def _note_target(self, policy: Policy, state: PolicyState) -> None:
         if policy.dry_run:
             return
-        sharing = self._by_target.setdefault(state.target, {})
-        rival = next(iter(sharing.values()), None)
-        if rival and not state.warned_of_overlap:
+        sharing = self._by_target.setdefault(state.target, [])
+        if sharing and not state.warned_of_overlap:
+            rival = self._running[sharing[0]].state
             message = "another policy has the same target; they act in turn and may fight"
-            log.warning(message, other=rival.name, target=state.target)
-            for each in (policy, rival):
-                self.runtime.store.states[each.id].warned_of_overlap = True
-        sharing[policy.id] = policy
+            log.warning(message, other=rival.policy.name, target=state.target)
+            state.warned_of_overlap = rival.warned_of_overlap = True
+        sharing.append(policy.id)
 
     def _stop(self, policy_id: str) -> None:
         if running := self._running.pop(policy_id, None):
             running.scope.cancel()
-            sharing = self._by_target.get(running.state.target, {})
-            if sharing.pop(policy_id, None) and not sharing:
-                del self._by_target[running.state.target]
+            if policy_id in (sharing := self._by_target.get(running.state.target, [])):
+                sharing.remove(policy_id)
+                if not sharing:
+                    del self._by_target[running.state.target]
 
     def _remove(self, policy_id: str) -> None:
         self._stop(policy_id)

@@ -5,6 +5,7 @@ deadline runs. Nothing is held during an evaluation, so one that hangs keeps no 
 """
 
 import contextvars
+from collections.abc import Callable
 
 import trio
 from attrs import define, field
@@ -31,9 +32,10 @@ class Sleeper:
     def is_asleep(self) -> bool:
         return self._task is not None
 
-    async def sleep(self) -> None:
+    def lie_down(self) -> Callable[[object], trio.lowlevel.Abort]:
+        """Pass the result to `wait_task_rescheduled` at once."""
         self._task = trio.lowlevel.current_task()
-        await trio.lowlevel.wait_task_rescheduled(self._abort)
+        return self._abort
 
     def wake(self) -> None:
         """Does nothing unless a task is asleep."""
@@ -70,7 +72,7 @@ class TickScheduler:
             # By task, since the old one may also leave after the new one has come.
             sleepers[task := trio.lowlevel.current_task()] = sleeper
             try:
-                await sleeper.sleep()
+                await trio.lowlevel.wait_task_rescheduled(sleeper.lie_down())
             finally:
                 del sleepers[task]
             return
@@ -79,7 +81,7 @@ class TickScheduler:
         asked = trio.current_time()
         try:
             with trio.move_on_at(due):
-                await sleeper.sleep()
+                await trio.lowlevel.wait_task_rescheduled(sleeper.lie_down())
         finally:
             self._alone.discard(due)
         self._context.run(self._note_waking, due, asked)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 _LEAST_LEASE_LEFT = 1.0
 
 
-@define
+@define(weakref_slot=False)
 class Pace:
     """Whether a policy's turns are slow, as when its scale call or the read before it hangs."""
 

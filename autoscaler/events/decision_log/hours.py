@@ -18,7 +18,7 @@ _BLOCKED = ("blocked", "release-failed", "scale-failed")
 _FAILING = ("failed-check", "no-status")
 
 
-@define
+@define(weakref_slot=False)
 class HourCounter:
     """One policy's. Whatever was last seen is taken to hold until the next evaluation."""
 

@@ -48,9 +48,9 @@ class RecentPast:
     _times: "array[float]" = field(factory=lambda: array("d"))
     _values: "array[float]" = field(factory=lambda: array("f"))
     """For each time: desired, running, wanted, and a metric for each of `checks`. NaN is a gap."""
-    _actions: list[RecentEntry] = field(factory=list)
+    _actions: tuple[RecentEntry, ...] = ()
     # Apart, so that a hold that flaps pushes out no action.
-    _holds: list[RecentEntry] = field(factory=list)
+    _holds: tuple[RecentEntry, ...] = ()
     _state: str | None = None
     _room: int = _FEWEST
     _charted: tuple[Check, ...] = ()
@@ -73,10 +73,8 @@ class RecentPast:
 
     def hold(self, time: float, state: str | None, reason: str) -> None:
         if state != self._state and state not in _NOT_NEWS:
-            self._holds.append(
-                RecentEntry(time=time, kind=EntryKind.HELD, state=state, reason=reason)
-            )
-            del self._holds[: -max(self._room // 24, 5)]
+            entry = RecentEntry(time=time, kind=EntryKind.HELD, state=state, reason=reason)
+            self._holds = (*self._holds, entry)[-max(self._room // 24, 5) :]
         self._state = state
 
     def note(self, entry: RecentEntry) -> None:
@@ -85,8 +83,7 @@ class RecentPast:
         if not (
             last and entry.kind is last.kind is EntryKind.FAILED and entry.reason == last.reason
         ):
-            self._actions.append(entry)
-            del self._actions[: -max(self._room // 12, 10)]
+            self._actions = (*self._actions, entry)[-max(self._room // 12, 10) :]
         self._state = None
 
     def compare(self, outcome: str) -> None:

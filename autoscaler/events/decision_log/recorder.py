@@ -31,7 +31,7 @@ _LONGEST_TEXT = 1000
 _AT_REST = (Hold.STEADY, Hold.CONVERGING)
 
 
-@define
+@define(weakref_slot=False)
 class _Track:
     """What the log last said of a policy."""
 
