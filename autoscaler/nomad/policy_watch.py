@@ -49,6 +49,9 @@ class WatchFeed(PolicyFeed, Protocol):
     def unreadable(self, cause: str, /) -> None:
         """One policy cannot be fetched, though others can. An empty cause ends that."""
 
+    def waited(self, policy_id: str, seconds: float, /) -> None:
+        """It was this long in the queue, which counts toward its first tick if it is new."""
+
 
 @define
 class NomadPolicies:
@@ -62,6 +65,8 @@ class NomadPolicies:
     chance: random.Random
     _queue: OrderedDict[str, PolicyStub] = field(factory=OrderedDict)
     """To be fetched. Those that are known to have changed are at the front."""
+    _queued_since: float = 0.0
+    """When the queue was last empty."""
     _fetching: dict[str, PolicyStub] = field(factory=dict)
     _idle: trio.lowlevel.ParkingLot = field(factory=trio.lowlevel.ParkingLot)
     _failed: trio.Event = field(factory=trio.Event)
@@ -237,6 +242,8 @@ class NomadPolicies:
                 self._enqueue(stub, first=changed and stub.id not in self._queue)
 
     def _enqueue(self, stub: PolicyStub, *, first: bool) -> None:
+        if not self._queue:
+            self._queued_since = trio.current_time()
         self._queue[stub.id] = stub
         if first:
             self._queue.move_to_end(stub.id, last=False)
@@ -245,7 +252,10 @@ class NomadPolicies:
     async def _fetch_forever(self) -> None:
         while True:
             if self._queue:
-                await self._fetch(self._queue.popitem(last=False)[1])
+                policy_id, stub = self._queue.popitem(last=False)
+                waited = trio.current_time() - self._queued_since
+                await self._fetch(stub)
+                self.feed.waited(policy_id, waited)
             else:
                 await self._idle.park()
 

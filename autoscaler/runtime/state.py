@@ -38,6 +38,8 @@ class PolicyState:
     term: object = None
     """The lease that it last ran under."""
     term_began: float = 0.0
+    waited: float = 0.0
+    """For how long it waited to be loaded, until its first term begins."""
     warned_of_overlap: bool = False
     conditions: Conditions = field(factory=Conditions)
     waits: list[tuple[str, float]] = field(factory=list)
@@ -80,7 +82,8 @@ class PolicyState:
     def begin_term(self, lease: object, now: float, *, shared: bool) -> None:
         """Another agent may have acted since the last, and the target's status will tell."""
         self.term, self.term_began, self.last_success, self.wanted = lease, now, now, None
-        self.ticks = Ticks.first(self.policy.id, self.policy.interval, now if shared else 0)
+        policy, waited, self.waited = self.policy, self.waited, 0.0
+        self.ticks = Ticks.first(policy.id, policy.interval, now if shared else None, waited)
         for own in self._own.values():
             own.begin_term()
 

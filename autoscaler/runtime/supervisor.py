@@ -204,6 +204,13 @@ class SourceFeed:
     def retain(self, policy_ids: Collection[str]) -> None:
         self._supervisor.retain(self._origin, policy_ids)
 
+    def waited(self, policy_id: str, seconds: float) -> None:
+        runtime = self._supervisor.runtime
+        state = runtime.store.states.get(policy_id)
+        # Or a standby would one day begin all of its policies at once.
+        if state and state.term is None and runtime.leases.holds(state.shard):
+            state.waited = seconds
+
     def due(self, policy_id: str) -> float:
         state = self._supervisor.runtime.store.states.get(policy_id)
         return state.ticks.due if state and not state.ticks.owed else -math.inf

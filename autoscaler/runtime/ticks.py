@@ -33,16 +33,19 @@ class Ticks:
     sleeper: Sleeper = field(factory=Sleeper, eq=False)
 
     @classmethod
-    def first(cls, policy_id: str, interval: float, wall: float = 0.0) -> "Ticks":
+    def first(
+        cls, policy_id: str, interval: float, wall: float | None = None, waited: float = 0.0
+    ) -> "Ticks":
         """The phase comes from the ID, which spreads the policies over their interval.
 
         Given the wall clock, every agent finds the same one, so a handover costs no tick.
+        The time that the policy has `waited` to be loaded counts, so it may be due already.
         """
         phase = int.from_bytes(hashlib.sha256(policy_id.encode()).digest()[:4]) / 2**32
-        now = trio.current_time()
+        start, offset = trio.current_time() - waited, 0 if wall is None else wall - waited
         # A slot's middle, so that in a simulation no tick ties with an event at a round time.
-        slot = ((now + (interval * phase - wall) % interval) // _SLOT + 0.5) * _SLOT
-        return cls(interval, slot if slot >= now else slot + _SLOT)
+        slot = ((start + (interval * phase - offset) % interval) // _SLOT + 0.5) * _SLOT
+        return cls(interval, slot if slot >= start else slot + _SLOT)
 
     def gather(self, policies: int) -> None:
         """Move the phase back to the start of its slot, so that no tick is put off."""

@@ -14,6 +14,8 @@ from tests.bench.timing import Lateness, quantile
 _START_PATIENCE = 150
 # So that steady work has its share of what an agent does only every minute or so.
 _STEADY_AFTER = 55
+# A large fleet's start leaves a backlog of ticks.
+_CATCHING_UP = 3 * fleet.INTERVAL
 _SCRAPE, _SCRAPE_EVERY = "/v1/metrics?format=prometheus", 10
 # What the dashboard's first page asks for, and how often.
 _DASHBOARD, _DASHBOARD_EVERY = "/v1/policies?q=&severity=&offset=0&limit=50", 2
@@ -53,7 +55,7 @@ class Run:
         figures = {"healthy_s": self.agent.wait_until_healthy()}
         with repeating(5, self._sample):
             self._wait_until_all_evaluated()
-            self._pass(max(self.agent.started + _STEADY_AFTER - time.time(), fleet.INTERVAL))
+            self._pass(max(self.agent.started + _STEADY_AFTER - time.time(), _CATCHING_UP))
             before, steady, after = self._counters(), self._pass(steady_seconds), self._counters()
             figures["steady_rss_mb"] = self.agent.rss() / MB
             with self.being_watched():

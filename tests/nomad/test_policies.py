@@ -1,7 +1,7 @@
 import pytest
 import trio
 
-from tests.support.wire import answer, hang, refuse
+from tests.support.wire import answer, delay, hang, refuse
 from tests.support.world import is_list, policy
 
 
@@ -100,3 +100,34 @@ async def test_an_edit_that_lands_on_a_known_index_during_an_outage_is_found(wor
     heal()
     await trio.sleep(120)
     assert job.desired == 4
+
+
+def is_fetch(request):
+    return request.path.startswith("/v1/scaling/policy/")
+
+
+async def test_time_in_the_queue_counts_toward_the_first_evaluation(world):
+    world.metrics["load"] = 1
+    jobs = [world.nomad.register(f"job{number}", policy("load")) for number in range(80)]
+    world.wire.inject(delay(1), is_fetch)
+    await world.start()
+    await trio.sleep(20.5)
+    assert all(world.evaluations(job) for job in jobs)
+    before = [world.evaluations(job) for job in jobs]
+    await trio.sleep(60)
+    assert {world.evaluations(job) - n for job, n in zip(jobs, before, strict=True)} == {6}
+
+
+async def test_a_standby_that_loaded_slowly_spreads_its_first_evaluations(world):
+    world.metrics["load"] = 1
+    jobs = [world.nomad.register(f"job{number}", policy("load")) for number in range(80)]
+    world.wire.inject(delay(1), is_fetch)
+    undo = world.wire.inject(refuse, lambda request: "/lock" in request.path)
+    await world.start("high_availability { enabled = true }")
+    await trio.sleep(30)
+    undo()
+    for _ in range(600):
+        await trio.sleep(0.5)
+        if begun := sum(map(world.evaluations, jobs)):
+            break
+    assert 0 < begun < len(jobs) * 0.7
