@@ -53,6 +53,7 @@ class _Loop:
                 continue
             ticks.begin()
             decision = await actor.evaluator.evaluate()
+            ticks.evaluated()
             if decision.action is None:
                 actor.rest(decision)
             elif not self._acting:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+from typing import NamedTuple
 
 import trio
 from attrs import define, field
@@ -15,7 +16,20 @@ _STARVED_AFTER = 30.0
 _SLOT = 1 / 8
 # Only queries that are due together can share a request, so a fleet's ticks fall on wider slots.
 _WIDE_SLOTS = (2.5, 1, 1 / 2, 1 / 4)
-_FEWEST_TO_WIDEN, _MOST_IN_A_WIDE_SLOT, _FEWEST_SLOTS = 30, 250, 4
+_FEWEST_TO_WIDEN = 30
+_QUICK, _QUICK_IN_A_ROW = 0.25, 3
+
+
+class _Crowding(NamedTuple):
+    """How closely ticks may gather."""
+
+    widest_slot: float
+    most_in_a_slot: int
+    fewest_slots: int
+
+
+# An evaluation that waits holds a connection or a turn, and too many at once would be shed.
+_IF_SLOW, _IF_QUICK = _Crowding(1, 100, 10), _Crowding(2.5, 250, 4)
 
 
 @define
@@ -26,6 +40,9 @@ class Ticks:
     due: float
     _owed_since: float | None = None
     _cut_short: int = 0
+    _early: float = 0.0
+    """How far `due` lies before the policy's own phase."""
+    _quick_in_a_row: int = 0
     began: float = -math.inf
     """When the latest began."""
     woken: bool = False
@@ -48,14 +65,17 @@ class Ticks:
         return cls(interval, slot if slot >= start else slot + _SLOT)
 
     def gather(self, policies: int) -> None:
-        """Move the phase back to the start of its slot, so that no tick is put off."""
-        if slot := _wide_slot(self.interval, policies):
-            self.due -= (self.due - _SLOT / 2) % slot
+        """Fall due at the start of the slot that holds the policy's own phase."""
+        crowding = _IF_QUICK if self._quick_in_a_row >= _QUICK_IN_A_ROW else _IF_SLOW
+        own, slot = self.due + self._early, _slot_for(self.interval, policies, crowding)
+        self._early = (own - _SLOT / 2) % slot if slot else 0.0
+        self.due = own - self._early
 
     def resume(self, policy_id: str, interval: float) -> None:
         """Carry on under a new task, and perhaps a new interval."""
         if interval != self.interval:
-            self.interval, self.due = interval, min(self.due, self.first(policy_id, interval).due)
+            self.interval, self._early = interval, 0.0
+            self.due = min(self.due, self.first(policy_id, interval).due)
         self._cut_short += self.owed
 
     @property
@@ -74,21 +94,30 @@ class Ticks:
         self.sleeper.wake()
 
     def begin(self) -> None:
-        self.began = now = trio.current_time()
+        is_first, now = self.began == -math.inf, trio.current_time()
+        self.began = now
         if self._owed_since is None:
             self._owed_since = now
         if self.due <= now:
             # Keep the phase, and skip the ticks that an overrun has missed.
             self.due += (math.floor((now - self.due) / self.interval) + 1) * self.interval
+            # A policy that was slow to load begins at any point of its interval.
+            if is_first and self.due - now < self.interval / 2:
+                self.due += self.interval
+
+    def evaluated(self) -> None:
+        is_quick = trio.current_time() - self.began < _QUICK
+        self._quick_in_a_row = min(self._quick_in_a_row + 1, _QUICK_IN_A_ROW) if is_quick else 0
 
     def settle(self) -> None:
         self._owed_since, self._cut_short = None, 0
 
 
 @functools.lru_cache(maxsize=64)
-def _wide_slot(interval: float, policies: int) -> float | None:
+def _slot_for(interval: float, policies: int, crowding: _Crowding) -> float | None:
     """The widest that suits an agent with so many policies."""
     if policies < _FEWEST_TO_WIDEN:
         return None
-    widest = interval / max(policies / _MOST_IN_A_WIDE_SLOT, _FEWEST_SLOTS)
+    slots = max(policies / crowding.most_in_a_slot, crowding.fewest_slots)
+    widest = min(interval / slots, crowding.widest_slot)
     return next((each for each in _WIDE_SLOTS if each <= widest and interval % each == 0), None)

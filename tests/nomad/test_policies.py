@@ -113,6 +113,7 @@ async def test_time_in_the_queue_counts_toward_the_first_evaluation(world):
     await world.start()
     await trio.sleep(20.5)
     assert all(world.evaluations(job) for job in jobs)
+    await trio.sleep(50)
     before = [world.evaluations(job) for job in jobs]
     await trio.sleep(60)
     assert {world.evaluations(job) - n for job, n in zip(jobs, before, strict=True)} == {6}

@@ -148,30 +148,64 @@ async def test_two_stalls_an_hour_apart_are_no_lasting_lack(nursery, autojump_cl
     assert said(events) == []
 
 
+def fleet(interval=10):
+    return [Ticks.first(str(number), interval) for number in range(1000)]
+
+
+async def evaluate(every, seconds):
+    for ticks in every:
+        ticks.begin()
+    await trio.sleep(seconds)
+    for ticks in every:
+        ticks.evaluated()
+
+
+def slots_among(every, policies):
+    for ticks in every:
+        ticks.gather(policies)
+    return len({ticks.due % ticks.interval for ticks in every})
+
+
 @pytest.mark.parametrize(
-    ("policies", "interval", "slots"),
+    ("policies", "interval", "slow", "quick"),
     [
-        (29, 10, 80),
-        (30, 10, 4),
-        (1000, 10, 4),
-        (1001, 10, 10),
-        (10_000, 10, 40),
-        (10_001, 10, 80),
-        (100, 60, 24),
-        (100, 12, 12),
-        (100, 2.5, 5),
+        (29, 10, 80, 80),
+        (30, 10, 10, 4),
+        (1000, 10, 10, 4),
+        (1001, 10, 20, 10),
+        (10_000, 10, 80, 40),
+        (10_001, 10, 80, 80),
+        (100, 60, 60, 24),
+        (100, 12, 12, 12),
+        (100, 2.5, 10, 5),
     ],
 )
-async def test_a_fleets_ticks_gather_in_wider_slots(autojump_clock, policies, interval, slots):
-    every = [Ticks.first(str(number), interval) for number in range(1000)]
-    for ticks in every:
-        before = ticks.due
-        ticks.gather(policies)
-        assert 0 <= before - ticks.due < min(interval / 4, 2.5)
-        moved = ticks.due
-        ticks.gather(policies)
-        assert ticks.due == moved
-    assert len({ticks.due % interval for ticks in every}) == slots
+async def test_ticks_gather_in_wide_slots_while_they_are_quick(
+    autojump_clock, policies, interval, slow, quick
+):
+    every = fleet(interval)
+    for seconds, slots in [(0.1, slow), (0.1, slow), (0.1, quick), (0.3, slow), (0.1, slow)]:
+        await evaluate(every, seconds)
+        assert slots_among(every, policies) == slots
+
+
+async def test_ticks_spread_again_whichever_way_the_fleet_changes(autojump_clock):
+    every = fleet()
+    own = [ticks.due for ticks in every]
+    for _ in range(3):
+        await evaluate(every, 0)
+    for policies, slots in [(1000, 4), (1001, 10), (1000, 4), (20_000, 80), (30, 4), (29, 80)]:
+        assert slots_among(every, policies) == slots
+        assert all(0 <= due - ticks.due < 2.5 for due, ticks in zip(own, every, strict=True))
+
+
+async def test_an_overdue_first_tick_is_not_followed_at_once_by_the_second(autojump_clock):
+    await trio.sleep(30)
+    for number in range(100):
+        ticks = Ticks.first(str(number), 10, waited=25)
+        assert ticks.due < 30
+        ticks.begin()
+        assert 35 <= ticks.due < 45
 
 
 @pytest.mark.parametrize(("until", "all_began"), [(10, True), (0, False)])
