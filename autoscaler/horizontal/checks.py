@@ -13,9 +13,7 @@ from autoscaler.decide.votes import Ballot
 from autoscaler.horizontal.query_calls import QueryCalls, SharedQuery
 from autoscaler.horizontal.state import CountState, QueryKey, QueryState
 from autoscaler.runtime.controller import PolicyRun
-from autoscaler.sdk import (
-    Status,
-)
+from autoscaler.sdk import Status
 
 # So that one policy's hung queries cannot take all of a source's connections.
 _QUERIES_AT_ONCE = 8
