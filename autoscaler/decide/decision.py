@@ -267,8 +267,7 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if limit := _pinned_limit(policy, status):
         way = Direction.between(count, limit.count)
         return evolve(limit, reason=f"scaling {way} because {limit.reason}")
-    cast = [each for each in ballots if isinstance(each, Vote)]
-    if count < policy.min and all(each.count <= policy.min for each in cast):
+    if count < policy.min and all(b.count <= policy.min for b in ballots if isinstance(b, Vote)):
         what = "size" if policy.resource else "count"
         why = f"current {what} {count} is lower than policy min value of {policy.min}"
         if policy.raised_by and policy.raised_by.min == policy.min:
@@ -277,7 +276,7 @@ def _choose(policy: Policy, status: Status, ballots: Sequence[Ballot]) -> _Wante
     if count > policy.max_for(status):
         why = f"current count {count} is greater than policy max value of {policy.max}"
         return _Wanted(policy.max, f"scaling down because {why}")
-    chosen = _count_ballots(status, ballots, cast)
+    chosen = _count_ballots(status, ballots)
     grows = isinstance(chosen, _Wanted) and chosen.count > count
     # With nothing left to measure, no check may ever ask for more.
     if not grows and status.unusable >= count and (more := min(policy.min, policy.max - count)) > 0:
@@ -297,15 +296,13 @@ def _pinned_limit(policy: Policy, status: Status) -> _Wanted | None:
     return None
 
 
-def _count_ballots(
-    status: Status, ballots: Sequence[Ballot], cast: Sequence[Vote]
-) -> _Wanted | _Held:
+def _count_ballots(status: Status, ballots: Sequence[Ballot]) -> _Wanted | _Held:
     failures = [ballot for ballot in ballots if isinstance(ballot, Failure)]
     for failure in failures:
         if failure.check.on_error is OnError.FAIL:
             return _Held(Hold.FAILED_CHECK, _failed(failure))
 
-    finalists = votes.finalists(cast)
+    finalists = votes.finalists([ballot for ballot in ballots if isinstance(ballot, Vote)])
     winner = votes.best(finalists)
     if winner is None:
         if failures:
